@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/installed .tools/bin/temporal
+	@$(BIN)/python examples/demo/demo.py
+
+test: lint .tools/bin/temporal
+	scripts/install-services.sh
+	$(BIN)/pytest -n 3 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/installed .tools/bin/temporal
+	$(BIN)/python benchmarks/run.py
+
+lock: .venv/installed-dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml -o requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	@touch $@
+
+.tools/bin/temporal: | .venv/installed
+	scripts/install-temporal.sh

@@ -1,0 +1,1 @@
+"""All I/O: one file per step kind, and the activities that carry steps."""

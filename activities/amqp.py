@@ -1,0 +1,122 @@
+"""The `amqp` step."""
+
+import asyncio
+import ssl
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import aio_pika
+from aio_pika.abc import AbstractChannel, AbstractConnection
+from aiormq import exceptions
+from pydantic_core import to_json
+from yarl import URL
+
+from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.tls import tls_context
+from catchflow.language.errors import StepError, invalid_input
+from catchflow.language.kinds import Amqp
+from catchflow.language.values import Json
+
+_Key = tuple[str, ssl.SSLContext | None]
+_CLOSE_SECONDS = 1
+
+
+class Brokers:
+    """One connection per broker. Each publish has a channel to itself, since an error closes the channel."""
+
+    def __init__(self) -> None:
+        self._connections: dict[_Key, AbstractConnection] = {}
+        self._idle: defaultdict[_Key, list[AbstractChannel]] = defaultdict(list)
+        self._locks: defaultdict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def channel(self, key: _Key) -> AbstractChannel:
+        async with self._locks[key]:
+            if key not in self._connections or not _is_open(self._connections[key]):
+                self._idle[key].clear()
+                self._connections[key] = await aio_pika.connect(key[0], ssl_context=key[1])
+        while self._idle[key]:
+            if not (channel := self._idle[key].pop()).is_closed:
+                return channel
+        return await self._connections[key].channel(publisher_confirms=True, on_return_raises=True)
+
+    def release(self, key: _Key, channel: AbstractChannel) -> None:
+        self._idle[key].append(channel)
+
+    async def aclose(self) -> None:
+        for connection in self._connections.values():
+            with suppress(exceptions.AMQPError, OSError):
+                await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
+
+
+def _is_open(connection: AbstractConnection) -> bool:
+    return bool(connection.transport and not connection.transport.connection.is_closed)
+
+
+def broker_address(url: str | None, connection_name: str | None, attempt: Attempt) -> _Key:
+    connection = attempt.connection(connection_name) if connection_name else None
+    try:
+        address = URL(connection.url if connection else url or "")
+    except ValueError:
+        address = URL()
+    if address.scheme not in Amqp.schemes or not address.host:
+        raise invalid_input(f"{attempt.doing} needs a URL that starts with amqp:// or amqps://.")
+    if connection and connection.auth and (login := connection.auth.basic):
+        address = address.with_user(login.username).with_password(login.password)
+    attempt.hide(address.password)
+    return str(address), tls_context(connection, attempt) if address.scheme == "amqps" else None
+
+
+async def perform(amqp: Amqp, attempt: Attempt) -> Json:
+    key = broker_address(amqp.url, amqp.connection, attempt)
+    exchange_name = f"exchange {amqp.exchange!r}" if amqp.exchange else "the default exchange"
+    attempt.doing = (
+        f"The publish to {exchange_name} with routing key {amqp.routing_key!r} on {URL(key[0]).host}"
+    )
+    is_json = "json_" in amqp.model_fields_set
+    message = aio_pika.Message(
+        to_json(amqp.json_) if is_json else (amqp.body or "").encode(),
+        content_type="application/json" if is_json else "text/plain",
+        headers=amqp.headers,
+        message_id=attempt.call.key,
+        timestamp=datetime.now(UTC),
+        delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+    )
+    if max(len(amqp.exchange.encode()), len(amqp.routing_key.encode())) > 255:
+        raise invalid_input("An exchange's name and a routing key are 255 bytes at most.")
+    brokers = attempt.resources.pool(Brokers)
+    try:
+        channel = await brokers.channel(key)
+        try:
+            exchange = await channel.get_exchange(amqp.exchange, ensure=False)
+            attempt.sent = True
+            await exchange.publish(message, amqp.routing_key, mandatory=True)
+        finally:
+            brokers.release(key, channel)
+    except (exceptions.AMQPError, exceptions.ChannelInvalidStateError, OSError, RuntimeError) as error:
+        raise _explained(error, attempt) from None
+    return {"message_id": attempt.call.key}
+
+
+def _explained(error: Exception, attempt: Attempt) -> StepError:
+    def refused(code: str, why: str, suggestion: str | None = None, retryable: bool = False) -> StepError:
+        message = f"{attempt.doing} {why}."
+        return StepError(code, message, type="partner", suggestion=suggestion, retryable=retryable)
+
+    match error:
+        case exceptions.PublishError():
+            return refused("unroutable", "reached no queue", "Bind a queue to that exchange and routing key.")
+        case exceptions.DeliveryError():
+            return refused("server_error", "was refused by the broker", "Is the queue full?", retryable=True)
+        case exceptions.ChannelNotFoundEntity():
+            return refused("not_found", "failed: there is no such exchange", "Declare the exchange.")
+        case exceptions.ChannelAccessRefused():
+            return refused("forbidden", "is not allowed for this user")
+        case exceptions.ChannelPreconditionFailed():
+            return refused("bad_request", f"was refused: {error}")
+        case exceptions.AuthenticationError() | exceptions.ProbableAuthenticationError():
+            return refused("unauthorized", "failed: the broker refused the login", "Check the credentials.")
+    cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+    reason = os_reason(cause) if isinstance(cause, OSError) else str(cause) or type(cause).__name__
+    verb = "lost its connection" if attempt.sent else "could not connect"
+    return attempt.unanswered("connection_failed", f"{verb}: {reason}")

@@ -1,0 +1,165 @@
+"""One attempt at a step: resolve its secrets, check its fields, perform it, redact what came back."""
+
+import asyncio
+import importlib
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from catchflow.activities.resources import Resources
+from catchflow.activities.secrets import Redactor, redactor
+from catchflow.language.calls import Outcome, StepCall
+from catchflow.language.durations import spoken
+from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
+from catchflow.language.expressions import Scope, parse, render_fields, templates_in, uses_of
+from catchflow.language.fields import RENDERED
+from catchflow.language.kinds import ACTIONS
+from catchflow.language.problems import explained
+from catchflow.language.settings import Connection
+from catchflow.language.values import Json, Object, nearest, size, text
+
+# How long a write in flight may take to finish once its run is being stopped.
+WRITE_GRACE_SECONDS = 10.0
+_SECRET_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\bsecrets\b.*?\}\}", re.DOTALL)
+
+
+class Attempt:
+    """What a step kind's `perform(fields, attempt)` works with."""
+
+    def __init__(self, call: StepCall, before: list[Object], resources: Resources) -> None:
+        self.call = call
+        self.resources = resources
+        self.number = len(before) + 1
+        self.max_bytes = resources.facts.max_bytes
+        # What is being tried, on what: the start of error messages.
+        self.doing = f"The {call.kind} step"
+        # Set it just before a request leaves. From then on, a write that gets no answer is in doubt.
+        self.sent = False
+        # Set it once a write is known to be done. If reading the rest then fails, this is the output.
+        self.accepted: Object | None = None
+        self._before = before
+        self._hidden: set[str] = set()
+
+    @property
+    def redact(self) -> Redactor:
+        return redactor(self.resources.secrets.distinctive | self._hidden)
+
+    def hide(self, *credentials: str | None) -> None:
+        self._hidden.update(filter(None, credentials))
+
+    def connection(self, name: str) -> Connection:
+        known = self.resources.project.settings.connections
+        if name not in known:
+            message = f"The worker's catchflow.yaml has no connection {name!r}{nearest(name, known)}."
+            raise StepError("unknown_connection", message, type="validation")
+        return Connection.model_validate(self._resolved(known[name].written(), {}))
+
+    def unanswered(self, code: str, what_happened: str) -> StepError:
+        """A timeout or a lost connection."""
+        return StepError(
+            code,
+            f"{self.doing} {what_happened}.",
+            type="timeout" if code == "timeout" else "connection",
+            retryable=True,
+            outcome_unknown=self.sent and self.call.effect != "read",
+        )
+
+    async def run(self) -> Outcome:
+        """Never raises: when it is cancelled, that too is an outcome."""
+        started = time.time()
+        try:
+            output = await self._perform()
+        except (Exception, asyncio.CancelledError) as error:
+            failure = self._explained(error)
+            if self.accepted is None:
+                return self.call.failed(self._before, self._redacted(failure), started, time.time())
+            output = self.redact(self.accepted | {"body_error": failure.error["message"]})
+        return self.call.succeeded(self._before, output, started, time.time())
+
+    async def _perform(self) -> Json:
+        call, perform = self.call, _performer(self.call.kind)
+        self.resources.secrets.refresh()
+        values = call.fields
+        if call.late:
+            values = values | self._resolved({name: values[name] for name in call.late}, call.scope)
+        try:
+            fields = ACTIONS[call.kind].model_validate(values, context=RENDERED)
+        except ValidationError as error:
+            # Messages quote the start of a value, and a cut secret can't be recognised.
+            found = [
+                f"{at[0]}: not valid" if at and at[0] in call.late else why for at, why in explained(error)
+            ]
+            raise invalid_input(f"{self.doing} can't run: {'; '.join(found)}.") from None
+        async with asyncio.timeout(call.timeout(self.number)):
+            output = await perform(fields, self)
+        output = self.redact(output)
+        if size(output) > self.max_bytes:
+            failure = too_large(f"{self.doing} ran, but its result", self.max_bytes)
+            raise StepError.of(failure.error, outcome_unknown=call.effect != "read")
+        return output
+
+    def _resolved(self, fields: Object, scope: Scope) -> Object:
+        names = {str(path[1]) for path in uses_of(fields) if path[0] == "secrets"}
+        secrets = {name: self.resources.secrets[name] for name in names}
+        self.hide(*secrets.values())
+        scope = {**scope, "secrets": secrets}
+        # What a filter makes of a secret is as good as the secret.
+        for _, template in templates_in(fields):
+            for expression in _SECRET_EXPRESSION.findall(template):
+                with suppress(ValueError, StepError):
+                    self.hide(text(parse(expression).value(scope)))
+        try:
+            return render_fields(fields, scope)
+        except StepError as failure:
+            if failure.error["code"] == "missing_value":
+                raise
+            # The reason may quote part of a secret.
+            raise StepError.of(
+                failure.error, message=failure.error["message"].split("`: ")[0] + "`."
+            ) from None
+
+    def _explained(self, error: BaseException) -> StepError:
+        if isinstance(error, StepError):
+            return error
+        if isinstance(error, TimeoutError):
+            return self.unanswered(
+                "timeout", f"got no answer within {spoken(self.call.timeout(self.number))}"
+            )
+        if isinstance(error, asyncio.CancelledError):
+            return self.unanswered(
+                "worker_lost", "was interrupted, because its run or its worker was stopped"
+            )
+        return StepError.of(
+            internal_error(error).error, outcome_unknown=self.sent and self.call.effect != "read"
+        )
+
+    def _redacted(self, failure: StepError) -> StepError:
+        fields = ("code", "message", "suggestion", "body", "stack_trace")
+        failure.error.update(zip(fields, self.redact([failure.error[name] for name in fields]), strict=True))
+        return failure
+
+
+@cache
+def _performer(kind: str) -> Callable[[Any, Attempt], Awaitable[Json]]:
+    """Imported on first use, so that a command pays only for the kinds that it runs."""
+    return importlib.import_module(f"catchflow.activities.{kind}").perform  # type: ignore[no-any-return]
+
+
+async def wind_down(work: "asyncio.Task[Outcome]", call: StepCall) -> Outcome:
+    """End an attempt that is no longer wanted. A write first gets time to finish and be recorded."""
+    if call.effect != "read":
+        await asyncio.wait([work], timeout=WRITE_GRACE_SECONDS)
+    work.cancel()
+    return await work
+
+
+def os_reason(error: OSError) -> str:
+    """Such as "Connection refused", without the addresses and codes that libraries add."""
+    is_system_code = type(error).__module__ == "builtins" and error.errno and error.errno > 0
+    return os.strerror(error.errno or 0) if is_system_code else error.strerror or str(error)

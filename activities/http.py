@@ -1,0 +1,231 @@
+"""The `http` step."""
+
+import base64
+import re
+from datetime import UTC, datetime
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import httpx
+from pydantic_core import to_json
+
+from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.http_auth import Tokens, basic, credentials
+from catchflow.activities.http_response import body_fields, content, status_error
+from catchflow.activities.http_transport import Transports
+from catchflow.language.calls import without_userinfo
+from catchflow.language.errors import StepError, invalid_input, too_large
+from catchflow.language.fields import listed
+from catchflow.language.kinds import Http
+from catchflow.language.settings import Connection
+from catchflow.language.values import Json, Object, bounded, text
+
+MAX_REDIRECTS = 10
+_DEFAULT_HEADERS = {"user-agent": "catchflow", "accept": "*/*", "accept-encoding": "gzip"}
+# All that follows a redirect to another origin: any other header may be a credential.
+_HARMLESS_HEADERS = (*_DEFAULT_HEADERS, "accept-language", "content-type", "idempotency-key", "range")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+async def perform(http: Http, attempt: Attempt) -> Json:
+    connection = attempt.connection(http.connection) if http.connection else None
+    url = _url(http, connection, attempt)
+    try:
+        response = await _authorized(http, url, connection, attempt)
+        try:
+            return await _output(response, attempt)
+        finally:
+            await response.aclose()
+    except (httpx.TransportError, aiohttp.ClientError) as error:
+        raise _connection_error(error, attempt) from None
+
+
+def _url(http: Http, connection: Connection | None, attempt: Attempt) -> httpx.URL:
+    target = http.url
+    if connection and not re.match(r"https?://", target, re.IGNORECASE):
+        base, _, base_query = connection.url.partition("?")
+        target = f"{base.rstrip('/')}/{target.lstrip('/')}" if target and target[0] != "?" else base + target
+        target = _with_query(target, base_query)
+    # Without the query, which often holds tokens and personal data.
+    attempt.doing = f"{http.method} {attempt.redact(without_userinfo(target)).partition('?')[0]:.300}"
+    try:
+        url = httpx.URL(_with_query(target, _encoded(http.query)))
+    except (httpx.InvalidURL, ValueError):
+        raise invalid_input(f"{attempt.doing} can't be sent: the URL is not valid.") from None
+    if url.scheme not in Http.schemes or not url.host or (url.port or 0) > 65535:
+        raise invalid_input(
+            f"{attempt.doing} can't be sent: wanted a URL that starts with http:// or https://."
+        )
+    if connection and _origin(url) != _origin(httpx.URL(connection.url)):
+        raise invalid_input(
+            f"{attempt.doing} is outside the connection {http.connection!r}, so it was not sent."
+        )
+    return url
+
+
+def _with_query(url: str, query: str) -> str:
+    url = url.partition("#")[0]
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+
+
+def _encoded(pairs: Object) -> str:
+    """A list repeats its key, and null leaves it out."""
+    flat = [(key, text(item)) for key, value in pairs.items() for item in listed(value) if item is not None]
+    return urlencode(flat, quote_via=quote) if flat else ""
+
+
+def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _body(http: Http, attempt: Attempt) -> tuple[bytes, str | None]:
+    if "json_" in http.model_fields_set:
+        return to_json(http.json_), "application/json"
+    if http.form is not None:
+        return _encoded(http.form).encode(), "application/x-www-form-urlencoded"
+    if http.body is not None:
+        return http.body.encode(), "text/plain; charset=utf-8"
+    if http.body_base64 is None:
+        return b"", None
+    try:
+        return base64.b64decode(http.body_base64, validate=True), "application/octet-stream"
+    except ValueError:
+        raise invalid_input(f"{attempt.doing} can't be sent: body_base64 is not base64.") from None
+
+
+async def _request(
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+) -> httpx.Request:
+    body, content_type = _body(http, attempt)
+    headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
+    if attempt.call.effect != "read":
+        headers["idempotency-key"] = attempt.call.key
+    if url.userinfo:
+        headers["authorization"] = basic(url.username, url.password, attempt)
+        url = url.copy_with(userinfo=b"")
+    if connection:
+        headers |= {name.lower(): value for name, value in connection.headers.items()}
+        headers |= await credentials(connection, attempt)
+    if http.signing_secret:
+        headers |= _signature(http.signing_secret, body, attempt)
+    headers |= {name.lower(): value for name, value in http.headers.items()}
+    sent = {name: value.strip() for name, value in headers.items() if value is not None}
+    for name, value in sent.items():
+        if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value):
+            raise invalid_input(
+                f"{attempt.doing} can't be sent: the header {name!r} has a forbidden character."
+            )
+    return httpx.Request(http.method, url, headers=httpx.Headers(sent, "utf-8"), content=body or None)
+
+
+def _signature(secret: str, body: bytes, attempt: Attempt) -> dict[str, str]:
+    from standardwebhooks import Webhook
+
+    attempt.hide(secret)
+    now = datetime.now(UTC)
+    try:
+        signature = Webhook(secret).sign(attempt.call.key, now, body.decode())
+    except Exception:  # The library raises several unrelated types for a bad secret.
+        raise invalid_input(
+            f"{attempt.doing} can't be signed: wanted text and a secret like whsec_<base64>."
+        ) from None
+    stamp = str(int(now.timestamp()))
+    return {"webhook-id": attempt.call.key, "webhook-timestamp": stamp, "webhook-signature": signature}
+
+
+async def _authorized(
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+) -> httpx.Response:
+    request = await _request(http, url, connection, attempt)
+    response = await _followed(request, connection, attempt)
+    grant = connection.auth.oauth2 if connection and connection.auth else None
+    if response.status_code != 401 or not grant or attempt.accepted:
+        return response
+    # The token may have been revoked early. A refused request did nothing, so it is safe to send again.
+    await response.aclose()
+    attempt.sent = False
+    attempt.resources.pool(Tokens).forget(grant, request.headers["authorization"])
+    return await _followed(await _request(http, url, connection, attempt), connection, attempt)
+
+
+async def _followed(
+    request: httpx.Request, connection: Connection | None, attempt: Attempt
+) -> httpx.Response:
+    for _ in range(MAX_REDIRECTS + 1):
+        response = await attempt.resources.pool(Transports).send(request, connection, attempt)
+        if not response.has_redirect_location:
+            return response
+        await response.aclose()
+        request, before = _redirected(request, response, attempt), request
+        if connection and _origin(request.url) != _origin(before.url):
+            connection = connection.model_copy(update={"cert_file": None, "key_file": None})
+    raise _bad_redirect(f"more than {MAX_REDIRECTS} times", response, attempt)
+
+
+def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attempt) -> httpx.Request:
+    method, body, status = request.method, request.content, response.status_code
+    headers = {
+        name: value for name, value in request.headers.items() if name not in ("host", "content-length")
+    }
+    # These mean "done, see there". After a 301 the write is still to do, and a GET would silently drop it.
+    if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
+        if attempt.call.effect != "read":
+            attempt.accepted = _head(response)
+        method, body = "GET", b""
+        headers.pop("content-type", None)
+    attempt.sent = False
+    try:
+        url = request.url.join(response.headers["location"]).copy_with(userinfo=b"", fragment=None)
+    except (httpx.InvalidURL, ValueError):
+        raise _bad_redirect("to a URL that is not valid", response, attempt) from None
+    if url.scheme not in Http.schemes or not url.host:
+        raise _bad_redirect("to a URL that is not HTTP", response, attempt)
+    upgraded = _origin(url) == ("https", request.url.host, None) and request.url.port is None
+    if _origin(url) != _origin(request.url) and not upgraded:
+        if attempt.redact.binary(body) != body:
+            raise _bad_redirect(f"to {url.host}, where the secret in its body must not go", response, attempt)
+        headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
+    return httpx.Request(method, url, headers=httpx.Headers(headers, "utf-8"), content=body or None)
+
+
+def _bad_redirect(how: str, response: httpx.Response, attempt: Attempt) -> StepError:
+    message = f"{attempt.doing} was redirected {how}."
+    return StepError("bad_redirect", message, type="partner", status=response.status_code)
+
+
+def _head(response: httpx.Response) -> Object:
+    return {"status": response.status_code, "headers": dict(response.headers.items()), "body": None}
+
+
+async def _output(response: httpx.Response, attempt: Attempt) -> Object:
+    if response.status_code >= 400:
+        raise await status_error(response, attempt)
+    output = _head(response)
+    if attempt.call.effect != "read":
+        attempt.accepted = output
+    declared = output["headers"].get("content-length", "")
+    if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):
+        raise too_large(f"The answer to {attempt.doing}", attempt.max_bytes)
+    try:
+        return output | body_fields(await content(response, attempt, attempt.max_bytes), response, attempt)
+    except StepError as unreadable:
+        output["body"] = bounded(attempt.redact(unreadable.error["body"]), attempt.max_bytes // 10)
+        raise
+
+
+def _connection_error(error: Exception, attempt: Attempt) -> StepError:
+    cause = error.__cause__ or error
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        reason = getattr(cause.certificate_error, "verify_message", "it is not trusted")
+        return StepError(
+            "tls_error",
+            f"{attempt.doing} met a certificate that can't be verified: {reason}.",
+            type="connection",
+            suggestion="For a private certificate authority, give the connection a `ca_file`.",
+        )
+    if isinstance(cause, aiohttp.ClientConnectorError):
+        return attempt.unanswered("connection_failed", f"could not connect: {os_reason(cause.os_error)}")
+    # These messages would repeat the whole URL.
+    reason = cause.message if isinstance(cause, aiohttp.ClientResponseError) else str(cause)
+    return attempt.unanswered("connection_failed", f"lost its connection: {reason or type(cause).__name__}")

@@ -1,0 +1,94 @@
+"""The credentials of an HTTP connection, as headers."""
+
+import asyncio
+import base64
+import time
+from collections import defaultdict
+from urllib.parse import quote_plus
+
+import httpx
+
+from catchflow.activities.attempt import Attempt
+from catchflow.activities.http_response import body_fields, content, status_error
+from catchflow.activities.http_transport import Transports
+from catchflow.language.errors import StepError
+from catchflow.language.settings import Connection, OAuth2
+
+_DEFAULT_TOKEN_SECONDS = 300
+_MAX_TOKEN_BYTES = 2**20
+
+
+def basic(username: str, password: str, attempt: Attempt) -> str:
+    encoded = base64.b64encode(f"{username}:{password}".encode()).decode()
+    attempt.hide(password, encoded)
+    return f"Basic {encoded}"
+
+
+async def credentials(connection: Connection, attempt: Attempt) -> dict[str, str]:
+    auth = connection.auth
+    if auth and auth.basic:
+        return {"authorization": basic(auth.basic.username, auth.basic.password, attempt)}
+    if auth and auth.header:
+        attempt.hide(auth.header.value)
+        return {auth.header.name.lower(): auth.header.value}
+    if not auth:
+        return {}
+    tokens = attempt.resources.pool(Tokens)
+    token = await tokens.get(auth.oauth2, connection, attempt) if auth.oauth2 else auth.bearer
+    attempt.hide(token)
+    return {"authorization": f"Bearer {token}"}
+
+
+class Tokens:
+    """OAuth 2 access tokens, each kept for nine tenths of its life."""
+
+    def __init__(self) -> None:
+        self._tokens: dict[OAuth2, tuple[str, float]] = {}
+        self._locks: defaultdict[OAuth2, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def get(self, grant: OAuth2, connection: Connection, attempt: Attempt) -> str:
+        async with self._locks[grant]:
+            if grant not in self._tokens or self._tokens[grant][1] < time.monotonic():
+                self._tokens[grant] = await _fetch(grant, connection, attempt)
+            return self._tokens[grant][0]
+
+    def forget(self, grant: OAuth2, authorization: str) -> None:
+        """Drop a token that was refused, unless another step has replaced it already."""
+        if grant in self._tokens and authorization == f"Bearer {self._tokens[grant][0]}":
+            del self._tokens[grant]
+
+    async def aclose(self) -> None:
+        self._tokens.clear()
+
+
+async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> tuple[str, float]:
+    # An attempt of its own, as a read: however it fails, the step's write has not been sent.
+    asking = Attempt(attempt.call.model_copy(update={"effect": "read"}), [], attempt.resources)
+    asking.doing = f"The token request to {grant.token_url}"
+    attempt.hide(grant.client_secret)
+    form = {"grant_type": "client_credentials", "scope": grant.scope, "audience": grant.audience}
+    headers = {"accept": "application/json"}
+    if grant.credentials_in_body:
+        form |= {"client_id": grant.client_id, "client_secret": grant.client_secret}
+    else:
+        headers["authorization"] = basic(
+            quote_plus(grant.client_id), quote_plus(grant.client_secret), attempt
+        )
+    request = httpx.Request(
+        "POST", grant.token_url, data={k: v for k, v in form.items() if v}, headers=headers
+    )
+    try:
+        response = await attempt.resources.pool(Transports).send(request, connection, asking)
+        try:
+            if response.status_code >= 400:
+                raise await status_error(response, asking)
+            body = body_fields(await content(response, asking, _MAX_TOKEN_BYTES), response, asking)["body"]
+        finally:
+            await response.aclose()
+    except httpx.TransportError as error:
+        raise asking.unanswered("connection_failed", f"failed: {error}") from None
+    try:
+        lifetime = float(body.get("expires_in") or _DEFAULT_TOKEN_SECONDS)
+        return str(body["access_token"]), time.monotonic() + 0.9 * lifetime
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise StepError("parse_error", f"{asking.doing} gave no access_token.", type="data") from None

@@ -1,0 +1,52 @@
+"""What a worker's activities share."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from catchflow.activities.secrets import Secrets
+from catchflow.language.project import Project
+from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.protocol import Facts
+
+T = TypeVar("T")
+
+
+class Pool(Protocol):
+    async def aclose(self) -> None: ...
+
+
+P = TypeVar("P", bound=Pool)
+
+
+@dataclass
+class Resources:
+    cluster: Cluster
+    project: Project
+    facts: Facts
+    secrets: Secrets = field(default_factory=Secrets)
+    _pools: dict[Hashable, Any] = field(default_factory=dict)
+    _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _background: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    def pool(self, kind: Callable[[], P]) -> P:
+        """The worker's one instance of a kind of pool. It is closed with the worker."""
+        if kind not in self._pools:
+            self._pools[kind] = kind()
+            self._closing.push_async_callback(self._pools[kind].aclose)
+        return self._pools[kind]  # type: ignore[no-any-return]
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run work that outlives its activity. The worker waits for it before it stops."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
+
+    async def aclose(self, patience: float) -> None:
+        if self._background:
+            for task in (await asyncio.wait(self._background, timeout=patience))[1]:
+                task.cancel()
+        await self._closing.aclose()

@@ -1,0 +1,56 @@
+"""Activities that serve the run itself, not its steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from catchflow.activities.resources import Resources
+from catchflow.language.errors import StepError, too_large
+from catchflow.language.problems import LoadError
+from catchflow.language.values import Object, size
+from catchflow.temporal.histories import heartbeats
+from catchflow.temporal.protocol import KEEP_RECORD, KEEP_STATE, LOAD, PENDING
+
+
+def run_activities(resources: Resources) -> list[Callable[..., Any]]:
+    @activity.defn(name=LOAD)
+    async def load(name: str | None) -> Object:
+        """Its result puts the plan into the run's history, out of reach of later edits."""
+        found: Object = {"facts": resources.facts}
+        if name is None:
+            return found
+        project, limit = resources.project, resources.facts.max_bytes
+        try:
+            plan = project.plan(name)
+            if size(plan.stored) <= limit:
+                return found | {"plan": plan.stored}
+            failure = too_large(f"The definition of {name}", limit)
+        except LoadError as error:
+            known = name in project.names
+            failure = StepError(
+                "invalid_flow" if known else "unknown_flow",
+                f"The worker can't run {name}: {error if known else error.problems[0].message}",
+                type="validation",
+                suggestion="Check the worker's project with `catchflow validate`.",
+            )
+        return found | {"plan": project.fallback_plan(name).stored, "error": failure.error}
+
+    @activity.defn(name=PENDING)
+    async def pending(activity_id: str) -> list[Object] | None:
+        """The attempts of a step that is about to be cancelled, which Temporal would then forget."""
+        info, temporal = activity.info(), resources.cluster.temporal
+        run = temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+        return (await heartbeats(temporal, await run.describe())).get(activity_id)
+
+    # A local activity's result is stored in the history, where clients read it without a worker.
+    @activity.defn(name=KEEP_STATE)
+    async def keep_state(state: RawValue) -> RawValue:
+        return state
+
+    @activity.defn(name=KEEP_RECORD)
+    async def keep_record(record: RawValue) -> RawValue:
+        return record
+
+    return [load, pending, keep_state, keep_record]

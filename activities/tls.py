@@ -1,0 +1,27 @@
+"""TLS settings of connections."""
+
+import ssl
+from functools import lru_cache
+from pathlib import Path
+
+from catchflow.activities.attempt import Attempt
+from catchflow.language.errors import invalid_input
+from catchflow.language.settings import Connection
+
+
+def tls_context(connection: Connection | None, attempt: Attempt) -> ssl.SSLContext:
+    """The system's trust, or only the connection's `ca_file`. Paths are relative to the project."""
+    names = (connection.ca_file, connection.cert_file, connection.key_file) if connection else (None,) * 3
+    try:
+        return _context(*(attempt.resources.project.root / name if name else None for name in names))
+    except OSError as error:
+        files = ", ".join(filter(None, names))
+        raise invalid_input(f"{attempt.doing} can't load its TLS files ({files}): {error}") from None
+
+
+@lru_cache(maxsize=100)
+def _context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
+    if cert_file:
+        context.load_cert_chain(cert_file, key_file)
+    return context

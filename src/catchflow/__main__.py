@@ -1,0 +1,3 @@
+from catchflow.cli import main
+
+main(prog_name="catchflow")

@@ -1,0 +1,50 @@
+"""The `catchflow` command. Exit 0: completed. Exit 1: failed or cancelled. Exit 2: a bad flow file or usage."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from catchflow.cli.terminal import say
+from catchflow.language.errors import CatchflowError
+
+# Each command's module is imported only when it runs.
+_COMMANDS = {
+    "init": "authoring",
+    "validate": "authoring",
+    "schema": "authoring",
+    "run": "running",
+    "start": "running",
+    "cancel": "running",
+    "worker": "serving",
+    "show": "inspecting",
+    "resume": "resuming",
+    "dlq": "dead_letters",
+    "gc": "garbage",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"catchflow.cli.{_COMMANDS[cmd_name]}")
+        return getattr(module, cmd_name.replace("-", "_"))  # type: ignore[no-any-return]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CatchflowError as error:
+            say(str(error), fg="red")
+            ctx.exit(error.exit_code)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="catchflow")
+def main() -> None:
+    """Run flows on Temporal, with retries, error rules and on-error flows."""

@@ -1,0 +1,153 @@
+"""`dlq`."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.reports import print_error
+from catchflow.cli.resuming import may_go_on
+from catchflow.cli.terminal import agreed, counted, print_json, say, tell
+from catchflow.client import Client, dead_letters
+from catchflow.client.dead_letters import Held
+from catchflow.client.venues import venues
+from catchflow.language.errors import CatchflowError
+from catchflow.language.project import Project
+from catchflow.language.values import Json, Object, bounded, text
+
+
+@click.group()
+def dlq() -> None:
+    """Dead letters: failed items and undelivered alerts, kept until replayed or discarded."""
+
+
+def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, what in (("run", "this run"), ("code", "this error code"), ("flow-name", "this flow")):
+        command = click.option(f"--{name}", help=f"Only those of {what}.")(command)
+    return command
+
+
+def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--all", "every", is_flag=True, help="All dead letters.")(_filters(command))
+    return click.argument("letter_ids", metavar="[ID]...", nargs=-1)(options.yes(options.as_json(command)))
+
+
+async def _chosen(
+    client: Client,
+    verb: str,
+    letter_ids: tuple[str, ...],
+    every: bool,
+    yes: bool,
+    flow_name: str | None,
+    code: str | None,
+    run: str | None,
+) -> list[Held]:
+    if bool(letter_ids) == bool(every or flow_name or code or run):
+        raise click.UsageError("Give either ids, or any of --flow-name, --code, --run and --all.")
+    if letter_ids:
+        return await dead_letters.by_id(client.cluster.temporal, letter_ids)
+    found = [held async for held in dead_letters.matching(client.cluster.temporal, flow_name, code, run)]
+    count = sum(len(held.held.letters) for held in found)
+    if count and not yes and not agreed(f"{verb} {counted(count, 'dead letter')}?"):
+        say("Nothing was changed. Pass --yes to go on without the question.")
+        raise click.exceptions.Exit(1)
+    return found[::-1]
+
+
+@dlq.command("list")
+@_filters
+@click.option(
+    "--limit", type=click.IntRange(0), help="At most this many; 0 for all.  [default: 50, all with --json]"
+)
+@options.as_json
+@options.connected
+async def list_(
+    client: Client, flow_name: str | None, code: str | None, run: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List dead letters, newest first."""
+    limit = (0 if as_json else 50) if limit is None else limit
+    entries: list[Object] = []
+    async with aclosing(dead_letters.matching(client.cluster.temporal, flow_name, code, run)) as holders:
+        async for held in holders:
+            entries += held.entries()
+            if len(entries) > limit > 0:
+                say(f"Only the first {limit} are listed. Filter them, or pass --limit 0.", dim=True)
+                del entries[limit:]
+                break
+    if as_json:
+        print_json(entries)
+        return
+    for entry in entries:
+        what = text(bounded(entry["item"], 60)) if entry["kind"] == "item" else f"alert about {entry['run']}"
+        tell(f"{entry['id']}  {entry['flow']}/{entry['step']}  {entry['error']['code']}  {what}")
+    if not entries:
+        say("No dead letters.")
+
+
+@dlq.command()
+@click.argument("letter_id", metavar="ID")
+@options.as_json
+@options.connected
+async def show(client: Client, letter_id: str, as_json: bool) -> None:
+    """Show one dead letter with its error."""
+    (entry,) = (await dead_letters.by_id(client.cluster.temporal, [letter_id]))[0].entries()
+    if as_json:
+        print_json(entry)
+        return
+    tell(f"Dead letter {entry['id']}", bold=True)
+    tell(f"  Run     {entry['run']} of {entry['flow']}, {entry['created_at']}")
+    tell(
+        f"  {entry['kind'].capitalize().replace('Notification', 'Alert'):<7} {text(bounded(entry['item'], 2000))}"
+    )
+    print_error(entry["error"], tell)
+
+
+@dlq.command()
+@_choice
+@options.json_value("--item", help="A corrected item, in place of one dead letter's.")
+@options.todays_flow
+@options.connected
+async def replay(client: Client, item: Json, project: Project | None, as_json: bool, **choice: Any) -> int:
+    """Run dead letters again on today's definition. Those that succeed leave; no finished write is repeated."""
+    if item is not None and len(choice["letter_ids"]) != 1:
+        raise click.UsageError("--item corrects one dead letter: give exactly one id.")
+    chosen, ended = await _chosen(client, "Replay", **choice), []
+    async with venues(client.cluster, project) as found:
+        for held in chosen:
+            try:
+                replaying = await dead_letters.prepare_replay(found, held, [] if item is None else [item])
+                if may_go_on(replaying.effects, choice["yes"]):
+                    run_id = await found.started(replaying.start())
+                    say(f"Replaying {counted(len(held.held.letters), 'dead letter')} as {run_id}", dim=True)
+                    ended.append(await client.wait(run_id))
+            except CatchflowError as error:
+                if len(chosen) == 1:
+                    raise
+                say(f"{held.id}: {error}", fg="red")
+        await client.release(found.leases, ended)
+    left = [entry for held in chosen for entry in await dead_letters.remaining(client.cluster.temporal, held)]
+    replayed = sum(len(held.held.letters) for held in chosen) - len(left)
+    for entry in left[:5]:
+        say(f"  {entry['id']}: {entry['error']['message']}", fg="red")
+    say(
+        f"{replayed:,} replayed, {len(left):,} still dead." if chosen else "No dead letters match.", bold=True
+    )
+    if as_json:
+        print_json({"replayed": replayed, "failed": left})
+    return int(bool(left))
+
+
+@dlq.command()
+@_choice
+@options.connected
+async def discard(client: Client, as_json: bool, **choice: Any) -> None:
+    """Remove dead letters for good."""
+    chosen = await _chosen(client, "Discard", **choice)
+    for held in chosen:
+        await dead_letters.discard(client.cluster.temporal, held)
+    count = sum(len(held.held.letters) for held in chosen)
+    say(f"Discarded {counted(count, 'dead letter')}.")
+    if as_json:
+        print_json({"discarded": count})

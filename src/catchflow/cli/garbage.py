@@ -1,0 +1,25 @@
+"""`gc`."""
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.terminal import counted, print_json, tell
+from catchflow.client import Client, garbage
+from catchflow.language.values import spoken_size
+
+
+@click.command()
+@options.duration(
+    "--older-than", default="1h", show_default=True, help="Keep younger objects, needed or not."
+)
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@options.as_json
+@options.connected
+async def gc(client: Client, older_than: float, dry_run: bool, as_json: bool) -> None:
+    """Remove stored values that no retained run or dead letter needs."""
+    found = await garbage.collect(client.cluster, older_than, dry_run)
+    if as_json:
+        print_json(found)
+    else:
+        removed = f"{counted(found['removed'], 'object')} ({spoken_size(found['bytes'])})"
+        tell(f"{'Would remove' if dry_run else 'Removed'} {removed}; {found['kept']:,} stay.")

@@ -1,0 +1,99 @@
+"""Options and plumbing that commands share."""
+
+import functools
+import logging
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+from temporalio.service import RPCError
+
+from catchflow.client import Client, connect
+from catchflow.language.durations import seconds
+from catchflow.language.project import Project
+from catchflow.language.values import Json, parse_json
+from catchflow.temporal.cluster import UnreachableError
+from catchflow.temporal.protocol import TASK_QUEUE
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _json(ctx: click.Context, param: click.Parameter, value: str | None) -> Json:
+    if value is None:
+        return None
+    try:
+        if value.startswith("@"):
+            value = (sys.stdin.buffer.read() if value == "@-" else Path(value[1:]).read_bytes()).decode(
+                "utf-8-sig"
+            )
+        return parse_json(value)
+    except OSError as error:
+        raise click.BadParameter(f"can't read {error.filename}: {error.strerror}") from None
+    except UnicodeError:
+        raise click.BadParameter("the file is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise click.BadParameter(f"wanted JSON, or @ and the name of a JSON file: {error}") from None
+
+
+def _duration(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
+    try:
+        return None if value is None else seconds(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def json_value(*names: str, help: str) -> Decorator:
+    return click.option(*names, metavar="JSON|@FILE", callback=_json, help=help)
+
+
+def duration(*names: str, **settings: Any) -> Decorator:
+    return click.option(*names, metavar="DURATION", callback=_duration, **settings)
+
+
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output."
+)
+yes = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+run_input = json_value("--input", "-i", help="The run's input.")
+submission = json_value(
+    "--submission", help="What the run is about: an id and any fields, repeated in alerts."
+)
+task_queue = click.option(
+    "--task-queue", default=TASK_QUEUE, envvar="CATCHFLOW_TASK_QUEUE", show_default=True
+)
+todays_flow = click.option(
+    "--flow",
+    "project",
+    metavar="FILE",
+    callback=lambda ctx, param, value: Project.load(value) if value else None,
+    help="Today's definition, if not the workers' or the file that the run came from.",
+)
+
+
+async def with_client(work: Callable[[Client], Awaitable[int | None]]) -> int | None:
+    async with connect() as client:
+        try:
+            return await work(client)
+        except RPCError as error:
+            raise UnreachableError(f"Temporal at {client.cluster.address} gave an error: {error}") from None
+
+
+def run_connected(work: Callable[[Client], Awaitable[int | None]]) -> None:
+    """Run a command's work, and exit with the code that it returns."""
+    # Failed attempts are in the run's record and the progress lines; libraries would log each once more.
+    for name in ("temporalio.activity", "aiormq", "aio_pika"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.exit(uvloop.run(with_client(work)))
+
+
+def connected(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Give an async command a client as its first argument."""
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        run_connected(lambda client: command(client, **options))
+
+    return wrapper

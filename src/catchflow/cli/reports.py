@@ -1,0 +1,100 @@
+"""How a run reads in the terminal."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from catchflow.cli.terminal import counted
+from catchflow.client.timeline import Event
+from catchflow.language.durations import epoch, spoken
+from catchflow.language.errors import Error
+from catchflow.language.values import Object, bounded, text
+
+Print = Callable[..., None]
+_LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "started": ("·", {"dim": True}),
+    "retrying": ("↻", {"fg": "yellow"}),
+    "completed": ("✓", {"fg": "green"}),
+    "reused": ("=", {"dim": True}),
+    "failed": ("✗", {"fg": "red"}),
+    "continued": ("!", {"fg": "yellow"}),
+    "skipped": ("-", {"dim": True}),
+    "cancelled": ("■", {"dim": True}),
+    "log": ("»", {}),
+}
+_COLOURS = {"completed": "green", "failed": "red"}
+_SHOWN_FAILURES = 3
+
+
+def print_event(event: Event, out: Print, lead: str = "") -> None:
+    mark, style = _LOOKS[event.name]
+    out(f"  {lead}{mark} {event.path}: {event.text}", **style)
+
+
+def print_status(record: Object, out: Print) -> None:
+    status = record["status"]
+    took = (
+        f" in {spoken(epoch(record['ended_at']) - epoch(record['started_at']))}" if record["ended_at"] else ""
+    )
+    verb = "was cancelled" if status == "cancelled" else status.replace("_", " ") + took
+    verb = verb if record["ended_at"] else f"is {status}"
+    out(f"Run {record['id']} {verb}.", fg=_COLOURS.get(status, "yellow"), bold=True)
+
+
+def print_error(error: Error, out: Print) -> None:
+    attempts = f", after {error['attempts']} attempts" if error["attempts"] > 1 else ""
+    fields = {
+        "Step": error["path"],
+        "Error": f"{error['message']} ({error['type']}: {error['code']}{attempts})",
+        "Detail": error["detail"],
+        "Answer": error["type"] == "partner" and bounded(text(error["body"]), 300),
+        "Trace": error["stack_trace"] and error["stack_trace"].rstrip().replace("\n", "\n" + " " * 10),
+        "Advice": error["suggestion"],
+    }
+    for name, value in fields.items():
+        if value:
+            out(f"  {name:<7} {value}")
+
+
+def print_trouble(record: Object, out: Print) -> None:
+    """What went wrong, who was told, and what to do next."""
+    if record["error"]:
+        print_error(record["error"], out)
+    for step in record["steps"]:
+        for failure in step.get("failures", [])[:_SHOWN_FAILURES] if step["continued"] else ():
+            out(f"  {failure['error']['path']}: {failure['error']['message']}")
+    for error in record["cleanup_errors"][:_SHOWN_FAILURES]:
+        out(f"  Clean-up failed too, at {error['path']}: {error['message']}", fg="red")
+    if (more := len(record["cleanup_errors"]) - _SHOWN_FAILURES) > 0:
+        out(f"  {counted(more, 'more clean-up step')} failed.", fg="red")
+    for link in record["on_failure"][-10:]:
+        alarm = link["status"] == "failed"
+        note = " It is kept as a dead letter: catchflow dlq list" if alarm else ""
+        verb = "is still running" if link["status"] == "running" else link["status"].replace("_", " ")
+        out(f"On-error flow {link['flow']} {verb} ({link['id']}).{note}", fg="red" if alarm else None)
+    if record["status"] == "failed" and not record["on_failure"] and record["role"] == "run":
+        out("Nobody was notified: no on-error flow ran. See `on_failure`.", dim=True)
+    if advice := _next_step(record):
+        out(advice)
+
+
+def _next_step(record: Object) -> str | None:
+    resume = f"catchflow resume {shlex.quote(record['id'])}"
+    continued = [step for step in record["steps"] if step["continued"]]
+    if record["resumed_by"]:
+        return f"Resumed as {record['resumed_by']}."
+    if record["role"] not in ("run", "detached"):
+        return None
+    if record["status"] == "failed" and not record["steps"] and record["error"]["code"] == "invalid_input":
+        return "No step has run. Start it again with the input corrected."
+    if record["status"] == "failed":
+        # A `fail` step that reacts to an earlier error would only fail again.
+        earlier = (
+            f" --step {continued[-1]['id']}" if continued and record["error"]["type"] == "raised" else ""
+        )
+        return f"Once the cause is fixed, go on from {'there' if not earlier else 'the first error'}: {resume}{earlier}"
+    if record["status"] == "completed_with_errors" and continued:
+        if continued[0].get("progress", {}).get("dead_letters"):
+            return f"The failed items are dead letters: catchflow dlq list --run {shlex.quote(record['id'])}"
+        return f"To resend what failed: {resume} --step {continued[0]['id']}"
+    return None

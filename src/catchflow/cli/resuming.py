@@ -1,0 +1,133 @@
+"""`resume`."""
+
+import asyncio
+import sys
+from collections import Counter
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.following import follow
+from catchflow.cli.reports import print_status
+from catchflow.cli.terminal import agreed, counted, print_json, say
+from catchflow.client import Client, resuming
+from catchflow.client.venues import Venues, venues
+from catchflow.language.errors import CatchflowError
+from catchflow.language.project import Project
+from catchflow.language.resume import Effects
+from catchflow.language.values import Object
+
+_LISTED = 20
+
+
+def print_effects(effects: Effects, lead: str = "") -> None:
+    for paths, title in (
+        (effects.in_doubt, "May have gone through already, and will be sent again"),
+        (effects.repeated, "Finished writes that will be sent again"),
+        (effects.redone, "Compensated, and will be done anew"),
+        (effects.edited, "Edited since it finished; its recorded output is reused"),
+    ):
+        if paths:
+            more = f", and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
+            say(f"{lead}{title}: {', '.join(paths[:_LISTED])}{more}", fg="yellow")
+
+
+def may_go_on(effects: Effects, yes: bool) -> bool:
+    """Repeating a finished write needs a yes. A write in doubt is named, and asked about if someone is there."""
+    print_effects(effects)
+    asks = effects.repeated or (effects.in_doubt and sys.stdin.isatty())
+    if yes or not asks or agreed("Go on?"):
+        return True
+    say("Nothing was sent. Pass --yes to go on without the question.")
+    return False
+
+
+@click.command()
+@click.argument("run_id", metavar="[ID]", required=False)
+@options.todays_flow
+@click.option("--step", help="Resend this step, or this loop's failed items, and run all that follows.")
+@click.option("--flow-name", help="In bulk: failed runs of this flow.")
+@click.option("--code", help="In bulk: runs that failed with this error code.")
+@options.duration("--since", help="In bulk: runs that failed within this time.")
+@click.option(
+    "--rate", type=click.FloatRange(0.001), default=5, show_default=True, help="In bulk: runs a second."
+)
+@click.option("--dry-run", is_flag=True, help="Only show what would be resumed.")
+@options.yes
+@options.as_json
+@options.connected
+async def resume(
+    client: Client,
+    run_id: str | None,
+    project: Project | None,
+    step: str | None,
+    flow_name: str | None,
+    code: str | None,
+    since: float | None,
+    rate: float,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Go on from a run's failed step, on today's definition, reusing all that it has finished."""
+    in_bulk = flow_name or code or since is not None
+    if bool(run_id) == bool(in_bulk) or (step and in_bulk):
+        raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
+    async with venues(client.cluster, project) as found:
+        if run_id:
+            resumption = await resuming.prepare(found, run_id, step)
+            if dry_run:
+                print_effects(resumption.effects)
+                say(f"{run_id} can be resumed.")
+                return 0
+            if not may_go_on(resumption.effects, yes):
+                return 1
+            return await follow(client, await found.started(resumption.start()), as_json, found.leases)
+        failed = [r async for r in resuming.failed_runs(client.cluster.temporal, flow_name, code, since)]
+        ready = await _preview(found, failed[::-1])
+        if ready and not dry_run and not (yes or agreed(f"Resume {counted(len(ready), 'run')}?")):
+            say("Nothing was resumed. Pass --yes to go on without the question.")
+            return 1
+        resumed = [] if dry_run else await _resume_all(client, found, ready, rate)
+        if as_json:
+            print_json(failed if dry_run else resumed)
+        return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
+
+
+async def _preview(found: Venues, failed: list[Object]) -> list[str]:
+    """The ids of the runs that can be resumed. Their progress is read again later, to keep memory flat."""
+    ready: list[str] = []
+    for record in failed:
+        try:
+            effects = (await resuming.prepare(found, record["id"])).effects
+        except CatchflowError as error:
+            say(f"  {record['id']} is left out: {error}", fg="red")
+            continue
+        ready.append(record["id"])
+        if len(ready) <= _LISTED or effects.in_doubt:
+            say(f"  {record['id']}  {record['error']['path'] or '-'}  {record['error']['code']}")
+            print_effects(effects, "    ")
+    say(f"{counted(len(ready), 'run')} can be resumed." if failed else "No failed run matches.")
+    return ready
+
+
+async def _resume_all(client: Client, found: Venues, run_ids: list[str], rate: float) -> list[Object]:
+    async def finish(run_id: str) -> Object:
+        record = await client.wait(run_id)
+        print_status(record, say)
+        return record
+
+    waits = []
+    for number, run_id in enumerate(run_ids):
+        await asyncio.sleep(bool(number) / rate)
+        try:
+            started = await found.started((await resuming.prepare(found, run_id)).start())
+            waits.append(asyncio.create_task(finish(started)))
+        except CatchflowError as error:
+            say(str(error), fg="red")
+    resumed = await asyncio.gather(*waits)
+    if resumed:
+        counts = Counter(record["status"].replace("_", " ") for record in resumed)
+        say(", ".join(f"{count} {status}" for status, count in counts.items()) + ".", bold=True)
+    await client.release(found.leases, resumed)
+    return resumed

@@ -1,0 +1,151 @@
+"""The Python client."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventFilterType
+
+from catchflow.client import records, resuming
+from catchflow.client.leases import Lease, own_worker
+from catchflow.client.starts import start_once
+from catchflow.client.venues import venues
+from catchflow.language import ids
+from catchflow.language.errors import CatchflowError
+from catchflow.language.models import Flow
+from catchflow.language.project import Project
+from catchflow.language.values import Json, Object
+from catchflow.temporal import cluster as clusters
+from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.protocol import TASK_QUEUE
+from catchflow.workflows.ledger import MAX_LINKS
+
+# How long to wait for on-error flows, whose notifiers may be retrying for hours.
+HANDLER_SECONDS = 8.0
+
+
+@dataclass(frozen=True)
+class Client:
+    """Get one from `catchflow.connect()`. Runs are named by id, and described by their records."""
+
+    cluster: Cluster
+
+    async def start(
+        self,
+        flow: str,
+        input: Json = None,
+        *,
+        id: str | None = None,
+        submission: Object | None = None,
+        task_queue: str = TASK_QUEUE,
+    ) -> str:
+        """Start a run on a deployment's workers, and return its id. The same id never starts twice."""
+        return (await self.start_once(flow, input, id=id, submission=submission, task_queue=task_queue))[0]
+
+    async def start_once(
+        self, flow: str, input: Json, *, id: str | None, submission: Object | None, task_queue: str
+    ) -> tuple[str, bool]:
+        """As `start`, and also tell whether this call started the run."""
+        run_id = ids.new_run_id(flow) if id is None else id
+        ids.check_run_id(run_id)
+        if ":" in flow:
+            raise CatchflowError(f"{flow!r} is not a flow's name.")
+        input = {} if input is None else input
+        return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission)
+
+    async def record(self, run_id: str) -> Object:
+        return await records.record(self.cluster.temporal, run_id)
+
+    async def ended(self, run_id: str) -> None:
+        """Return when the run has ended."""
+        handle = self.cluster.temporal.get_workflow_handle(run_id)
+        close = WorkflowHistoryEventFilterType.CLOSE_EVENT
+        await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+
+    async def wait(self, run_id: str, handlers: float = HANDLER_SECONDS) -> Object:
+        """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
+        await records.describe(self.cluster.temporal, run_id)
+        await self.ended(run_id)
+        record = await self.record(run_id)
+        if running := [link["id"] for link in record["on_failure"] if link["status"] == "running"]:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*map(self.ended, running)), handlers)
+            record = await self.record(run_id)
+        return record
+
+    async def release(self, leases: Sequence[Lease], ended: Iterable[Object]) -> bool:
+        """Let this process's workers finish what the runs left going. True if nothing is left for others."""
+        quiet = all([await self._wait_for_the_rest(record) for record in ended]) if leases else True
+        for lease in leases:
+            lease.is_done = quiet
+        return quiet
+
+    async def _wait_for_the_rest(self, record: Object) -> bool:
+        """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
+        quiet = all(link["status"] != "running" for link in record["on_failure"])
+        for link in record["on_failure"] if quiet else ():
+            quiet &= await self._wait_for_the_rest(await self.wait(link["id"]))
+        for link in record["detached"]:
+            quiet &= await self._wait_for_the_rest(await self.wait(link["id"]))
+        return quiet and max(len(record["detached"]), len(record["on_failure"])) < MAX_LINKS
+
+    async def cancel(self, run_id: str) -> bool:
+        """Ask a run to stop and clean up. False if it has ended already."""
+        run = await records.describe(self.cluster.temporal, run_id)
+        if run.status != WorkflowExecutionStatus.RUNNING:
+            return False
+        if ":" in run.workflow_type:
+            raise CatchflowError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
+        await self.cluster.temporal.get_workflow_handle(run_id, run_id=run.run_id).cancel()
+        return True
+
+    async def run(
+        self, project: Project, flow: str, input: Json = None, *, submission: Object | None = None
+    ) -> Object:
+        """Run a flow on a worker in this process, and return its record. Raises LoadError."""
+        project.plan(flow)
+        async with own_worker(self.cluster, project) as lease:
+            record = await self.wait(
+                await self.start(flow, input, submission=submission, task_queue=lease.queue)
+            )
+            await self.release([lease], [record])
+            return record
+
+    async def resume(self, run_id: str, *, step: str | None = None, project: Project | None = None) -> Object:
+        """Resume a run, wait for it, and return the new run's record. Raises ResumeError.
+
+        With `step`, the finished writes that follow it are sent again without asking.
+        """
+        async with venues(self.cluster, project) as found:
+            resumption = await resuming.prepare(found, run_id, step)
+            record = await self.wait(await found.started(resumption.start()))
+            await self.release(found.leases, [record])
+            return record
+
+
+@asynccontextmanager
+async def connect() -> AsyncIterator[Client]:
+    """Connect to the cluster that Temporal's standard settings name, or else to the embedded server."""
+    async with clusters.connect() as cluster:
+        yield Client(cluster)
+
+
+async def run(
+    flow: Flow | Path | str,
+    input: Json = None,
+    *,
+    submission: Object | None = None,
+    flows: Iterable[Flow] = (),
+    steps: Iterable[Callable[..., Any]] = (),
+) -> Object:
+    """Run a flow file, or a `Flow` with the other `flows` and custom `steps` that it names. Return its record."""
+    project = Project([flow, *flows], steps=steps) if isinstance(flow, Flow) else Project.load(flow)
+    name = flow.name if isinstance(flow, Flow) else project.entry
+    if name is None:
+        raise CatchflowError(f"{flow} is a folder. Name one flow's file.")
+    project.plan(name)
+    async with connect() as client:
+        return await client.run(project, name, input, submission=submission)

@@ -1,0 +1,69 @@
+"""Rebuilds a run from its history, for when it left no record: it was terminated, or has no worker."""
+
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.worker import (
+    ExecuteWorkflowInput,
+    Interceptor,
+    Replayer,
+    UnsandboxedWorkflowRunner,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+)
+
+from catchflow.language.errors import CatchflowError
+from catchflow.temporal.histories import decoded, heartbeats
+from catchflow.temporal.protocol import REPORT
+from catchflow.worker import RUN_WORKFLOWS
+
+
+class _Capture(Interceptor):
+    instance: Any = None
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        capture = self
+
+        class Inbound(WorkflowInboundInterceptor):
+            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+                capture.instance = workflow.instance()
+                return await super().execute_workflow(input)
+
+        return Inbound
+
+
+async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
+    """The workflow's instance as its history leaves it, or None if no worker has taken it up."""
+    history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+    events = list(history.events)
+    done = [event for event in events if event.HasField("workflow_task_completed_event_attributes")]
+    if not done:
+        return None
+    capture = _Capture()
+    replayer = Replayer(
+        workflows=RUN_WORKFLOWS,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        data_converter=temporal.data_converter,
+        namespace=temporal.namespace,
+        interceptors=[capture],
+        debug_mode=True,
+    )
+    if failure := (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure:
+        raise CatchflowError(f"{run.id} is not a run that this Catchflow can read: {str(failure)[:300]}")
+    # What arrived after the last workflow task is recorded all the same, and must not be sent again.
+    receive: Callable[[str, Any], None] = capture.instance.execution.receive
+    for event in events[done[-1].event_id :]:
+        signal = event.workflow_execution_signaled_event_attributes
+        completed = event.activity_task_completed_event_attributes
+        if signal.signal_name == REPORT:
+            receive(*await decoded(temporal, signal.input.payloads))
+        elif completed.result.payloads:
+            scheduled = events[completed.scheduled_event_id - 1].activity_task_scheduled_event_attributes
+            receive(scheduled.activity_id, *await decoded(temporal, completed.result.payloads))
+    for activity_id, news in (await heartbeats(temporal, run)).items():
+        receive(activity_id, news)
+    return capture.instance

@@ -1,0 +1,115 @@
+"""Resumes runs."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from temporalio.client import Client, WorkflowExecutionDescription
+
+from catchflow.client import records
+from catchflow.client.starts import start_once
+from catchflow.client.venues import Venue, Venues
+from catchflow.language import ids
+from catchflow.language.errors import CatchflowError
+from catchflow.language.journal import Progress, State
+from catchflow.language.resume import Carry, Effects, ResumeError
+from catchflow.language.values import Object
+from catchflow.temporal import protocol
+from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.protocol import Start
+
+
+class AlreadyResumedError(ResumeError):
+    def __init__(self, run_id: str, successor: str) -> None:
+        super().__init__(f"{run_id} has been resumed already, as {successor}. Show or resume that run.")
+        self.successor = successor
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """A resume that is ready to start. `effects` says what it would do."""
+
+    record: Object
+    effects: Effects
+    _cluster: Cluster
+    _successor: str
+    _venue: Venue
+    _state: State
+    _progress: Progress
+
+    async def start(self) -> str:
+        """Return the new run's id. Of two that start at once, one raises AlreadyResumedError."""
+        run_id, state, venue = self.record["id"], self._state, self._venue
+        start = Start.model_construct(plan=venue.plan.stored, progress=self._progress, resumed_from=run_id)
+        flow, queue = self.record["flow"], venue.task_queue
+        if not await start_once(
+            self._cluster, flow, self._successor, queue, state.input, state.submission, start
+        ):
+            raise AlreadyResumedError(run_id, self._successor)
+        return self._successor
+
+
+async def prepare(venues: Venues, run_id: str, step: str | None = None) -> Resumption:
+    """Raises ResumeError."""
+    temporal = venues.cluster.temporal
+    run = await records.describe(temporal, run_id)
+    record = await records.record(temporal, run_id, whole=False)
+    _check_resumable(record, step)
+    if successor := await _last_successor(temporal, run):
+        raise AlreadyResumedError(run_id, successor)
+    state = await records.state(temporal, run_id)
+    venue = await venues.of(record["flow"], run.task_queue, state.plan.flow.source)
+    effects = Effects()
+    progress = await Carry(state, venue.plan, partial(records.state, temporal), effects).progress(step)
+    return Resumption(
+        record, effects, venues.cluster, ids.successor_id(run.id, run.run_id), venue, state, progress
+    )
+
+
+def _check_resumable(record: Object, step: str | None) -> None:
+    run_id, status = record["id"], record["status"]
+    if record["role"] == "subflow":
+        raise ResumeError(f"{run_id} is a subflow. Resume its caller, {record['parent']}.")
+    if record["role"] in ("on_error", "replay"):
+        raise ResumeError(f"What {run_id} left undone is among the dead letters: see `catchflow dlq list`.")
+    if status == "completed":
+        raise ResumeError(f"{run_id} has completed, so there is nothing to resume.")
+    if status == "completed_with_errors" and not step:
+        failed = [step["id"] for step in record["steps"] if step["continued"]] or ["ID"]
+        raise ResumeError(f"{run_id} went on past its errors. Name the step to resend: --step {failed[0]}")
+
+
+async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -> str | None:
+    last = None
+    while found := await records.find(temporal, ids.successor_id(run.id, run.run_id)):
+        run, last = found, found.id
+    return last
+
+
+def quoted(value: str) -> str:
+    """A text literal of Temporal's visibility queries."""
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+async def failed_runs(
+    temporal: Client, flow: str | None, code: str | None, since: float | None
+) -> AsyncIterator[Object]:
+    """The records of failed runs that can be resumed and have not been, newest first."""
+    terms = ["ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"]
+    terms += [f"WorkflowType = {quoted(flow)}"] if flow else []
+    if since is not None:
+        terms.append(f"CloseTime >= {quoted((datetime.now(UTC) - timedelta(seconds=since)).isoformat())}")
+    async for listed in temporal.list_workflows(" AND ".join(terms)):
+        indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
+        if ":" in listed.workflow_type or (code and indexed not in (None, code)):
+            continue
+        if await records.find(temporal, ids.successor_id(listed.id, listed.run_id)):
+            continue
+        try:
+            record = await records.record(temporal, listed.id, whole=False)
+        except CatchflowError:
+            continue  # Another application's workflow.
+        if record["role"] in ("run", "detached") and record["status"] == "failed":
+            if code in (None, record["error"]["code"]):
+                yield record

@@ -1,0 +1,102 @@
+"""One step's request to an activity, and the outcome of each attempt at it."""
+
+import re
+
+from pydantic import BaseModel
+
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import StepError, trimmed
+from catchflow.language.kinds.action import Effect
+from catchflow.language.retries import Policy
+from catchflow.language.values import Json, Object, bounded
+
+# `attempts`, with either `output`, or `error` and the `delay` before the next attempt (null after the last).
+Outcome = Object
+
+REDACTED = "[redacted]"
+_USERINFO = re.compile(r"(?<=://)[^/?#]*@")
+_CREDENTIAL_HEADER = re.compile(r"authorization|cookie|token|secret|api-?key", re.IGNORECASE)
+_ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
+
+
+class StepCall(BaseModel):
+    run_id: str
+    flow: str
+    path: str
+    kind: str
+    # The step's fields with their values. Those named in `late` use secrets, and are templates over `scope`.
+    fields: Object
+    late: list[str] = []
+    scope: Object = {}
+    effect: Effect
+    # The idempotency key of a write.
+    key: str
+    timeouts: list[float]
+    retry: Policy
+    # Attempts that were made before this activity was scheduled.
+    attempts: list[Object] = []
+
+    def timeout(self, attempt: int) -> float:
+        return self.timeouts[min(attempt, len(self.timeouts)) - 1]
+
+    def succeeded(self, before: list[Object], output: Json, started: float, ended: float) -> Outcome:
+        return {"output": output, "attempts": [*before, _attempt(before, started, ended)]}
+
+    def failed(self, before: list[Object], failure: StepError, started: float, ended: float) -> Outcome:
+        error = trimmed(failure.error)
+        brief = {field: error[field] for field in _ATTEMPT_FIELDS} | {
+            "message": bounded(error["message"], 300)
+        }
+        last = _attempt(before, started, ended) | {"error": brief}
+        attempts = [*before, last]
+        last["retry_in"] = delay = self.retry.next_delay(
+            attempts,
+            error,
+            repeatable=self.effect != "write",
+            retry_after=failure.retry_after,
+            seed=self.run_id + self.path,
+        )
+        # An attempt that went unanswered stays in doubt, whatever the later ones met.
+        unknown = any(attempt["error"]["outcome_unknown"] for attempt in attempts)
+        error |= {"attempts": len(attempts), "timestamp": last["ended_at"], "outcome_unknown": unknown}
+        if unknown and delay is None:
+            error["suggestion"] = "The write may have gone through. Check the other system before you resume."
+        return {"error": error, "attempts": attempts, "delay": delay}
+
+    def lost(self, before: list[Object], now: float) -> Outcome:
+        """The outcome of an attempt whose worker was never heard from."""
+        failure = StepError(
+            "worker_lost",
+            f"The worker stopped during this {self.kind} step.",
+            type="connection",
+            retryable=True,
+            outcome_unknown=self.effect != "read",
+        )
+        return self.failed(before, failure, now, now)
+
+
+def _attempt(before: list[Object], started: float, ended: float) -> Object:
+    return {
+        "attempt": len(before) + 1,
+        "started_at": timestamp(started),
+        "ended_at": timestamp(ended),
+        "error": None,
+    }
+
+
+def without_userinfo(url: str) -> str:
+    return _USERINFO.sub("", url, count=1)
+
+
+def masked(fields: Json) -> Json:
+    """A step's fields for records and alerts, without credentials that the author wrote out in full."""
+    if not isinstance(fields, dict):
+        return fields
+    shown = dict(fields)
+    if isinstance(fields.get("url"), str):
+        shown["url"] = without_userinfo(fields["url"])
+    if isinstance(headers := fields.get("headers"), dict):
+        shown["headers"] = {k: REDACTED if _CREDENTIAL_HEADER.search(k) else v for k, v in headers.items()}
+    if "signing_secret" in fields:
+        shown["signing_secret"] = REDACTED
+    return shown

@@ -1,0 +1,341 @@
+"""Turns one flow's model into its plan, collecting every mistake that the models can't see."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from inspect import Parameter
+from typing import Any
+
+from catchflow.language.custom import CustomStep
+from catchflow.language.expressions import Path, is_template, parse, templates_in
+from catchflow.language.fields import Model
+from catchflow.language.kinds import Action, Call
+from catchflow.language.models import Defaults, Flow, Rule, Step
+from catchflow.language.plan import FlowPlan, Node, RulePlan
+from catchflow.language.problems import Problem, Source
+from catchflow.language.retries import PRESETS, Policy, Retry
+from catchflow.language.schemas import mismatches, schema_mistake
+from catchflow.language.settings import Settings
+from catchflow.language.values import Json, Object, digest, nearest
+
+MAX_STEPS = 2000
+DEFAULT_TIMEOUT = 10.0
+_RUN_FIELDS = ("id", "flow", "started_at", "url", "status")
+_GLOBAL_NAMES = frozenset({"input", "run", "submission"})
+RESERVED = {*_GLOBAL_NAMES, "item", "index", "error", "secrets", "loop", "range", "self"}
+RESERVED |= {"true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """A part of a file."""
+
+    source: Source
+    at: Path = ()
+
+    def __truediv__(self, part: str | int) -> "Place":
+        return Place(self.source, (*self.at, part))
+
+    def problem(self, message: str) -> Problem:
+        return self.source.problem(self.at, message)
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What surrounds a block of steps."""
+
+    names: set[str]
+    # The ids that a `goto` may name: later steps of this block and of those around it.
+    below: frozenset[str] = frozenset()
+    key_prefix: str = ""
+    # Clean-up and rule steps don't take the default `on_error`: it would hide their failures, or recur.
+    takes_default_rules: bool = True
+
+
+@dataclass
+class Compiler:
+    flow: Flow
+    place: Place
+    settings: Settings
+    settings_place: Place
+    custom_steps: Mapping[str, CustomStep]
+    problems: list[Problem] = field(default_factory=list)
+    subflows: list[tuple[Step, Place]] = field(default_factory=list)
+    _ids: dict[str, Place] = field(default_factory=dict)
+    _unknown: list[tuple[str, set[str], Place]] = field(default_factory=list)
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def compile(self) -> FlowPlan:
+        flow, names = self.flow, set(_GLOBAL_NAMES)
+        self._check_inputs()
+        steps = self._block(flow.steps, self.place / "steps", _Context(names))
+        self._check_templates(flow.output, self.place / "output", names)
+        cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
+        finally_ = self._block(flow.finally_, self.place / "finally", cleanup)
+        messages = self._messages()
+        self._report_unknown_names()
+        if self._counts["all steps"] > MAX_STEPS:
+            self._refuse(self.place / "steps", f"a flow has {MAX_STEPS} steps at most; use subflows")
+        return FlowPlan(
+            name=flow.name,
+            description=flow.description,
+            owner=flow.owner,
+            roles=list(flow.roles),
+            source=str(self.place.source.file) if self.place.source.file else None,
+            inputs=flow.inputs,
+            timeout=flow.timeout,
+            messages=messages,
+            error_budget=flow.error_budget.model_dump() if flow.error_budget else None,
+            steps=steps,
+            finally_=finally_,
+            output=[flow.output] if flow.given("output") else [],
+        )
+
+    def _refuse(self, place: Place, message: str) -> None:
+        self.problems.append(place.problem(message))
+
+    def _check_inputs(self) -> None:
+        for name, schema in self.flow.inputs.items():
+            place = self.place / "inputs" / name
+            if mistake := schema_mistake(schema):
+                self._refuse(place, f"input {name!r}: {mistake}")
+            elif schema.get("default") is not None and (found := mismatches(schema["default"], schema, name)):
+                self._refuse(place / "default", f"the default of {name!r}: {found[0]['message']}")
+
+    def _messages(self) -> dict[str, str]:
+        names = {*_GLOBAL_NAMES, "error"}
+        self._check_templates(self.settings.messages, self.settings_place / "messages", names, shared=True)
+        self._check_templates(self.flow.messages, self.place / "messages", names)
+        return self.settings.messages | self.flow.messages
+
+    def _block(self, steps: list[Step], place: Place, context: _Context) -> list[Node]:
+        ids = [step.id for step in steps]
+        return [
+            self._step(
+                step, place / n, replace(context, below=context.below.union(filter(None, ids[n + 1 :])))
+            )
+            for n, step in enumerate(steps)
+        ]
+
+    def _step(self, step: Step, place: Place, context: _Context) -> Node:
+        kind, body = step.kind, step.body
+        self._counts.update([kind, "all steps"])
+        written = body.written() if isinstance(body, Model) else None if kind == "parallel" else body
+        node = Node(
+            id=step.id or f"{kind}-{self._counts[kind]}", key="", kind=kind, name=step.name, body=written
+        )
+        node.key = context.key_prefix + (step.id or self._fingerprint(node))
+        if isinstance(body, Action):
+            self._action(node, step, body, place, context)
+        elif kind == "validate":
+            self._check_templates(body.value, place / kind / "value", context.names)
+            if mistake := schema_mistake(body.schema_):
+                self._refuse(place / kind / "schema", mistake)
+        else:
+            self._check_templates(written, place / kind, context.names)
+            self._control(node, step, place, context)
+        node.rules = self._rules(node, step, place, context)
+        self._declare(step.id, place, context)
+        undo = _Context(context.names | {"error"}, takes_default_rules=False)
+        node.compensate = self._block(step.compensate, place / "compensate", undo)
+        return node
+
+    def _fingerprint(self, node: Node) -> str:
+        fingerprint = f"{node.kind}#{digest(node.body)[:8]}"
+        self._counts[fingerprint] += 1
+        return f"{fingerprint}.{self._counts[fingerprint]}"
+
+    def _declare(self, step_id: str | None, place: Place, context: _Context) -> None:
+        if step_id is None:
+            return
+        if step_id in RESERVED or step_id.endswith("_error"):
+            self._refuse(place / "id", f"the id {step_id!r} would hide a built-in name; choose another")
+        first = self._ids.setdefault(step_id, place)
+        if first.at != place.at:
+            line = (first / "id").problem("").line
+            self._refuse(place / "id", f"the id {step_id!r} is also used{f' on line {line}' * bool(line)}")
+        context.names.update((step_id, f"{step_id}_error"))
+
+    def _control(self, node: Node, step: Step, place: Place, context: _Context) -> None:
+        if node.kind == "if":
+            self._check_one_expression(step.if_, place / "if")
+            node.blocks = self._branches({"then": step.then, "else": step.else_}, place, context)
+        elif step.parallel:
+            node.blocks = self._branches(
+                step.parallel, place / "parallel", replace(context, below=frozenset())
+            )
+        elif node.kind == "for_each":
+            self._loop(node, step, place, context)
+        elif node.kind == "flow":
+            node.timeouts = step.timeout or []
+            self.subflows.append((step, place / "flow"))
+
+    def _branches(
+        self, branches: Mapping[str, list[Step]], place: Place, context: _Context
+    ) -> dict[str, list[Node]]:
+        """Branches don't see each other's steps, but the steps after them see all."""
+        inner = {name: replace(context, names=set(context.names)) for name in branches}
+        blocks = {name: self._block(steps, place / name, inner[name]) for name, steps in branches.items()}
+        context.names.update(*(branch.names for branch in inner.values()))
+        return blocks
+
+    def _loop(self, node: Node, step: Step, place: Place, context: _Context) -> None:
+        self._check_one_expression(step.for_each, place / "for_each")
+        self._check_templates(step.concurrency, place / "concurrency", context.names)
+        if step.as_ != "item" and (step.as_ in RESERVED or step.as_ in context.names):
+            self._refuse(place / "as", f"the name {step.as_!r} is taken; choose another")
+        inner = replace(context, names=context.names | {step.as_, "index"}, below=frozenset(), key_prefix="")
+        node.blocks = {"steps": self._block(step.steps, place / "steps", inner)}
+        self._check_templates(step.output, place / "output", inner.names)
+        node.body = {
+            "items": step.for_each,
+            "as": step.as_,
+            "concurrency": step.concurrency,
+            "on_item_error": step.on_item_error,
+            "error_budget": step.error_budget.model_dump() if step.error_budget else None,
+        } | ({"output": step.output} if step.given("output") else {})
+
+    def _action(self, node: Node, step: Step, action: Action, place: Place, context: _Context) -> None:
+        here = place / node.kind
+        for name, value in node.body.items():
+            if self._check_templates(value, here / name, context.names | {"secrets"}):
+                node.late = [*node.late, name]
+        node.effect = self._custom_effect(action, here) if isinstance(action, Call) else action.effect()
+        node.timeouts = self._setting("timeout", step, place)[0] or [DEFAULT_TIMEOUT]
+        node.retry = self._policy(*self._setting("retry", step, place))
+        if name := node.body.get("connection"):
+            self._check_connection(name, action, here / "connection")
+        elif (url := node.body.get("url")) and action.schemes and not url.lstrip().startswith("{"):
+            if not url.lstrip().lower().startswith(tuple(f"{scheme}://" for scheme in action.schemes)):
+                self._refuse(
+                    here / "url", f"wanted a URL that starts with {':// or '.join(action.schemes)}://"
+                )
+
+    def _check_connection(self, name: str, action: Action, place: Place) -> None:
+        known = self.settings.connections
+        if name not in known:
+            self._refuse(place, f"catchflow.yaml has no connection {name!r}{nearest(name, known)}")
+        elif (
+            scheme := known[name].url.partition("://")[0].lower()
+        ).isalpha() and scheme not in action.schemes:
+            self._refuse(
+                place, f"{name!r} is a connection for {scheme}; wanted {' or '.join(action.schemes)}"
+            )
+
+    def _custom_effect(self, call: Call, place: Place) -> Any:
+        custom = self.custom_steps.get(call.name)
+        if not custom:
+            hint = (
+                nearest(call.name, self.custom_steps) or "; list its file under `modules` in catchflow.yaml"
+            )
+            self._refuse(place / "name", f"no custom step is named {call.name!r}{hint}")
+            return "write"
+        parameters = custom.parameters
+        if isinstance(call.with_, dict) and all(
+            p.kind is not Parameter.VAR_KEYWORD for p in parameters.values()
+        ):
+            for name in call.with_.keys() - parameters.keys():
+                hint = nearest(name, parameters)
+                self._refuse(place / "with" / name, f"{call.name} has no parameter {name!r}{hint}")
+            for name in parameters.keys() - call.with_.keys():
+                if parameters[name].default is Parameter.empty:
+                    self._refuse(place / "with", f"{call.name} needs {name!r} under `with`")
+        return custom.effect
+
+    def _setting(self, key: str, step: Step, place: Place) -> tuple[Any, Place]:
+        """The step's own setting, else the flow's default, else the project's."""
+        layers: list[tuple[Step | Defaults, Place]] = [
+            (step, place),
+            (self.flow.defaults, self.place / "defaults"),
+            (self.settings.defaults, self.settings_place / "defaults"),
+        ]
+        for layer, where in layers:
+            if (value := getattr(layer, key)) is not None:
+                return value, where / key
+        return None, place
+
+    def _policy(self, setting: Retry | str | None, place: Place) -> Policy:
+        if isinstance(setting, Retry):
+            return setting.policy(written=True)
+        name, named = setting or "standard", self.settings.retry_policies
+        if name not in named and name not in PRESETS:
+            known = [*named, *PRESETS]
+            hint = nearest(name, known) or f"; the policies are {', '.join(known)}"
+            self._refuse(place, f"unknown retry policy {name!r}{hint}")
+        retry = named.get(name) or Retry.model_validate(PRESETS.get(name, {}))
+        return retry.policy(written=setting is not None)
+
+    def _rules(self, node: Node, step: Step, place: Place, context: _Context) -> list[RulePlan]:
+        rules, where = step.on_error, place / "on_error"
+        # A default must not swallow an error that the author raises, nor handle one twice on its way out.
+        if context.takes_default_rules and not node.blocks and node.kind != "fail":
+            rules, where = self._setting("on_error", step, place)
+        before = set(context.names)
+        return [self._rule(rule, node, where / n, context, before) for n, rule in enumerate(rules or [])]
+
+    def _rule(self, rule: Rule, node: Node, place: Place, context: _Context, names: set[str]) -> RulePlan:
+        when = rule.when.written() if isinstance(rule.when, Model) else rule.when
+        inner = _Context(names | {"error"}, key_prefix=f"{node.key}/", takes_default_rules=False)
+        if isinstance(when, str):
+            self._check_one_expression(when, place / "when")
+            self._check_templates(when, place / "when", inner.names)
+        steps = self._block(rule.steps, place / "steps", inner)
+        self._check_templates(rule.fallback, place / "fallback", inner.names)
+        context.names.update(inner.names - {"error"})
+        if rule.goto and rule.goto not in context.below:
+            behind = rule.goto in self._ids or rule.goto == node.id
+            why = "goto only jumps forwards, and it" if behind else "no step by that name"
+            hint = "" if behind else nearest(rule.goto, context.below)
+            reach = "is not below this step" if behind else "is below this one, in its block or one around it"
+            self._refuse(place / "goto", f"can't go to {rule.goto!r}: {why} {reach}{hint}")
+        # Steps alone don't settle an error: a failure is passed over only where the author says so.
+        then = rule.then or ("continue" if rule.given("goto", "fallback") else "stop")
+        return RulePlan(when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback)
+
+    def _check_one_expression(self, value: Json, place: Place) -> None:
+        try:
+            if isinstance(value, str) and not (is_template(value) and parse(value).is_whole):
+                self._refuse(place, f"wanted one expression, all inside {{{{ }}}}; found {value!r:.60}")
+        except ValueError:
+            return  # `_check_templates` reports it.
+
+    def _check_templates(self, value: Json, place: Place, names: set[str], shared: bool = False) -> bool:
+        """Report mistakes in the value's templates, and return whether any uses a secret."""
+        secret = False
+        for at, source in templates_in(value, place.at):
+            here = Place(place.source, at)
+            try:
+                uses = parse(source).uses
+            except ValueError as error:
+                self._refuse(here, str(error))
+                continue
+            for root, *rest in uses:
+                secret |= root == "secrets"
+                if root not in names:
+                    self._unknown.append((str(root), set(names), here))
+                elif root == "secrets" and not rest:
+                    self._refuse(here, "name the secret, as in secrets.API_KEY")
+                elif root == "run" and rest and rest[0] not in _RUN_FIELDS:
+                    self._refuse(here, f"`run` has the fields {', '.join(_RUN_FIELDS)}; found {rest[0]!r}")
+                elif root == "input" and rest and not shared:
+                    self._check_input_name(str(rest[0]), here)
+        return secret
+
+    def _check_input_name(self, name: str, place: Place) -> None:
+        inputs: Object = self.flow.inputs
+        if inputs and name not in inputs:
+            self._refuse(place, f"`inputs` declares no {name!r}{nearest(name, inputs)}")
+
+    def _report_unknown_names(self) -> None:
+        for name, names, place in self._unknown:
+            if name == "secrets":
+                message = "secrets are only for the fields of steps that do I/O; here one would be stored"
+            elif name.removesuffix("_error") in self._ids:
+                message = (
+                    f"{name!r} has no value here: that step runs later, beside this one, or inside a loop"
+                )
+            elif name in ("item", "index", "error"):
+                message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
+            else:
+                message = f"unknown name {name!r}{nearest(name, names)}"
+            self._refuse(place, message)

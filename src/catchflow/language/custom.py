@@ -1,0 +1,62 @@
+"""Custom steps: users' Python functions."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from catchflow.language.kinds.action import Effect
+
+F = TypeVar("F", bound=Callable[..., Any])
+_MARK = "__catchflow_step__"
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """Given to a custom step's parameter of this type."""
+
+    run_id: str
+    path: str
+    attempt: int
+    idempotency_key: str
+
+
+@dataclass(frozen=True)
+class CustomStep:
+    name: str
+    function: Callable[..., Any]
+    effect: Effect
+
+    @property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """Those that a flow gives under `with`."""
+        every = inspect.signature(self.function).parameters
+        return {name: found for name, found in every.items() if name != self.context_parameter}
+
+    @property
+    def context_parameter(self) -> str | None:
+        for name, annotation in getattr(self.function, "__annotations__", {}).items():
+            if annotation in (StepContext, "StepContext", "catchflow.StepContext"):
+                return str(name)
+        return None
+
+
+@overload
+def step(function: F, /) -> F: ...
+@overload
+def step(*, name: str | None = None, effect: Effect = "write") -> Callable[[F], F]: ...
+def step(function: Any = None, /, *, name: str | None = None, effect: Effect = "write") -> Any:
+    """Mark a sync or async function for `call` steps. Unless `effect` says otherwise, it is a write."""
+    if effect not in ("read", "idempotent", "write"):
+        raise ValueError(f"effect is 'read', 'idempotent' or 'write', not {effect!r}")
+
+    def mark(function: F) -> F:
+        setattr(function, _MARK, CustomStep(name or function.__name__, function, effect))
+        return function
+
+    return mark(function) if function else mark
+
+
+def custom_step_of(value: object) -> CustomStep | None:
+    found = getattr(value, _MARK, None) if callable(value) else None
+    return found if isinstance(found, CustomStep) else None

@@ -1,0 +1,45 @@
+"""Durations and times as flows and records write them."""
+
+import re
+from datetime import UTC, datetime
+
+MAX_SECONDS = 3650 * 86400
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?", re.IGNORECASE)
+_NUMBER = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,9})?")
+
+
+def seconds(value: object) -> float:
+    """Read `250ms`, `1h30m` or a number of seconds."""
+    total: float = -1
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        total = value
+    elif isinstance(value, str) and _NUMBER.fullmatch(value):
+        total = float(value)
+    elif isinstance(value, str) and 0 < len(value) < 100 and not _PART.sub("", value):
+        total = sum(float(number) * _UNITS[unit.lower()] for number, unit in _PART.findall(value))
+    if not 0 <= total <= MAX_SECONDS:
+        raise ValueError(f"wanted a duration such as 250ms, 10s or 1h30m, up to 3650d; found {value!r:.60}")
+    return float(total)
+
+
+def spoken(duration: float) -> str:
+    """Write a duration for people, in the form that `seconds` reads."""
+    if duration < 1:
+        return f"{round(duration * 1000)}ms"
+    if duration < 60:
+        return f"{round(duration, 1):g}s"
+    rest, parts = round(duration), []
+    for unit in "dhms":
+        count, rest = divmod(rest, int(_UNITS[unit]))
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2])
+
+
+def timestamp(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def epoch(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()

@@ -1,0 +1,127 @@
+"""The one error shape, shared by expressions, records, logs, alerts and dead letters."""
+
+import traceback
+from typing import Any, Literal
+
+from catchflow.language.values import Json, Object, bounded, spoken_size
+
+ErrorType = Literal[
+    "partner",
+    "timeout",
+    "connection",
+    "validation",
+    "data",
+    "resource",
+    "raised",
+    "policy",
+    "approval",
+    "internal",
+]
+Error = Object
+
+MAX_MESSAGE_BYTES = 1000
+MAX_BODY_BYTES = 2000
+MAX_TRACE_BYTES = 4000
+
+
+class CatchflowError(Exception):
+    """Something that Catchflow was asked to do can't be done. The message says why."""
+
+    exit_code = 2
+
+
+class StepError(CatchflowError):
+    """A step failed. Raise it from a custom step to choose the code and whether it is retried."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        type: ErrorType = "raised",
+        retryable: bool = False,
+        retry_after: float | None = None,
+        critical: bool = False,
+        suggestion: str | None = None,
+        status: int | None = None,
+        body: Json = None,
+        outcome_unknown: bool = False,
+        stack_trace: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.error: Error = {
+            "step": None,
+            "name": None,
+            "path": None,
+            "flow": None,
+            "type": type,
+            "code": str(code)[:200],
+            "message": str(message),
+            "detail": None,
+            "suggestion": suggestion,
+            "category": "critical" if critical else "retryable" if retryable else "non_retryable",
+            "retryable": retryable and not critical,
+            "status": status,
+            "body": body,
+            "attempts": 1,
+            "timestamp": None,
+            "input": None,
+            "stack_trace": stack_trace,
+            "outcome_unknown": outcome_unknown,
+        }
+
+    @classmethod
+    def of(cls, error: Error, **changes: Any) -> "StepError":
+        """Raise an error that was recorded earlier or elsewhere."""
+        failure = cls(error["code"], error["message"])
+        failure.error.update(error, **changes)
+        return failure
+
+
+def trimmed(error: Error) -> Error:
+    """Bound the fields that hold outside data. Redact first: a cut secret no longer matches."""
+    limits = {
+        "message": MAX_MESSAGE_BYTES,
+        "suggestion": MAX_MESSAGE_BYTES,
+        "body": MAX_BODY_BYTES,
+        "input": MAX_BODY_BYTES,
+        "stack_trace": MAX_TRACE_BYTES,
+    }
+    # The slack keeps a field that is already cut from being cut again.
+    return error | {
+        field: bounded(error[field], limit)
+        for field, limit in limits.items()
+        if bounded(error[field], limit + 50) is not error[field]
+    }
+
+
+def is_fatal(error: Error) -> bool:
+    """Whether the error stops the run, whatever any step, loop or calling flow says."""
+    return (
+        error["type"] in ("policy", "approval", "internal")
+        or error["category"] == "critical"
+        or (error["type"], error["code"]) == ("resource", "out_of_credits")
+    )
+
+
+def too_large(what: str, limit: int) -> StepError:
+    return StepError(
+        "too_large",
+        f"{what} is larger than the limit of {spoken_size(limit)}.",
+        type="resource",
+        suggestion="Fetch or pass less at once. With an object store (CATCHFLOW_STORE) the limit is 100 MiB.",
+    )
+
+
+def invalid_input(message: str, suggestion: str | None = None) -> StepError:
+    return StepError("invalid_input", message, type="validation", suggestion=suggestion)
+
+
+def internal_error(bug: BaseException) -> StepError:
+    return StepError(
+        "internal_error",
+        f"Catchflow met an error of its own: {type(bug).__name__}: {bug}",
+        type="internal",
+        stack_trace="".join(traceback.format_exception(bug, limit=-8)),
+    )

@@ -1,0 +1,36 @@
+"""Workflow ids. All that descends from a run shares its id as a prefix, up to `~`."""
+
+import secrets
+
+from catchflow.language.errors import CatchflowError
+from catchflow.language.values import digest
+
+MAX_ID_LENGTH = 150
+
+
+def new_run_id(flow: str) -> str:
+    return f"{flow}-{secrets.token_hex(5)}"
+
+
+def check_run_id(run_id: str) -> None:
+    if not 0 < len(run_id.encode()) <= MAX_ID_LENGTH or "~" in run_id or not run_id.isprintable():
+        raise CatchflowError(
+            f"A run's id is 1 to {MAX_ID_LENGTH} printable bytes without '~'; found {run_id!r}."
+        )
+
+
+def family(workflow_id: str) -> str:
+    return workflow_id.partition("~")[0]
+
+
+def derived(workflow_id: str, execution: str, label: str, *distinct: object) -> str:
+    """The same for the same arguments, so Temporal refuses a second start. `execution` is Temporal's run id."""
+    return f"{family(workflow_id)}~{label}-{digest(execution, *distinct)[:12]}"
+
+
+def handler_id(workflow_id: str, execution: str) -> str:
+    return derived(workflow_id, execution, "on-error")
+
+
+def successor_id(workflow_id: str, execution: str) -> str:
+    return derived(workflow_id, execution, "resume")

@@ -1,0 +1,102 @@
+"""What a run has done, in the form that a resumed run reuses. It is a stored format.
+
+A journal maps each step's key to an entry, in the order in which the steps ended. An entry may hold:
+
+    output       the step's result; with it, the step is never run again
+    error        how it failed; `handled` if a rule went on past it, with the `scope` that its inner steps left
+    attempts     every attempt so far; `delay` while another one is due
+    write        the step is a write
+    sending      a write was handed to a worker and has no recorded outcome
+    child        the workflow of a subflow, `troubled` if it passed over errors; on resume, `resume` holds its progress
+    items        a loop's items by index, with the `digest` of its list, its `lanes`, `parts` still out, `finished`
+    undo         the `scope` of its compensation, the journal of those `steps`, and whether they are `done`
+    generation   how often the step had to be done anew; part of its idempotency key
+    reused       it was recorded by an earlier run
+
+An item holds the journal of its `steps`, and once it has ended a `status` with an `output` or `error`, the
+`tally` of its ledger, and `letter` if it became a dead letter.
+"""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from catchflow.language.errors import is_fatal, too_large
+from catchflow.language.plan import FORMAT, Node, Plan
+from catchflow.language.values import Json, Object, size
+
+Entry = Object
+Journal = dict[str, Entry]
+Item = Object
+
+
+class Progress(BaseModel):
+    """What a run takes over from the one that it resumes."""
+
+    # The `run` of expressions and the seed of idempotency keys: those of the first run.
+    run: Object
+    salt: str
+    journal: Journal
+
+
+class State(Progress):
+    """All that is needed to resume a run."""
+
+    format: int = FORMAT
+    plan: Plan
+    input: Json
+    submission: Object | None
+    # Whether the steps all ended well, so that only `finally` can have failed.
+    steps_done: bool
+
+
+class Job(BaseModel):
+    """What each item of one loop needs, wherever it runs."""
+
+    key: str
+    path: str
+    salt: str
+    scope: Object
+    # Run the items' compensation in place of their steps.
+    undo: bool = False
+
+
+def settle(entry: Entry, outcome: Object) -> None:
+    """Put an attempt's outcome in place of the one before."""
+    for key in ("sending", "error", "delay"):
+        entry.pop(key, None)
+    entry.update(outcome)
+
+
+def is_final(entry: Entry) -> bool:
+    return "output" in entry or ("error" in entry and entry.get("delay") is None)
+
+
+def is_troubled(item: Item) -> bool:
+    """Whether an item counts against an error budget."""
+    return item["status"] == "failed" or bool(item.get("tally", {}).get("handled"))
+
+
+def ends_loop(node: Node, job: Job, item: Item) -> bool:
+    if item["status"] != "failed" or job.undo:
+        return False
+    return node.body["on_item_error"] == "stop" or is_fatal(item["error"])
+
+
+def in_pieces(items: dict[str, Item], limit: int) -> Iterator[dict[str, Item]]:
+    """Split items into payloads of at most `limit` bytes. One that fits no payload is reported as failed."""
+    if size(items) <= limit:
+        yield items
+        return
+    piece: dict[str, Item] = {}
+    room = limit
+    for index, item in items.items():
+        if size(item) > limit:
+            writes = {key: {"sending": True} for key, e in item.get("steps", {}).items() if e.get("write")}
+            item = {"status": "failed", "error": too_large(f"Item {index}", limit).error, "steps": writes}
+        if (needed := size(item) + 20) > room and piece:
+            yield piece
+            piece, room = {}, limit
+        piece[index] = item
+        room -= needed
+    yield piece

@@ -1,0 +1,28 @@
+"""The contract of a step kind that does I/O."""
+
+from typing import ClassVar, Literal
+
+from catchflow.language.fields import Model
+from catchflow.language.values import Object
+
+# A read may be repeated freely. An idempotent write is recorded like any write, but may be retried in doubt.
+Effect = Literal["read", "idempotent", "write"]
+
+
+class Action(Model):
+    """A step's fields. They are validated at load, and again once their expressions have values."""
+
+    # The URL schemes of the connections that this kind can use.
+    schemes: ClassVar[tuple[str, ...]] = ()
+
+    def effect(self) -> Effect:
+        """Decided at load. When an expression hides the answer, it is `write`."""
+        return "write"
+
+    def as_notifier(self) -> Object:
+        """The fields of the step that delivers an alert, which is its flow's `input`."""
+        return self.written()
+
+    def at_most_one(self, *keys: str) -> None:
+        if len(given := self.given(*keys)) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")

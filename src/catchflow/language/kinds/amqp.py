@@ -1,0 +1,35 @@
+"""The `amqp` step."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from catchflow.language.fields import Name, Templated, Text
+from catchflow.language.kinds.action import Action
+from catchflow.language.values import Json, Object
+
+
+class Amqp(Action):
+    """A persistent, confirmed publish. A message that reaches no queue fails the step."""
+
+    schemes = ("amqp", "amqps")
+
+    url: str | None = None
+    connection: Name | None = None
+    exchange: str = Field("", description="By default the routing key names a queue.")
+    routing_key: Text = ""
+    json_: Json = Field(None, alias="json")
+    body: Text | None = None
+    headers: Templated[dict[str, Json]] = {}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.at_most_one("json", "body")
+        if bool(self.url) == bool(self.connection):
+            raise ValueError("give either a url or a connection")
+        if not self.exchange and not self.routing_key:
+            raise ValueError("give an exchange, a routing_key, or both")
+        return self
+
+    def as_notifier(self) -> Object:
+        return ({} if self.given("json", "body") else {"json": "{{ input }}"}) | self.written()

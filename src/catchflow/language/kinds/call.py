@@ -1,0 +1,14 @@
+"""The `call` step."""
+
+from pydantic import Field
+
+from catchflow.language.fields import Name, Templated
+from catchflow.language.kinds.action import Action
+from catchflow.language.values import Json
+
+
+class Call(Action):
+    """A Python function registered with `@catchflow.step`."""
+
+    name: Name
+    with_: Templated[dict[str, Json]] = Field({}, alias="with")

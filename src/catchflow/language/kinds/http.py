@@ -1,0 +1,47 @@
+"""The `http` step."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from catchflow.language.fields import Name, Templated, Text
+from catchflow.language.kinds.action import Action, Effect
+from catchflow.language.values import Json, Object
+
+Method = Annotated[
+    Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"],
+    BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
+]
+_BODIES = ("json", "form", "body", "body_base64")
+
+
+class Http(Action):
+    """An HTTP request. A status of 400 or more fails the step."""
+
+    schemes = ("http", "https")
+
+    method: Templated[Method] = "GET"
+    url: str = Field("", description="Absolute, or a path below the connection's URL.")
+    connection: Name | None = None
+    query: Templated[dict[str, Json]] = {}
+    headers: Templated[dict[str, Text | None]] = {}
+    json_: Json = Field(None, alias="json")
+    form: Templated[dict[str, Json]] | None = None
+    body: Text | None = None
+    body_base64: str | None = Field(None, description="Bytes to send, as a binary response gives them.")
+    signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.at_most_one(*_BODIES)
+        if not self.url and not self.connection:
+            raise ValueError("give a url, a connection, or both")
+        return self
+
+    def effect(self) -> Effect:
+        if self.method in ("GET", "HEAD", "OPTIONS"):
+            return "read"
+        return "idempotent" if self.method in ("PUT", "DELETE") else "write"
+
+    def as_notifier(self) -> Object:
+        return {"method": "POST"} | ({} if self.given(*_BODIES) else {"json": "{{ input }}"}) | self.written()

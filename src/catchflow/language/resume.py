@@ -1,0 +1,279 @@
+"""Decides what a resumed run reuses and what it does again, and refuses edits that make reuse unsafe."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from catchflow.language.errors import CatchflowError
+from catchflow.language.journal import Entry, Item, Journal, Progress, State
+from catchflow.language.plan import FlowPlan, Node, Plan, walk
+from catchflow.language.values import nearest
+
+
+class ResumeError(CatchflowError):
+    """The run can't be resumed, or not as it is defined today."""
+
+
+@dataclass
+class Effects:
+    """What a resume will do that its user should know, as steps' paths."""
+
+    # Writes that may have gone through, and will be sent again under the same key.
+    in_doubt: list[str] = field(default_factory=list)
+    # Finished writes that follow the step that is resent.
+    repeated: list[str] = field(default_factory=list)
+    # Steps that were compensated, and will be done anew.
+    redone: list[str] = field(default_factory=list)
+    # Finished steps whose definition has changed, but whose recorded output is reused.
+    edited: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Carry:
+    """Carries one run's progress over to today's plan."""
+
+    state: State
+    today: Plan
+    load_state: Callable[[str], Awaitable[State]]
+    effects: Effects
+    prefix: str = ""
+    # The step to resend though it was continued past, and the keys of those that follow it.
+    _target: Node | None = None
+    _after: frozenset[str] = frozenset()
+
+    @property
+    def _old(self) -> FlowPlan:
+        return self.state.plan.flow
+
+    async def progress(self, step: str | None = None) -> Progress:
+        carry = self
+        if step:
+            nodes = {node.id: node for node in walk(self._old.steps)}
+            if step not in nodes:
+                raise ResumeError(f"{self._old.name} had no step {step!r}{nearest(step, nodes)}.")
+            after = _following(self._old.steps, nodes[step]) or []
+            carry = replace(self, _target=nodes[step], _after=frozenset(node.key for node in walk(after)))
+        journal = await carry.journal(self.state.journal)
+        self._check_edits(journal)
+        return Progress.model_construct(run=self.state.run, salt=self.state.salt, journal=journal)
+
+    async def journal(self, journal: Journal) -> Journal:
+        nodes = self._old.by_key
+        undone = [nodes[key] for key, entry in journal.items() if key in nodes and _undo(entry).get("done")]
+        anew = {node.key for node in walk(undone)}
+        stale = self._readers_of(undone)
+        passed_over = [
+            nodes[k] for k, entry in journal.items() if k in nodes and self._stays_failed(nodes[k], entry)
+        ]
+        untouched = {
+            node.key for outer in passed_over for block in outer.blocks.values() for node in walk(block)
+        }
+        self.effects.redone.extend(self.prefix + node.id for node in undone)
+        carried: Journal = {}
+        for key, entry in journal.items():
+            node = nodes.get(key)
+            # Each run has a `finally` of its own, unless that is where it failed.
+            if key in anew or (key.startswith("finally/") and (self._target or not self.state.steps_done)):
+                carried[key] = {"generation": entry.get("generation", 0) + 1}
+            elif node is None or key in untouched:
+                carried[key] = entry
+            elif key in self._after or key in stale or self._is_finished_target(node, entry):
+                self.effects.repeated.extend(self._writes(node, entry))
+                carried[key] = _blank(entry)
+            else:
+                carried[key] = await self._entry(node, entry)
+        return carried
+
+    def _aims_at(self, node: Node) -> bool:
+        return any(inner is self._target for inner in walk([node]))
+
+    def _stays_failed(self, node: Node, entry: Entry) -> bool:
+        return bool(entry.get("handled")) and not self._aims_at(node)
+
+    def _is_finished_target(self, node: Node, entry: Entry) -> bool:
+        return node is self._target and "output" in entry and not entry.get("troubled")
+
+    async def _entry(self, node: Node, entry: Entry) -> Entry:
+        path = self.prefix + node.id
+        if any("output" in step or _is_in_doubt(step) for step in _undo(entry).get("steps", {}).values()):
+            raise ResumeError(
+                f"The compensation of {path} failed part-way, so its result can be neither reused nor redone "
+                f"safely. Finish undoing it by hand, then resume with `--step {node.id}`."
+            )
+        entry = {name: value for name, value in entry.items() if name != "undo"} | _pending_undo(entry)
+        if self._stays_failed(node, entry) or ("output" in entry and node is not self._target):
+            return entry | {"reused": True}
+        if "items" in entry:
+            return await self._loop(node, entry)
+        if "child" in entry and node.body.get("wait", True):
+            return await self._subflow(node, entry)
+        if _is_in_doubt(entry):
+            self.effects.in_doubt.append(path)
+        return _blank(entry)
+
+    async def _subflow(self, node: Node, entry: Entry) -> Entry:
+        if "resume" in entry:
+            # The last resume ended before it reached this step.
+            return _blank(entry) | {name: entry[name] for name in ("child", "resume", "write")}
+        state = await self.load_state(entry["child"])
+        name = state.plan.flow.name
+        today = self.today.of(name) if name in self.today.flows else state.plan
+        carry = Carry(state, today, self.load_state, self.effects, f"{self.prefix}{node.id}/")
+        troubled = (
+            step.id
+            for key, inner in state.journal.items()
+            if (step := state.plan.flow.by_key.get(key))
+            and _has_errors(inner)
+            and not key.startswith("finally/")
+        )
+        progress = await carry.progress(next(troubled, None) if "output" in entry else None)
+        return _blank(entry) | {"child": entry["child"], "resume": progress.model_dump(), "write": True}
+
+    async def _loop(self, node: Node, entry: Entry) -> Entry:
+        items = {}
+        for index, item in entry["items"].items():
+            steps = item.get("steps", {})
+            aimed = node is not self._target and self._aims_at(node) and _has_failed(steps, self._target)
+            unfinished = "status" not in item or (
+                item["status"] == "failed" and (node is self._target or not entry.get("finished"))
+            )
+            if item.get("letter") or not (aimed or unfinished or _has_undone(steps)):
+                items[index] = item
+                continue
+            inner = replace(self, prefix=f"{self.prefix}{node.id}[{index}]/")
+            inner = inner if aimed else replace(inner, _target=None, _after=frozenset())
+            items[index] = {"steps": await inner.journal(steps)}
+        return _blank(entry) | {"items": items, "digest": entry.get("digest"), "lanes": entry.get("lanes", 1)}
+
+    def _readers_of(self, undone: list[Node]) -> set[str]:
+        """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
+        tainted, stale = {node.id for node in walk(undone)}, set()
+        for node in self._old.nodes() if undone else ():
+            if not _is_write(node) and not node.blocks and any(path[0] in tainted for path in node.uses):
+                tainted.add(node.id)
+                stale.add(node.key)
+        return stale
+
+    def _writes(self, node: Node, entry: Entry) -> Iterator[str]:
+        if entry.get("write") and ("output" in entry or "child" in entry or _is_in_doubt(entry)):
+            yield self.prefix + node.id
+        elif count := len(entry.get("items", ())):
+            for inner in filter(_is_write, walk(node.blocks["steps"])):
+                yield f"{self.prefix}{node.id}/{inner.id} (up to {count:,} items)"
+
+    def _check_edits(self, journal: Journal) -> None:
+        old, new = self._old, self.today.flow
+        old_loops, new_loops = _loops_around(old), _loops_around(new)
+        added = [node for node in new.nodes() if _is_write(node) and node.key not in old.by_key]
+        for node in _finished(old, journal):
+            now, path = new.by_key.get(node.key), self.prefix + node.id
+            if now is None:
+                if _is_write(node) and added:
+                    how = (
+                        "Restore its id"
+                        if node.key.endswith(node.id)
+                        else "It has no id, so restore it as it was"
+                    )
+                    raise ResumeError(
+                        f"The write {path} has finished but is no longer in the flow, and {added[0].id} is new. "
+                        f"If they are the same, it would be sent twice. {how}."
+                    )
+            elif now.kind != node.kind or (node.kind == "flow" and now.body["name"] != node.body["name"]):
+                raise ResumeError(
+                    f"{path} has finished as {_what(node)} and is now {_what(now)}, so its output can't be reused. "
+                    f"Undo that, or run it again with `--step {node.id}`."
+                )
+            elif _is_write(node) and old_loops[node.key] != new_loops[node.key]:
+                raise ResumeError(
+                    f"The write {path} has finished and has since moved into or out of a loop, or its loop "
+                    "has another id, so it would be sent again. Move it back."
+                )
+            elif node.kind == "for_each" and now.body["items"] != node.body["items"]:
+                raise ResumeError(
+                    f"Items of {path} have finished, and its list has since been edited. Undo that."
+                )
+            elif node.effect and now.body != node.body and not old_loops[node.key]:
+                self.effects.edited.append(path)
+
+
+def _blank(entry: Entry) -> Entry:
+    return {"generation": entry["generation"]} if "generation" in entry else {}
+
+
+def _undo(entry: Entry) -> Entry:
+    return dict(entry.get("undo", {}))
+
+
+def _pending_undo(entry: Entry) -> Entry:
+    """A compensation that failed outright is still owed, and starts afresh."""
+    return {"undo": {"scope": entry["undo"]["scope"]}} if "undo" in entry else {}
+
+
+def _is_write(node: Node) -> bool:
+    return node.kind == "flow" or node.effect in ("write", "idempotent")
+
+
+def _what(node: Node) -> str:
+    return f"the subflow {node.body['name']}" if node.kind == "flow" else f"a step of kind {node.kind}"
+
+
+def _is_in_doubt(entry: Entry) -> bool:
+    errors = (attempt["error"] for attempt in entry.get("attempts", ()))
+    return "output" not in entry and (
+        bool(entry.get("sending")) or any(error and error["outcome_unknown"] for error in errors)
+    )
+
+
+def _items(entry: Entry) -> list[Item]:
+    return list(entry.get("items", {}).values())
+
+
+def _entries(journal: Journal) -> Iterator[tuple[str, Entry]]:
+    """Every entry, in loops too."""
+    for key, entry in journal.items():
+        yield key, entry
+        for item in _items(entry):
+            yield from _entries(item.get("steps", {}))
+
+
+def _has_errors(entry: Entry) -> bool:
+    failed = (item.get("status") == "failed" for item in _items(entry))
+    return bool(entry.get("handled") or entry.get("troubled")) or any(failed)
+
+
+def _has_failed(journal: Journal, target: Node | None) -> bool:
+    key = target and target.key
+    return any(found == key and ("error" in e or _has_errors(e)) for found, e in _entries(journal))
+
+
+def _has_undone(journal: Journal) -> bool:
+    return any(_undo(entry).get("steps") is not None for _, entry in _entries(journal))
+
+
+def _finished(flow: FlowPlan, journal: Journal) -> list[Node]:
+    """The steps with a result to reuse. A completed item keeps no journal, so all its steps count."""
+    keys = {}
+    for key, entry in _entries(journal):
+        if key in flow.by_key and ("output" in entry or "resume" in entry or entry.get("items")):
+            keys[key] = flow.by_key[key]
+            if any(item.get("status") == "completed" for item in _items(entry)):
+                keys |= {node.key: node for node in walk(keys[key].blocks["steps"]) if _is_write(node)}
+    return list(keys.values())
+
+
+def _loops_around(flow: FlowPlan) -> dict[str, list[str]]:
+    around: dict[str, list[str]] = {node.key: [] for node in flow.nodes()}
+    for loop in flow.nodes():
+        for node in walk(loop.blocks["steps"]) if loop.kind == "for_each" else ():
+            around[node.key].append(loop.key)
+    return around
+
+
+def _following(block: list[Node], target: Node) -> list[Node] | None:
+    """The steps that run after `target`, or None if it isn't in the block. Other branches don't follow it."""
+    for position, node in enumerate(block):
+        if node is target:
+            return block[position + 1 :]
+        for inner in (*node.blocks.values(), *(rule.steps for rule in node.rules)):
+            if (found := _following(inner, target)) is not None:
+                return found + block[position + 1 :]
+    return None

@@ -1,0 +1,79 @@
+"""JSON Schema checks of run input and `validate` steps."""
+
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
+from typing import NoReturn
+
+import jsonschema_rs
+from pydantic_core import from_json, to_json
+
+from catchflow.language.errors import StepError, invalid_input
+from catchflow.language.problems import dotted
+from catchflow.language.values import Json, Object, bounded, check_depth, kind_of, nearest
+
+_MAX_FINDINGS = 20
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+
+
+def _no_remote(uri: str) -> NoReturn:
+    raise ValueError("a schema can't refer to other documents")
+
+
+@lru_cache(maxsize=2000)
+def _validator(schema: bytes) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(from_json(schema), validate_formats=True, retriever=_no_remote)
+
+
+def schema_mistake(schema: Object) -> str | None:
+    try:
+        _validator(to_json(schema))
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        wanted = schema.get("type")
+        if isinstance(wanted, str) and wanted not in _TYPES:
+            return f"unknown type {wanted!r}{nearest(wanted, _TYPES)}; the types are {', '.join(_TYPES)}"
+        return f"not a valid JSON Schema: {str(error).splitlines()[0]}"
+    return None
+
+
+def mismatches(value: Json, schema: Object, name: str) -> list[Object]:
+    """`{field, message}` for each part of the value that doesn't fit."""
+    return [
+        {"field": dotted((name, *found.instance_path)), "message": bounded(found.message, 200)}
+        for found in islice(_validator(to_json(schema)).iter_errors(value), _MAX_FINDINGS)
+    ]
+
+
+def refusal(what: str, findings: list[Object]) -> StepError:
+    listed = "; ".join(f"{finding['field']}: {finding['message']}" for finding in findings)
+    return StepError.of(invalid_input(f"{what}: {listed}.").error, body=findings)
+
+
+def checked_input(given: Json, inputs: dict[str, Object]) -> Json:
+    """The input with its defaults. Raises StepError, whose body names each bad field."""
+    given = {} if given is None else given
+    try:
+        check_depth(given)
+    except ValueError as error:
+        raise invalid_input(f"Invalid input: {error}.") from None
+    if not inputs:
+        return given
+    if not isinstance(given, dict):
+        raise invalid_input(
+            f"Invalid input: wanted a mapping of {', '.join(inputs)}; found {kind_of(given)}."
+        )
+    values, findings = dict(given), []
+    undeclared = {name.lower(): name for name in islice(given, 1000) if name not in inputs}
+    for name, schema in inputs.items():
+        if name in given:
+            findings += mismatches(given[name], schema, name)
+        # Other fields pass, but a misspelt one must not quietly get the default.
+        elif close := get_close_matches(name.lower(), undeclared, n=1, cutoff=0.85):
+            findings.append({"field": name, "message": f"is missing (is {undeclared[close[0]]!r} a typo?)"})
+        elif "default" in schema:
+            values[name] = schema["default"]
+        else:
+            findings.append({"field": name, "message": "is required"})
+    if findings:
+        raise refusal("Invalid input", findings)
+    return values

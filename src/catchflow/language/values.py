@@ -1,0 +1,81 @@
+"""JSON values: their text, size and fingerprint."""
+
+import hashlib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+Json = Any
+Object = dict[str, Any]
+
+MAX_DEPTH = 100
+# With an object store, and without one, when a value must fit Temporal's 2 MiB payload.
+MAX_STORED_BYTES = 100 * 2**20
+MAX_INLINE_BYTES = 1_800_000
+
+
+def parse_json(data: str | bytes) -> Json:
+    """Read outside JSON, keeping big integers exact. Raises ValueError."""
+    value = from_json(data, allow_inf_nan=False)
+    check_depth(value)
+    return value
+
+
+def check_depth(value: Json) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def size(value: Json) -> int:
+    return len(to_json(value))
+
+
+def spoken_size(count: int) -> str:
+    return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 1024:.1f} KiB"
+
+
+def text(value: Json) -> str:
+    """A value inside text: null is nothing, and all but strings are JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else to_json(value).decode()
+
+
+def bounded(value: Json, limit: int) -> Json:
+    """The value itself if it is small, else the start of its text, marked as cut."""
+    data = value.encode() if isinstance(value, str) else to_json(value)
+    if len(data) <= limit:
+        return value
+    return f"{data[:limit].decode(errors='ignore')}… (cut from {spoken_size(len(data))})"
+
+
+def digest(*values: Json) -> str:
+    return hashlib.sha256(to_json(values)).hexdigest()[:32]
+
+
+def kind_of(value: Json) -> str:
+    """A value's type and start, for messages."""
+    if value is None or isinstance(value, bool):
+        return to_json(value).decode()
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return f"the text {value!r:.60}" if isinstance(value, str) else f"the number {value!s:.60}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """` (did you mean 'x'?)`, or nothing when no known name is close."""
+    by_case = {candidate.lower(): candidate for candidate in known}
+    match = get_close_matches(name.lower()[:100], by_case, n=1)
+    return f" (did you mean {by_case[match[0]]!r}?)" if match else ""

@@ -1,0 +1,104 @@
+"""Connects to the cluster that Temporal's standard settings name, or else to the embedded server."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest, DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from catchflow.language.errors import CatchflowError
+from catchflow.temporal import embedded
+from catchflow.temporal.payloads import data_converter
+from catchflow.temporal.protocol import SEARCH_ATTRIBUTES, Facts
+from catchflow.temporal.store import open_store
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+
+class UnreachableError(CatchflowError):
+    """Temporal did not answer."""
+
+    exit_code = 1
+
+
+@dataclass(frozen=True)
+class Cluster:
+    temporal: Client
+    address: str
+    is_embedded: bool
+    home: Path
+    store: "ObjectStore | None"
+    # The store's folder for this namespace's payloads.
+    prefix: str
+    ui: str | None
+
+    async def facts(self) -> Facts:
+        url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
+        registered = await self._register_search_attributes()
+        return Facts(has_store=self.store is not None, has_search_attributes=registered, url=url)
+
+    async def _register_search_attributes(self) -> bool:
+        """Where workers may not register them, as in Temporal Cloud, runs do without until someone has."""
+        if await self._has_search_attributes():
+            return True
+        keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+        for key in SEARCH_ATTRIBUTES:
+            with suppress(RPCError):
+                await self.temporal.operator_service.add_search_attributes(
+                    AddSearchAttributesRequest(
+                        namespace=self.temporal.namespace, search_attributes={key.name: keyword}
+                    )
+                )
+        return await self._has_search_attributes()
+
+    async def _has_search_attributes(self) -> bool:
+        query = " AND ".join(f"{key.name} = 'none'" for key in SEARCH_ATTRIBUTES)
+        try:
+            await self.temporal.workflow_service.count_workflow_executions(
+                CountWorkflowExecutionsRequest(namespace=self.temporal.namespace, query=query)
+            )
+        except RPCError:
+            return False
+        return True
+
+
+@asynccontextmanager
+async def connect() -> AsyncIterator[Cluster]:
+    home = Path(os.environ.get("CATCHFLOW_HOME") or ".catchflow").resolve()
+    location, ui = os.environ.get("CATCHFLOW_STORE"), os.environ.get("CATCHFLOW_UI_URL", "").rstrip("/")
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except RuntimeError as error:
+        raise CatchflowError(f"Temporal's settings are not usable: {error}") from None
+    is_embedded = not config.get("target_host")
+    async with AsyncExitStack() as stack:
+        if is_embedded:
+            server = await stack.enter_async_context(embedded.shared_server(home))
+            config = {"target_host": server.address, "namespace": "default"}
+            location, ui = location or str(home / "store"), ui or server.ui
+        address = config["target_host"]
+        try:
+            bare = await Client.connect(**config)
+            described = await bare.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=bare.namespace)
+            )
+        except (RuntimeError, RPCError) as error:
+            reason = error if isinstance(error, RPCError) else "no connection could be made"
+            raise UnreachableError(f"Can't use Temporal at {address}: {reason}.") from None
+        # The id, unlike the name, keeps apart two clusters that share a store.
+        prefix = f"payloads/{described.namespace_info.id}"
+        store = open_store(location) if location else None
+        settings = bare.config()
+        settings["data_converter"] = data_converter(store, prefix)
+        temporal = Client(**settings)
+        yield Cluster(temporal, address, is_embedded, home, store, prefix, ui or None)

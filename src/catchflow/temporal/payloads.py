@@ -1,0 +1,106 @@
+"""Payloads: JSON that keeps the order of keys, and large ones moved to the object store."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.converter import (
+    DataConverter,
+    PayloadCodec,
+    PayloadConverter,
+    SerializationContext,
+    WithSerializationContext,
+)
+
+from catchflow.language.errors import CatchflowError
+from catchflow.language.ids import family
+from catchflow.language.values import Json, digest
+from catchflow.temporal.protocol import OFFLOAD_BYTES
+from catchflow.temporal.store import first_line
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+_JSON = b"json/plain"
+_STORED = b"json/catchflow-stored-1"
+
+
+def raw(value: Json) -> RawValue:
+    """Serialize now, to learn the size or because the value is about to change."""
+    return RawValue(Payload(metadata={"encoding": _JSON}, data=to_json(value)))
+
+
+class JsonConverter(PayloadConverter):
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return [(value if isinstance(value, RawValue) else raw(value)).payload for value in values]
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        hints = type_hints or []
+        return [self._value(p, hints[n] if n < len(hints) else None) for n, p in enumerate(payloads)]
+
+    @staticmethod
+    def _value(payload: Payload, hint: Any) -> Any:
+        if hint is RawValue:
+            return RawValue(payload)
+        encoding = payload.metadata.get("encoding", b"")
+        if encoding == b"binary/null":
+            return None
+        if encoding != _JSON:
+            raise ValueError(f"wanted JSON, found {encoding.decode(errors='replace')}")
+        value = from_json(payload.data, allow_inf_nan=False)
+        return hint.model_validate(value) if isinstance(hint, type) and issubclass(hint, BaseModel) else value
+
+
+def folder_of(workflow_id: str) -> str:
+    """A run shares a folder with all that descends from it, so `gc` keeps or removes them together."""
+    return digest(family(workflow_id))
+
+
+@dataclass(frozen=True)
+class Offloading(PayloadCodec, WithSerializationContext):
+    store: "ObjectStore | None"
+    prefix: str = ""
+    workflow_id: str = ""
+
+    def with_context(self, context: SerializationContext) -> Self:
+        return replace(self, workflow_id=getattr(context, "workflow_id", None) or "")
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._put(p) if self.store and p.ByteSize() > OFFLOAD_BYTES else p for p in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._get(p) if p.metadata.get("encoding") == _STORED else p for p in payloads]
+
+    async def _put(self, payload: Payload) -> Payload:
+        assert self.store
+        data = payload.SerializeToString()
+        key = f"{self.prefix}/{folder_of(self.workflow_id)}/{hashlib.sha256(data).hexdigest()}"
+        # This may be a finished write's result: rather than lose it, sit out a short outage of the store.
+        for pause in (0.5, 2, 5, None):
+            try:
+                await self.store.put_async(key, data)
+                break
+            except Exception as error:  # obstore raises built-in errors as well as its own.
+                if pause is None:
+                    raise CatchflowError(f"Can't write to the object store: {first_line(error)}") from None
+                await asyncio.sleep(pause)
+        return Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key, "bytes": len(data)}))
+
+    async def _get(self, payload: Payload) -> Payload:
+        key = from_json(payload.data)["stored"]
+        if not self.store:
+            raise CatchflowError("This run keeps large values in an object store. Set CATCHFLOW_STORE to it.")
+        try:
+            return Payload.FromString(bytes(await (await self.store.get_async(key)).bytes_async()))
+        except Exception as error:  # As above.
+            raise CatchflowError(f"Can't read {key} from the object store: {first_line(error)}") from None
+
+
+def data_converter(store: "ObjectStore | None", prefix: str) -> DataConverter:
+    return DataConverter(payload_converter_class=JsonConverter, payload_codec=Offloading(store, prefix))

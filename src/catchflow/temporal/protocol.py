@@ -1,0 +1,93 @@
+"""The names and messages that workflows, activities and clients agree on. They are stored in histories."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+from temporalio.common import SearchAttributeKey
+
+from catchflow.language.journal import Item, Job, Progress
+from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object
+
+TASK_QUEUE = "catchflow"
+# Workflows that outlive runs need no project, so that any worker can serve them.
+STATE_QUEUE = "catchflow-state"
+
+# Workflow types. A flow's name can't have a colon.
+PART = "catchflow:part"
+PLANNER = "catchflow:plan"
+DEAD_LETTERS = "catchflow:dead-letters"
+
+# Activities, besides one per step kind.
+LOAD = "load flow"
+BATCH = "loop items"
+PENDING = "read attempts"
+KEEP_STATE = "keep state"
+KEEP_RECORD = "keep record"
+
+# A signal with news from an activity or a part, and the query for the run's record.
+REPORT = "report"
+RECORD = "record"
+
+STATUS = SearchAttributeKey.for_keyword("CatchflowStatus")
+FAILED_STEP = SearchAttributeKey.for_keyword("CatchflowFailedStep")
+ERROR_CODE = SearchAttributeKey.for_keyword("CatchflowErrorCode")
+SUBMISSION = SearchAttributeKey.for_keyword("CatchflowSubmission")
+SEARCH_ATTRIBUTES = (STATUS, FAILED_STEP, ERROR_CODE, SUBMISSION)
+
+# A larger payload goes to the object store.
+OFFLOAD_BYTES = 64 * 1024
+
+
+class Facts(BaseModel):
+    """What a run needs to know about its deployment. Recorded when it starts."""
+
+    has_store: bool
+    has_search_attributes: bool
+    # With `{id}` for the run's id.
+    url: str | None
+
+    @property
+    def max_bytes(self) -> int:
+        return MAX_STORED_BYTES if self.has_store else MAX_INLINE_BYTES
+
+
+class Replay(BaseModel):
+    """The dead letters that a run tries again."""
+
+    holder: str
+    number: int
+    # For a loop's items: their loop, and their values by index.
+    job: Job | None = None
+    values: dict[str, Json] = {}
+
+
+class Start(BaseModel):
+    """A run's third argument, which only Catchflow gives."""
+
+    role: Literal["run", "subflow", "detached", "on_error", "replay"] = "run"
+    parent: str | None = None
+    # For an on-error run, the file of the flow that failed.
+    source: str | None = None
+    plan: Object | None = None
+    facts: Facts | None = None
+    timeout: float | None = None
+    salt: str | None = None
+    progress: Progress | None = None
+    resumed_from: str | None = None
+    replay: Replay | None = None
+
+
+class Load(BaseModel):
+    """Some of a loop's items, handed to a batch activity or to a part."""
+
+    id: str
+    run_id: str
+    plan: Object
+    facts: Facts
+    job: Job
+    values: dict[str, Json]
+    # Only for items that have got somewhere already.
+    items: dict[str, Item]
+    lanes: int
+    # How many items may go wrong before the loop must decide whether to go on.
+    tolerance: int | None

@@ -1,0 +1,26 @@
+"""The object store: a folder or an S3 bucket that every worker and client can reach."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from catchflow.language.errors import CatchflowError
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+
+def open_store(location: str) -> "ObjectStore":
+    """Open a folder, or a URL such as `s3://bucket/prefix` with the provider's standard settings."""
+    from obstore.exceptions import BaseError
+    from obstore.store import LocalStore, from_url
+
+    try:
+        if "://" in location:
+            return from_url(location)
+        return LocalStore(Path(location).resolve(), mkdir=True, automatic_cleanup=True)
+    except (BaseError, OSError, ValueError) as error:
+        raise CatchflowError(f"Can't open the object store {location}: {first_line(error)}") from None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

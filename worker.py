@@ -1,0 +1,80 @@
+"""Wires the workflows and activities to a task queue. `python worker.py DIR` serves a project."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+
+if __name__ == "__main__":
+    import runpy
+    import sys
+
+    # As a script, this file's folder would come first on the path and shadow modules named like ours.
+    sys.path.pop(0)
+    sys.argv.insert(1, "worker")
+    runpy.run_module("catchflow", run_name="__main__")
+
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from catchflow.activities.batch import batch_activity
+from catchflow.activities.resources import Resources
+from catchflow.activities.runs import run_activities
+from catchflow.activities.steps import step_activity
+from catchflow.language.kinds import ACTIONS
+from catchflow.language.project import Project
+from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.protocol import STATE_QUEUE, TASK_QUEUE
+from catchflow.workflows.batch_host import run_item
+from catchflow.workflows.dead_letters import Holder
+from catchflow.workflows.part import Part
+from catchflow.workflows.planner import Planner
+from catchflow.workflows.run import Run
+
+RUN_WORKFLOWS = [Run, Part, Planner]
+STATE_WORKFLOWS = [Holder]
+DRAIN_SECONDS = 30.0
+
+
+def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
+    return Worker(
+        resources.cluster.temporal,
+        task_queue=task_queue,
+        workflows=RUN_WORKFLOWS,
+        activities=[
+            *(step_activity(kind, resources) for kind in ACTIONS),
+            *run_activities(resources),
+            batch_activity(resources, run_item),
+        ],
+        # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        # Runs workflow code on the event loop. That saves two thread switches a step, and drops the
+        # two-second deadlock check, which a 100 MiB value would trip. Expressions have bounds of their own.
+        debug_mode=True,
+        max_concurrent_activities=1000,
+        max_concurrent_local_activities=1000,
+        max_heartbeat_throttle_interval=timedelta(seconds=2),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(seconds=drain),
+    )
+
+
+def state_worker(cluster: Cluster) -> Worker:
+    return Worker(
+        cluster.temporal,
+        task_queue=STATE_QUEUE,
+        workflows=STATE_WORKFLOWS,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        debug_mode=True,
+    )
+
+
+@asynccontextmanager
+async def serving(
+    cluster: Cluster, project: Project, task_queue: str = TASK_QUEUE, drain: float = DRAIN_SECONDS
+) -> AsyncIterator[Resources]:
+    """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
+    resources = Resources(cluster, project, await cluster.facts())
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(resources.aclose, drain)
+        await stack.enter_async_context(state_worker(cluster))
+        await stack.enter_async_context(run_worker(resources, task_queue, drain))
+        yield resources

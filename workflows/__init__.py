@@ -1,0 +1,1 @@
+"""Deterministic code: the interpreter, and the workflows that run it."""

@@ -1,0 +1,159 @@
+"""Carries a step that does I/O to its activity."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, RetryState
+from temporalio.exceptions import TimeoutError as TemporalTimeout
+from temporalio.workflow import ActivityCancellationType
+
+from catchflow.language.calls import Outcome, StepCall
+from catchflow.language.durations import epoch
+from catchflow.language.errors import StepError
+from catchflow.language.journal import Entry, is_final, settle
+from catchflow.language.stop import Stopped
+from catchflow.language.values import Json, size
+from catchflow.temporal.protocol import PENDING
+from catchflow.workflows.execution import Execution, outcome_of, pause
+from catchflow.workflows.frame import Frame
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+ONCE = RetryPolicy(maximum_attempts=1)
+# The step's own deadline is inside the activity. Temporal's only catches a worker that is gone.
+_MARGIN_SECONDS = 15
+_LOCAL_MAX_TIMEOUT = 30
+_LOCAL_SECONDS_PER_TASK = 0.5
+_LOCAL_BYTES_PER_TASK = 500_000
+
+
+async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
+    execution.check_room()
+    if entry.get("sending"):
+        settle(entry, call.lost(entry.get("attempts", []), execution.now()))
+    elif not entry.get("attempts") and _suits_local(execution, call):
+        settle(entry, await _first_read(execution, call, frame))
+    if is_final(entry):
+        return
+    if attempts := entry.get("attempts", []):
+        due = epoch(attempts[-1]["ended_at"]) + entry["delay"]
+        await pause(min(due - execution.now(), entry["delay"]), frame.stop, f"{call.path}: wait to retry")
+    async with execution.pending:
+        await _regular(execution, call.model_copy(update={"attempts": attempts}), entry, frame)
+
+
+def _suits_local(execution: Execution, call: StepCall) -> bool:
+    """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
+    return (
+        call.effect == "read"
+        and not execution.concurrent
+        and call.timeout(1) <= _LOCAL_MAX_TIMEOUT
+        and execution.spend(0) < _LOCAL_BYTES_PER_TASK
+        and execution.local_seconds < _LOCAL_SECONDS_PER_TASK
+    )
+
+
+async def _first_read(execution: Execution, call: StepCall, frame: Frame) -> Outcome:
+    activity_id = execution.new_id(call.path)
+    reported: list[Outcome] = []
+    execution.inbox[activity_id] = reported.append
+    outcome: Outcome | None = None
+    with suppress(ActivityError, ApplicationError):
+        outcome = await workflow.execute_local_activity(
+            call.kind,
+            call,
+            activity_id=activity_id,
+            summary=call.path,
+            start_to_close_timeout=timedelta(seconds=_MARGIN_SECONDS),
+            retry_policy=ONCE,
+        )
+    if outcome:
+        attempt = outcome["attempts"][0]
+        execution.spend(size(outcome) + 500)
+        execution.local_seconds += epoch(attempt["ended_at"]) - epoch(attempt["started_at"])
+    else:
+        # It was slow, so it goes on in the worker, which signals its outcome.
+        await pause(
+            call.timeout(1) + 3, frame.stop, f"{call.path}: wait for the answer", lambda: bool(reported)
+        )
+        outcome = reported[0] if reported else call.lost([], execution.now())
+    del execution.inbox[activity_id]
+    return outcome
+
+
+async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
+    argument = await execution.argument(call)
+    frame.stop.check()
+    is_write, activity_id = call.effect != "read", execution.new_id(call.path)
+    settle(entry, {"activity": activity_id} | ({"sending": True} if is_write else {}))
+    execution.inbox[activity_id] = lambda news: _take(entry, news)
+    first_delay = timedelta(seconds=max(call.retry.delays[0], 0.001))
+    handle = workflow.start_activity(
+        call.kind,
+        argument,
+        activity_id=activity_id,
+        summary=call.path,
+        start_to_close_timeout=timedelta(seconds=max(call.timeouts) + _MARGIN_SECONDS),
+        heartbeat_timeout=HEARTBEAT_TIMEOUT,
+        retry_policy=RetryPolicy(
+            initial_interval=first_delay,
+            backoff_coefficient=call.retry.backoff,
+            maximum_interval=max(
+                first_delay, timedelta(seconds=call.retry.max_delay or max(call.retry.delays))
+            ),
+            maximum_attempts=call.retry.max_attempts - len(call.attempts),
+        ),
+        cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+        if is_write
+        else ActivityCancellationType.TRY_CANCEL,
+    )
+    await workflow.wait_condition(lambda: handle.done() or frame.stop.is_set)
+    # Inside loops, attempts are not shown, and asking for them would double the work of stopping.
+    if not handle.done() and "[" not in call.path:
+        with suppress(ActivityError):
+            attempts = await workflow.execute_activity(
+                PENDING, activity_id, schedule_to_close_timeout=timedelta(seconds=2), retry_policy=ONCE
+            )
+            _take(entry, attempts or call.attempts)
+    try:
+        outcome = await outcome_of(handle, frame.stop)
+    except ActivityError as error:
+        outcome = _failed(call, error, execution.now())
+    except asyncio.CancelledError:
+        if not frame.stop.is_set:
+            raise
+        outcome = None
+    del execution.inbox[activity_id], entry["activity"]
+    if outcome is None:
+        entry.pop("sending", None)
+        raise Stopped
+    settle(entry, outcome | ({"delay": None} if "error" in outcome else {}))
+
+
+def _take(entry: Entry, news: Json) -> None:
+    """A heartbeat's attempts, or an outcome that the run was terminated too early to see."""
+    if isinstance(news, list):
+        entry["attempts"] = news
+    else:
+        settle(entry, news)
+
+
+def _failed(call: StepCall, error: ActivityError, now: float) -> Outcome | None:
+    """None if the step was cancelled between attempts."""
+    cause = error.cause
+    if isinstance(cause, CancelledError):
+        return None
+    if isinstance(cause, ApplicationError) and cause.details:
+        return dict(cause.details[0])
+    if not isinstance(cause, TemporalTimeout):
+        message = f"The {call.kind} step met an error in Catchflow: {cause}"
+        failure = StepError("internal_error", message, type="internal", outcome_unknown=call.effect != "read")
+        return call.failed(call.attempts, failure, now, now)
+    details = cause.last_heartbeat_details
+    outcome = call.lost((details[0] if details else None) or call.attempts, now)
+    exhausted = error.retry_state == RetryState.MAXIMUM_ATTEMPTS_REACHED
+    while exhausted and outcome["delay"] is not None:
+        outcome = call.lost(outcome["attempts"], now)
+    return outcome

@@ -1,0 +1,146 @@
+"""What the steps of one Temporal workflow share: the interpreter's host, and Temporal's limits."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from catchflow.language import ids
+from catchflow.language.calls import StepCall
+from catchflow.language.errors import StepError
+from catchflow.language.journal import Entry
+from catchflow.language.plan import Node, Plan
+from catchflow.language.stop import Stop
+from catchflow.language.values import Json, Object
+from catchflow.temporal.payloads import raw
+from catchflow.temporal.protocol import OFFLOAD_BYTES, Facts
+from catchflow.workflows.frame import Frame
+from catchflow.workflows.interpreter import Interpreter
+
+T = TypeVar("T")
+Control = Callable[["Execution", Node, Frame, Object], Awaitable[Json]]
+
+# Temporal terminates a workflow whose task carries 4 MB, or whose history passes 51,200 events or 50 MiB,
+# and it allows 2,000 pending activities.
+_TASK_BYTES = 2_500_000
+_HEAVY_EVENTS, _HEAVY_BYTES = 8_000, 8_000_000
+_FULL_EVENTS, _FULL_BYTES = 45_000, 42_000_000
+_MAX_PENDING = 1000
+
+
+class Execution:
+    def __init__(
+        self,
+        run_id: str,
+        plan: Plan,
+        facts: Facts,
+        act: Callable[["Execution", StepCall, Entry, Frame], Awaitable[None]],
+        controls: Mapping[str, Control],
+    ) -> None:
+        self.run_id, self.plan, self.facts = run_id, plan, facts
+        self.max_bytes = facts.max_bytes
+        self.interpreter = Interpreter(plan.flow, self)
+        self.submission: Object | None = None
+        # Takes news about an activity or a part that is still out, by its id.
+        self.inbox: dict[str, Callable[[Any], None]] = {}
+        # How many loops and sets of branches are running steps side by side.
+        self.concurrent = 0
+        self.pending = asyncio.Semaphore(_MAX_PENDING)
+        # Seconds that local activities have held the current workflow task open.
+        self.local_seconds = 0.0
+        self._act, self._controls = act, controls
+        self._serial = self._task = self._task_bytes = 0
+
+    def now(self) -> float:
+        return workflow.time()
+
+    async def act(self, call: StepCall, entry: Entry, frame: Frame) -> None:
+        await self._act(self, call, entry, frame)
+
+    async def control(self, node: Node, frame: Frame, row: Object) -> Json:
+        return await self._controls[node.kind](self, node, frame, row)
+
+    async def undo_items(self, node: Node, frame: Frame) -> None:
+        await self._controls["undo items"](self, node, frame, {})
+
+    def receive(self, sender: str, news: Json) -> None:
+        if take := self.inbox.get(sender):
+            take(news)
+
+    def new_id(self, label: str) -> str:
+        self._serial += 1
+        return f"{label[-150:]} #{self._serial}"
+
+    def child_id(self, label: str) -> str:
+        info = workflow.info()
+        return ids.derived(info.workflow_id, info.run_id, label, self.new_id(label))
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether loops should leave their further items to parts, which have histories of their own."""
+        info = workflow.info()
+        return (
+            info.get_current_history_length() > _HEAVY_EVENTS
+            or info.get_current_history_size() > _HEAVY_BYTES
+        )
+
+    def check_room(self) -> None:
+        info = workflow.info()
+        if info.get_current_history_length() > _FULL_EVENTS or info.get_current_history_size() > _FULL_BYTES:
+            raise StepError(
+                "too_large",
+                "The run's history is close to Temporal's limit.",
+                type="resource",
+                suggestion="Resume the run: it goes on in a new history. Set CATCHFLOW_STORE for large values.",
+            )
+
+    def spend(self, count: int) -> int:
+        """Count bytes against the current workflow task, and return its total."""
+        if (task := workflow.info().get_current_history_length()) != self._task:
+            self._task, self._task_bytes, self.local_seconds = task, 0, 0
+        self._task_bytes += min(count, OFFLOAD_BYTES) if self.facts.has_store else count
+        return self._task_bytes
+
+    async def make_room(self, count: int) -> None:
+        while self.spend(0) and self.spend(count) > _TASK_BYTES:
+            await workflow.sleep(0.001, summary="next workflow task")
+        if not self.spend(0):
+            self.spend(count)
+
+    async def argument(self, value: Json) -> RawValue:
+        """A command's argument, once the workflow task has room for it."""
+        serialized = raw(value)
+        await self.make_room(len(serialized.payload.data))
+        return serialized
+
+
+async def pause(seconds: float, stop: Stop, summary: str, until: Callable[[], bool] = lambda: False) -> None:
+    """A durable timer that a stop cuts short. Raises Stopped."""
+    if seconds > 0:
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: stop.is_set or until(), timeout=seconds, timeout_summary=summary
+            )
+    if not until():
+        stop.check()
+
+
+async def outcome_of(handle: "asyncio.Future[T]", stop: Stop) -> T:
+    """Await an activity or a child. At a stop ask it to cancel, and still wait for how it ends."""
+    await workflow.wait_condition(lambda: handle.done() or stop.is_set)
+    if not handle.done():
+        handle.cancel()
+    return await handle
+
+
+async def shielded(work: Awaitable[T], stop: Stop) -> T:
+    """Run a workflow's body, turning Temporal's cancellation into a stop."""
+    task = asyncio.ensure_future(work)
+    try:
+        await workflow.wait_condition(task.done)
+    except asyncio.CancelledError:
+        stop.trigger()
+    return await task

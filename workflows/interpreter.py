@@ -1,0 +1,271 @@
+"""Runs a plan's steps and their error rules. It touches Temporal only through its host."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from catchflow.language.calls import StepCall, masked
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import Error, StepError, is_fatal, too_large, trimmed
+from catchflow.language.expressions import pruned, render, render_fields, uses_of
+from catchflow.language.journal import Item, Job, is_final
+from catchflow.language.plan import FlowPlan, Node, RulePlan
+from catchflow.language.schemas import mismatches, refusal
+from catchflow.language.stop import Stop, Stopped
+from catchflow.language.values import Json, Object, bounded, check_depth, digest, size, text
+from catchflow.workflows.frame import Frame, Host
+from catchflow.workflows.ledger import Ledger
+
+_LOG_LINE_BYTES = 2000
+_STOP = RulePlan(then="stop")
+
+
+class _Goto(Exception):
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+
+class Interpreter:
+    def __init__(self, flow: FlowPlan, host: Host) -> None:
+        self.flow, self._host = flow, host
+
+    async def block(self, nodes: list[Node], frame: Frame) -> Json:
+        """Run steps in order, and return the last one's output."""
+        output, jump = None, None
+        for node in nodes:
+            if jump and node.id != jump.target:
+                now = self._host.now()
+                frame.ledger.begin(node, frame.prefix + node.id, now).update(status="skipped", ended=now)
+                continue
+            try:
+                output, jump = await self._step(node, frame), None
+            except _Goto as goto:
+                jump = goto
+        if jump:
+            raise jump
+        return output
+
+    async def _step(self, node: Node, frame: Frame) -> Json:
+        frame.stop.check()
+        row = frame.ledger.begin(node, frame.prefix + node.id, self._host.now())
+        frame.ledger.ran += not node.blocks
+        try:
+            output = await self._perform(node, frame, row)
+        except StepError as failure:
+            error = self.located(failure.error, frame, row)
+            self._end(row, frame, "failed", error=error)
+            return await self._recover(node, error, frame, row)
+        except Stopped:
+            self._end(row, frame, "cancelled")
+            raise
+        except _Goto:
+            self._finish(node, frame, row, None)
+            raise
+        self._finish(node, frame, row, output)
+        return output
+
+    def _finish(self, node: Node, frame: Frame, row: Object, output: Json) -> None:
+        # A loop with some failed items has set an error already, and keeps its output.
+        error = row.get("error")
+        self._end(row, frame, "failed" if error else "completed", output=output)
+        frame.scope[node.id], frame.scope[f"{node.id}_error"] = output, error
+        if node.compensate:
+            uses = (path for step in node.compensate for path in step.uses)
+            frame.entry(node).setdefault("undo", {})["scope"] = pruned(frame.scope, uses)
+
+    def _end(self, row: Object, frame: Frame, status: str, **facts: Json) -> None:
+        row.update(facts, status=status, ended=self._host.now())
+        if (key := row["node"].key) in frame.journal:
+            # To the end, since compensation follows the journal's order backwards.
+            row["entry"] = frame.journal[key] = frame.journal.pop(key)
+
+    async def _perform(self, node: Node, frame: Frame, row: Object) -> Json:
+        entry = frame.journal.get(node.key, {})
+        if entry.pop("handled", False):
+            frame.scope.update(entry.get("scope", {}))
+            raise StepError.of(entry["error"])
+        if node.effect:
+            return await self._act(node, frame, row)
+        match node.kind:
+            case "set":
+                return self.sized(render(node.body, frame.scope), f"The value of {node.id}")
+            case "if":
+                row["input"] = holds = bool(render(node.body, frame.scope))
+                return await self.block(node.blocks["then" if holds else "else"], frame)
+            case "log":
+                message = bounded(text(render(node.body, frame.scope)), _LOG_LINE_BYTES)
+                frame.ledger.write(
+                    {"at": timestamp(self._host.now()), "path": row["path"], "message": message}
+                )
+                return None
+            case "validate":
+                row["input"] = value = render(node.body["value"], frame.scope)
+                if findings := mismatches(self.sized(value, "The value"), node.body["schema"], "value"):
+                    raise refusal("The value does not fit the schema", findings)
+                return value
+            case "fail":
+                fields = render(node.body, frame.scope)
+                raise StepError(
+                    text(fields.get("code")) or "failed",
+                    text(fields.get("message")) or "The flow raised an error.",
+                    suggestion=text(fields.get("suggestion")) or None,
+                    critical=bool(fields.get("critical")),
+                )
+        return await self._host.control(node, frame, row)
+
+    def sized(self, value: Json, what: str) -> Json:
+        """The value, if it is within the limits of size and nesting."""
+        try:
+            check_depth(value)
+        except ValueError as error:
+            raise StepError("too_large", f"{what} can't be used: {error}.", type="resource") from None
+        if size(value) > self._host.max_bytes:
+            raise too_large(what, self._host.max_bytes)
+        return value
+
+    async def _act(self, node: Node, frame: Frame, row: Object) -> Json:
+        row["entry"] = entry = frame.entry(node)
+        if not is_final(entry):
+            call = self._call(node, frame, row["path"])
+            row["input"] = call.fields
+            if node.effect != "read":
+                entry["write"] = True
+            await self._host.act(call, entry, frame)
+        if len(entry["attempts"]) > 1 and not entry.get("reused"):
+            frame.ledger.counts.update(retried=1, recovered=int("output" in entry))
+        if "output" in entry:
+            return entry["output"]
+        raise StepError.of(entry["error"])
+
+    def _call(self, node: Node, frame: Frame, path: str) -> StepCall:
+        assert node.effect and node.retry
+        fields, scope = node.body, {}
+        late = {name: fields[name] for name in node.late}
+        if late:
+            fields = {name: value for name, value in fields.items() if name not in late}
+            scope = pruned(frame.scope, uses_of(late))
+        fields = render_fields(fields, frame.scope) | late
+        self.sized([fields, scope], f"The request of {node.id}")
+        return StepCall(
+            run_id=self._host.run_id,
+            flow=self.flow.name,
+            path=path,
+            kind=node.kind,
+            fields=fields,
+            late=node.late,
+            scope=scope,
+            effect=node.effect,
+            key=digest(frame.salt_of(node), fields, scope),
+            timeouts=node.timeouts,
+            retry=node.retry,
+        )
+
+    def located(self, error: Error, frame: Frame, row: Object | None) -> Error:
+        """Complete an error with where it happened and the author's wording, unless that is done."""
+        if error["flow"]:
+            return error
+        error = error | {
+            "flow": self.flow.name,
+            "timestamp": error["timestamp"] or timestamp(self._host.now()),
+        }
+        if row:
+            node = row["node"]
+            error |= {"step": node.id, "name": node.name or node.id, "path": row["path"]}
+            error["input"] = masked(row.get("input"))
+            frame.ledger.counts[f"failed {node.id} {error['code']}"] += 1
+        return self.worded(trimmed(error), frame)
+
+    def worded(self, error: Error, frame: Frame) -> Error:
+        if (wording := self.flow.messages.get(error["code"])) and not error["detail"]:
+            # Wording that can't be evaluated must not replace the error that it was for.
+            with suppress(StepError):
+                message = text(render(wording, frame.scope | {"error": error}))
+                return trimmed(error | {"message": message, "detail": error["message"]})
+        return error
+
+    async def _recover(self, node: Node, error: Error, frame: Frame, row: Object) -> Json:
+        """Apply the first rule that matches the error of a step that has failed for good."""
+        frame.scope[node.id], frame.scope[f"{node.id}_error"] = None, error
+        if is_fatal(error):
+            raise StepError.of(error)
+        frame.stop.check()
+        inner = replace(frame, scope=frame.scope | {"error": error})
+        try:
+            rule = next((rule for rule in node.rules if _matches(rule, error, inner.scope)), _STOP)
+            await self.block(rule.steps, inner)
+            output = self.sized(render(rule.fallback, inner.scope), "The fallback")
+        except StepError as failure:
+            if not failure.error["flow"]:
+                failure.error["message"] += f" It was in a rule for this error: {error['message']}"
+            raise StepError.of(self.located(failure.error, frame, row)) from None
+        if rule.then == "abort":
+            row["error"] = error = error | {"category": "critical", "retryable": False}
+        if rule.then != "continue":
+            raise StepError.of(error)
+        frame.scope.update({name: value for name, value in inner.scope.items() if name != "error"})
+        frame.scope[node.id] = output
+        self._pass_over(node, error, frame, row, output)
+        if rule.goto:
+            raise _Goto(rule.goto)
+        return output
+
+    def _pass_over(self, node: Node, error: Error, frame: Frame, row: Object, output: Json) -> None:
+        row["entry"] = entry = frame.entry(node)
+        row.update(continued=True, output=output)
+        names = (name for step in node.inner() for name in (step.id, f"{step.id}_error"))
+        entry.update(error=error, handled=True, scope={n: frame.scope[n] for n in names if n in frame.scope})
+        if entry.get("reused"):
+            frame.ledger.has_errors = True
+        else:
+            frame.ledger.count_handled(error)
+
+    async def item(self, job: Job, index: str, value: Json, item: Item, stop: Stop) -> None:
+        """Run one item of a loop, and write how it ended into `item`. Raises Stopped."""
+        node = self.flow.by_key[job.key]
+        scope = job.scope | {node.body["as"]: value, "index": int(index)}
+        journal = item.setdefault("steps", {})
+        frame = Frame(scope, journal, Ledger(), stop, f"{job.salt}[{index}]", f"{job.path}[{index}]/")
+        try:
+            if job.undo:
+                await self.undo(frame)
+                stop.check()
+                output = None
+            else:
+                output = await self.block(node.blocks["steps"], frame)
+                if "output" in node.body:
+                    output = self.sized(render(node.body["output"], scope), "The item's output")
+            item.update(status="completed", output=output)
+        except StepError as failure:
+            row = {"node": node, "path": frame.prefix[:-1], "input": value}
+            item.update(status="failed", error=self.located(failure.error, frame, row))
+        if tally := frame.ledger.tally():
+            item["tally"] = tally
+        if item["status"] == "completed" and not frame.ledger.has_errors and not node.compensates:
+            del item["steps"]
+
+    async def undo(self, frame: Frame) -> None:
+        """Compensate the journal's finished steps, last first. One that fails doesn't stop the others."""
+        for key, entry in reversed(list(frame.journal.items())):
+            node, undo = self.flow.by_key.get(key), entry.get("undo")
+            if not node or not node.compensates:
+                continue
+            if undo and not undo.get("done"):
+                inner = replace(
+                    frame,
+                    scope=undo["scope"] | {"error": frame.scope.get("error")},
+                    journal=undo.setdefault("steps", {}),
+                    salt=f"{frame.salt_of(node)}/undo",
+                    prefix=f"{frame.prefix}{node.id}/compensate/",
+                )
+                try:
+                    await self.block(node.compensate, inner)
+                    undo["done"] = True
+                except StepError as failure:
+                    frame.ledger.absorb({"cleanup_errors": [failure.error]})
+            if "items" in entry:
+                await self._host.undo_items(node, frame)
+
+
+def _matches(rule: RulePlan, error: Error, scope: Object) -> bool:
+    if isinstance(rule.when, str):
+        return bool(render(rule.when, scope))
+    return all(not wanted or error[field] in wanted for field, wanted in (rule.when or {}).items())

@@ -1,0 +1,66 @@
+"""The run record, which is a stored format, and the alert that is made from it."""
+
+from catchflow.language.durations import timestamp
+from catchflow.language.plan import FORMAT
+from catchflow.language.values import Object, bounded, size
+
+_MAX_INPUT_BYTES = 16_000
+_MAX_STEPS_BYTES = 24_000
+_MAX_CLEANUP_ERRORS = 5
+_NOT_IN_ALERTS = ("log", "log_lines_dropped", "counts", "source", "cut")
+_STEP_FIELDS = ("id", "path", "status", "continued", "attempts")
+_ERROR_FIELDS = ("type", "code", "message", "status")
+
+
+def blank_record(run_id: str, flow: str, started: float) -> Object:
+    return {
+        "id": run_id,
+        "flow": flow,
+        "status": "running",
+        "input": None,
+        "output": None,
+        "error": None,
+        "steps": [],
+        "on_failure": [],
+        # Failures of `compensate` and `finally` steps in a run that had failed or was cancelled already.
+        "cleanup_errors": [],
+        "submission": None,
+        "resumed_from": None,
+        "resumed_by": None,
+        "started_at": timestamp(started),
+        "ended_at": None,
+        "url": None,
+        "owner": None,
+        "role": "run",
+        "parent": None,
+        "detached": [],
+        "source": None,
+        "log": [],
+        "log_lines_dropped": 0,
+        "counts": {},
+        "format": FORMAT,
+        # Which of `input` and `output` are too large to stand here. Clients read them from the history.
+        "cut": [],
+    }
+
+
+def alert(record: Object, submission: Object | None) -> Object:
+    """The record, cut down to what any webhook or queue accepts. `catchflow show` has the rest."""
+    steps: list[Object] = []
+    room = _MAX_STEPS_BYTES
+    for step in reversed(record["steps"]):
+        error = step["error"] and {field: step["error"][field] for field in _ERROR_FIELDS}
+        brief = {field: step[field] for field in _STEP_FIELDS} | {"error": error}
+        brief |= {field: step[field] for field in ("progress", "compensated") if field in step}
+        if (room := room - size(brief)) < 0:
+            break
+        steps.append(brief)
+    flow_run = {name: value for name, value in record.items() if name not in _NOT_IN_ALERTS} | {
+        "input": bounded(record["input"], _MAX_INPUT_BYTES),
+        "steps": steps[::-1],
+        "steps_left_out": len(record["steps"]) - len(steps),
+        "cleanup_errors": record["cleanup_errors"][:_MAX_CLEANUP_ERRORS],
+        "on_failure": record["on_failure"][-10:],
+        "detached": record["detached"][-10:],
+    }
+    return {"flow_run": flow_run} | ({"submission": submission | {"state": "halted"}} if submission else {})

@@ -1,0 +1,333 @@
+"""The workflow of every run. Its type is the flow's name."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from urllib.parse import quote
+
+from temporalio import workflow
+from temporalio.common import RawValue, SearchAttributeUpdate
+from temporalio.exceptions import ApplicationError, CancelledError, FailureError, WorkflowAlreadyStartedError
+
+from catchflow.language import ids
+from catchflow.language.durations import spoken, timestamp
+from catchflow.language.errors import Error, StepError, internal_error, invalid_input
+from catchflow.language.expressions import render
+from catchflow.language.journal import Progress, State
+from catchflow.language.plan import FlowPlan, Plan, stored_plan
+from catchflow.language.schemas import checked_input
+from catchflow.language.stop import Stop, Stopped
+from catchflow.language.values import Json, Object, bounded, size, spoken_size, text
+from catchflow.temporal import protocol
+from catchflow.temporal.payloads import raw
+from catchflow.temporal.protocol import Facts, Start
+from catchflow.workflows import dead_letters, loops
+from catchflow.workflows.controls import new_execution
+from catchflow.workflows.execution import shielded
+from catchflow.workflows.frame import Frame
+from catchflow.workflows.ledger import Ledger
+from catchflow.workflows.records import alert, blank_record
+from catchflow.workflows.subflows import start_run
+
+MAX_SUBMISSION_BYTES = 32 * 1024
+_MAX_RECORD_VALUE_BYTES = 256_000
+_LOCAL_TIMEOUT = timedelta(minutes=1)
+
+
+@workflow.defn(dynamic=True, sandboxed=False)
+class Run:
+    def __init__(self) -> None:
+        info = workflow.info()
+        self.start = Start()
+        self._status = "running"
+        self._input: Json = None
+        self._output: Json = None
+        self.error: Error | None = None
+        self._started = info.workflow_start_time.timestamp()
+        self._ended: float | None = None
+        self._steps_done = False
+        self._stop, self._ledger = Stop(), Ledger()
+        self._frame = Frame({}, {}, self._ledger, self._stop, salt=f"{info.workflow_id}/{info.run_id}")
+        # Until the plan is loaded, so that a run has a record from its first moment.
+        blank = Plan(root=info.workflow_type, flows={info.workflow_type: FlowPlan(name=info.workflow_type)})
+        nothing = Facts(has_store=False, has_search_attributes=False, url=None)
+        self.execution = new_execution(info.workflow_id, blank, nothing)
+
+    @workflow.signal(name=protocol.REPORT)
+    def report(self, sender: str, news: Json) -> None:
+        self.execution.receive(sender, news)
+
+    @workflow.run
+    async def run(self, args: Sequence[RawValue]) -> Json:
+        return await shielded(self._run(args), self._stop)
+
+    async def _run(self, args: Sequence[RawValue]) -> Json:
+        await self._steps(args)
+        await self._clean_up()
+        self._conclude()
+        await self._tell()
+        await self._keep()
+        return await self._close()
+
+    async def _steps(self, args: Sequence[RawValue]) -> None:
+        try:
+            await self._begin(args)
+            timer = asyncio.create_task(self._time_out())
+            try:
+                self._output = await self._body()
+            finally:
+                timer.cancel()
+            self._steps_done = not self._stop.is_set
+        except Stopped:
+            pass
+        except Exception as failure:  # Raised here, it would leave the workflow retrying its task for ever.
+            self._stop.trigger(self._located(failure, None))
+        self.error = self._stop.error
+
+    def _located(self, failure: Exception, row: Object | None) -> Error:
+        error = (failure if isinstance(failure, StepError) else internal_error(failure)).error
+        return self.execution.interpreter.located(error, self._frame, row)
+
+    async def _begin(self, args: Sequence[RawValue]) -> None:
+        """Load the plan before all else, so that even unreadable arguments reach the on-error flow."""
+        info, converter = workflow.info(), workflow.payload_converter()
+        given: list[Json] = [None, None]
+        refused: StepError | None = None
+        try:
+            given[: len(args)] = [converter.from_payload(arg.payload) for arg in args]
+            self.start = Start.model_validate(given[2]) if len(given) > 2 else self.start
+        except ValueError as error:
+            refused = invalid_input(f"The run's arguments can't be read: {str(error).splitlines()[0]}.")
+        loaded: Object = {"plan": self.start.plan, "facts": self.start.facts}
+        if not self.start.facts:
+            loaded |= await workflow.execute_local_activity(
+                protocol.LOAD,
+                None if self.start.plan else info.workflow_type,
+                start_to_close_timeout=_LOCAL_TIMEOUT,
+            )
+        facts = Facts.model_validate(loaded["facts"])
+        self.execution = new_execution(info.workflow_id, stored_plan(loaded["plan"]), facts)
+        self.execution.spend(size(loaded["plan"]))
+        self._input = {} if given[0] is None else given[0]
+        self._restore(self.start.progress)
+        self.execution.submission = self._frame.scope["submission"] = _submission(given[1])
+        if self.execution.submission:
+            self._index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])[:200]))
+        if "error" in loaded or refused:
+            raise refused or StepError.of(loaded["error"])
+        self._frame.scope["input"] = self._input = checked_input(self._input, self.execution.plan.flow.inputs)
+
+    def _restore(self, progress: Progress | None) -> None:
+        frame, info = self._frame, workflow.info()
+        frame.salt = progress.salt if progress else self.start.salt or frame.salt
+        frame.journal = progress.journal if progress else {}
+        frame.scope["run"] = (progress and progress.run) or {
+            "id": info.workflow_id,
+            "flow": info.workflow_type,
+            "started_at": timestamp(self._started),
+            "url": self._url(),
+            "status": "running",
+        }
+
+    async def _body(self) -> Json:
+        flow, frame, interpreter = self.execution.plan.flow, self._frame, self.execution.interpreter
+        if (replay := self.start.replay) and replay.job:
+            row = self._ledger.begin(flow.by_key[replay.job.key], replay.job.path, workflow.time())
+            output = await loops.run_items(self.execution, replay.job, replay.values, frame, row)
+            row.update(status="failed" if row.get("error") else "completed", ended=workflow.time())
+            return output
+        budget, ledger = flow.error_budget or {}, self._ledger
+
+        def over_budget(last: Error | None) -> None:
+            what = (
+                f"{ledger.handled} of {ledger.ran} steps and items failed, which is over the flow's budget."
+            )
+            self._halt(StepError.of(loops.over_budget(what, last)))
+
+        ledger.max_errors, ledger.on_over_budget = budget.get("max_errors"), over_budget
+        output = await interpreter.block(flow.steps, frame)
+        ledger.max_errors = None
+        if budget.get("max_rate") is not None and ledger.handled > budget["max_rate"] * ledger.ran + 1e-9:
+            over_budget(None)
+        frame.stop.check()
+        return interpreter.sized(
+            render(flow.output[0], frame.scope) if flow.output else output, "The run's output"
+        )
+
+    async def _time_out(self) -> None:
+        limits = [limit for limit in (self.execution.plan.flow.timeout, self.start.timeout) if limit]
+        if limits:
+            await workflow.sleep(min(limits), summary="run timeout")
+            message = f"The run did not finish within {spoken(min(limits))}."
+            self._halt(StepError("run_timeout", message, type="timeout", retryable=True))
+
+    def _halt(self, failure: StepError) -> None:
+        """Stop the run from outside its steps, naming the one that it had got to."""
+        rows = self._ledger.rows
+        row = next((row for row in reversed(rows) if row["status"] == "running"), rows[-1] if rows else None)
+        self._stop.trigger(self._located(failure, row))
+
+    async def _clean_up(self) -> None:
+        """Compensation and `finally`. Nothing stops them, and their errors don't replace the run's."""
+        self._status = self._outcome()
+        self._ledger.max_errors = None
+        frame = replace(self._frame, stop=Stop(), scope=self._frame.scope | {"error": self.error})
+        frame.scope["run"] = frame.scope.get("run", {}) | {"status": self._status}
+        self._status, interpreter = "running", self.execution.interpreter
+        if "input" not in frame.scope or (self.start.replay and self.start.replay.job):
+            return
+        try:
+            if not self._steps_done:
+                await interpreter.undo(frame)
+            await interpreter.block(interpreter.flow.finally_, replace(frame, prefix="finally/"))
+        except Exception as failure:  # As in `_steps`.
+            error = self._located(failure, None)
+            if self._steps_done:
+                self.error = error
+            else:
+                self._ledger.cleanup_errors.append(error)
+
+    def _outcome(self) -> str:
+        if self.error:
+            return "failed"
+        if not self._steps_done:
+            return "cancelled"
+        return "completed_with_errors" if self._ledger.has_errors else "completed"
+
+    def _conclude(self) -> None:
+        self._status, self._ended = self._outcome(), workflow.time()
+        if not self._status.startswith("completed"):
+            self._output = None
+        updates = [protocol.STATUS.value_set(self._status)]
+        passed_over = (row["error"] for row in self._ledger.rows if row.get("error"))
+        if error := self.error or next(passed_over, None):
+            updates.append(protocol.ERROR_CODE.value_set(error["code"]))
+            updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []
+        self._index(*updates)
+
+    def _index(self, *updates: SearchAttributeUpdate[str]) -> None:
+        if self.execution.facts.has_search_attributes:
+            workflow.upsert_search_attributes(updates)
+
+    def handler(self) -> str | None:
+        """The key of the flow that handles this run's failure."""
+        flow = self.execution.plan.flow
+        return flow.handler or (flow.default_handler if self.start.role in ("run", "detached") else None)
+
+    async def _tell(self) -> None:
+        """Start the on-error flow, and leave or settle dead letters. None of it is waited for."""
+        execution, start, info = self.execution, self.start, workflow.info()
+        # A cancelled run alerts nobody, unless its clean-up failed.
+        trouble = self.error or next(iter(self._ledger.cleanup_errors), None)
+        if start.replay:
+            changes = await execution.argument(
+                dead_letters.settlement(start.replay, self.state(), self._unfinished())
+            )
+            # The holder is gone if its letters were discarded meanwhile.
+            with suppress(FailureError):
+                await workflow.get_external_workflow_handle(start.replay.holder).signal(
+                    dead_letters.SETTLE, changes
+                )
+        elif self.error and start.role == "on_error":
+            failed = self._input["flow_run"]
+            letter = dead_letters.notification(self.state(), self.error)
+            await dead_letters.keep(
+                execution, failed["flow"], failed["id"], start.source, None, {"0": letter}
+            )
+        if trouble and not start.replay and (key := self.handler()):
+            handler_id = ids.handler_id(info.workflow_id, info.run_id)
+            self._ledger.on_failure.append({"id": handler_id, "flow": execution.plan.flows[key].name})
+            handling = Start(role="on_error", source=execution.plan.flow.source)
+            body = alert(self.record() | {"error": trouble}, execution.submission)
+            with suppress(WorkflowAlreadyStartedError):
+                await start_run(execution, key, handler_id, body, handling, "on-error flow")
+
+    def _unfinished(self) -> Error | None:
+        cancelled = StepError("cancelled", "The replay was cancelled.", type="internal").error
+        return self.error or (None if self._steps_done else cancelled)
+
+    async def _keep(self) -> None:
+        """Leave the record, and the state of a run that may be resumed, where no worker is needed to read them.
+
+        Whatever is too large for that is rebuilt by replaying the history.
+        """
+        kept = {} if self._status == "completed" else {protocol.KEEP_STATE: self.state()}
+        for activity, value in (kept | {protocol.KEEP_RECORD: self.record()}).items():
+            serialized = raw(value)
+            if self.execution.facts.has_store or len(serialized.payload.data) <= self.execution.max_bytes:
+                await self.execution.make_room(len(serialized.payload.data))
+                await workflow.execute_local_activity(
+                    activity, serialized, result_type=RawValue, start_to_close_timeout=_LOCAL_TIMEOUT
+                )
+
+    async def _close(self) -> Json:
+        tally = {name: value for name, value in self._ledger.tally().items() if name not in ("log", "counts")}
+        if error := self.error:
+            where = f"{error['path']}: " if error["path"] else ""
+            tally["cleanup_errors"] = self._ledger.cleanup_errors[:10]
+            raise ApplicationError(
+                where + error["message"], error, tally, type=error["code"], non_retryable=True
+            )
+        if self._status == "cancelled":
+            raise CancelledError
+        is_awaited = self.start.role == "subflow"
+        return await self.execution.argument(
+            {"output": self._output, "tally": tally} if is_awaited else self._output
+        )
+
+    def _url(self) -> str | None:
+        url = self.execution.facts.url
+        return url and url.replace("{id}", quote(self.execution.run_id, safe=""))
+
+    @property
+    def has_begun(self) -> bool:
+        return "run" in self._frame.scope
+
+    def state(self) -> State:
+        return State.model_construct(
+            run=self._frame.scope.get("run", {}),
+            salt=self._frame.salt,
+            journal=self._frame.journal,
+            plan=self.execution.plan,
+            input=self._input,
+            submission=self.execution.submission,
+            steps_done=self._steps_done,
+        )
+
+    @workflow.query(name=protocol.RECORD)
+    def record(self) -> Object:
+        flow = self.execution.plan.flow
+        input, output = (bounded(value, _MAX_RECORD_VALUE_BYTES) for value in (self._input, self._output))
+        return blank_record(self.execution.run_id, flow.name, self._started) | {
+            "status": self._status,
+            "input": input,
+            "output": output,
+            "error": self.error,
+            "submission": self.execution.submission,
+            "owner": flow.owner,
+            "source": flow.source,
+            "role": self.start.role,
+            "parent": self.start.parent,
+            "resumed_from": self.start.resumed_from,
+            "ended_at": self._ended and timestamp(self._ended),
+            "url": self._url(),
+            "cut": ["input"] * (input is not self._input) + ["output"] * (output is not self._output),
+            **self._ledger.account(),
+        }
+
+
+def _submission(options: Json) -> Object | None:
+    if options is not None and not isinstance(options, dict):
+        raise invalid_input('The second argument of a run is {"submission": {"id": ...}}.')
+    submission = (options or {}).get("submission")
+    if submission is None:
+        return None
+    if not isinstance(submission, dict) or not isinstance(submission.get("id"), str | int):
+        raise invalid_input('A submission is a mapping with an id, such as {"id": "42"}.')
+    if size(submission) > MAX_SUBMISSION_BYTES:
+        raise invalid_input(
+            f"A submission is {spoken_size(MAX_SUBMISSION_BYTES)} at most; put the rest in the input."
+        )
+    return submission
