@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import os
 import re
+import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -60,6 +61,16 @@ class Attempt:
             raise StepError("unknown_connection", message, type="validation")
         return Connection.model_validate(self._resolved(known[name].written(), {}))
 
+    async def addresses(self, host: str, port: int) -> list[str]:
+        """Look a host up, and check it against the policy. Connect to these, since a second look-up may differ."""
+        policy = self.resources.project.settings.policy
+        policy.check_host(host)
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+        for address in addresses:
+            policy.check_host(host, address)
+        return addresses
+
     def unanswered(self, code: str, what_happened: str) -> StepError:
         """A timeout or a lost connection."""
         return StepError(
@@ -84,6 +95,7 @@ class Attempt:
 
     async def _perform(self) -> Json:
         call, perform = self.call, _performer(self.call.kind)
+        self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
         values = call.fields
         if call.late:

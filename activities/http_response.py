@@ -5,6 +5,7 @@ import re
 import time
 import zlib
 from email.utils import parsedate_to_datetime
+from typing import cast
 
 import httpx
 
@@ -23,6 +24,7 @@ _SUGGESTIONS = {
     "server_error": "The service has a problem. Resume the run once it is back.",
 }
 _TEXT_TYPES = re.compile(r"^$|^text/|json|xml|yaml|javascript|urlencoded")
+_CHARSET = re.compile(r'charset="?([\w.:-]+)')
 _MAX_ERROR_BODY_BYTES = 2**20
 # Accept either header, gzip's or zlib's.
 _ANY_ZLIB = zlib.MAX_WBITS | 32
@@ -34,7 +36,7 @@ async def content(response: httpx.Response, attempt: Attempt, limit: int) -> byt
     inflate = zlib.decompressobj(_ANY_ZLIB) if compressed else None
     data, received = bytearray(), False
     try:
-        async for chunk in response.aiter_raw():
+        async for chunk in cast(httpx.AsyncByteStream, response.stream):
             received = True
             while inflate and chunk and len(data) <= limit:
                 inflate = zlib.decompressobj(_ANY_ZLIB) if inflate.eof else inflate
@@ -54,11 +56,12 @@ async def content(response: httpx.Response, attempt: Attempt, limit: int) -> byt
 
 def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Object:
     """JSON parsed, text decoded, and anything else in base64."""
-    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type, _, parameters = response.headers.get("content-type", "").lower().partition(";")
+    media_type, charset = media_type.strip(), _CHARSET.search(parameters)
     try:
         if not _TEXT_TYPES.search(media_type.replace("openxml", "")) and data:
             raise LookupError(media_type)
-        text = data.decode(response.charset_encoding or "utf-8").removeprefix("\ufeff")
+        text = data.decode(charset[1] if charset else "utf-8").removeprefix("\ufeff")
     except (LookupError, ValueError):
         return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
     if not media_type.endswith(("/json", "+json")):

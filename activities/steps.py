@@ -1,54 +1,35 @@
-"""The activity that carries one step, as a regular activity with retries or as a read's first attempt."""
+"""The activity that carries one step, with its retries."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError
 
 from catchflow.activities.attempt import Attempt, wind_down
+from catchflow.activities.reads import first_attempts
 from catchflow.activities.resources import Resources
-from catchflow.language.calls import Outcome, StepCall
-from catchflow.temporal.protocol import REPORT
+from catchflow.language.calls import Ahead, Outcome, StepCall
+from catchflow.language.values import Json
 
-# A local activity holds up its run's timers and cancellation, so a slower read goes on in the background.
-_LOCAL_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 2.0
-_log = logging.getLogger(__name__)
 
 
-def step_activity(kind: str, resources: Resources) -> Callable[[StepCall], Awaitable[Outcome | None]]:
+def step_activity(
+    kind: str, resources: Resources
+) -> Callable[..., Awaitable[Outcome | list[Outcome | None]]]:
     """Each kind is an activity type of its own, for Temporal's UI."""
 
     @activity.defn(name=kind)
-    async def step(call: StepCall) -> Outcome | None:
-        info = activity.info()
-        return await (_first_read if info.is_local else _with_retries)(call, info, resources)
+    async def step(given: Json, ahead: Json = None) -> Outcome | list[Outcome | None]:
+        info, call = activity.info(), StepCall.model_validate(given)
+        if info.is_local:
+            return await first_attempts(call, ahead and Ahead.model_validate(ahead), info, resources)
+        return await _with_retries(call, info, resources)
 
     return step
-
-
-async def _first_read(call: StepCall, info: activity.Info, resources: Resources) -> Outcome | None:
-    work = asyncio.create_task(Attempt(call, [], resources).run())
-    if (await asyncio.wait([work], timeout=_LOCAL_SECONDS))[0]:
-        return work.result()
-
-    async def report() -> None:
-        run = resources.cluster.temporal.get_workflow_handle(
-            str(info.workflow_id), run_id=info.workflow_run_id
-        )
-        try:
-            await run.signal(REPORT, args=[info.activity_id, await work])
-        except RPCError as error:
-            # Either the run has ended, or its timer will count this attempt as lost.
-            _log.debug("Could not report %s of %s: %s", call.path, call.run_id, error)
-
-    resources.spawn(report())
-    return None
 
 
 async def _with_retries(call: StepCall, info: activity.Info, resources: Resources) -> Outcome:

@@ -15,26 +15,23 @@ from catchflow.language.durations import epoch
 from catchflow.language.errors import StepError
 from catchflow.language.journal import Entry, is_final, settle
 from catchflow.language.stop import Stopped
-from catchflow.language.values import Json, size
+from catchflow.language.values import Json
 from catchflow.temporal.protocol import PENDING
-from catchflow.workflows.execution import Execution, outcome_of, pause
+from catchflow.workflows import reads
+from catchflow.workflows.execution import ONCE, Execution, outcome_of, pause
 from catchflow.workflows.frame import Frame
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
-ONCE = RetryPolicy(maximum_attempts=1)
 # The step's own deadline is inside the activity. Temporal's only catches a worker that is gone.
 _MARGIN_SECONDS = 15
-_LOCAL_MAX_TIMEOUT = 30
-_LOCAL_SECONDS_PER_TASK = 0.5
-_LOCAL_BYTES_PER_TASK = 500_000
 
 
 async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
     execution.check_room()
     if entry.get("sending"):
         settle(entry, call.lost(entry.get("attempts", []), execution.now()))
-    elif not entry.get("attempts") and _suits_local(execution, call):
-        settle(entry, await _first_read(execution, call, frame))
+    elif not entry.get("attempts") and (outcome := await reads.first_attempt(execution, call, frame)):
+        settle(entry, outcome)
     if is_final(entry):
         return
     if attempts := entry.get("attempts", []):
@@ -42,45 +39,6 @@ async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) 
         await pause(min(due - execution.now(), entry["delay"]), frame.stop, f"{call.path}: wait to retry")
     async with execution.pending:
         await _regular(execution, call.model_copy(update={"attempts": attempts}), entry, frame)
-
-
-def _suits_local(execution: Execution, call: StepCall) -> bool:
-    """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
-    return (
-        call.effect == "read"
-        and not execution.concurrent
-        and call.timeout(1) <= _LOCAL_MAX_TIMEOUT
-        and execution.spend(0) < _LOCAL_BYTES_PER_TASK
-        and execution.local_seconds < _LOCAL_SECONDS_PER_TASK
-    )
-
-
-async def _first_read(execution: Execution, call: StepCall, frame: Frame) -> Outcome:
-    activity_id = execution.new_id(call.path)
-    reported: list[Outcome] = []
-    execution.inbox[activity_id] = reported.append
-    outcome: Outcome | None = None
-    with suppress(ActivityError, ApplicationError):
-        outcome = await workflow.execute_local_activity(
-            call.kind,
-            call,
-            activity_id=activity_id,
-            summary=call.path,
-            start_to_close_timeout=timedelta(seconds=_MARGIN_SECONDS),
-            retry_policy=ONCE,
-        )
-    if outcome:
-        attempt = outcome["attempts"][0]
-        execution.spend(size(outcome) + 500)
-        execution.local_seconds += epoch(attempt["ended_at"]) - epoch(attempt["started_at"])
-    else:
-        # It was slow, so it goes on in the worker, which signals its outcome.
-        await pause(
-            call.timeout(1) + 3, frame.stop, f"{call.path}: wait for the answer", lambda: bool(reported)
-        )
-        outcome = reported[0] if reported else call.lost([], execution.now())
-    del execution.inbox[activity_id]
-    return outcome
 
 
 async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:

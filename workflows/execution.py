@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, RetryPolicy
 
 from catchflow.language import ids
-from catchflow.language.calls import StepCall
+from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.errors import StepError
 from catchflow.language.journal import Entry
 from catchflow.language.plan import Node, Plan
@@ -23,6 +23,7 @@ from catchflow.workflows.interpreter import Interpreter
 T = TypeVar("T")
 Control = Callable[["Execution", Node, Frame, Object], Awaitable[Json]]
 
+ONCE = RetryPolicy(maximum_attempts=1)
 # Temporal terminates a workflow whose task carries 4 MB, or whose history passes 51,200 events or 50 MiB,
 # and it allows 2,000 pending activities.
 _TASK_BYTES = 2_500_000
@@ -49,6 +50,8 @@ class Execution:
         # How many loops and sets of branches are running steps side by side.
         self.concurrent = 0
         self.pending = asyncio.Semaphore(_MAX_PENDING)
+        # The first attempts of reads that the interpreter has yet to reach, by path.
+        self.read_ahead: dict[str, list[Outcome]] = {}
         # Seconds that local activities have held the current workflow task open.
         self.local_seconds = 0.0
         self._act, self._controls = act, controls

@@ -6,12 +6,12 @@ from dataclasses import replace
 from catchflow.language.calls import StepCall, masked
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, is_fatal, too_large, trimmed
-from catchflow.language.expressions import pruned, render, render_fields, uses_of
+from catchflow.language.expressions import pruned, render
 from catchflow.language.journal import Item, Job, is_final
 from catchflow.language.plan import FlowPlan, Node, RulePlan
 from catchflow.language.schemas import mismatches, refusal
 from catchflow.language.stop import Stop, Stopped
-from catchflow.language.values import Json, Object, bounded, check_depth, digest, size, text
+from catchflow.language.values import MAX_DEPTH, Json, Object, bounded, check_depth, size, text
 from catchflow.workflows.frame import Frame, Host
 from catchflow.workflows.ledger import Ledger
 
@@ -115,17 +115,23 @@ class Interpreter:
     def sized(self, value: Json, what: str) -> Json:
         """The value, if it is within the limits of size and nesting."""
         try:
-            check_depth(value)
-        except ValueError as error:
-            raise StepError("too_large", f"{what} can't be used: {error}.", type="resource") from None
-        if size(value) > self._host.max_bytes:
+            length = size(value)
+            if length > 2 * MAX_DEPTH:
+                check_depth(value)
+        except ValueError:
+            message = f"{what} is nested more than {MAX_DEPTH} levels deep."
+            raise StepError("too_large", message, type="resource") from None
+        if length > self._host.max_bytes:
             raise too_large(what, self._host.max_bytes)
         return value
 
     async def _act(self, node: Node, frame: Frame, row: Object) -> Json:
         row["entry"] = entry = frame.entry(node)
         if not is_final(entry):
-            call = self._call(node, frame, row["path"])
+            call = StepCall.of(
+                node, frame.scope, self._host.run_id, self.flow.name, row["path"], frame.salt_of(node)
+            )
+            self.sized([call.fields, call.scope], f"The request of {node.id}")
             row["input"] = call.fields
             if node.effect != "read":
                 entry["write"] = True
@@ -135,29 +141,6 @@ class Interpreter:
         if "output" in entry:
             return entry["output"]
         raise StepError.of(entry["error"])
-
-    def _call(self, node: Node, frame: Frame, path: str) -> StepCall:
-        assert node.effect and node.retry
-        fields, scope = node.body, {}
-        late = {name: fields[name] for name in node.late}
-        if late:
-            fields = {name: value for name, value in fields.items() if name not in late}
-            scope = pruned(frame.scope, uses_of(late))
-        fields = render_fields(fields, frame.scope) | late
-        self.sized([fields, scope], f"The request of {node.id}")
-        return StepCall(
-            run_id=self._host.run_id,
-            flow=self.flow.name,
-            path=path,
-            kind=node.kind,
-            fields=fields,
-            late=node.late,
-            scope=scope,
-            effect=node.effect,
-            key=digest(frame.salt_of(node), fields, scope),
-            timeouts=node.timeouts,
-            retry=node.retry,
-        )
 
     def located(self, error: Error, frame: Frame, row: Object | None) -> Error:
         """Complete an error with where it happened and the author's wording, unless that is done."""

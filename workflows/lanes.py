@@ -24,8 +24,8 @@ from catchflow.language.plan import FlowPlan, Node, Plan, walk
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object, size
 from catchflow.temporal.protocol import BATCH, PART, REPORT, Load
-from catchflow.workflows.actions import HEARTBEAT_TIMEOUT, ONCE
-from catchflow.workflows.execution import Execution, outcome_of
+from catchflow.workflows.actions import HEARTBEAT_TIMEOUT
+from catchflow.workflows.execution import ONCE, Execution, outcome_of
 
 # Up to this many items, each step is an activity of its own, which reads best in Temporal's UI.
 _FEW_ITEMS = 10

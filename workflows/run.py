@@ -33,6 +33,7 @@ from catchflow.workflows.subflows import start_run
 
 MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_RECORD_VALUE_BYTES = 256_000
+_MAX_COUNTS = 50
 _LOCAL_TIMEOUT = timedelta(minutes=1)
 
 
@@ -206,6 +207,9 @@ class Run:
             updates.append(protocol.ERROR_CODE.value_set(error["code"]))
             updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []
         self._index(*updates)
+        if self._ledger.counts:
+            # Lists of workflows carry memos, so statistics need not read each run's history.
+            workflow.upsert_memo({protocol.COUNTS: dict(self._ledger.counts.most_common(_MAX_COUNTS))})
 
     def _index(self, *updates: SearchAttributeUpdate[str]) -> None:
         if self.execution.facts.has_search_attributes:

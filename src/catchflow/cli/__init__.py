@@ -1,38 +1,25 @@
 """The `catchflow` command. Exit 0: completed. Exit 1: failed or cancelled. Exit 2: a bad flow file or usage."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import click
 
+from catchflow.cli import commands
 from catchflow.cli.terminal import say
 from catchflow.language.errors import CatchflowError
-
-# Each command's module is imported only when it runs.
-_COMMANDS = {
-    "init": "authoring",
-    "validate": "authoring",
-    "schema": "authoring",
-    "run": "running",
-    "start": "running",
-    "cancel": "running",
-    "worker": "serving",
-    "show": "inspecting",
-    "resume": "resuming",
-    "dlq": "dead_letters",
-    "gc": "garbage",
-}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [module.name.replace("_", "-") for module in iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        module = import_module(f"catchflow.cli.{_COMMANDS[cmd_name]}")
-        return getattr(module, cmd_name.replace("-", "_"))  # type: ignore[no-any-return]
+        name = cmd_name.replace("-", "_")
+        return getattr(import_module(f"{commands.__name__}.{name}"), name)  # type: ignore[no-any-return]
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

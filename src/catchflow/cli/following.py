@@ -15,9 +15,10 @@ from temporalio.service import RPCError
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, records, timeline
-from catchflow.client.leases import Lease
+from catchflow.client.leases import Lease, own_worker
 from catchflow.language.loader import project_root
-from catchflow.language.values import Object, size, spoken_size
+from catchflow.language.project import Project
+from catchflow.language.values import Json, Object, size, spoken_size
 
 _FIRST_POLL_SECONDS = 0.15
 _POLL_SECONDS = 0.5
@@ -71,6 +72,26 @@ async def follow(client: Client, run_id: str, as_json: bool, leases: Sequence[Le
     if leases:
         await _see_rest_out(client, record, leases, left)
     return 0 if record["status"].startswith("completed") else 1
+
+
+async def run_here(
+    client: Client,
+    project: Project,
+    name: str,
+    input: Json,
+    run_id: str | None,
+    submission: Json,
+    as_json: bool,
+) -> int:
+    async with own_worker(client.cluster, project) as lease:
+        lease.is_done = True
+        run_id, is_new = await client.start_once(
+            name, input, id=run_id, submission=submission, task_queue=lease.queue
+        )
+        lease.is_done = False
+        if not is_new:
+            say(f"{run_id} exists already, so nothing was started.")
+        return await follow(client, run_id, as_json, [lease])
 
 
 def _handle_signals(client: Client, run_id: str, leaving: asyncio.Event, cancels: bool) -> None:

@@ -1,6 +1,7 @@
 """Options and plumbing that commands share."""
 
 import functools
+import gc
 import logging
 import sys
 from collections.abc import Awaitable, Callable
@@ -74,6 +75,9 @@ todays_flow = click.option(
 
 
 async def with_client(work: Callable[[Client], Awaitable[int | None]]) -> int | None:
+    # Python's default of 700 has the collector walk a large loop's results again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     async with connect() as client:
         try:
             return await work(client)

@@ -6,9 +6,11 @@ from pydantic import BaseModel
 
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, trimmed
+from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
 from catchflow.language.kinds.action import Effect
+from catchflow.language.plan import Node
 from catchflow.language.retries import Policy
-from catchflow.language.values import Json, Object, bounded
+from catchflow.language.values import Json, Object, bounded, digest
 
 # `attempts`, with either `output`, or `error` and the `delay` before the next attempt (null after the last).
 Outcome = Object
@@ -22,6 +24,8 @@ _ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
 class StepCall(BaseModel):
     run_id: str
     flow: str
+    # The key of the step in its flow's plan, and its place in this run.
+    step: str
     path: str
     kind: str
     # The step's fields with their values. Those named in `late` use secrets, and are templates over `scope`.
@@ -35,6 +39,30 @@ class StepCall(BaseModel):
     retry: Policy
     # Attempts that were made before this activity was scheduled.
     attempts: list[Object] = []
+
+    @classmethod
+    def of(cls, node: Node, scope: Scope, run_id: str, flow: str, path: str, salt: str) -> "StepCall":
+        """Evaluate the step's fields, but for those that use secrets. Raises StepError."""
+        assert node.effect and node.retry
+        fields, kept = node.body, {}
+        if late := {name: fields[name] for name in node.late}:
+            fields = {name: value for name, value in fields.items() if name not in late}
+            kept = pruned(scope, uses_of(late))
+        fields = render_fields(fields, scope) | late
+        return cls(
+            run_id=run_id,
+            flow=flow,
+            step=node.key,
+            path=path,
+            kind=node.kind,
+            fields=fields,
+            late=node.late,
+            scope=kept,
+            effect=node.effect,
+            key="" if node.effect == "read" else digest(salt, fields, kept),
+            timeouts=node.timeouts,
+            retry=node.retry,
+        )
 
     def timeout(self, attempt: int) -> float:
         return self.timeouts[min(attempt, len(self.timeouts)) - 1]
@@ -73,6 +101,16 @@ class StepCall(BaseModel):
             outcome_unknown=self.effect != "read",
         )
         return self.failed(before, failure, now, now)
+
+
+class Ahead(BaseModel):
+    """The reads that follow a read, for the same local activity to go on with."""
+
+    prefix: str
+    # The id of the read before them, and what they use of the scope.
+    after: str
+    scope: Object
+    steps: list[Node]
 
 
 def _attempt(before: list[Object], started: float, ended: float) -> Object:

@@ -68,6 +68,7 @@ class Compiler:
     def compile(self) -> FlowPlan:
         flow, names = self.flow, set(_GLOBAL_NAMES)
         self._check_inputs()
+        self._check_triggers()
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
         self._check_templates(flow.output, self.place / "output", names)
         cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
@@ -101,6 +102,12 @@ class Compiler:
                 self._refuse(place, f"input {name!r}: {mistake}")
             elif schema.get("default") is not None and (found := mismatches(schema["default"], schema, name)):
                 self._refuse(place / "default", f"the default of {name!r}: {found[0]['message']}")
+
+    def _check_triggers(self) -> None:
+        connections = {name: connection.url for name, connection in self.settings.connections.items()}
+        for number, trigger in enumerate(self.flow.triggers):
+            for at, message in trigger.mistakes(self.flow.inputs, connections):
+                self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
 
     def _messages(self) -> dict[str, str]:
         names = {*_GLOBAL_NAMES, "error"}

@@ -1,7 +1,7 @@
 """Templates in flows: what they refer to, and their values."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 from urllib.parse import quote
 
@@ -44,16 +44,12 @@ class Template:
             raise ValueError(f"the expression {source!r:.60} is nested too deeply") from None
         whole = _sole_expression(tree)
         self.is_whole = whole is not None
-        self._path = _path_of(whole) if whole else None
+        self._pieces = _plain_pieces(tree)
 
     def value(self, scope: Scope) -> Json:
         """One expression keeps its type; anything else is text."""
-        if self._path and not _is_error(self._path[0]) and self._path[0] not in _SANDBOX.globals:
-            found = scope.get(str(self._path[0]))
-            for key in self._path[1:]:
-                found = field(found, key)
-            if not isinstance(found, Undefined):
-                return found
+        if self.is_whole and (found := self._looked_up(scope)):
+            return found[0]
         if not self.is_whole:
             return self._run(scope, lambda value, _: as_text(value))
         kept: list[Json] = []
@@ -64,6 +60,18 @@ class Template:
         """An expression at the very start is a URL; any other is percent-encoded."""
         return self._run(scope, _url_part).strip()
 
+    def _looked_up(self, scope: Scope) -> list[Json] | None:
+        """Most templates are only text and paths, which need no compiling. None if one is missing."""
+        if self._pieces is None:
+            return None
+        values = []
+        for piece in self._pieces:
+            found = piece if isinstance(piece, str) else reduce(field, piece[1:], scope.get(str(piece[0])))
+            if isinstance(found, Undefined):
+                return None
+            values.append(found)
+        return values
+
     @cached_property
     def _compiled(self) -> Compiled:
         tree = _Metering().visit(_SANDBOX.parse(self.source))
@@ -73,11 +81,8 @@ class Template:
     def _run(self, scope: Scope, emit: Callable[[Any, list[str]], str]) -> str:
         parts: list[str] = []
         meter = Meter()
-        names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | _SANDBOX.globals
-        names |= {"_meter": meter, "_emit": lambda value: emit(value, parts)}
         try:
-            compiled = self._compiled
-            for part in compiled.root_render_func(compiled.new_context(names, shared=True)):
+            for part in self._parts(scope, meter, lambda value: emit(value, parts)):
                 parts.append(meter.charge(part, deep=False))
         except UndefinedError as error:
             suggestion = "Check the name, or guard it with `| default(...)`."
@@ -89,6 +94,16 @@ class Template:
         except Exception as error:  # Filters raise whatever Python raises for the data they were given.
             raise StepError("expression_error", self._failed(error), type="data") from None
         return "".join(parts)
+
+    def _parts(self, scope: Scope, meter: Meter, emit: Callable[[Any], str]) -> Iterator[str]:
+        if self._pieces and (values := self._looked_up(scope)):
+            pairs = zip(self._pieces, values, strict=True)
+            return (value if isinstance(piece, str) else emit(value) for piece, value in pairs)
+        names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | _SANDBOX.globals
+        compiled = self._compiled
+        return compiled.root_render_func(
+            compiled.new_context(names | {"_meter": meter, "_emit": emit}, shared=True)
+        )
 
     def _failed(self, error: Exception) -> str:
         return f"Could not evaluate `{self.source.strip():.200}`: {error}."
@@ -114,6 +129,20 @@ def _sole_expression(tree: nodes.Template) -> nodes.Node | None:
         case [nodes.Output(nodes=[only] | [only, nodes.TemplateData(data="\n")])]:
             return None if isinstance(only, nodes.TemplateData) else only
     return None
+
+
+def _plain_pieces(tree: nodes.Template) -> list[str | Path] | None:
+    if len(tree.body) != 1 or not isinstance(tree.body[0], nodes.Output):
+        return None
+    pieces: list[str | Path] = []
+    for node in tree.body[0].nodes:
+        if isinstance(node, nodes.TemplateData):
+            pieces.append(node.data)
+        elif (path := _path_of(node)) and not _is_error(path[0]) and path[0] not in _SANDBOX.globals:
+            pieces.append(path)
+        else:
+            return None
+    return pieces
 
 
 def _path_of(node: nodes.Node) -> Path | None:

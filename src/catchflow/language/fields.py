@@ -1,6 +1,7 @@
 """Field types that the flow models share."""
 
 import re
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -36,8 +37,13 @@ class Model(BaseModel):
     )
 
     @classmethod
+    @cache
+    def _names(cls) -> dict[str, str]:
+        return {info.alias or name: name for name, info in cls.model_fields.items()}
+
+    @classmethod
     def keys(cls) -> list[str]:
-        return [info.alias or name for name, info in cls.model_fields.items()]
+        return list(cls._names())
 
     def written(self) -> Object:
         """The fields as the author wrote them."""
@@ -45,8 +51,8 @@ class Model(BaseModel):
 
     def given(self, *names: str) -> list[str]:
         """Which of these keys the author wrote, null or not."""
-        written = {type(self).model_fields[name].alias or name for name in self.model_fields_set}
-        return [name for name in names if name in written]
+        fields, written = self._names(), self.model_fields_set
+        return [name for name in names if fields.get(name) in written]
 
     @model_validator(mode="wrap")
     @classmethod

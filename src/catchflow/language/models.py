@@ -17,8 +17,9 @@ from catchflow.language.fields import (
     Text,
     Timeout,
 )
-from catchflow.language.kinds import ACTIONS, Amqp, Call, Http
+from catchflow.language.kinds import ACTIONS, ActionKinds, NotifierKinds
 from catchflow.language.retries import Retry
+from catchflow.language.triggers import Trigger
 from catchflow.language.values import Json, Object
 
 MAX_CONCURRENCY = 500
@@ -85,7 +86,7 @@ class ErrorBudget(Model):
     max_rate: Share | None = None
 
 
-class Step(Model):
+class Step(ActionKinds):
     """One step. It has exactly one kind."""
 
     id: Identifier | None = None
@@ -95,9 +96,6 @@ class Step(Model):
     on_error: Rules | None = None
     compensate: list["Step"] = []
 
-    http: Http | None = None
-    amqp: Amqp | None = None
-    call: Annotated[Call, OrText("name")] | None = None
     set: Json = None
     fail: Annotated[Fail, OrText("message")] | None = None
     validate_: Validate | None = Field(None, alias="validate")
@@ -156,11 +154,9 @@ class Defaults(Model):
     on_error: Rules | None = None
 
 
-class Notifier(Model):
+class Notifier(NotifierKinds):
     """One destination of the included on-error flow."""
 
-    http: Http | None = None
-    amqp: Amqp | None = None
     timeout: Timeouts | None = None
     retry: RetrySetting | None = None
 
@@ -206,6 +202,7 @@ class Flow(Model):
     messages: dict[str, Text] = {}
     error_budget: ErrorBudget | None = None
     on_failure: OnFailureSetting | None = None
+    triggers: OneOrMany[Trigger] = []
     steps: Steps
     finally_: list[Step] = Field([], alias="finally")
     output: Json = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Literal
 
 from pydantic import BaseModel
@@ -97,6 +98,13 @@ class FlowPlan(BaseModel):
     @cached_property
     def by_key(self) -> dict[str, Node]:
         return {node.key: node for node in self.nodes()}
+
+    @cached_property
+    def next_reads(self) -> dict[str, Node]:
+        """For each read, the read that comes straight after it."""
+        inner = (block for node in self.nodes() for block in node.blocks.values())
+        pairs = (pair for block in (self.steps, *inner) for pair in pairwise(block))
+        return {one.key: other for one, other in pairs if one.effect == other.effect == "read"}
 
     @cached_property
     def message_uses(self) -> list[Path]:

@@ -191,7 +191,7 @@ class Project:
                 if needed in trail:
                     # The default handler never runs for itself or the subflows that it waits for.
                     if place and flows[key].default_handler not in trail:
-                        cycle = " -> ".join(trail[trail.index(needed) :] + [needed])
+                        cycle = " -> ".join([*trail[trail.index(needed) :], needed])
                         problems.append(place.problem(f"these flows start each other without end: {cycle}"))
                 elif place and needed not in flows and len(trail) <= MAX_SUBFLOW_DEPTH + 1:
                     visit(needed, [*trail, needed])

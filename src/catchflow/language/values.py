@@ -19,7 +19,8 @@ MAX_INLINE_BYTES = 1_800_000
 def parse_json(data: str | bytes) -> Json:
     """Read outside JSON, keeping big integers exact. Raises ValueError."""
     value = from_json(data, allow_inf_nan=False)
-    check_depth(value)
+    if len(data) > 2 * MAX_DEPTH:
+        check_depth(value)
     return value
 
 

@@ -34,6 +34,9 @@ ERROR_CODE = SearchAttributeKey.for_keyword("CatchflowErrorCode")
 SUBMISSION = SearchAttributeKey.for_keyword("CatchflowSubmission")
 SEARCH_ATTRIBUTES = (STATUS, FAILED_STEP, ERROR_CODE, SUBMISSION)
 
+# The memo of an ended run that had failures or retries: its ledger's `counts`.
+COUNTS = "counts"
+
 # A larger payload goes to the object store.
 OFFLOAD_BYTES = 64 * 1024
 

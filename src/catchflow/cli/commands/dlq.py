@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from catchflow.cli import options
+from catchflow.cli.commands.resume import may_go_on
 from catchflow.cli.reports import print_error
-from catchflow.cli.resuming import may_go_on
 from catchflow.cli.terminal import agreed, counted, print_json, say, tell
 from catchflow.client import Client, dead_letters
 from catchflow.client.dead_letters import Held

@@ -1,0 +1,57 @@
+"""The local activity that makes the first attempt of a read, and of the reads straight after it."""
+
+import asyncio
+import logging
+import time
+
+from temporalio import activity
+from temporalio.service import RPCError
+
+from catchflow.activities.attempt import Attempt
+from catchflow.activities.resources import Resources
+from catchflow.language.calls import Ahead, Outcome, StepCall
+from catchflow.language.errors import StepError
+from catchflow.language.values import size
+from catchflow.temporal.protocol import REPORT
+
+# A local activity holds up its run's timers and cancellation, so a slower read goes on in the background.
+_SECONDS = 0.25
+_BYTES = 100_000
+_log = logging.getLogger(__name__)
+
+
+async def first_attempts(
+    call: StepCall, ahead: Ahead | None, info: activity.Info, resources: Resources
+) -> list[Outcome | None]:
+    """Stops at the first read that fails, whose rules are the workflow's affair. None is for a slow one."""
+    outcomes: list[Outcome | None] = []
+    deadline, room = time.monotonic() + _SECONDS, _BYTES
+    following, last = iter(ahead.steps if ahead else ()), ahead.after if ahead else ""
+    while True:
+        work = asyncio.create_task(Attempt(call, [], resources).run())
+        if not (await asyncio.wait([work], timeout=_SECONDS))[0]:
+            resources.spawn(_report(work, info, resources))
+            return [*outcomes, None]
+        outcomes.append(outcome := work.result())
+        node = next(following, None)
+        if (
+            not (ahead and node)
+            or "error" in outcome
+            or time.monotonic() > deadline
+            or (room := room - size(outcome)) < 0
+        ):
+            return outcomes
+        ahead.scope[last], last = outcome["output"], node.id
+        try:
+            call = StepCall.of(node, ahead.scope, call.run_id, call.flow, ahead.prefix + node.id, salt="")
+        except StepError:
+            return outcomes
+
+
+async def _report(work: "asyncio.Task[Outcome]", info: activity.Info, resources: Resources) -> None:
+    run = resources.cluster.temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+    try:
+        await run.signal(REPORT, args=[info.activity_id, await work])
+    except RPCError as error:
+        # Either the run has ended, or its timer will count this attempt as lost.
+        _log.debug("Could not report %s of %s: %s", info.activity_id, info.workflow_id, error)

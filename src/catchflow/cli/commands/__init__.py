@@ -1,0 +1,1 @@
+"""One module per command, named after it. A module is imported only when its command runs."""

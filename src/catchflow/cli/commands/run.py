@@ -1,0 +1,27 @@
+"""`run`."""
+
+from pathlib import Path
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.following import run_here
+from catchflow.language.errors import CatchflowError
+from catchflow.language.project import Project
+from catchflow.language.values import Json
+
+
+@click.command()
+@click.argument("file", type=Path)
+@options.run_input
+@options.submission
+@options.as_json
+def run(file: Path, input: Json, submission: Json, as_json: bool) -> None:
+    """Run one flow here, with live progress, and wait for it and its on-error flows."""
+    project = Project.load(file)
+    if (name := project.entry) is None:
+        raise CatchflowError(
+            f"{file} is a folder. Name one flow's file, or serve it with `catchflow worker`."
+        )
+    project.plan(name)
+    options.run_connected(lambda client: run_here(client, project, name, input, None, submission, as_json))

@@ -1,0 +1,88 @@
+"""Gives a read its first attempt as a local activity, which costs Temporal a tenth of a regular one."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from catchflow.language.calls import Ahead, Outcome, StepCall
+from catchflow.language.durations import epoch
+from catchflow.language.expressions import pruned
+from catchflow.language.plan import Node
+from catchflow.language.values import size
+from catchflow.temporal.protocol import OFFLOAD_BYTES
+from catchflow.workflows.execution import ONCE, Execution, pause
+from catchflow.workflows.frame import Frame
+
+_MAX_TIMEOUT = 30
+_SECONDS_PER_TASK = 0.5
+_BYTES_PER_TASK = 500_000
+# From this many reads in a row, they share one local activity, whose summary names them all.
+_FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 3, 20
+_REPORT_MARGIN_SECONDS = 3
+
+
+async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> Outcome | None:
+    """None if the step is better off as a regular activity."""
+    if call.path not in execution.read_ahead:
+        if not _suits(execution, call):
+            return None
+        await _read(execution, call, frame)
+    arrived = execution.read_ahead.pop(call.path)
+    if not arrived:
+        # It was slow, so it goes on in the worker, which signals its outcome.
+        patience, summary = call.timeout(1) + _REPORT_MARGIN_SECONDS, f"{call.path}: wait for the answer"
+        await pause(patience, frame.stop, summary, until=lambda: bool(arrived))
+    return arrived[0] if arrived else call.lost([], execution.now())
+
+
+def _suits(execution: Execution, call: StepCall) -> bool:
+    """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
+    return (
+        call.effect == "read"
+        and not execution.concurrent
+        and call.timeout(1) <= _MAX_TIMEOUT
+        and execution.spend(0) < _BYTES_PER_TASK
+        and execution.local_seconds < _SECONDS_PER_TASK
+    )
+
+
+def _ahead(execution: Execution, call: StepCall, frame: Frame) -> Ahead | None:
+    flow = execution.plan.flow
+    steps: list[Node] = []
+    while node := flow.next_reads.get(steps[-1].key if steps else call.step):
+        if len(steps) + 1 == _MOST_IN_A_ROW or node.timeouts[0] > _MAX_TIMEOUT or frame.journal.get(node.key):
+            break
+        steps.append(node)
+    if len(steps) + 1 < _FEWEST_IN_A_ROW:
+        return None
+    scope = pruned(frame.scope, (path for node in steps for path in node.uses))
+    if size(scope) > OFFLOAD_BYTES:
+        return None
+    return Ahead(prefix=frame.prefix, after=flow.by_key[call.step].id, scope=scope, steps=steps)
+
+
+async def _read(execution: Execution, call: StepCall, frame: Frame) -> None:
+    ahead = _ahead(execution, call, frame)
+    paths = [call.path, *(frame.prefix + node.id for node in (ahead.steps if ahead else ()))]
+    activity_id = execution.new_id(call.path)
+    late: list[Outcome] = []
+    execution.inbox[activity_id] = late.append
+    outcomes: list[Outcome | None] = [call.lost([], execution.now())]
+    with suppress(ActivityError, ApplicationError):
+        outcomes = await workflow.execute_local_activity(
+            call.kind,
+            args=[call, ahead and ahead.model_dump(exclude_defaults=True)],
+            activity_id=activity_id,
+            summary=", ".join(paths)[:300],
+            start_to_close_timeout=timedelta(seconds=_MAX_TIMEOUT),
+            retry_policy=ONCE,
+        )
+    execution.spend(size(outcomes) + 500)
+    for path, outcome in zip(paths, outcomes, strict=False):
+        execution.read_ahead[path] = [outcome] if outcome else late
+        for attempt in outcome["attempts"] if outcome else ():
+            execution.local_seconds += epoch(attempt["ended_at"]) - epoch(attempt["started_at"])
+    if outcomes[-1]:
+        del execution.inbox[activity_id]
