@@ -9,8 +9,9 @@ from typing import Any
 
 from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventFilterType
 
-from catchflow.client import records, resuming
+from catchflow.client import listing, records, resuming, submissions
 from catchflow.client.leases import Lease, own_worker
+from catchflow.client.shapes import RunPage, SubmissionRecord
 from catchflow.client.starts import start_once
 from catchflow.client.venues import venues
 from catchflow.language import ids
@@ -58,6 +59,26 @@ class Client:
 
     async def record(self, run_id: str) -> Object:
         return await records.record(self.cluster.temporal, run_id)
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        flow: str | None = None,
+        code: str | None = None,
+        step: str | None = None,
+        submission: str | None = None,
+        since: listing.Moment | None = None,
+        until: listing.Moment | None = None,
+        limit: int = 50,
+        page_token: str | None = None,
+    ) -> RunPage:
+        """A page of runs, newest first. `since` and `until` bound their start: a time, or how long ago."""
+        wanted = listing.Filter(status, flow, code, step, submission, since, until)
+        return await listing.page(self.cluster.temporal, wanted, limit, page_token)
+
+    async def submission(self, submission_id: str) -> SubmissionRecord:
+        return await submissions.submission(self.cluster.temporal, submission_id)
 
     async def ended(self, run_id: str) -> None:
         """Return when the run has ended."""

@@ -1,0 +1,125 @@
+"""The checks that every request passes before any route sees it, the console's too."""
+
+from urllib.parse import urlencode, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from catchflow.api.access import Access, Caller
+from catchflow.api.refusals import Refusal
+from catchflow.language.values import MAX_STORED_BYTES, spoken_size
+
+COOKIE = "catchflow_session"
+HOOKS = "/hooks/"
+UPLOADS = "/api/uploads"
+_READING = ("GET", "HEAD")
+_WITHOUT_TOKEN = ("/api/health", "/login", "/logout")
+_MAX_LOGIN_BYTES = 8192
+_LOCAL = Caller("local", may_operate=True)
+# A route that sets one of these itself keeps its own.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    """GET and HEAD need any token, and other methods an operator's. So no GET may change anything."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            # There are no WebSocket routes, and one must never be reached unchecked.
+            return await self._app(scope, receive, send) if scope["type"] == "lifespan" else None
+
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request, answer = Request(scope), self._app
+        try:
+            self._admit(request)
+            receive = _capped(request, receive, self._body_limit(scope["path"]))
+        except Refusal as refusal:
+            answer = _turned_away(request, refusal)
+        return await answer(scope, receive, send_protected)
+
+    def _admit(self, request: Request) -> None:
+        path, host = request.scope["path"], request.headers.get("host", "")
+        # A webhook proves itself by its signature, and comes through whatever proxy or tunnel leads here.
+        if path.startswith(HOOKS) and request.method == "POST":
+            return
+        if not self._access.knows_host(host):
+            message = f"This server does not go by the name {host!r:.100}. Add it with --allow-host."
+            raise Refusal(403, "foreign_host", message)
+        if _is_cross_site(request):
+            raise Refusal(403, "cross_site", "Requests from other sites are refused.")
+        if path in _WITHOUT_TOKEN:
+            return
+        if not (caller := self._caller(request)):
+            message = "Send a valid token in the header `Authorization: Bearer TOKEN`."
+            raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        if request.method not in _READING and not caller.may_operate:
+            raise Refusal(403, "forbidden", "This token can only read. That needs an operator's token.")
+        request.state.caller = caller
+
+    def _caller(self, request: Request) -> Caller | None:
+        if not self._access.tokens:
+            return _LOCAL
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._access.token_holder(token.strip())
+        return self._access.session_holder(request.cookies.get(COOKIE, ""))
+
+    def _body_limit(self, path: str) -> int:
+        if path in _WITHOUT_TOKEN:
+            return _MAX_LOGIN_BYTES
+        return MAX_STORED_BYTES if path == UPLOADS else self._access.max_body
+
+
+def _is_cross_site(request: Request) -> bool:
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        # Following a link, such as the one in an alert, is the one thing that another site may do.
+        is_link = request.method in _READING and headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not is_link
+    try:
+        return "origin" in headers and urlsplit(headers["origin"]).netloc.lower() != headers["host"].lower()
+    except ValueError:
+        return True
+
+
+def _capped(request: Request, receive: Receive, limit: int) -> Receive:
+    too_large = Refusal(413, "too_large", f"The request's body is over the limit of {spoken_size(limit)}.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    received = 0
+
+    async def counting() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise too_large
+        return message
+
+    return counting
+
+
+def _turned_away(request: Request, refusal: Refusal) -> Response:
+    is_browsing = request.method in _READING and "text/html" in request.headers.get("accept", "")
+    if refusal.status_code != 401 or not is_browsing:
+        return refusal.response()
+    path, query = request.scope["raw_path"], request.scope["query_string"]
+    return RedirectResponse(f"/login?{urlencode({'next': path + b'?' * bool(query) + query})}", 303)

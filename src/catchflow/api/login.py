@@ -1,0 +1,72 @@
+"""Lets a browser present a token once, in exchange for a session cookie."""
+
+import re
+from html import escape
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+
+from catchflow.api.access import SESSION_SECONDS, Access, new_session
+from catchflow.api.guard import COOKIE
+
+router = APIRouter(include_in_schema=False)
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<link rel="icon" href="data:,">
+<title>Sign in to Catchflow</title>
+<style>
+body {{ font: 1rem/1.5 system-ui, sans-serif; max-width: 22rem; margin: 15vh auto; padding: 0 1rem }}
+input, button {{ font: inherit; box-sizing: border-box; width: 100%; padding: .5rem; margin-bottom: 1rem }}
+</style>
+<main>
+<h1>Catchflow</h1>
+<form method="post" action="/login">
+<input type="hidden" name="next" value="{next}">
+<label for="token">Access token</label>
+<input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
+<button>Sign in</button>
+<p role="alert">{problem}</p>
+</form>
+</main>
+"""
+
+
+def _own_path(target: str) -> str:
+    """Browsers read `//host` and `/\\host` as another site."""
+    return target if re.fullmatch(r"/(?![/\\])[!-~]*", target) else "/"
+
+
+@router.get("/login")
+async def login_page(request: Request, next: str = "/") -> Response:
+    if not request.app.state.access.tokens:
+        return RedirectResponse(_own_path(next), 303)
+    return HTMLResponse(_PAGE.format(next=escape(next), problem=""))
+
+
+@router.post("/login")
+async def login(
+    request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/"
+) -> Response:
+    access: Access = request.app.state.access
+    if not access.token_holder(token := token.strip()):
+        return HTMLResponse(_PAGE.format(next=escape(next), problem="That token is not valid."), 401)
+    response = RedirectResponse(_own_path(next), 303)
+    # Behind a proxy that ends TLS, only the browser's Origin says that it is there.
+    is_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    # Lax, since under Strict each link in an alert would lead to this page again.
+    response.set_cookie(
+        COOKIE, new_session(token), SESSION_SECONDS, secure=is_https, httponly=True, samesite="lax"
+    )
+    return response
+
+
+@router.post("/logout")
+async def logout() -> Response:
+    response = RedirectResponse("/login", 303)
+    response.delete_cookie(COOKIE)
+    return response

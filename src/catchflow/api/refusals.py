@@ -1,0 +1,83 @@
+"""The one shape of the API's errors, and the status that each of our exceptions gets."""
+
+from typing import Any, NotRequired
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from temporalio.service import RPCError
+from typing_extensions import TypedDict
+
+from catchflow.client.records import NotFoundError
+from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.problems import LoadError, dotted
+from catchflow.language.resume import ResumeError
+
+_MAX_FIELDS = 20
+_CODES = {404: "not_found", 405: "method_not_allowed"}
+
+
+class BadField(TypedDict):
+    field: str
+    message: str
+
+
+class Reason(TypedDict):
+    code: str
+    message: str
+    fields: NotRequired[list[BadField]]
+
+
+class Refused(TypedDict):
+    error: Reason
+
+
+class Refusal(HTTPException):
+    """Raise it in any route. `more` goes into the error beside its code and message."""
+
+    def __init__(
+        self, status: int, code: str, message: str, headers: dict[str, str] | None = None, **more: Any
+    ) -> None:
+        super().__init__(status, message, headers)
+        self.error = {"code": code, "message": message, **more}
+
+    def response(self) -> JSONResponse:
+        return JSONResponse({"error": self.error}, self.status_code, self.headers)
+
+
+def refusal_of(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case HTTPException():
+            code = _CODES.get(error.status_code, "bad_request")
+            return Refusal(error.status_code, code, error.detail, dict(error.headers or {}))
+        case RequestValidationError():
+            fields = [
+                {"field": dotted(found["loc"][1:]) or found["loc"][0], "message": found["msg"]}
+                for found in error.errors()[:_MAX_FIELDS]
+            ]
+            listed = "; ".join(f"{found['field']}: {found['message']}" for found in fields)
+            return Refusal(422, "invalid_request", f"Invalid request: {listed}.", fields=fields)
+        case StepError():
+            found = error.error
+            fields = found["body"] or [{"field": "input", "message": found["message"]}]
+            return Refusal(422, found["code"], found["message"], fields=fields)
+        case NotFoundError():
+            return Refusal(404, "not_found", str(error))
+        case LoadError():
+            return Refusal(409, "invalid_flow", str(error))
+        case ResumeError():
+            return Refusal(409, "not_resumable", str(error))
+        case RPCError():
+            return Refusal(503, "unavailable", f"Temporal gave an error: {error}", {"Retry-After": "5"})
+    return Refusal(400, "bad_request", str(error))
+
+
+def install(app: FastAPI) -> None:
+    async def answer(request: Request, error: Exception) -> JSONResponse:
+        return refusal_of(error).response()
+
+    for kind in (HTTPException, RequestValidationError, CatchflowError, RPCError):
+        app.add_exception_handler(kind, answer)

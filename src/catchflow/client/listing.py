@@ -1,0 +1,183 @@
+"""Lists runs from Temporal's visibility, which lags a moment behind the runs themselves."""
+
+import asyncio
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import cast, get_args
+
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from catchflow.client import records
+from catchflow.client.resuming import quoted
+from catchflow.client.shapes import RunPage, RunSummary, Status
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import CatchflowError
+from catchflow.language.values import digest, nearest, text
+from catchflow.temporal.protocol import ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
+
+MAX_PAGE = 1000
+# A run indexes only this much of its submission's id.
+_INDEXED_LENGTH = 200
+_MAX_VALUE_LENGTH = 1000
+_MAX_CALLS = 5
+_READ_AT_ONCE = 20
+_IN_TEMPORAL = {
+    "running": "'Running'",
+    "waiting": "'Running'",
+    "completed": "'Completed'",
+    "completed_with_errors": "'Completed'",
+    "failed": "'Failed', 'Terminated', 'TimedOut'",
+    "cancelled": "'Canceled'",
+}
+# Temporal can't tell these pairs apart: the first of each is what a run is unless it says otherwise.
+_TWINS = {"running": "waiting", "completed": "completed_with_errors"}
+# Runs that Temporal cut off had no chance to index their error.
+_CUT_OFF = {
+    WorkflowExecutionStatus.TERMINATED: ("terminated", "Terminated"),
+    WorkflowExecutionStatus.TIMED_OUT: ("run_timeout", "TimedOut"),
+}
+
+Moment = datetime | timedelta
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`since` and `until` bound a run's start. Each is a time, or how long ago."""
+
+    status: str | None = None
+    flow: str | None = None
+    code: str | None = None
+    step: str | None = None
+    submission: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def __post_init__(self) -> None:
+        if self.status and self.status not in _IN_TEMPORAL:
+            hint = nearest(self.status, _IN_TEMPORAL) or f"; they are {', '.join(get_args(Status))}"
+            raise CatchflowError(f"No status is called {self.status!r:.60}{hint}.")
+        if any(len(v or "") > _MAX_VALUE_LENGTH for v in (self.flow, self.code, self.step, self.submission)):
+            raise CatchflowError(f"A filter's value is {_MAX_VALUE_LENGTH:,} characters at most.")
+
+    def query(self, indexed: bool = True) -> str:
+        """Without `indexed`, only the part that needs none of our search attributes."""
+        terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'"]
+        terms += [f"WorkflowType = {quoted(self.flow)}"] if self.flow else []
+        terms += [f"ExecutionStatus IN ({_IN_TEMPORAL[self.status]})"] if self.status else []
+        terms += [f"StartTime >= {_time(self.since)}"] if self.since is not None else []
+        terms += [f"StartTime <= {_time(self.until)}"] if self.until is not None else []
+        return " AND ".join(terms + (self._indexed_terms() if indexed else []))
+
+    def _indexed_terms(self) -> list[str]:
+        terms = []
+        if self.status in _TWINS:
+            terms.append(f"({STATUS.name} IS NULL OR {STATUS.name} != '{_TWINS[self.status]}')")
+        elif self.status in _TWINS.values():
+            terms.append(f"{STATUS.name} = '{self.status}'")
+        if self.code:
+            cut = [f" OR ExecutionStatus = '{how}'" for code, how in _CUT_OFF.values() if code == self.code]
+            terms.append(f"({_equals(ERROR_CODE.name, self.code)}{''.join(cut)})")
+        if self.step:
+            terms.append(_equals(FAILED_STEP.name, self.step))
+        if self.submission:
+            terms.append(_equals(SUBMISSION.name, self.submission[:_INDEXED_LENGTH]))
+        return terms
+
+    def admits(self, run: RunSummary) -> bool:
+        wanted = (self.status, self.code, self.step, (self.submission or "")[:_INDEXED_LENGTH])
+        found = (run["status"], run["code"], run["step"], run["submission"])
+        return all(not value or value == own for value, own in zip(wanted, found, strict=True))
+
+
+def _equals(attribute: str, value: str) -> str:
+    """On SQLite, Temporal matches nothing with `"`, a backslash or a control character. `admits` does the rest."""
+    start = re.split(r'["\\\x00-\x1f]', value, maxsplit=1)[0]
+    if start == value:
+        return f"{attribute} = {quoted(value)}"
+    return f"{attribute} STARTS_WITH {quoted(start)}" if start else f"{attribute} IS NOT NULL"
+
+
+def _time(moment: Moment) -> str:
+    at = datetime.now(UTC) - moment if isinstance(moment, timedelta) else moment
+    return quoted(at.astimezone(UTC).isoformat())
+
+
+def summary(run: WorkflowExecution) -> RunSummary:
+    attributes = run.typed_search_attributes
+    status = records.status_of(run)  # type: ignore[arg-type,unused-ignore]  # It reads only what lists have too.
+    return {
+        "id": run.id,
+        "flow": run.workflow_type,
+        "status": cast(Status, status),
+        "code": attributes.get(ERROR_CODE) or (_CUT_OFF[run.status][0] if run.status in _CUT_OFF else None),
+        "step": attributes.get(FAILED_STEP),
+        "submission": attributes.get(SUBMISSION),
+        "parent": run.parent_id,
+        "task_queue": run.task_queue,
+        "started_at": timestamp(run.start_time.timestamp()),
+        "ended_at": timestamp(run.close_time.timestamp()) if run.close_time else None,
+    }
+
+
+async def page(temporal: Client, wanted: Filter, limit: int, page_token: str | None) -> RunPage:
+    """Running runs first, then the last to end. Only a page without a token is the last."""
+    if not 1 <= limit <= MAX_PAGE:
+        raise CatchflowError(f"A page holds 1 to {MAX_PAGE:,} runs; found the limit {limit}.")
+    token = _unsealed(page_token) if page_token else None
+    try:
+        return await _page(temporal, wanted, limit, token, indexed=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT or "Catchflow" not in error.message:
+            raise
+    return await _page(temporal, wanted, limit, token, indexed=False)
+
+
+def _sealed(token: bytes) -> str:
+    """With a checksum, since Temporal takes a damaged token for a fault of its own, and is retried for 10 s."""
+    return digest(token.hex())[:8] + urlsafe_b64encode(token).decode().rstrip("=")
+
+
+def _unsealed(page_token: str) -> bytes:
+    with suppress(ValueError):
+        if _sealed(token := urlsafe_b64decode(page_token[8:] + "==")) == page_token:
+            return token
+    raise CatchflowError("That page token is not one that a list of runs gave.")
+
+
+async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | None, indexed: bool) -> RunPage:
+    found: list[RunSummary] = []
+    for _ in range(_MAX_CALLS):
+        listed = temporal.list_workflows(
+            wanted.query(indexed), page_size=limit - len(found), next_page_token=token
+        )
+        await listed.fetch_next_page()
+        runs = [summary(run) for run in listed.current_page or () if ":" not in run.workflow_type]
+        found += filter(wanted.admits, runs if indexed else await _read(temporal, runs))
+        if not (token := listed.next_page_token) or len(found) >= limit:
+            break
+    return {"runs": found, "next_page_token": _sealed(token) if token else None}
+
+
+async def _read(temporal: Client, runs: list[RunSummary]) -> list[RunSummary]:
+    """Where the cluster lacks our search attributes, take what they would hold from each run's record."""
+    turns = asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def complete(run: RunSummary) -> None:
+        # It may have expired meanwhile, or be another application's workflow.
+        with suppress(CatchflowError):
+            async with turns:
+                record = await records.record(temporal, run["id"], whole=False)
+            errors = (record["error"], *(step["error"] for step in record["steps"]))
+            if error := next(filter(None, errors), None):
+                run["code"], run["step"] = error["code"], error["step"]
+            run["status"] = record["status"]
+            run["submission"] = (
+                text(record["submission"]["id"])[:_INDEXED_LENGTH] if record["submission"] else None
+            )
+
+    await asyncio.gather(*map(complete, runs))
+    return runs

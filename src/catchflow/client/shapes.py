@@ -1,0 +1,134 @@
+"""The types of what the client returns. They are plain dicts, and also describe the HTTP API's answers."""
+
+from typing import Literal, NotRequired
+
+# pydantic can't read typing's own before Python 3.12.
+from typing_extensions import TypedDict
+
+from catchflow.language.errors import ErrorType
+from catchflow.language.values import Json, Object
+
+Status = Literal["running", "waiting", "completed", "completed_with_errors", "failed", "cancelled"]
+
+
+class ErrorRecord(TypedDict):
+    step: str | None
+    name: str | None
+    path: str | None
+    flow: str | None
+    type: ErrorType
+    code: str
+    message: str
+    detail: str | None
+    suggestion: str | None
+    category: Literal["retryable", "non_retryable", "partial", "critical"]
+    retryable: bool
+    status: int | None
+    body: Json
+    attempts: int
+    timestamp: str | None
+    input: Json
+    stack_trace: str | None
+    outcome_unknown: bool
+
+
+class StepRecord(TypedDict):
+    id: str
+    name: str | None
+    kind: str
+    path: str
+    status: str
+    continued: bool
+    reused: bool
+    attempts: int
+    max_attempts: int
+    attempt_history: list[Object]
+    error: ErrorRecord | None
+    input: Json
+    output: Json
+    started_at: str
+    ended_at: str | None
+    child: NotRequired[Json]
+    progress: NotRequired[dict[str, int]]
+    failures: NotRequired[list[Object]]
+    compensated: NotRequired[bool]
+
+
+class RunLink(TypedDict):
+    id: str
+    flow: str
+    status: NotRequired[str]
+
+
+class RunRecord(TypedDict):
+    id: str
+    flow: str
+    status: Status
+    input: Json
+    output: Json
+    error: ErrorRecord | None
+    steps: list[StepRecord]
+    on_failure: list[RunLink]
+    cleanup_errors: list[ErrorRecord]
+    submission: Object | None
+    resumed_from: str | None
+    resumed_by: str | None
+    started_at: str
+    ended_at: str | None
+    url: str | None
+    owner: str | None
+    role: Literal["run", "subflow", "detached", "on_error", "replay"]
+    parent: str | None
+    detached: list[RunLink]
+    source: str | None
+    log: list[Object]
+    log_lines_dropped: int
+    counts: dict[str, int]
+    format: int
+
+
+class RunSummary(TypedDict):
+    """A run in a list. `code` and `step` are those of its error, or of the first that it went on past."""
+
+    id: str
+    flow: str
+    status: Status
+    code: str | None
+    step: str | None
+    submission: str | None
+    parent: str | None
+    task_queue: str
+    started_at: str
+    ended_at: str | None
+
+
+class RunPage(TypedDict):
+    runs: list[RunSummary]
+    next_page_token: str | None
+
+
+class LogLine(TypedDict):
+    at: str
+    path: str
+    name: str
+    text: str
+
+
+class SubmissionRecord(TypedDict):
+    """`state` is that of the submission's worst run that has not been resumed or started afresh."""
+
+    id: str
+    state: Literal["running", "waiting", "halted", "cancelled", "completed", "completed_with_errors"]
+    runs: list[RunSummary]
+
+
+class DeadLetter(TypedDict):
+    id: str
+    kind: str
+    flow: str
+    run: str | None
+    step: str | None
+    index: int | None
+    item: Json
+    error: ErrorRecord
+    created_at: str

@@ -1,0 +1,13 @@
+"""The ids of the Temporal Schedules behind `every` and `cron` triggers. A task queue owns those that name it."""
+
+from urllib.parse import quote
+
+
+def schedule_prefix(task_queue: str) -> str:
+    # Quoted, so that one queue's prefix is never the start of another's.
+    return f"catchflow:schedule:{quote(task_queue, safe='')}:"
+
+
+def schedule_id(task_queue: str, flow: str, index: int) -> str:
+    """`index` is the trigger's place in the flow's `triggers`, from 0."""
+    return f"{schedule_prefix(task_queue)}{flow}:{index}"

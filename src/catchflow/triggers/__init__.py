@@ -1,0 +1,1 @@
+"""What starts flows by itself: schedules, webhooks and queues."""
