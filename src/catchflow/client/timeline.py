@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
-from catchflow.language.values import Object
+from catchflow.language.values import Json, Object, bounded, text
 
 Name = Literal[
     "started", "retrying", "completed", "reused", "failed", "continued", "skipped", "cancelled", "log"
 ]
 _QUIET_KINDS = ("set", "if", "log", "validate", "fail")
+LEVELS = ("debug", "info", "warning", "error")
+_LEVELS = {"retrying": "warning", "continued": "warning", "failed": "error"}
+_VALUE_BYTES = 500
 
 
 class Event(NamedTuple):
@@ -18,31 +21,56 @@ class Event(NamedTuple):
     name: Name
     text: str
 
+    @property
+    def level(self) -> str:
+        return _LEVELS.get(self.name, "info")
 
-def events(record: Object) -> list[Event]:
+
+def events(record: Object, level: str | None = None, items: bool = False) -> list[Event]:
+    """Those of `level` and above, by default the flow's `log_level`. With `items`, loops' failed items too."""
+    level = level or record.get("log_level") or "info"
     logged: dict[str, list[Event]] = {}
     for line in record["log"]:
         step = line["path"].partition("[")[0]
         logged.setdefault(step, []).append(Event(line["at"], line["path"], "log", line["message"]))
-    found = [event for step in record["steps"] for event in _of_step(step, logged.pop(step["path"], []))]
+    found: list[Event] = []
+    for step in record["steps"]:
+        inside = [*logged.pop(step["path"], ()), *(_of_items(step) if items else ())]
+        found += _of_step(step, inside, level == "debug")
+    found += (event for rest in logged.values() for event in rest)
+    wanted = LEVELS[LEVELS.index(level) :]
     # Stable, so that events with one timestamp stay in the order of their steps.
-    return sorted(
-        [*found, *(event for rest in logged.values() for event in rest)], key=lambda event: event.at
-    )
+    return sorted((event for event in found if event.level in wanted), key=lambda event: event.at)
 
 
-def _of_step(step: Object, logged: list[Event]) -> Iterator[Event]:
+def _of_items(step: Object) -> Iterator[Event]:
+    for failure in step.get("failures", ()):
+        error = failure["error"]
+        name: Name = "continued" if step["continued"] or step["status"] == "running" else "failed"
+        path = error["path"] or f"{step['path']}[{failure['index']}]"
+        yield Event(error["timestamp"] or step["started_at"], path, name, error["message"])
+
+
+def preview(value: Json) -> str:
+    """A value on one short line."""
+    return text(bounded(value, _VALUE_BYTES)).replace("\n", "\\n")
+
+
+def _opening(step: Object, debug: bool) -> str:
+    if step["kind"] == "wait":
+        return f"waiting {step['input']}"
+    if step["kind"] == "approval":
+        return f"waiting for approval: {preview(step['input'])}"
+    return f"started with {preview(step['input'])}" if debug and step["input"] is not None else "started"
+
+
+def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
     path, status, attempts = step["path"], step["status"], step["attempt_history"]
     if step["reused"] and status == "completed":
         yield Event(step["started_at"], path, "reused", "reused from the earlier run")
         return
-    if step["kind"] not in _QUIET_KINDS and status != "skipped":
-        yield Event(
-            step["started_at"],
-            path,
-            "started",
-            f"waiting {step['input']}" if step["kind"] == "wait" else "started",
-        )
+    if (debug or step["kind"] not in _QUIET_KINDS) and status != "skipped":
+        yield Event(step["started_at"], path, "started", _opening(step, debug))
     yield from logged
     # A workflow's clock stands still during local activities, so the attempts' own times are the better ones.
     ended = max([step["ended_at"] or "", *(attempt["ended_at"] for attempt in attempts)])
@@ -53,7 +81,8 @@ def _of_step(step: Object, logged: list[Event]) -> Iterator[Event]:
     if status == "completed" and step["kind"] not in ("log", "if"):
         tries = f", attempt {step['attempts']}" if step["attempts"] > 1 else ""
         items = f", {step['progress']['total']:,} items" if "progress" in step else ""
-        yield Event(ended, path, "completed", f"done in {spoken(duration(step))}{tries}{items}")
+        output = f", giving {preview(step['output'])}" if debug and step["output"] is not None else ""
+        yield Event(ended, path, "completed", f"done in {spoken(duration(step))}{tries}{items}{output}")
     elif status == "failed" and (step["continued"] or step["kind"] not in ("if", "parallel")):
         message = step["error"]["message"]
         if step["continued"]:
@@ -65,6 +94,7 @@ def _of_step(step: Object, logged: list[Event]) -> Iterator[Event]:
 
 
 def duration(step: Object) -> float:
+    """In seconds, of a step that has ended."""
     if attempts := step["attempt_history"]:
         return epoch(attempts[-1]["ended_at"]) - epoch(attempts[0]["started_at"])
     return max(0.0, epoch(step["ended_at"]) - epoch(step["started_at"]))

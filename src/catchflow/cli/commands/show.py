@@ -8,9 +8,7 @@ from catchflow.cli import options
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client, timeline
-from catchflow.language.values import bounded, text
-
-_VALUE_BYTES = 500
+from catchflow.language.values import Object
 
 
 @click.command()
@@ -18,7 +16,7 @@ _VALUE_BYTES = 500
 @options.as_json
 @options.connected
 async def show(client: Client, run_id: str, as_json: bool) -> None:
-    """Show a run: its steps, attempts and errors."""
+    """Show a run: its steps with their inputs and outputs, attempts and errors."""
     record = await client.record(run_id)
     if as_json:
         print_json(record)
@@ -36,12 +34,9 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     }
     for name, value in facts.items():
         if value is not None:
-            tell(f"  {name:<11}{text(bounded(value, _VALUE_BYTES))}")
+            tell(f"  {name:<11}{timeline.preview(value)}")
     tell()
-    running = {step["path"] for step in record["steps"] if step["status"] == "running"}
-    for event in timeline.events(record):
-        if event.name != "started" or event.path in running:
-            print_event(event, tell, f"{event.at[11:23]} ")
+    _print_steps(record)
     for step in record["steps"]:
         if "progress" in step:
             tell(f"  {step['path']}: {timeline.progress(step, time.time())}")
@@ -50,3 +45,22 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     if not record["steps"] and not record["ended_at"]:
         tell("  No worker has taken it up yet.")
     print_trouble(record, tell)
+
+
+def _print_steps(record: Object) -> None:
+    """All that happened, whatever the flow's `log_level`. A step's input and output follow its last line."""
+    steps = {step["path"]: step for step in record["steps"]}
+    events = [
+        event
+        for event in timeline.events(record, "info")
+        if event.name != "started" or not steps[event.path]["ended_at"]
+    ]
+    last = {event.path: event for event in events if event.name != "log"}
+    for event in events:
+        print_event(event, tell, f"{event.at[11:23]} ")
+        if last.get(event.path) is event:
+            step = steps[event.path]
+            has_input = step["kind"] not in ("wait", "approval")
+            for name, value in (("input", step["input"] if has_input else None), ("output", step["output"])):
+                if value is not None:
+                    tell(f"{'':17}{name:<7}{timeline.preview(value)}", dim=True)

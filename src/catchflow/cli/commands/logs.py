@@ -1,0 +1,75 @@
+"""`logs`."""
+
+import asyncio
+import time
+from collections import Counter
+
+import click
+from pydantic_core import to_json
+
+from catchflow.cli import options
+from catchflow.cli.reports import print_event, print_status
+from catchflow.cli.terminal import counted, print_json, say, tell
+from catchflow.client import Client, records, timeline
+from catchflow.client.timeline import Event
+from catchflow.language.values import Object
+
+_POLL_SECONDS = 0.5
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run ends. With --json, one event a line.")
+@click.option("--level", type=click.Choice(timeline.LEVELS), help="In place of the flow's log_level.")
+@options.as_json
+@options.connected
+async def logs(client: Client, run_id: str, follow: bool, level: str | None, as_json: bool) -> None:
+    """Show a run's log: each start, failed attempt, retry and success, with times in UTC."""
+    printed: Counter[tuple[str, ...]] = Counter()
+    while True:
+        began = time.monotonic()
+        record = await records.record(client.cluster.temporal, run_id, whole=False)
+        events = _unseen(timeline.events(record, level, items=True), printed)
+        if as_json and not follow:
+            print_json([_as_json(event) for event in events])
+            break
+        for event in events:
+            if as_json:
+                click.echo(to_json(_as_json(event)))
+            else:
+                print_event(event, tell, f"{event.at} ")
+        if record["ended_at"] or not follow:
+            break
+        # A large run's record takes a while to make, which is time that its worker doesn't have.
+        await asyncio.sleep(max(_POLL_SECONDS, min(5.0, 5 * (time.monotonic() - began))))
+    _print_ending(record)
+
+
+def _unseen(events: list[Event], printed: Counter[tuple[str, ...]]) -> list[Event]:
+    """A line may repeat word for word, and a step's own lines may be reworded as the run goes on."""
+    met: Counter[tuple[str, ...]] = Counter()
+    unseen = []
+    for event in events:
+        is_outcome = event.name in ("failed", "continued")
+        key = (event.path, "failed" if is_outcome else event.name, event.text if event.name == "log" else "")
+        met[key] += 1
+        if met[key] > printed[key]:
+            unseen.append(event)
+    printed |= met
+    return unseen
+
+
+def _as_json(event: Event) -> Object:
+    return event._asdict() | {"level": event.level}
+
+
+def _print_ending(record: Object) -> None:
+    if dropped := record["log_lines_dropped"]:
+        say(f"{counted(dropped, 'more log line')} did not fit in the record.", dim=True)
+    for step in record["steps"]:
+        if (more := step.get("progress", {}).get("failed", 0) - len(step.get("failures", ()))) > 0:
+            say(f"{step['path']} has {counted(more, 'more failed item')}, not listed here.", dim=True)
+    print_status(record, say)
+    error = record["error"]
+    if error and all(step["error"] != error for step in record["steps"]):
+        say(f"  {error['message']}", fg="red")

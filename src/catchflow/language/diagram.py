@@ -1,0 +1,164 @@
+"""A flow as boxes and arrows, with the way that each error takes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from catchflow.language.plan import Node, Plan, RulePlan
+from catchflow.language.values import text
+
+Shape = Literal["end", "step", "choice", "flow", "failed"]
+_START, _DONE, _FAILED, _HANDLER = "start", "done", "failed", "handler"
+# These fail only by a mistake in an expression. An arrow from each would hide the ones that matter.
+_SAFE_KINDS = ("set", "log", "wait", "if", "parallel", "for_each")
+_ITEM_ERRORS = {"continue": "error: next item", "dead_letter": "error: dead letter"}
+_MERMAID_SHAPES = {
+    "end": "([{}])",
+    "failed": "([{}])",
+    "step": "[{}]",
+    "choice": "{{{{{}}}}}",
+    "flow": "[[{}]]",
+}
+
+
+@dataclass(frozen=True)
+class Box:
+    key: str
+    title: str
+    shape: Shape
+    detail: str = ""
+    # How many steps it is inside of.
+    depth: int = 0
+    step: str | None = None
+
+
+@dataclass(frozen=True)
+class Arrow:
+    source: str
+    label: str = ""
+    is_error: bool = False
+    target: str = ""
+
+
+@dataclass
+class Diagram:
+    """Boxes are in reading order."""
+
+    boxes: list[Box] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
+    _gotos: dict[str, list[Arrow]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Diagram":
+        diagram, flow = cls([Box(_START, plan.flow.name, "end")]), plan.flow
+        last = diagram._block(flow.steps, [Arrow(_START)], 0, Arrow("", "error", True, _FAILED))
+        diagram._add(Box(_DONE, "Completed", "end"), last)
+        diagram._add(Box(_FAILED, "Failed", "failed"), [])
+        diagram._block(flow.finally_, [Arrow(_DONE, "finally"), Arrow(_FAILED, "finally")], 1, None)
+        if key := flow.handler or flow.default_handler:
+            handler = Box(_HANDLER, plan.flows[key].name, "flow", "on-error flow")
+            diagram._add(handler, [Arrow(_FAILED, "on failure", True)])
+        return diagram
+
+    def _add(self, box: Box, entering: list[Arrow]) -> None:
+        self.boxes.append(box)
+        self._join(entering, box.key)
+
+    def _join(self, arrows: list[Arrow], target: str) -> None:
+        self.arrows += [replace(arrow, target=target) for arrow in arrows]
+
+    def _block(
+        self, nodes: list[Node], entering: list[Arrow], depth: int, catch: Arrow | None
+    ) -> list[Arrow]:
+        """Return the arrows that leave the block. `catch` is where an error goes that no rule handles."""
+        for node in nodes:
+            key = f"s{len(self.boxes)}"
+            shape: Shape = "choice" if node.blocks else "flow" if node.kind == "flow" else "step"
+            box = Box(key, node.name or node.id, shape, summary(node), depth, node.id)
+            self._add(box, [*entering, *self._gotos.pop(node.id, ())])
+            entering = self._inside(node, box, Arrow("", "error", True, key) if node.rules else catch)
+            entering += self._rules(node, box, catch)
+            self._block(node.compensate, [Arrow(key, "compensate", True)], depth + 1, None)
+        return entering
+
+    def _inside(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
+        if node.kind == "for_each":
+            if label := _ITEM_ERRORS.get(node.body["on_item_error"]):
+                catch = Arrow("", label, True, box.key)
+            last = self._block(node.blocks["steps"], [Arrow(box.key, "each item")], box.depth + 1, catch)
+            self._join(last, box.key)
+            return [Arrow(box.key, "all done")]
+        if not node.blocks:
+            return [] if node.kind == "fail" else [Arrow(box.key)]
+        return [
+            arrow
+            for name, steps in node.blocks.items()
+            for arrow in self._block(steps, [Arrow(box.key, name)], box.depth + 1, catch)
+        ]
+
+    def _rules(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
+        going_on: list[Arrow] = []
+        for rule in node.rules:
+            label = condition(rule) + ("" if rule.steps or rule.goto else f": {rule.then}")
+            last = self._block(rule.steps, [Arrow(box.key, label, True)], box.depth + 1, catch)
+            if rule.goto:
+                self._gotos.setdefault(rule.goto, []).extend(last)
+            elif rule.then == "continue":
+                going_on += last
+            elif catch:
+                stops = [replace(arrow, is_error=True) for arrow in last]
+                self._join(stops, _FAILED if rule.then == "abort" else catch.target)
+            if not rule.when:
+                return going_on
+        if catch and (node.rules or node.kind not in _SAFE_KINDS):
+            self.arrows.append(
+                replace(catch, source=box.key, label="other errors" if node.rules else catch.label)
+            )
+        return going_on
+
+    def mermaid(self) -> str:
+        lines = ["flowchart TD"]
+        for box in self.boxes:
+            label = "<br>".join(_escaped(part) for part in (box.title, box.detail) if part)
+            lines.append(f"  {box.key}" + _MERMAID_SHAPES[box.shape].format(f'"{label}"'))
+        for arrow in self.arrows:
+            label = f'|"{_escaped(arrow.label)}"|' if arrow.label else ""
+            lines.append(f"  {arrow.source} {'-.->' if arrow.is_error else '-->'}{label} {arrow.target}")
+        if errors := ",".join(str(n) for n, arrow in enumerate(self.arrows) if arrow.is_error):
+            lines.append(f"  linkStyle {errors} stroke:#c0392b")
+        return "\n".join([*lines, f"  style {_FAILED} stroke:#c0392b"])
+
+
+def _escaped(label: str) -> str:
+    """Mermaid reads HTML, Markdown and directives inside quotes. Its entity codes are always text."""
+    return "".join(c if c.isalnum() or c in " _-.,:/" else f"#{ord(c)};" for c in label)
+
+
+def summary(node: Node) -> str:
+    """A step's kind and what it works on. It has no URLs, which may hold credentials."""
+    match node.kind:
+        case "if":
+            what = _bare(node.body)
+        case "for_each":
+            what = _bare(node.body["items"])
+        case "flow" | "call":
+            what = node.body["name"]
+        case "http":
+            what = text(node.body.get("method"))
+        case "fail":
+            what = text(node.body.get("code"))
+        case _:
+            what = ""
+    attempts = f", {node.retry.max_attempts} attempts" if node.retry and node.retry.max_attempts > 1 else ""
+    return f"{node.kind} {what}".strip() + attempts
+
+
+def condition(rule: RulePlan) -> str:
+    """Which errors a rule is for."""
+    if isinstance(rule.when, str):
+        return _bare(rule.when)
+    return " and ".join(", ".join(map(str, wanted)) for wanted in (rule.when or {}).values()) or "error"
+
+
+def _bare(expression: object) -> str:
+    words = " ".join(text(expression).removeprefix("{{").removesuffix("}}").split())
+    return words if len(words) <= 60 else f"{words[:59]}…"

@@ -1,0 +1,67 @@
+"""A diagram shows where each error really goes."""
+
+import yaml
+
+from catchflow import Flow, Project
+from catchflow.language.diagram import Diagram
+
+HANDLER = Flow.model_validate({"name": "tell", "roles": ["on_error"], "steps": [{"log": "x"}]})
+
+
+def diagram(text):
+    return Diagram.of(
+        Project([Flow.model_validate({"name": "main"} | yaml.safe_load(text)), HANDLER]).plan("main")
+    )
+
+
+def arrows(text, errors):
+    found = diagram(text)
+    titles = {box.key: box.title for box in found.boxes}
+    return {(titles[a.source], a.label, titles[a.target]) for a in found.arrows if a.is_error == errors}
+
+
+def test_each_rule_has_its_arrow():
+    text = """
+    on_failure: tell
+    steps:
+      - id: a
+        http: {url: "http://127.0.0.1/"}
+        on_error:
+          - {when: {status: 404}, then: continue}
+          - {when: {status: [401, 403]}, then: abort}
+          - {when: {type: timeout}, goto: c}
+      - {id: b, http: {url: "http://127.0.0.1/"}, on_error: {steps: [{id: note, log: x}], then: continue}}
+      - {id: c, set: 1}
+    """
+    assert arrows(text, errors=True) == {
+        ("a", "404: continue", "b"),
+        ("a", "401, 403: abort", "Failed"),
+        ("a", "timeout", "c"),
+        ("a", "other errors", "Failed"),
+        ("b", "error", "note"),
+        ("Failed", "on failure", "tell"),
+    }
+    assert {("note", "", "c"), ("b", "", "c"), ("c", "", "Completed")} < arrows(text, errors=False)
+
+
+def test_errors_inside_a_step_go_to_what_handles_them():
+    text = """
+    steps:
+      - {id: each, for_each: [1], on_item_error: dead_letter, steps: [{id: send, http: {url: "http://127.0.0.1/"}}]}
+      - {id: check, if: true, then: [{id: halt, fail: bad}], on_error: continue}
+    finally: [{id: tidy, log: x}]
+    """
+    assert arrows(text, errors=True) == {
+        ("send", "error: dead letter", "each"),
+        ("halt", "error", "check"),
+        ("check", "error: continue", "Completed"),
+    }
+    ordinary = arrows(text, errors=False)
+    assert {("send", "", "each"), ("check", "else", "Completed"), ("Failed", "finally", "tidy")} < ordinary
+    assert all(source != "halt" for source, _, _ in ordinary)
+
+
+def test_names_stay_text_in_mermaid():
+    mermaid = diagram("""steps: [{name: "a\\"]\\nclick <b>", fail: x}]""").mermaid()
+    assert '  s1["a#34;#93;#10;click #60;b#62;<br>fail"]' in mermaid.splitlines()
+    assert '  s1 -.->|"error"| failed' in mermaid.splitlines()
