@@ -1,6 +1,6 @@
 """A run's record as a list of events in time: each start, failed attempt, wait and end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
@@ -98,6 +98,11 @@ def duration(step: Object) -> float:
     if attempts := step["attempt_history"]:
         return epoch(attempts[-1]["ended_at"]) - epoch(attempts[0]["started_at"])
     return max(0.0, epoch(step["ended_at"]) - epoch(step["started_at"]))
+
+
+def took(span: Mapping[str, Json]) -> str:
+    """How long a run or an attempt took. Empty until it has ended."""
+    return spoken(max(0.0, epoch(span["ended_at"]) - epoch(span["started_at"]))) if span["ended_at"] else ""
 
 
 def progress(step: Object, now: float) -> str:

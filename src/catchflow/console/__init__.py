@@ -1,1 +1,17 @@
-"""The web console."""
+"""The web console: pages rendered on the server, behind the API's access rules."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from catchflow.client.ended_runs import EndedRuns
+from catchflow.console import dashboard, dead_letters, flows, resuming, runs
+
+
+def install(app: FastAPI) -> None:
+    """Add the console to an app from `catchflow.api.app.create_app`."""
+    app.state.ended_runs = EndedRuns(app.state.deployment.client.cluster.temporal)
+    for pages in (dashboard, runs, resuming, dead_letters, flows):
+        app.include_router(pages.router)
+    app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -36,14 +36,19 @@ def why_locked(project: Project, name: str) -> str | None:
     return None if file_of(project, name) else f"{name} is defined in Python, so it can't be edited here."
 
 
-def save(project: Project, name: str, seen: str, at: Path, changes: Object) -> None:
-    """Set keys of a flow or of its step at `at`. None removes a key."""
+def unchanged_file(project: Project, name: str, seen: str) -> FilePath:
+    """The flow's file, if it may be edited and is still of the version that was `seen`."""
     if reason := why_locked(project, name):
         raise CatchflowError(reason)
     file = file_of(project, name)
     assert file
     if version(file) != seen:
         raise CatchflowError(f"{file.name} has changed since this page was loaded. Reload it and try again.")
+    return file
+
+
+def save(project: Project, file: FilePath, at: Path, changes: Object) -> None:
+    """Set keys of a flow or of its step at `at`. None removes a key."""
     text, data = _changed(file, at, changes)
     _check(project, data)
     # A link stays a link, and a reader never sees half a file.

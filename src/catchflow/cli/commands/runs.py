@@ -1,0 +1,66 @@
+"""`runs`."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, get_args
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.tables import print_table
+from catchflow.cli.terminal import print_json, say
+from catchflow.client import Client, listing, timeline
+from catchflow.client.shapes import RunSummary, Status
+from catchflow.language.durations import seconds
+
+
+def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> listing.Moment | None:
+    if value is None:
+        return None
+    try:
+        if "-" not in value:
+            return timedelta(seconds=seconds(value))
+        at = datetime.fromisoformat(value)
+    except ValueError:
+        raise click.BadParameter(
+            f"wanted how long ago, such as 2h, or a time, such as 2030-01-31T09:00; found {value!r:.60}"
+        ) from None
+    return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+@click.command()
+@click.option("--status", type=click.Choice(get_args(Status)))
+@click.option("--flow", metavar="NAME", help="Only runs of this flow.")
+@click.option("--code", help="The code of the run's error, or of the first that it went on past.")
+@click.option("--step", help="The id of the step with that error.")
+@click.option("--submission", metavar="ID", help="Only runs of this submission.")
+@click.option(
+    "--since", metavar="WHEN", callback=_moment, help="Started since: 2h, or 2030-01-31T09:00 (UTC)."
+)
+@click.option("--until", metavar="WHEN", callback=_moment, help="Started before; written like --since.")
+@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="At most; 0 for all.")
+@options.as_json
+@options.connected
+async def runs(client: Client, limit: int, as_json: bool, **filters: Any) -> None:
+    """List runs: those still going, then the last to end."""
+    found: list[RunSummary] = []
+    token = None
+    while True:
+        wanted = min(listing.MAX_PAGE, limit - len(found) if limit else listing.MAX_PAGE)
+        page = await client.runs(**filters, limit=wanted, page_token=token)
+        found += page["runs"]
+        if not (token := page["next_page_token"]) or len(found) >= limit > 0:
+            break
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(("ID", "FLOW", "STATUS", "STARTED (UTC)", "TOOK", "ERROR"), [_row(run) for run in found])
+    else:
+        say("No run matches." if any(filters.values()) else "No runs yet.")
+    if token and (await client.runs(**filters, limit=1, page_token=token))["runs"]:
+        say(f"Only the first {len(found):,} are listed. Filter them, or pass --limit 0.", dim=True)
+
+
+def _row(run: RunSummary) -> tuple[str, ...]:
+    error = " at ".join(filter(None, (run["code"], run["step"])))
+    started = run["started_at"][:19].replace("T", " ")
+    return run["id"], run["flow"], run["status"], started, timeline.took(run), error

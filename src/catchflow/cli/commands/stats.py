@@ -1,0 +1,82 @@
+"""`stats`."""
+
+import math
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.tables import print_table
+from catchflow.cli.terminal import counted, print_json, tell
+from catchflow.client import Client, statistics
+from catchflow.client.ended_runs import MAX_RUNS, EndedRuns
+from catchflow.client.statistics import RANKED, percent
+from catchflow.language.durations import spoken
+from catchflow.language.values import Object
+
+_BAR_WIDTH = 20
+
+
+@click.command()
+@options.duration("--since", default="24h", show_default=True, help="Count runs that ended within this time.")
+@click.option("--flow", metavar="NAME", help="Only runs of this flow.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=MAX_RUNS,
+    show_default=True,
+    help="Read this many runs at most.",
+)
+@options.as_json
+@options.connected
+async def stats(client: Client, since: float, flow: str | None, limit: int, as_json: bool) -> None:
+    """Show the error rate over time, what fails most, and how often retries help. Handled failures count."""
+    period = await EndedRuns(client.cluster.temporal, flow, limit).period(since, flow)
+    figures = statistics.figures(period)
+    if as_json:
+        print_json(figures)
+        return
+    of_flow = f" of {flow}" if flow else ""
+    if cut := figures["cut_off"]:
+        tell(f"These figures are from only the newest {cut['read']:,} of {cut['total']:,} runs.", fg="yellow")
+    if figures["runs"]:
+        tell(f"{counted(figures['runs'], 'run')}{of_flow} ended in the last {spoken(since)}.", bold=True)
+        _print_figures(figures)
+    else:
+        tell(f"No run{of_flow} ended in the last {spoken(since)}.")
+
+
+def _print_figures(figures: Object) -> None:
+    tell(
+        f"  {figures['completed']:,} completed, {figures['completed_with_errors']:,} completed with errors, "
+        f"{figures['failed']:,} failed, {figures['cancelled']:,} cancelled."
+    )
+    tell(f"  Error rate: {percent(figures['error_rate'])}")
+    if (retries := figures["retries"])["retried"]:
+        tell(
+            f"  Retries: {retries['recovered']:,} of {counted(retries['retried'], 'retried step')} "
+            f"then succeeded ({percent(retries['rate'])})."
+        )
+    slots = [
+        (
+            slot["at"][: 16 if figures["interval"] >= 60 else 19].replace("T", " "),
+            *(f"{slot[key]:,}" for key in ("runs", "failed", "completed_with_errors")),
+            percent(slot["error_rate"]),
+            "█" * math.ceil(_BAR_WIDTH * slot["error_rate"]),
+        )
+        for slot in figures["over_time"]
+        if slot["runs"]
+    ]
+    tell(f"\nError rate, per {spoken(figures['interval'])}", bold=True)
+    print_table(("FROM (UTC)", "RUNS", "FAILED", "WITH ERRORS", "RATE", ""), slots, "  ")
+    _print_ranking("Commonest error codes", figures["codes"], ("code", "runs", "failures"))
+    _print_ranking("Steps that fail most", figures["steps"], ("flow", "step", "runs", "failures"))
+
+
+def _print_ranking(title: str, rows: list[Object], keys: tuple[str, ...]) -> None:
+    if rows:
+        tell(
+            f"\n{title}" + (f" (the first {RANKED} of {len(rows):,})" if len(rows) > RANKED else ""),
+            bold=True,
+        )
+        cells = [[str(row[key]) for key in keys] for row in rows[:RANKED]]
+        print_table([key.upper() for key in keys], cells, "  ")

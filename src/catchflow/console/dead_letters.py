@@ -1,0 +1,127 @@
+"""The pages of dead letters."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+from fastapi import Query, Request
+from fastapi.responses import Response
+
+from catchflow.client import Client, dead_letters, listing
+from catchflow.client.dead_letters import Held
+from catchflow.client.records import NotFoundError
+from catchflow.console.pages import PAGE_SIZE, Deployed, as_json, go_to, link, new_router, page
+from catchflow.console.resuming import consent
+from catchflow.language.errors import CatchflowError
+from catchflow.language.values import Json, Object, parse_json, size
+from catchflow.temporal.protocol import DEAD_LETTERS
+
+router = new_router()
+_MAX_EDITED_BYTES = 200_000
+
+
+async def alert_holders(client: Client) -> Object:
+    """The `ids` of the holders that on-error runs left, without reading any. `is_cut` if there may be more."""
+    query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
+    listed = client.cluster.temporal.list_workflows(query, page_size=listing.MAX_PAGE)
+    await listed.fetch_next_page()
+    found = [holder.id for holder in listed.current_page or () if "~on-error-" in (holder.parent_id or "")]
+    return {"ids": found, "is_cut": bool(listed.next_page_token)}
+
+
+async def _alerts(client: Client, count: int) -> list[Object]:
+    async def read(holder: str) -> list[Object]:
+        with suppress(NotFoundError):
+            return (await dead_letters.by_id(client.cluster.temporal, [f"{holder}/0"]))[0].entries()
+        return []
+
+    holders = (await alert_holders(client))["ids"][:count]
+    return [entry for entries in await asyncio.gather(*map(read, holders)) for entry in entries]
+
+
+@router.get("/dead-letters")
+async def listed(
+    request: Request, deployment: Deployed, alerts: bool = False, skip: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    filters = {name: request.query_params.get(name, "").strip() or None for name in ("flow", "code", "run")}
+    end = skip + PAGE_SIZE
+    entries = await _alerts(deployment.client, end + 1) if alerts else []
+    async with aclosing(dead_letters.matching(deployment.client.cluster.temporal, **filters)) as holders:
+        while not alerts and len(entries) <= end and (held := await anext(holders, None)):
+            entries += held.entries()
+    return page(
+        request,
+        "dead_letters",
+        letters=entries[skip:end],
+        next_skip=end if len(entries) > end else None,
+        filters=filters,
+        alerts=alerts,
+        flows=sorted({*deployment.project.names, filters["flow"] or ""} - {""}),
+    )
+
+
+def _letter_page(request: Request, held: Held, typed: str | None = None, mistake: str = "") -> Response:
+    (letter,) = held.entries()
+    if typed is None and size(letter["item"]) <= _MAX_EDITED_BYTES:
+        typed = as_json(letter["item"])
+    status = 422 if mistake else 200
+    return page(
+        request, "dead_letter", status, letter=letter, typed=typed, mistake=mistake, section="dead-letters"
+    )
+
+
+@router.get("/dead-letters/{letter_id:path}")
+async def shown(request: Request, deployment: Deployed, letter_id: str) -> Response:
+    (held,) = await dead_letters.by_id(deployment.client.cluster.temporal, [letter_id])
+    return _letter_page(request, held)
+
+
+async def _chosen(request: Request, client: Client) -> list[Held]:
+    letter_ids = [str(letter_id) for letter_id in (await request.form()).getlist("letter")]
+    if not letter_ids:
+        raise CatchflowError("No dead letter is selected. Tick some first.")
+    return await dead_letters.by_id(client.cluster.temporal, letter_ids)
+
+
+@router.post("/actions/replay")
+async def replay(request: Request, deployment: Deployed) -> Response:
+    form, chosen = await request.form(), await _chosen(request, deployment.client)
+    corrected: list[Json] = []
+    if "item" in form:
+        if len(form.getlist("letter")) != 1:
+            raise CatchflowError("An item corrects one dead letter.")
+        try:
+            corrected = [parse_json(str(form["item"]))]
+        except ValueError as error:
+            return _letter_page(request, chosen[0], str(form["item"]), f"This is not valid JSON: {error}.")
+    ready, rows = [], []
+    for held in chosen:
+        try:
+            ready.append(await deployment.replaying(held, corrected))
+        except CatchflowError as error:
+            if len(chosen) == 1:
+                raise
+            rows.append({"id": held.id, "started": None, "refusal": str(error)})
+    agreed = "".join(consent(replaying.effects) for replaying in ready)
+    if agreed not in ("", form.get("agreed")):
+        fields = [(name, value) for name, value in form.multi_items() if name != "agreed"]
+        effects = [replaying.effects for replaying in ready]
+        return page(request, "replay", effects=effects, fields=[*fields, ("agreed", agreed)])
+    if len(chosen) == 1:
+        return go_to(link("/runs/", await ready[0].start(), done="replaying"))
+    for replaying in ready:
+        try:
+            rows.append({"id": replaying.chosen.id, "started": await replaying.start(), "refusal": None})
+        except CatchflowError as error:
+            rows.append({"id": replaying.chosen.id, "started": None, "refusal": str(error)})
+    return page(request, "started", title="Replaying", rows=rows, section="dead-letters")
+
+
+@router.post("/actions/discard")
+async def discard(request: Request, deployment: Deployed) -> Response:
+    form, chosen = await request.form(), await _chosen(request, deployment.client)
+    if "agreed" not in form:
+        return page(request, "discard", letters=[entry for held in chosen for entry in held.entries()])
+    for held in chosen:
+        await dead_letters.discard(deployment.client.cluster.temporal, held)
+    return go_to(link("/dead-letters", done="discarded"))

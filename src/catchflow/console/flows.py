@@ -1,0 +1,148 @@
+"""The pages of flows: their diagram, starting a run, and under `dev` changing how failures are handled."""
+
+import re
+from collections.abc import Mapping
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from catchflow.api.refusals import Refusal, refusal_of
+from catchflow.client.deployment import Deployment
+from catchflow.console import drawing, editing, input_form
+from catchflow.console.pages import Deployed, Field, go_to, link, new_router, page
+from catchflow.console.step_settings import CUSTOM, KEEP, settings_of
+from catchflow.language import documents, ids
+from catchflow.language.diagram import Diagram
+from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.models import Notifier
+from catchflow.language.project import Project
+from catchflow.language.retries import PRESETS
+
+router = new_router()
+
+
+@router.get("/flows")
+async def listed(request: Request, deployment: Deployed) -> Response:
+    plans = [deployment.project.plan(flow.name) for flow in deployment.flows()]
+    return page(request, "flows", plans=plans, problems=deployment.project.problems())
+
+
+@router.get("/flows/{name}")
+async def shown(request: Request, deployment: Deployed, name: str) -> Response:
+    return _flow_page(request, deployment, name, {}, {})
+
+
+def _flow_page(
+    request: Request, deployment: Deployment, name: str, typed: Mapping[str, str], mistakes: dict[str, str]
+) -> Response:
+    flow, project = deployment.flow(name), deployment.project
+    plan, file = project.plan(name), editing.file_of(project, name)
+    may_change = deployment.is_dev and request.state.caller.may_operate
+    locked = editing.why_locked(project, name)
+    key = plan.flow.handler or plan.flow.default_handler
+    handlers = [
+        other.name for other in deployment.flows() if "on_error" in other.roles and other.name != name
+    ]
+    return page(
+        request,
+        "flow",
+        422 if mistakes else 200,
+        section="flows",
+        flow=flow,
+        file=file,
+        drawing=drawing.drawn(Diagram.of(plan)),
+        inputs=input_form.inputs_of(flow.inputs or {input_form.WHOLE: {"default": None}}),
+        typed=typed,
+        mistakes=mistakes,
+        run_id=ids.new_run_id(name),
+        settings=settings_of(flow, plan.flow),
+        handler=key and plan.flows[key].name,
+        handlers=handlers,
+        notifiers=_notifiers(project, name),
+        is_assigned=name in project.settings.on_failure.assign,
+        policies=list(PRESETS | project.settings.retry_policies),
+        may_change=may_change,
+        locked=locked,
+        version=editing.version(file) if may_change and file and not locked else None,
+        KEEP=KEEP,
+        CUSTOM=CUSTOM,
+    )
+
+
+def _notifiers(project: Project, name: str) -> list[Notifier]:
+    """Those of the included on-error flow, if that is what handles this flow's failures."""
+    flow, default = project.flow(name), project.settings.on_failure
+    assert flow
+    setting = default.assign.get(name) or flow.on_failure or (None if "on_error" in flow.roles else default)
+    return setting.notify if setting else []
+
+
+async def _typed(request: Request) -> dict[str, str]:
+    return {key: value for key, value in (await request.form()).items() if isinstance(value, str)}
+
+
+@router.post("/actions/start")
+async def start(request: Request, deployment: Deployed, flow: Field, run_id: Field) -> Response:
+    """The form carries the run's id, so that sending it twice starts one run."""
+    typed, inputs = await _typed(request), deployment.flow(flow).inputs
+    submission = {"id": given} if (given := typed.get("submission", "").strip()) else None
+    try:
+        run_id, is_new = await deployment.start(flow, input_form.read(inputs, typed), submission, run_id)
+    except StepError as error:
+        mistakes: dict[str, str] = {}
+        for found in refusal_of(error).error["fields"]:
+            field, message = found["field"], found["message"]
+            name = field if field in inputs else re.split(r"[.\[]", field)[0]
+            mistakes.setdefault(name, message if name == field else f"{field}: {message}")
+        return _flow_page(request, deployment, flow, typed, mistakes)
+    return go_to(link("/runs/", run_id, done=not is_new and "exists"))
+
+
+def _on_disk(deployment: Deployment, name: str) -> Project:
+    """The project as it is saved now, which may be ahead of the last reload."""
+    if not deployment.is_dev:
+        raise Refusal(403, "forbidden", "Flows can be changed here only under `catchflow dev`.")
+    deployment.project = Project.load(deployment.project.root)
+    deployment.flow(name)
+    return deployment.project
+
+
+def _changed(deployment: Deployment, name: str, done: str) -> Response:
+    _on_disk(deployment, name)
+    return go_to(link("/flows/", name, done=done))
+
+
+@router.post("/actions/save-step")
+async def save_step(
+    request: Request, deployment: Deployed, flow: Field, step: Field, version: Field
+) -> Response:
+    typed, project = await _typed(request), _on_disk(deployment, flow)
+    file = editing.unchanged_file(project, flow, version)
+    settings = settings_of(deployment.flow(flow), project.plan(flow).flow)
+    if not (setting := next((setting for setting in settings if setting.key == step), None)):
+        raise CatchflowError(f"{flow} has no such step.")
+    written = documents.read(file)[0]
+    for key in setting.at:
+        written = written[key]
+    editing.save(project, file, setting.at, setting.changes(typed, written.get("retry")))
+    return _changed(deployment, flow, "saved")
+
+
+@router.post("/actions/save-handler")
+async def save_handler(deployment: Deployed, flow: Field, version: Field, handler: Field = "") -> Response:
+    project = _on_disk(deployment, flow)
+    file = editing.unchanged_file(project, flow, version)
+    editing.save(project, file, (), {} if handler == KEEP else {"on_failure": handler or None})
+    return _changed(deployment, flow, "saved")
+
+
+@router.post("/actions/duplicate")
+async def duplicate(deployment: Deployed, flow: Field, name: Field, included: Field = "") -> Response:
+    project, name = _on_disk(deployment, flow), name.strip()
+    if not included:
+        editing.duplicate(project, flow, name)
+    elif notifiers := _notifiers(project, flow):
+        editing.duplicate_included(project, notifiers, name)
+    else:
+        raise CatchflowError(f"{flow} does not use the included on-error flow.")
+    return _changed(deployment, name, "duplicated")

@@ -1,0 +1,133 @@
+"""What all pages share: their templates, their links, and how a refusal is shown."""
+
+import time
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Depends, Form, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.routing import APIRoute
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from temporalio.service import RPCError
+
+from catchflow.api.refusals import refusal_of
+from catchflow.client import statistics, timeline
+from catchflow.client.deployment import Deployment
+from catchflow.language.durations import seconds, spoken
+from catchflow.language.errors import CatchflowError
+from catchflow.language.values import Json, bounded
+
+PAGE_SIZE = 50
+MAX_SHOWN_BYTES = 20_000
+RANGES = {
+    "1h": "Last hour",
+    "6h": "Last 6 hours",
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+}
+# An address only names one of these, so that a link can't put words on a page.
+_NOTICES = {
+    "resumed": "Resent. This is the new run; it reuses what the first one finished.",
+    "cancelling": "Asked the run to stop. Writes in flight and clean-up steps finish first.",
+    "ended": "The run had ended already, so there was nothing to cancel.",
+    "exists": "That form had been sent already, so nothing new was started. This is its run.",
+    "decided": "Your decision is recorded.",
+    "replaying": "Replaying. Dead letters that succeed leave the list.",
+    "discarded": "Discarded.",
+    "saved": "Saved to the flow's file.",
+    "duplicated": "This is the copy. Choose it under “If the flow fails” of any flow.",
+}
+
+
+def link(path: str, name: str = "", /, **query: object) -> str:
+    given = urlencode({key: value for key, value in query.items() if value})
+    return path + quote(name, safe="") + (f"?{given}" if given else "")
+
+
+def ago(since: str) -> float | None:
+    try:
+        return seconds(since) if since else None
+    except ValueError as error:
+        raise CatchflowError(f"The time range is not usable: {error}.") from None
+
+
+def as_json(value: Json) -> str:
+    return to_json(value, indent=2).decode()
+
+
+def _shown(value: Json) -> str:
+    value = bounded(value, MAX_SHOWN_BYTES)
+    return value if isinstance(value, str) and value else as_json(value)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+_templates = Environment(
+    loader=PackageLoader("catchflow.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"link": link, "RANGES": RANGES}
+_templates.filters |= {
+    "shown": _shown,
+    "preview": timeline.preview,
+    "counted": _counted,
+    "number": "{:,}".format,
+    "percent": statistics.percent,
+    "spoken": spoken,
+    "took": timeline.took,
+    "duration": timeline.duration,
+    "progress": lambda step: timeline.progress(step, time.time()),
+}
+
+
+def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+    shared = {
+        "section": request.scope["path"].split("/")[1],
+        "query": request.query_params,
+        "user": request.state.caller,
+        "has_tokens": bool(request.app.state.access.tokens),
+        "notice": _NOTICES.get(request.query_params.get("done", "")),
+    }
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status_code)
+
+
+def go_to(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_or_explain(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except (CatchflowError, RPCError, HTTPException, RequestValidationError) as error:
+                refusal = refusal_of(error)
+                is_action = request.method == "POST"
+                return page(request, "refused", refusal.status_code, error=refusal.error, is_action=is_action)
+
+        return handle_or_explain
+
+
+def new_router() -> APIRouter:
+    return APIRouter(include_in_schema=False, route_class=_Route)
+
+
+async def _deployment(request: Request) -> Any:
+    return request.app.state.deployment
+
+
+Deployed = Annotated[Deployment, Depends(_deployment)]
+Field = Annotated[str, Form()]

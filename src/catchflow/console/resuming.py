@@ -1,0 +1,108 @@
+"""Resends a run's errors, or resumes many runs, after showing what would be sent twice."""
+
+import asyncio
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from catchflow.client import resuming
+from catchflow.client.deployment import Deployment
+from catchflow.client.resuming import AlreadyResumedError
+from catchflow.console.pages import Deployed, Field, ago, go_to, link, new_router, page
+from catchflow.language.errors import CatchflowError
+from catchflow.language.resume import Effects
+from catchflow.language.values import Object, digest
+
+router = new_router()
+MAX_AT_ONCE = 100
+_PAUSE_SECONDS = 0.2
+
+
+def starting_points(record: Object) -> list[str]:
+    """The steps that a resend can start from, the likeliest first. Empty text is where the run stopped."""
+    if record["role"] not in ("run", "detached") or record["resumed_by"] or record.get("dry_run"):
+        return []
+    steps = [step for step in record["steps"] if not step["path"].startswith("finally/")]
+    continued = [step for step in steps if step["continued"]]
+    passed = [step["id"] for step in continued if not step.get("progress", {}).get("dead_letters")]
+    if record["status"] == "completed_with_errors":
+        if continued:
+            return passed
+        # Then the errors were inside a loop's items, or a subflow.
+        inner = (key.split(" ")[1] for key in record["counts"] if key.startswith("failed "))
+        return list(dict.fromkeys(inner)) or [step["id"] for step in steps if "child" in step]
+    if record["status"] not in ("failed", "cancelled"):
+        return []
+    error = record["error"] or {}
+    if not record["steps"] and error.get("code") == "invalid_input":
+        return []
+    # A `fail` step that reacts to an earlier error would only fail again.
+    return [*passed[::-1], ""] if error.get("type") == "raised" else ["", *passed]
+
+
+def consent(effects: Effects) -> str:
+    """What a form must send for these writes to be repeated. Empty if none would be."""
+    return digest(effects.in_doubt, effects.repeated) if effects.in_doubt or effects.repeated else ""
+
+
+@router.post("/actions/resend")
+async def resend(
+    request: Request, deployment: Deployed, run: Field, step: Field = "", agreed: Field = ""
+) -> Response:
+    try:
+        resumption = await deployment.resumption(run, step or None)
+        if consent(resumption.effects) not in ("", agreed):
+            effects = resumption.effects
+            return page(request, "resend", run=run, step=step, effects=effects, consent=consent(effects))
+        return go_to(link("/runs/", await resumption.start(), done="resumed"))
+    except AlreadyResumedError as error:
+        return go_to(link("/runs/", error.successor, done="resumed"))
+
+
+@router.post("/actions/preview-resume")
+async def preview(request: Request, deployment: Deployed) -> Response:
+    form = await request.form()
+    run_ids = [str(run_id) for run_id in form.getlist("run")]
+    if "matching" in form:
+        run_ids = await _matching(deployment, *(str(form.get(n, "")) for n in ("flow", "code", "since")))
+    elif not run_ids:
+        raise CatchflowError("No run is selected. Tick the failed runs to resume.")
+    rows = []
+    for run_id in run_ids[:MAX_AT_ONCE]:
+        try:
+            effects = (await deployment.resumption(run_id)).effects
+            rows.append({"id": run_id, "effects": effects, "consent": consent(effects), "refusal": None})
+        except CatchflowError as error:
+            rows.append({"id": run_id, "refusal": str(error)})
+    return page(request, "resume", rows=rows, has_more=len(run_ids) > MAX_AT_ONCE)
+
+
+async def _matching(deployment: Deployment, flow: str, code: str, since: str) -> list[str]:
+    found = []
+    async for record in resuming.failed_runs(
+        deployment.client.cluster.temporal, flow or None, code or None, ago(since)
+    ):
+        if starting_points(record):
+            found.append(record["id"])
+        if len(found) > MAX_AT_ONCE:
+            break
+    return found
+
+
+@router.post("/actions/resume")
+async def resume(request: Request, deployment: Deployed) -> Response:
+    form = await request.form()
+    run_ids = [str(run_id) for run_id in form.getlist("run")]
+    if not 0 < len(run_ids) <= MAX_AT_ONCE:
+        raise CatchflowError(f"Select 1 to {MAX_AT_ONCE} runs.")
+    rows = []
+    for number, run_id in enumerate(run_ids):
+        await asyncio.sleep(bool(number) * _PAUSE_SECONDS)
+        try:
+            resumption = await deployment.resumption(run_id)
+            if consent(resumption.effects) not in ("", form.get(f"agreed {run_id}")):
+                raise CatchflowError("It would now repeat other writes than the preview showed.")
+            rows.append({"id": run_id, "started": await resumption.start(), "refusal": None})
+        except CatchflowError as error:
+            rows.append({"id": run_id, "started": None, "refusal": str(error)})
+    return page(request, "started", title="Resumed", rows=rows, section="runs")

@@ -1,0 +1,76 @@
+"""The pages of runs and submissions."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from catchflow.client import Client, records, timeline
+from catchflow.client.shapes import RunSummary
+from catchflow.console.pages import PAGE_SIZE, Deployed, Field, ago, go_to, link, new_router, page
+from catchflow.console.resuming import starting_points
+from catchflow.language import ids
+
+router = new_router()
+
+
+async def successors(client: Client, runs: Sequence[RunSummary]) -> dict[str, str]:
+    """For those of the runs that have been resumed, the run that took over."""
+
+    async def successor(run_id: str) -> tuple[str, str]:
+        run = await records.find(client.cluster.temporal, run_id)
+        found = run and await records.find(client.cluster.temporal, ids.successor_id(run.id, run.run_id))
+        return run_id, found.id if found else ""
+
+    troubled = (run["id"] for run in runs if run["ended_at"] and run["status"] != "completed")
+    return {run_id: found for run_id, found in await asyncio.gather(*map(successor, troubled)) if found}
+
+
+@router.get("/runs")
+async def listed(request: Request, deployment: Deployed, since: str = "", after: str = "") -> Response:
+    names = ("status", "flow", "code", "step", "submission")
+    filters = {name: request.query_params.get(name, "").strip() or None for name in names}
+    start = None if (back := ago(since)) is None else timedelta(seconds=back)
+    found = await deployment.client.runs(
+        since=start, until=None, limit=PAGE_SIZE, page_token=after, **filters
+    )
+    return page(
+        request,
+        "runs",
+        runs=found["runs"],
+        resumed=await successors(deployment.client, found["runs"]),
+        next_page=found["next_page_token"],
+        filters=filters | {"since": since},
+        flows=sorted({*deployment.project.names, filters["flow"] or ""} - {""}),
+    )
+
+
+@router.get("/runs/{run_id:path}")
+async def shown(request: Request, deployment: Deployed, run_id: str) -> Response:
+    record, ui = await deployment.client.record(run_id), deployment.client.cluster.ui
+    namespace = deployment.client.cluster.temporal.namespace
+    return page(
+        request,
+        "run",
+        run=record,
+        events=timeline.events(record, items=True),
+        points=starting_points(record),
+        is_known=record["flow"] in deployment.project.names,
+        temporal=ui and link(link(f"{ui}/namespaces/", namespace) + "/workflows/", run_id),
+    )
+
+
+@router.get("/submissions/{submission_id:path}")
+async def submission(request: Request, deployment: Deployed, submission_id: str) -> Response:
+    found = await deployment.client.submission(submission_id)
+    runs = found["runs"][:PAGE_SIZE]
+    return page(
+        request, "submission", submission=found, runs=runs, resumed=await successors(deployment.client, runs)
+    )
+
+
+@router.post("/actions/cancel")
+async def cancel(deployment: Deployed, run: Field) -> Response:
+    return go_to(link("/runs/", run, done="cancelling" if await deployment.client.cancel(run) else "ended"))

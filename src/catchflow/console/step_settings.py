@@ -1,0 +1,125 @@
+"""Each step's "If this step fails" and retries: as they are now, and as a form changes them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from catchflow.language.diagram import condition
+from catchflow.language.durations import spoken
+from catchflow.language.errors import CatchflowError
+from catchflow.language.expressions import Path
+from catchflow.language.models import Flow, Step
+from catchflow.language.plan import FlowPlan, Node
+from catchflow.language.retries import Retry
+from catchflow.language.values import Json, Object
+
+# The choice for a setting that is too rich for the form, which then leaves it as it is.
+KEEP = "(keep)"
+CUSTOM = "(custom)"
+_OUTCOMES = {"stop": "stop the run", "continue": "continue", "abort": "stop the run and its callers"}
+_SHOWN_DELAYS = 5
+
+
+@dataclass(frozen=True)
+class Setting:
+    step: Step
+    node: Node
+    at: Path
+    depth: int
+    # The ids that a `goto` may name.
+    below: list[str]
+
+    @property
+    def key(self) -> str:
+        return "-".join(map(str, self.at))
+
+    @property
+    def rules(self) -> list[str]:
+        """What happens when it has failed for good, defaults included."""
+        lines = []
+        for rule in self.node.rules:
+            does = ["run its steps"] * bool(rule.steps) + ["use its fallback"] * (rule.fallback is not None)
+            does.append(f"go to {rule.goto}" if rule.goto else _OUTCOMES[rule.then])
+            lines.append(f"on {condition(rule)}: " * bool(rule.when) + ", ".join(does))
+            if not rule.when:
+                return lines
+        return [*lines, "otherwise: stop" if lines else "stop"]
+
+    @property
+    def retries(self) -> str:
+        policy = self.node.retry
+        if not policy or policy.max_attempts == 1:
+            return "no retries" if policy else ""
+        delays = policy.delays[: policy.max_attempts - 1]
+        waits = ", ".join(map(spoken, delays[:_SHOWN_DELAYS])) + ", …" * (len(delays) > _SHOWN_DELAYS)
+        growing = f", growing {policy.backoff:g}-fold" if policy.backoff > 1 else ""
+        return f"{policy.max_attempts} attempts, waiting {waits}{growing}"
+
+    @property
+    def on_error(self) -> str:
+        if self.step.on_error is None:
+            return ""
+        match [rule.written() for rule in self.step.on_error]:
+            case [{"then": "stop" | "continue" as then, **rest}] if not rest:
+                return str(then)
+            case [{"goto": target, **rest}] if not rest:
+                return f"goto {target}"
+        return KEEP
+
+    @property
+    def retry(self) -> str:
+        return CUSTOM if isinstance(self.step.retry, Retry) else self.step.retry or ""
+
+    @property
+    def custom(self) -> dict[str, str]:
+        own = self.step.retry if isinstance(self.step.retry, Retry) else Retry()
+        return {
+            "max_attempts": str(own.max_attempts or ""),
+            "delays": ", ".join(map(spoken, own.delays or ())),
+        }
+
+    def changes(self, form: Mapping[str, str], written: Json) -> Object:
+        """Only the keys that the form changes. `written` is the step's `retry` in its file."""
+        changes: Object = {}
+        if (choice := form.get("on_error", "")) not in (self.on_error, KEEP):
+            verb, _, target = choice.partition(" ")
+            changes["on_error"] = {"goto": target} if verb == "goto" else choice or None
+        choice = form.get("retry", "")
+        if choice == CUSTOM:
+            typed = {key: form.get(key, "").strip() for key in self.custom}
+            if not any(typed.values()) and self.retry != CUSTOM:
+                raise CatchflowError("Custom retries need a number of attempts, or waits such as 2s, 5s.")
+            if edited := {key: value for key, value in typed.items() if value != self.custom[key]}:
+                changes["retry"] = _retry(written if isinstance(written, dict) else {}, edited)
+        elif choice != self.retry:
+            changes["retry"] = choice or None
+        return changes
+
+
+def _retry(written: Object, edited: dict[str, str]) -> Object:
+    """The policy's other keys stay, but for those that can't go with a list of delays."""
+    values: Object = dict(edited)
+    if (attempts := edited.get("max_attempts", "")).isdecimal():
+        values["max_attempts"] = int(attempts[:10])
+    if delays := edited.get("delays"):
+        # At a comma and a space only: "1,5s" is a mistake to report, and not two waits.
+        values |= {"delays": [delay.strip() for delay in delays.split(", ")], "initial": "", "backoff": ""}
+    return {key: value for key, value in (written | values).items() if value != ""}
+
+
+def settings_of(flow: Flow, plan: FlowPlan) -> list[Setting]:
+    return [
+        *_block(flow.steps, plan.steps, ("steps",), 0, []),
+        *_block(flow.finally_, plan.finally_, ("finally",), 0, []),
+    ]
+
+
+def _block(
+    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str]
+) -> Iterator[Setting]:
+    for number, (step, node) in enumerate(zip(steps, nodes, strict=True)):
+        here, below = (*at, number), [*(later.id for later in steps[number + 1 :] if later.id), *around]
+        yield Setting(step, node, here, depth, below)
+        inner = step.parallel or {"then": step.then, "else": step.else_, "steps": step.steps}
+        for name, block in node.blocks.items():
+            place = (*here, "parallel", name) if step.parallel else (*here, name)
+            yield from _block(inner[name], block, place, depth + 1, below if node.kind == "if" else [])
