@@ -1,25 +1,26 @@
 """The `http` step."""
 
-import base64
 import re
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from urllib.parse import quote, urlencode
+from typing import TypeVar
 
 import aiohttp
 import httpx
-from pydantic_core import to_json
 
 from catchflow.activities.attempt import Attempt, os_reason
 from catchflow.activities.http_auth import Tokens, basic, credentials
+from catchflow.activities.http_body import encoded, request_body
 from catchflow.activities.http_response import body_fields, content, status_error
 from catchflow.activities.http_transport import Transports
+from catchflow.activities.tls import untrusted
 from catchflow.language.calls import without_userinfo
 from catchflow.language.errors import StepError, invalid_input, too_large
-from catchflow.language.fields import listed
 from catchflow.language.kinds import Http
 from catchflow.language.settings import Connection
-from catchflow.language.values import Json, Object, bounded, text
+from catchflow.language.values import Json, Object, bounded
 
+T = TypeVar("T")
 MAX_REDIRECTS = 10
 _DEFAULT_HEADERS = {"user-agent": "catchflow", "accept": "*/*", "accept-encoding": "gzip"}
 # All that follows a redirect to another origin: any other header may be a credential.
@@ -29,28 +30,42 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 async def perform(http: Http, attempt: Attempt) -> Json:
+    return await exchange(http, attempt, _output)
+
+
+async def exchange(
+    http: Http,
+    attempt: Attempt,
+    read: Callable[[httpx.Response, Attempt], Awaitable[T]],
+    doing: str | None = None,
+) -> T:
+    """Send a request, and `read` an answer below 400. `doing` takes the URL's place in messages."""
     connection = attempt.connection(http.connection) if http.connection else None
-    url = _url(http, connection, attempt)
+    url = _url(http, connection, attempt, doing)
     try:
         response = await _authorized(http, url, connection, attempt)
         try:
-            return await _output(response, attempt)
+            if response.status_code >= 400:
+                raise await status_error(response, attempt)
+            return await read(response, attempt)
         finally:
             await response.aclose()
     except (httpx.TransportError, aiohttp.ClientError) as error:
         raise _connection_error(error, attempt) from None
 
 
-def _url(http: Http, connection: Connection | None, attempt: Attempt) -> httpx.URL:
+def _url(http: Http, connection: Connection | None, attempt: Attempt, doing: str | None) -> httpx.URL:
     target = http.url
     if connection and not re.match(r"https?://", target, re.IGNORECASE):
         base, _, base_query = connection.url.partition("?")
         target = f"{base.rstrip('/')}/{target.lstrip('/')}" if target and target[0] != "?" else base + target
         target = _with_query(target, base_query)
     # Without the query, which often holds tokens and personal data.
-    attempt.doing = f"{http.method} {attempt.redact(without_userinfo(target)).partition('?')[0]:.300}"
+    attempt.doing = (
+        doing or f"{http.method} {attempt.redact(without_userinfo(target)).partition('?')[0]:.300}"
+    )
     try:
-        url = httpx.URL(_with_query(target, _encoded(http.query)))
+        url = httpx.URL(_with_query(target, encoded(http.query)))
     except (httpx.InvalidURL, ValueError):
         raise invalid_input(f"{attempt.doing} can't be sent: the URL is not valid.") from None
     if url.scheme not in Http.schemes or not url.host or (url.port or 0) > 65535:
@@ -69,35 +84,14 @@ def _with_query(url: str, query: str) -> str:
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
-def _encoded(pairs: Object) -> str:
-    """A list repeats its key, and null leaves it out."""
-    flat = [(key, text(item)) for key, value in pairs.items() for item in listed(value) if item is not None]
-    return urlencode(flat, quote_via=quote) if flat else ""
-
-
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
-
-
-def _body(http: Http, attempt: Attempt) -> tuple[bytes, str | None]:
-    if "json_" in http.model_fields_set:
-        return to_json(http.json_), "application/json"
-    if http.form is not None:
-        return _encoded(http.form).encode(), "application/x-www-form-urlencoded"
-    if http.body is not None:
-        return http.body.encode(), "text/plain; charset=utf-8"
-    if http.body_base64 is None:
-        return b"", None
-    try:
-        return base64.b64decode(http.body_base64, validate=True), "application/octet-stream"
-    except ValueError:
-        raise invalid_input(f"{attempt.doing} can't be sent: body_base64 is not base64.") from None
 
 
 async def _request(
     http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
 ) -> httpx.Request:
-    body, content_type = _body(http, attempt)
+    body, content_type = await request_body(http, attempt)
     headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
     if attempt.call.effect != "read":
         headers["idempotency-key"] = attempt.call.key
@@ -199,8 +193,6 @@ def _head(response: httpx.Response) -> Object:
 
 
 async def _output(response: httpx.Response, attempt: Attempt) -> Object:
-    if response.status_code >= 400:
-        raise await status_error(response, attempt)
     output = _head(response)
     if attempt.call.effect != "read":
         attempt.accepted = output
@@ -217,13 +209,7 @@ async def _output(response: httpx.Response, attempt: Attempt) -> Object:
 def _connection_error(error: Exception, attempt: Attempt) -> StepError:
     cause = error.__cause__ or error
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
-        reason = getattr(cause.certificate_error, "verify_message", "it is not trusted")
-        return StepError(
-            "tls_error",
-            f"{attempt.doing} met a certificate that can't be verified: {reason}.",
-            type="connection",
-            suggestion="For a private certificate authority, give the connection a `ca_file`.",
-        )
+        return untrusted(cause.certificate_error, attempt)
     if isinstance(cause, aiohttp.ClientConnectorError):
         return attempt.unanswered("connection_failed", f"could not connect: {os_reason(cause.os_error)}")
     # These messages would repeat the whole URL.

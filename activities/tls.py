@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from catchflow.activities.attempt import Attempt
-from catchflow.language.errors import invalid_input
+from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.settings import Connection
 
 
@@ -17,6 +17,16 @@ def tls_context(connection: Connection | None, attempt: Attempt) -> ssl.SSLConte
     except OSError as error:
         files = ", ".join(filter(None, names))
         raise invalid_input(f"{attempt.doing} can't load its TLS files ({files}): {error}") from None
+
+
+def untrusted(error: BaseException, attempt: Attempt) -> StepError:
+    reason = getattr(error, "verify_message", "it is not trusted").rstrip(".")
+    return StepError(
+        "tls_error",
+        f"{attempt.doing} met a certificate that can't be verified: {reason}.",
+        type="connection",
+        suggestion="For a private certificate authority, give the connection a `ca_file`.",
+    )
 
 
 @lru_cache(maxsize=100)

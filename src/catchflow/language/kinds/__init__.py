@@ -7,10 +7,18 @@ from catchflow.language.kinds.action import Action
 from catchflow.language.kinds.amqp import Amqp
 from catchflow.language.kinds.call import Call
 from catchflow.language.kinds.http import Http
+from catchflow.language.kinds.messages import Chat, Email
 
-__all__ = ["ACTIONS", "Action", "ActionKinds", "Amqp", "Call", "Http", "NotifierKinds"]
+__all__ = ["ACTIONS", "Action", "ActionKinds", "Amqp", "Call", "Chat", "Email", "Http", "NotifierKinds"]
 
-ACTIONS: dict[str, type[Action]] = {"http": Http, "amqp": Amqp, "call": Call}
+ACTIONS: dict[str, type[Action]] = {
+    "http": Http,
+    "amqp": Amqp,
+    "call": Call,
+    "email": Email,
+    "slack": Chat,
+    "discord": Chat,
+}
 
 
 class NotifierKinds(Model):
@@ -18,6 +26,9 @@ class NotifierKinds(Model):
 
     http: Http | None = None
     amqp: Amqp | None = None
+    email: Email | None = None
+    slack: Chat | None = None
+    discord: Chat | None = None
 
 
 class ActionKinds(NotifierKinds):

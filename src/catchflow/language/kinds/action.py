@@ -26,3 +26,14 @@ class Action(Model):
     def at_most_one(self, *keys: str) -> None:
         if len(given := self.given(*keys)) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
+
+    def exactly_one(self, *keys: str) -> None:
+        self.at_most_one(*keys)
+        if not (given := self.given(*keys)):
+            raise ValueError(f"give one of {', '.join(keys)}")
+        if getattr(self, self._names()[given[0]]) is None:
+            raise ValueError(f"`{given[0]}` is null")
+
+    def only_with(self, key: str, *options: str) -> None:
+        if not self.given(key) and (given := self.given(*options)):
+            raise ValueError(f"`{given[0]}` goes with `{key}`")

@@ -5,17 +5,17 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from catchflow.language.fields import Name, Templated, Text
-from catchflow.language.kinds.action import Action, Effect
+from catchflow.language.kinds.action import Effect
+from catchflow.language.kinds.content import BODIES, Content, Stored
 from catchflow.language.values import Json, Object
 
 Method = Annotated[
     Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"],
     BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
 ]
-_BODIES = ("json", "form", "body", "body_base64")
 
 
-class Http(Action):
+class Http(Content):
     """An HTTP request. A status of 400 or more fails the step."""
 
     schemes = ("http", "https")
@@ -25,15 +25,16 @@ class Http(Action):
     connection: Name | None = None
     query: Templated[dict[str, Json]] = {}
     headers: Templated[dict[str, Text | None]] = {}
-    json_: Json = Field(None, alias="json")
     form: Templated[dict[str, Json]] | None = None
-    body: Text | None = None
-    body_base64: str | None = Field(None, description="Bytes to send, as a binary response gives them.")
+    files: Templated[dict[str, Stored]] = Field({}, description="Sent with `form` as multipart/form-data.")
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        self.at_most_one(*_BODIES)
+        self.at_most_one("form", *BODIES)
+        self.at_most_one("files", *BODIES)
+        if self.given("attachment"):
+            self.exactly_one("attachment")
         if not self.url and not self.connection:
             raise ValueError("give a url, a connection, or both")
         return self
@@ -44,4 +45,5 @@ class Http(Action):
         return "idempotent" if self.method in ("PUT", "DELETE") else "write"
 
     def as_notifier(self) -> Object:
-        return {"method": "POST"} | ({} if self.given(*_BODIES) else {"json": "{{ input }}"}) | self.written()
+        has_body = self.given("form", "files", *BODIES)
+        return {"method": "POST"} | ({} if has_body else {"json": "{{ input }}"}) | self.written()

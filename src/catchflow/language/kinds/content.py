@@ -1,0 +1,70 @@
+"""Bytes in steps: written out, or passed as a reference to the object store."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from catchflow.language.fields import Model, OrText, Templated, Text
+from catchflow.language.kinds.action import Action
+from catchflow.language.values import Json
+
+BODIES = ("json", "body", "body_base64", "attachment")
+MAX_PATH_BYTES = 800
+MAX_NAME_BYTES = 240
+# A store in a folder keeps names that end in #1, #2 and so on for its unfinished writes.
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\]|#[0-9]+$")
+
+
+def _inside_store(path: str) -> str:
+    parts = path.split("/")
+    if _FORBIDDEN.search(path) or any(part in ("", ".", "..") for part in parts):
+        raise ValueError(
+            "wanted a path such as reports/may.csv, with no empty, '.' or '..' part, backslash, "
+            f"control character or #NUMBER at its end; found {path!r:.80}"
+        )
+    if len(path.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > MAX_NAME_BYTES for part in parts):
+        raise ValueError(f"a path has {MAX_PATH_BYTES} bytes at most, and each name in it {MAX_NAME_BYTES}")
+    return path
+
+
+FilePath = Templated[Annotated[Text, AfterValidator(_inside_store)]]
+
+
+class Reference(Model):
+    """A file of the store, by its `path`, or an attachment of a run, by its `id`."""
+
+    # Listings add fields, and their entries are references too.
+    model_config = ConfigDict(extra="ignore")
+
+    format: Literal[1] = 1
+    path: FilePath | None = None
+    id: Templated[Annotated[str, Field(pattern=r"^[0-9a-f]{32}-[0-9a-f]{64}$")]] | None = None
+    name: Text | None = None
+    content_type: str | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.path is None) == (self.id is None):
+            raise ValueError("wanted a file's path, or the reference that a step or an upload gave")
+        return self
+
+
+Stored = Templated[Annotated[Reference, OrText("path")]]
+
+
+class Content(Action):
+    """A step that can carry bytes."""
+
+    json_: Json = Field(None, alias="json")
+    body: Text | None = None
+    body_base64: str | None = Field(None, description="Bytes, as a binary response gives them.")
+    attachment: Stored | None = Field(None, description="A reference, or the path of a stored file.")
+
+    def check_body(self, wanted_by: str, is_wanted: bool) -> None:
+        """Null is refused where it would silently stand for an empty file."""
+        if is_wanted and not self.given("json"):
+            self.exactly_one(*BODIES)
+        self.at_most_one(*BODIES)
+        if not is_wanted and (given := self.given(*BODIES)):
+            raise ValueError(f"`{given[0]}` goes with `{wanted_by}`")

@@ -1,0 +1,88 @@
+"""The steps that write to people: `email`, `slack` and `discord`."""
+
+import re
+from email.errors import HeaderParseError
+from email.headerregistry import Address
+from email.policy import SMTP
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from catchflow.language.fields import Name, OneOrMany, Templated, Text
+from catchflow.language.kinds.action import Action
+from catchflow.language.kinds.content import Stored
+from catchflow.language.values import Json, Object
+
+MAX_RECIPIENTS = 100
+_MAX_ADDRESS_LENGTH = 500
+
+
+def mailbox(text: str) -> Address:
+    """Exactly one address, so that data can't add a recipient or a header. Raises ValueError."""
+    try:
+        if len(text) <= _MAX_ADDRESS_LENGTH and text.isprintable() and not re.search(r"=\?|[:;]\s*$", text):
+            header = SMTP.header_factory("to", text)
+            (address,) = header.addresses
+            # The parser calls a dot in a display name obsolete, and letters beyond ASCII a defect.
+            if all(re.search("period in|non-ASCII", str(defect)) for defect in header.defects):
+                if address.username and address.domain:
+                    domain = address.domain.encode("idna").decode()
+                    return Address(address.display_name, address.username, domain)
+    except (ValueError, IndexError, AttributeError, RecursionError, HeaderParseError):
+        pass  # The parser raises all of these for malformed text.
+    raise ValueError(
+        f"wanted one address, as in ops@example.com or Ops <ops@example.com>, or a list; found {text!r:.80}"
+    )
+
+
+Mailbox = Templated[Annotated[str, AfterValidator(lambda text: mailbox(text.strip()) and text.strip())]]
+Mailboxes = Templated[Annotated[OneOrMany[Mailbox], Field(max_length=MAX_RECIPIENTS)]]
+
+
+class Message(Action):
+    alert: Templated[dict[str, Json]] | None = Field(
+        None, description="An on-error flow's input. It supplies the wording that you leave out."
+    )
+
+    def as_notifier(self) -> Object:
+        return {"alert": "{{ input }}"} | self.written()
+
+
+class Email(Message):
+    """A plain-text mail, sent over SMTP."""
+
+    schemes = ("smtp", "smtps")
+
+    connection: Name
+    to: Mailboxes
+    cc: Mailboxes = []
+    bcc: Mailboxes = []
+    sender: Mailbox | None = Field(None, alias="from", description="By default the connection's `from`.")
+    reply_to: Mailbox | None = None
+    subject: Text | None = None
+    body: Text | None = None
+    attachments: Templated[OneOrMany[Stored]] = []
+
+    @model_validator(mode="after")
+    def _has_recipient(self) -> Self:
+        if not (self.to or self.cc or self.bcc):
+            raise ValueError("give at least one recipient")
+        return self
+
+
+class Chat(Message):
+    """A message to a channel's webhook. It is shown as plain text, and mentions nobody."""
+
+    schemes = ("https", "http")
+
+    url: str = Field("", description="The webhook's URL, which is a secret.")
+    connection: Name | None = None
+    title: Text | None = None
+    text: Text | None = None
+    link: str | None = Field(None, description="By default an alert links to its run.")
+
+    @model_validator(mode="after")
+    def _one_webhook(self) -> Self:
+        if bool(self.url) == bool(self.connection):
+            raise ValueError("give either a url or a connection")
+        return self
