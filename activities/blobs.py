@@ -16,6 +16,7 @@ from catchflow.temporal.attachments import BINARY, attachment_id, key_of, refere
 from catchflow.temporal.store import first_line
 
 if TYPE_CHECKING:
+    from obstore import ObjectMeta
     from obstore.store import ObjectStore
 
 
@@ -25,11 +26,13 @@ class Blob:
     content_type: str | None = None
     name: str = ""
 
-    def text(self) -> str:
-        charset = (self.content_type or "").partition("; charset=")[2] or "utf-8"
+    def text(self, encoding: str | None = None) -> str:
+        charset = encoding or (self.content_type or "").partition("; charset=")[2] or "utf-8"
         try:
             return self.data.decode(charset).removeprefix("\ufeff")
-        except (LookupError, ValueError) as error:
+        except LookupError:
+            raise invalid_input(f"{self.name} can't be read: {charset!r} is not a known encoding.") from None
+        except ValueError as error:
             line = self.data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise StepError(
                 "parse_error",
@@ -66,6 +69,13 @@ def storage(attempt: Attempt) -> Iterator["ObjectStore"]:
             message = f"{attempt.doing} was refused by the object store: {reason}"
             raise StepError("forbidden", message, type="partner") from None
         raise attempt.unanswered("connection_failed", f"could not use the object store: {reason}") from None
+
+
+async def listing(folder: str, attempt: Attempt) -> "list[ObjectMeta]":
+    """Everything below a folder of the store, by path."""
+    with storage(attempt) as store:
+        found = [entry async for page in store.list_async(folder, chunk_size=1000) for entry in page]
+    return sorted(found, key=lambda entry: entry["path"])
 
 
 def refuse_secrets(attempt: Attempt) -> None:

@@ -6,10 +6,29 @@ from catchflow.language.fields import Model, OrText
 from catchflow.language.kinds.action import Action
 from catchflow.language.kinds.amqp import Amqp
 from catchflow.language.kinds.call import Call
+from catchflow.language.kinds.computing import Html, Script
+from catchflow.language.kinds.ftp import Ftp
 from catchflow.language.kinds.http import Http
 from catchflow.language.kinds.messages import Chat, Email
+from catchflow.language.kinds.storage import Attachment, Dataset, File
 
-__all__ = ["ACTIONS", "Action", "ActionKinds", "Amqp", "Call", "Chat", "Email", "Http", "NotifierKinds"]
+__all__ = [
+    "ACTIONS",
+    "Action",
+    "ActionKinds",
+    "Amqp",
+    "Attachment",
+    "Call",
+    "Chat",
+    "Dataset",
+    "Email",
+    "File",
+    "Ftp",
+    "Html",
+    "Http",
+    "NotifierKinds",
+    "Script",
+]
 
 ACTIONS: dict[str, type[Action]] = {
     "http": Http,
@@ -18,6 +37,12 @@ ACTIONS: dict[str, type[Action]] = {
     "email": Email,
     "slack": Chat,
     "discord": Chat,
+    "ftp": Ftp,
+    "file": File,
+    "attachment": Attachment,
+    "dataset": Dataset,
+    "html": Html,
+    "script": Script,
 }
 
 
@@ -35,3 +60,9 @@ class ActionKinds(NotifierKinds):
     """All the kinds of `ACTIONS`, as the keys of a step."""
 
     call: Annotated[Call, OrText("name")] | None = None
+    ftp: Ftp | None = None
+    file: File | None = None
+    attachment: Attachment | None = None
+    dataset: Dataset | None = None
+    html: Annotated[Html, OrText("page")] | None = None
+    script: Annotated[Script, OrText("code")] | None = None

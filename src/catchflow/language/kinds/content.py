@@ -16,7 +16,7 @@ MAX_NAME_BYTES = 240
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\]|#[0-9]+$")
 
 
-def _inside_store(path: str) -> str:
+def inside_store(path: str) -> str:
     parts = path.split("/")
     if _FORBIDDEN.search(path) or any(part in ("", ".", "..") for part in parts):
         raise ValueError(
@@ -28,7 +28,7 @@ def _inside_store(path: str) -> str:
     return path
 
 
-FilePath = Templated[Annotated[Text, AfterValidator(_inside_store)]]
+FilePath = Templated[Annotated[Text, AfterValidator(inside_store)]]
 
 
 class Reference(Model):
@@ -61,10 +61,12 @@ class Content(Action):
     body_base64: str | None = Field(None, description="Bytes, as a binary response gives them.")
     attachment: Stored | None = Field(None, description="A reference, or the path of a stored file.")
 
-    def check_body(self, wanted_by: str, is_wanted: bool) -> None:
+    def need_body(self) -> None:
         """Null is refused where it would silently stand for an empty file."""
-        if is_wanted and not self.given("json"):
+        if self.given(*BODIES) != ["json"]:
             self.exactly_one(*BODIES)
-        self.at_most_one(*BODIES)
-        if not is_wanted and (given := self.given(*BODIES)):
-            raise ValueError(f"`{given[0]}` goes with `{wanted_by}`")
+
+    def check_body(self, operation: str) -> None:
+        self.only_with(operation, *BODIES)
+        if self.given(operation):
+            self.need_body()

@@ -1,0 +1,64 @@
+"""The `html` step. A few hundred KB of deep nesting take any parser minutes, so it runs in a process of its own."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic_core import from_json, to_json
+
+from catchflow.activities.attempt import Attempt
+from catchflow.language.errors import StepError, too_large
+from catchflow.language.kinds import Html
+from catchflow.language.values import Json, spoken_size
+
+MAX_PAGE_BYTES = 20 * 2**20
+MAX_MEMORY_BYTES = 2**30
+_PARSER = str(Path(__file__).with_name("html_parser.py"))
+
+
+class Parsers(asyncio.Semaphore):
+    """At most one process per core."""
+
+    def __init__(self) -> None:
+        super().__init__(os.cpu_count() or 1)
+
+    async def aclose(self) -> None:
+        """Each process ends with its attempt."""
+
+
+async def perform(html: Html, attempt: Attempt) -> Json:
+    if len(html.page.encode()) > MAX_PAGE_BYTES:
+        raise StepError.of(too_large("The page", MAX_PAGE_BYTES).error, suggestion=None)
+    limits = {
+        "memory": MAX_MEMORY_BYTES,
+        "seconds": attempt.call.timeout(attempt.number),
+        "bytes": attempt.max_bytes,
+    }
+    async with attempt.resources.pool(Parsers):
+        # -P keeps this folder, with its `html` and `email`, off the path.
+        process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-P",
+            _PARSER,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        try:
+            printed, complaint = await process.communicate(to_json(html.model_dump() | {"limits": limits}))
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+    if process.returncode == 1 and b"MemoryError" not in complaint:
+        raise RuntimeError(complaint.decode(errors="replace")[-500:])
+    if process.returncode:
+        message = f"The page can't be parsed within {spoken_size(MAX_MEMORY_BYTES)} of memory."
+        raise StepError("memory_limit", message, type="resource")
+    answer = from_json(printed)
+    if "error" in answer:
+        raise StepError(**answer["error"])
+    return answer["output"]

@@ -1,0 +1,53 @@
+"""The `ftp` step."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, StrictBool, model_validator
+
+from catchflow.language.fields import Name, Templated, Text
+from catchflow.language.kinds.action import Effect
+from catchflow.language.kinds.content import Content
+
+
+def _remote_path(path: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", path) or ".." in re.split(r"[/\\]", path) or len(path) > 2000:
+        raise ValueError(f"wanted a path with no '..' or control character; found {path!r:.80}")
+    return path
+
+
+def _remote_file(path: str) -> str:
+    if path.rpartition("/")[2].strip() in ("", "."):
+        raise ValueError(f"wanted a path that ends in a file's name; found {path!r:.80}")
+    return _remote_path(path)
+
+
+RemoteFile = Templated[Annotated[Text, AfterValidator(_remote_file)]]
+
+
+class Ftp(Content):
+    """Lists a folder, or gets or puts a file, over FTP, FTPS or SFTP."""
+
+    schemes = ("ftp", "ftps", "sftp")
+
+    url: str = ""
+    connection: Name | None = None
+    list_: Templated[Annotated[Text, AfterValidator(_remote_path)]] | None = Field(None, alias="list")
+    get: RemoteFile | None = None
+    put: RemoteFile | None = None
+    in_place: StrictBool = Field(
+        False, description="For servers that allow no renaming of a finished upload."
+    )
+
+    @model_validator(mode="after")
+    def _one_operation(self) -> Self:
+        if bool(self.url) == bool(self.connection):
+            raise ValueError("give either a url or a connection")
+        self.exactly_one("list", "get", "put")
+        self.only_with("put", "in_place")
+        self.check_body("put")
+        return self
+
+    def effect(self) -> Effect:
+        """A put is not idempotent: the other side may have taken the first copy away and acted on it."""
+        return "write" if self.given("put") else "read"
