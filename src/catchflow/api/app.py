@@ -4,10 +4,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from catchflow.api import login, refusals
+from catchflow.api import dead_letters, docs, flows, hooks, login, refusals, runs, uploads
 from catchflow.api.access import Access
 from catchflow.api.guard import Guard
 from catchflow.client.deployment import Deployment
+from catchflow.triggers.webhooks import Webhooks
 
 
 def create_app(deployment: Deployment, access: Access) -> FastAPI:
@@ -15,12 +16,15 @@ def create_app(deployment: Deployment, access: Access) -> FastAPI:
     app = FastAPI(
         title="Catchflow",
         version=version("catchflow"),
-        openapi_url="/api/openapi.json",
+        openapi_url=docs.SPECIFICATION,
         docs_url=None,
         redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
     )
-    app.state.deployment, app.state.access = deployment, access
+    app.state.deployment, app.state.access, app.state.webhooks = deployment, access, Webhooks(deployment)
     app.add_middleware(Guard, access=access)
     refusals.install(app)
-    app.include_router(login.router)
+    docs.install(app)
+    for module in (flows, runs, dead_letters, uploads, hooks, login):
+        app.include_router(module.router)
     return app

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
+from catchflow.client.deployment import KeyReusedError
 from catchflow.client.records import NotFoundError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.problems import LoadError, dotted
@@ -16,6 +17,12 @@ from catchflow.language.resume import ResumeError
 
 _MAX_FIELDS = 20
 _CODES = {404: "not_found", 405: "method_not_allowed"}
+_PLAINER = {
+    "extra_forbidden": "is not known here (see /api/docs)",
+    "missing": "is required",
+    "model_attributes_type": "wanted a JSON object",
+    "model_type": "wanted a JSON object",
+}
 
 
 class BadField(TypedDict):
@@ -27,6 +34,8 @@ class Reason(TypedDict):
     code: str
     message: str
     fields: NotRequired[list[BadField]]
+    # The run that is in the way.
+    run: NotRequired[str]
 
 
 class Refused(TypedDict):
@@ -46,6 +55,12 @@ class Refusal(HTTPException):
         return JSONResponse({"error": self.error}, self.status_code, self.headers)
 
 
+def _bad_field(found: dict[str, Any]) -> BadField:
+    where, *inside = found["loc"]
+    message = _PLAINER.get(found["type"], found["msg"].removeprefix("Value error, "))
+    return {"field": dotted(tuple(inside))[:200] or where, "message": message}
+
+
 def refusal_of(error: Exception) -> Refusal:
     match error:
         case Refusal():
@@ -54,10 +69,7 @@ def refusal_of(error: Exception) -> Refusal:
             code = _CODES.get(error.status_code, "bad_request")
             return Refusal(error.status_code, code, error.detail, dict(error.headers or {}))
         case RequestValidationError():
-            fields = [
-                {"field": dotted(found["loc"][1:]) or found["loc"][0], "message": found["msg"]}
-                for found in error.errors()[:_MAX_FIELDS]
-            ]
+            fields = [_bad_field(found) for found in error.errors()[:_MAX_FIELDS]]
             listed = "; ".join(f"{found['field']}: {found['message']}" for found in fields)
             return Refusal(422, "invalid_request", f"Invalid request: {listed}.", fields=fields)
         case StepError():
@@ -66,6 +78,8 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(422, found["code"], found["message"], fields=fields)
         case NotFoundError():
             return Refusal(404, "not_found", str(error))
+        case KeyReusedError():
+            return Refusal(409, "key_reused", str(error), run=error.run_id)
         case LoadError():
             return Refusal(409, "invalid_flow", str(error))
         case ResumeError():

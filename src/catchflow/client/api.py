@@ -1,19 +1,19 @@
 """The Python client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventFilterType
 
-from catchflow.client import listing, records, resuming, submissions
+from catchflow.client import dead_letters, listing, records, resuming, schedules, submissions, timeline
 from catchflow.client.leases import Lease, own_worker
-from catchflow.client.shapes import RunPage, SubmissionRecord
+from catchflow.client.shapes import DeadLetter, LogLine, RunPage, ScheduleRecord, SubmissionRecord
 from catchflow.client.starts import start_once
-from catchflow.client.venues import venues
+from catchflow.client.venues import Venues, venues
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
@@ -78,7 +78,19 @@ class Client:
         return await listing.page(self.cluster.temporal, wanted, limit, page_token)
 
     async def submission(self, submission_id: str) -> SubmissionRecord:
+        """A submission's state, and its runs."""
         return await submissions.submission(self.cluster.temporal, submission_id)
+
+    async def logs(self, run_id: str) -> list[LogLine]:
+        """Each start, failed attempt and end of a run's steps, and the lines that it logged."""
+        record = await records.record(self.cluster.temporal, run_id, whole=False)
+        return [
+            LogLine(at=e.at, path=e.path, name=e.name, level=e.level, text=e.text)
+            for e in timeline.events(record, items=True)
+        ]
+
+    async def schedules(self, task_queue: str = TASK_QUEUE) -> list[ScheduleRecord]:
+        return await schedules.records(self.cluster.temporal, task_queue)
 
     async def ended(self, run_id: str) -> None:
         """Return when the run has ended."""
@@ -142,9 +154,38 @@ class Client:
         """
         async with venues(self.cluster, project) as found:
             resumption = await resuming.prepare(found, run_id, step)
-            record = await self.wait(await found.started(resumption.start()))
-            await self.release(found.leases, [record])
-            return record
+            return await self._see_through(found, resumption.start())
+
+    async def dead_letters(
+        self, *, flow: str | None = None, code: str | None = None, run: str | None = None, limit: int = 50
+    ) -> list[DeadLetter]:
+        """The newest `limit` dead letters that match."""
+        entries: list[Object] = []
+        async with aclosing(dead_letters.matching(self.cluster.temporal, flow, code, run)) as holders:
+            while len(entries) < limit and (held := await anext(holders, None)):
+                entries += held.entries()
+        return cast(list[DeadLetter], entries[:limit])
+
+    async def dead_letter(self, letter_id: str) -> DeadLetter:
+        (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
+        return cast(DeadLetter, held.entries()[0])
+
+    async def replay(self, letter_id: str, *, item: Json = None, project: Project | None = None) -> Object:
+        """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record."""
+        (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
+        async with venues(self.cluster, project) as found:
+            replaying = await dead_letters.prepare_replay(found, held, [] if item is None else [item])
+            return await self._see_through(found, replaying.start())
+
+    async def discard(self, letter_id: str) -> None:
+        """Remove a dead letter for good."""
+        (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
+        await dead_letters.discard(self.cluster.temporal, held)
+
+    async def _see_through(self, found: Venues, starting: Awaitable[str]) -> Object:
+        record = await self.wait(await found.started(starting))
+        await self.release(found.leases, [record])
+        return record
 
 
 @asynccontextmanager

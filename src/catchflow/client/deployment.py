@@ -1,20 +1,28 @@
 """A project as `serve` and `dev` offer it: what the API, the console and the triggers start runs through."""
 
-from contextlib import AsyncExitStack
-from dataclasses import dataclass
+import asyncio
+from codecs import BOM_UTF8
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from catchflow.client import dead_letters, resuming
+from catchflow.client import dead_letters, records, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.records import NotFoundError
 from catchflow.client.venues import Venue, Venues
-from catchflow.language.errors import CatchflowError
+from catchflow.language.errors import CatchflowError, StepError, invalid_input
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.schemas import checked_input, refusal
-from catchflow.language.values import Json, nearest, size, spoken_size
+from catchflow.language.values import Json, digest, nearest, parse_json, size, spoken_size
 from catchflow.workflows.run import MAX_SUBMISSION_BYTES
+
+
+class KeyReusedError(CatchflowError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"That key has started {run_id} already, with another input or submission.")
+        self.run_id = run_id
 
 
 @dataclass
@@ -24,6 +32,7 @@ class Deployment:
     project: Project
     task_queue: str
     is_dev: bool = False
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     def flow(self, name: str) -> Flow:
         """Raises NotFoundError, or LoadError if the flow has mistakes."""
@@ -39,22 +48,42 @@ class Deployment:
         """Those that have no mistakes."""
         found = []
         for name in self.project.names:
-            try:
+            with suppress(CatchflowError):
                 found.append(self.flow(name))
-            except CatchflowError:
-                continue
         return found
 
+    async def is_paused(self, flow: Flow) -> bool:
+        return False
+
     async def start(
-        self, flow: str, input: Json, submission: Json = None, run_id: str | None = None
+        self,
+        flow: str,
+        input: Json,
+        submission: Json = None,
+        run_id: str | None = None,
+        *,
+        key: tuple[str, ...] | None = None,
     ) -> tuple[str, bool]:
-        """The run's id, and whether this call started it. Bad input starts nothing, and raises StepError."""
+        """The run's id, and whether this call started it. One `key` starts one run.
+
+        Bad input starts nothing, and raises StepError.
+        """
+        input, temporal = {} if input is None else input, self.client.cluster.temporal
         checked_input(input, self.flow(flow).inputs)
         if mistake := _submission_mistake(submission):
             raise refusal("Invalid submission", [{"field": "submission", "message": mistake}])
-        return await self.client.start_once(
-            flow, input, id=run_id, submission=submission, task_queue=self.task_queue
+        run_id, is_new = await self.client.start_once(
+            flow,
+            input,
+            id=f"{flow}-{digest(self.task_queue, key)[:20]}" if key else run_id,
+            submission=submission,
+            task_queue=self.task_queue,
         )
+        if key and not is_new:
+            first, options, _ = await records.arguments(temporal, await records.describe(temporal, run_id))
+            if (first, (options or {}).get("submission")) != (input, submission):
+                raise KeyReusedError(run_id)
+        return run_id, is_new
 
     async def resumption(self, run_id: str, step: str | None = None) -> resuming.Resumption:
         """Look at its `effects`, then `start` it. Raises ResumeError."""
@@ -82,6 +111,16 @@ class _DeployedVenues(Venues):
             if source and not Path(source).is_relative_to(project.root):
                 raise CatchflowError(f"{flow} came from another project. Use the `catchflow` command there.")
         return Venue(project.plan(flow), own_queue)
+
+
+def read_json(body: bytes) -> Json:
+    """The body of a request or a message. Raises StepError."""
+    try:
+        return parse_json(body.removeprefix(BOM_UTF8))
+    except ValueError as error:
+        why = f"can't be read as JSON in UTF-8: {error}"
+        failure = invalid_input(f"The body {why}.")
+        raise StepError.of(failure.error, body=[{"field": "body", "message": why}]) from None
 
 
 def _submission_mistake(submission: Json) -> str | None:

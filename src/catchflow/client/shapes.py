@@ -112,6 +112,7 @@ class LogLine(TypedDict):
     path: str
     name: str
     text: str
+    level: str
 
 
 class SubmissionRecord(TypedDict):
@@ -132,3 +133,18 @@ class DeadLetter(TypedDict):
     item: Json
     error: ErrorRecord
     created_at: str
+
+
+class ScheduleRecord(TypedDict):
+    """Firings are `skipped` while the last run is still going, and `missed` while Temporal is down."""
+
+    id: str
+    flow: str
+    when: str
+    timezone: str
+    paused: bool
+    next: list[str]
+    last_run: str | None
+    started: int
+    skipped: int
+    missed: int

@@ -1,0 +1,129 @@
+"""What the API's routes share: how they read JSON, and how they answer with a run."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+from typing_extensions import TypedDict
+
+from catchflow.api.refusals import Refusal, Refused, refusal_of
+from catchflow.client.deployment import Deployment, read_json
+from catchflow.client.shapes import RunRecord
+from catchflow.language.errors import StepError
+from catchflow.language.resume import Effects
+from catchflow.language.values import Json
+
+MAX_WAIT_SECONDS = 3600
+_MAX_LISTED = 20
+
+
+class Fields(BaseModel):
+    """A request's body."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Accepted(TypedDict):
+    id: str
+    url: str
+    created: bool
+
+
+# For `router.post(..., **STARTS_A_RUN)`.
+STARTS_A_RUN: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": Accepted,
+    "responses": {200: {"model": RunRecord, "description": "With `wait`: the run has ended, well or not."}},
+}
+
+
+class _BoundedRequest(Request):
+    async def json(self) -> Json:
+        try:
+            return read_json(await self.body())
+        except StepError as error:
+            # FastAPI would replace any other exception with a message that says nothing.
+            raise refusal_of(error) from None
+
+
+class _JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_json(plain: Request) -> Response:
+            request = _BoundedRequest(plain.scope, plain.receive)
+            kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if kind != "application/json" and await request.body():
+                raise Refusal(415, "not_json", "Send JSON, with the header `Content-Type: application/json`.")
+            return await handle(request)
+
+        return handle_json
+
+
+def api_router(tag: str, takes_json: bool = True) -> APIRouter:
+    return APIRouter(
+        prefix="/api",
+        tags=[tag],
+        route_class=_JsonRoute if takes_json else APIRoute,
+        # This only gives the OpenAPI page its Authorize button. The guard does the checking.
+        dependencies=[Depends(HTTPBearer(auto_error=False, scheme_name="token"))],
+        responses={"4XX": {"model": Refused, "description": "Refused"}},
+    )
+
+
+async def _deployment(request: Request) -> Deployment:
+    return request.app.state.deployment  # type: ignore[no-any-return]
+
+
+Deployed = Annotated[Deployment, Depends(_deployment)]
+
+
+def answer(value: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """As it is. A route's `response_model` is for the OpenAPI page, and would drop fields that it lacks."""
+    return Response(to_json(value), status, headers, "application/json")
+
+
+@dataclass
+class Waiting:
+    request: Request
+    deployment: Deployed
+    wait: Annotated[bool, Query(description="Answer with the run's record once it has ended.")] = False
+    timeout: Annotated[
+        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait before answering 202 after all.")
+    ] = 60
+
+    async def answer(self, run_id: str, created: bool = True) -> Response:
+        path = f"/api/runs/{quote(run_id, safe='')}"
+        if self.wait and (record := await self._ended(run_id)):
+            return answer(record, 200, {"Location": path})
+        url = str(self.request.base_url).rstrip("/") + path
+        return answer(Accepted(id=run_id, url=url, created=created), 202, {"Location": path})
+
+    async def _ended(self, run_id: str) -> Json:
+        client = self.deployment.client
+        ending = asyncio.create_task(client.ended(run_id))
+        stopping = asyncio.create_task(self.deployment.stopping.wait())
+        try:
+            await asyncio.wait([ending, stopping], timeout=self.timeout, return_when=asyncio.FIRST_COMPLETED)
+            # The run has started, so even if Temporal fails us now, the caller must learn its id.
+            return await client.record(run_id) if ending.done() and not ending.exception() else None
+        finally:
+            ending.cancel()
+            stopping.cancel()
+
+
+Waits = Annotated[Waiting, Depends()]
+
+
+def check_repeats(effects: Effects, allowed: bool) -> None:
+    if effects.repeated and not allowed:
+        steps = effects.repeated[:_MAX_LISTED]
+        message = f"This would send finished writes again: {', '.join(steps)}. To go on, set `repeat_writes`."
+        raise Refusal(409, "repeats_writes", message)

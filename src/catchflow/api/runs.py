@@ -1,0 +1,98 @@
+"""Routes that read and steer runs. An id may hold slashes, so the longer paths come first."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import Body, Query, Response
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from catchflow.api.refusals import Refusal
+from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router, check_repeats
+from catchflow.client.listing import MAX_PAGE, Moment
+from catchflow.client.resuming import AlreadyResumedError
+from catchflow.client.shapes import LogLine, RunPage, RunRecord, Status, SubmissionRecord
+from catchflow.language.durations import seconds
+
+router = api_router("Runs")
+
+
+def _moment(value: str) -> Moment:
+    with suppress(ValueError):
+        return timedelta(seconds=seconds(value))
+    with suppress(ValueError):
+        # An unescaped + in a query reads as a space.
+        at = datetime.fromisoformat(value.replace(" ", "+") if "T" in value else value)
+        if 1970 < at.year < 2200:
+            return at if at.tzinfo else at.replace(tzinfo=UTC)
+    raise ValueError("wanted a time such as 2026-03-01T09:00:00Z, or how long ago, such as 2h")
+
+
+_Moment = Annotated[str, AfterValidator(_moment)]
+
+
+class Filters(BaseModel):
+    # A misspelt filter must not quietly list everything.
+    model_config = ConfigDict(extra="forbid")
+
+    status: Status | None = None
+    flow: str | None = None
+    code: str | None = Field(None, description="The error's code.")
+    step: str | None = Field(None, description="The id of the step that failed.")
+    submission: str | None = None
+    since: _Moment | None = Field(None, description="Started at or after this time, or within this duration.")
+    until: _Moment | None = None
+    limit: int = Field(50, ge=1, le=MAX_PAGE)
+    page_token: str | None = None
+
+
+class Log(TypedDict):
+    logs: list[LogLine]
+
+
+class Resume(Fields):
+    step: str | None = Field(None, description="Resend this step and all that follows.", examples=[None])
+    repeat_writes: bool = Field(False, description="Allow finished writes after `step` to be sent again.")
+
+
+@router.get("/runs", response_model=RunPage)
+async def list_runs(deployment: Deployed, filters: Annotated[Filters, Query()]) -> Response:
+    return answer(await deployment.client.runs(**dict(filters)))
+
+
+@router.get("/runs/{id:path}/logs", response_model=Log)
+async def get_logs(deployment: Deployed, id: str) -> Response:
+    return answer({"logs": await deployment.client.logs(id)})
+
+
+@router.get("/runs/{id:path}", response_model=RunRecord)
+async def get_run(deployment: Deployed, id: str) -> Response:
+    return answer(await deployment.client.record(id))
+
+
+@router.post("/runs/{id:path}/cancel", **STARTS_A_RUN)
+async def cancel_run(deployment: Deployed, waiting: Waits, id: str) -> Response:
+    """Its `compensate` and `finally` steps run, and nobody is alerted."""
+    if not await deployment.client.cancel(id):
+        raise Refusal(409, "ended", f"{id} has ended already.")
+    return await waiting.answer(id, created=False)
+
+
+@router.post("/runs/{id:path}/resume", **STARTS_A_RUN)
+async def resume_run(
+    deployment: Deployed, waiting: Waits, id: str, resume: Annotated[Resume, Body(default_factory=Resume)]
+) -> Response:
+    """Starts a new run that goes on from the failed step, on today's definition."""
+    try:
+        resumption = await deployment.resumption(id, resume.step)
+        check_repeats(resumption.effects, resume.repeat_writes)
+        successor = await resumption.start()
+    except AlreadyResumedError as error:
+        raise Refusal(409, "already_resumed", str(error), run=error.successor) from None
+    return await waiting.answer(successor)
+
+
+@router.get("/submissions/{id:path}", response_model=SubmissionRecord)
+async def get_submission(deployment: Deployed, id: str) -> Response:
+    return answer(await deployment.client.submission(id))

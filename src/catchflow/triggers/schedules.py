@@ -1,0 +1,128 @@
+"""Keeps a task queue's Temporal Schedules in step with its project's files."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from temporalio.client import (
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleAlreadyRunningError,
+    ScheduleDescription,
+    ScheduleIntervalSpec,
+    ScheduleOverlapPolicy,
+    SchedulePolicy,
+    ScheduleSpec,
+    ScheduleState,
+    ScheduleUpdate,
+)
+
+from catchflow.client import schedules
+from catchflow.client.deployment import Deployment
+from catchflow.language.durations import spoken
+from catchflow.language.models import Flow
+from catchflow.language.triggers import Trigger
+from catchflow.language.values import digest
+from catchflow.temporal.schedule_ids import schedule_id
+from catchflow.triggers.calendars import cron_spec
+
+log = logging.getLogger(__name__)
+_FORMAT = 1
+_OVERLAP = {
+    "skip": ScheduleOverlapPolicy.SKIP,
+    "queue": ScheduleOverlapPolicy.BUFFER_ONE,
+    "allow": ScheduleOverlapPolicy.ALLOW_ALL,
+}
+
+
+class Schedules:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, self._temporal = deployment, deployment.client.cluster.temporal
+        # Temporal's list may not have these yet.
+        self._made: set[str] = set()
+
+    async def sync(self, prune: bool = False) -> None:
+        """With `prune`, also delete the schedules of absent flows that were made from another folder."""
+        queue = self._deployment.task_queue
+        wanted = {
+            schedule_id(queue, flow.name, index): (flow, trigger)
+            for flow in self._deployment.flows()
+            for index, trigger in enumerate(flow.triggers)
+            if trigger.is_schedule
+        }
+        known = await schedules.listed_ids(self._temporal, queue) | self._made | wanted.keys()
+        existing = await schedules.described(self._temporal, known)
+        self._made |= wanted.keys()
+        for id, (flow, trigger) in wanted.items():
+            await self._put(id, flow, trigger, existing.get(id))
+        for id in sorted(existing.keys() - wanted.keys()):
+            await self._retire(existing[id], prune)
+
+    async def _put(self, id: str, flow: Flow, trigger: Trigger, found: ScheduleDescription | None) -> None:
+        year = datetime.now(UTC).year
+        when = f"cron {trigger.cron} ({trigger.timezone})" if trigger.cron else _every(trigger.every or 0)
+        origin = {
+            "format": _FORMAT,
+            "when": when,
+            "timezone": trigger.timezone,
+            "folder": self._folder,
+            "fingerprint": digest(trigger.model_dump(), trigger.cron and year),
+        }
+        # An update makes Temporal forget the firings that it has yet to catch up on.
+        if found and await schedules.origin(self._temporal, found) == origin:
+            return
+        schedule = Schedule(
+            action=ScheduleActionStartWorkflow(
+                flow.name,
+                {} if trigger.input is None else trigger.input,
+                # Temporal adds the time of the firing.
+                id=f"{flow.name}-{digest(id)[:6]}",
+                task_queue=self._deployment.task_queue,
+                memo={schedules.ORIGIN: origin},
+            ),
+            spec=cron_spec(trigger.cron, trigger.timezone, year)
+            if trigger.cron
+            else ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=trigger.every or 0))]),
+            policy=SchedulePolicy(_OVERLAP[trigger.overlap], timedelta(seconds=trigger.catch_up)),
+        )
+        if found:
+            await self._temporal.get_schedule_handle(id).update(
+                lambda now: ScheduleUpdate(replace(schedule, state=now.description.schedule.state))
+            )
+        else:
+            state = ScheduleState(paused=await self._deployment.is_paused(flow))
+            # Another worker may be starting at the same moment.
+            with suppress(ScheduleAlreadyRunningError):
+                await self._temporal.create_schedule(id, replace(schedule, state=state))
+        log.info("Scheduled %s: %s.", flow.name, when, extra={"event": "schedule_set"})
+
+    async def _retire(self, found: ScheduleDescription, prune: bool) -> None:
+        """A flow with mistakes keeps its schedules: its runs then fail and alert, and don't silently stop."""
+        project, flow = self._deployment.project, schedules.flow_of(found)
+        origin = await schedules.origin(self._temporal, found)
+        if flow in project.names:
+            if all(sound.name != flow for sound in self._deployment.flows()):
+                return
+        elif project.problems():
+            # It may be in a file that can't be read.
+            return
+        elif origin.get("folder") != self._folder and not prune:
+            log.warning(
+                "This task queue has a schedule for %s, which is not in this project, and was made from another "
+                "folder. It is left alone. If the flow is gone for good: catchflow schedules --prune DIR",
+                flow,
+                extra={"event": "schedule_foreign"},
+            )
+            return
+        await self._temporal.get_schedule_handle(found.id).delete()
+        log.info("Unscheduled %s: %s.", flow, origin.get("when"), extra={"event": "schedule_deleted"})
+
+    @property
+    def _folder(self) -> str:
+        return digest(str(self._deployment.project.root))
+
+
+def _every(seconds: float) -> str:
+    # `spoken` keeps only the two largest units.
+    return f"every {spoken(seconds)}" if seconds < 3600 or not seconds % 60 else f"every {seconds:.0f}s"
