@@ -1,6 +1,7 @@
 """A run's record as a list of events in time: each start, failed attempt, wait and end."""
 
 from collections.abc import Iterator, Mapping
+from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
@@ -26,7 +27,7 @@ class Event(NamedTuple):
         return _LEVELS.get(self.name, "info")
 
 
-def events(record: Object, level: str | None = None, items: bool = False) -> list[Event]:
+def events(record: Mapping[str, Json], level: str | None = None, items: bool = False) -> list[Event]:
     """Those of `level` and above, by default the flow's `log_level`. With `items`, loops' failed items too."""
     level = level or record.get("log_level") or "info"
     logged: dict[str, list[Event]] = {}
@@ -34,13 +35,30 @@ def events(record: Object, level: str | None = None, items: bool = False) -> lis
         step = line["path"].partition("[")[0]
         logged.setdefault(step, []).append(Event(line["at"], line["path"], "log", line["message"]))
     found: list[Event] = []
-    for step in record["steps"]:
+    for step, earliest in _in_order(record["steps"]):
         inside = [*logged.pop(step["path"], ()), *(_of_items(step) if items else ())]
-        found += _of_step(step, inside, level == "debug")
+        found += (e._replace(at=max(e.at, earliest)) for e in _of_step(step, inside, level == "debug"))
     found += (event for rest in logged.values() for event in rest)
     wanted = LEVELS[LEVELS.index(level) :]
     # Stable, so that events with one timestamp stay in the order of their steps.
     return sorted((event for event in found if event.level in wanted), key=lambda event: event.at)
+
+
+def _ended(step: Object) -> str:
+    # A workflow's clock stands still during local activities, so the attempts' own times are the better ones.
+    return str(max([step["ended_at"] or "", *(attempt["ended_at"] for attempt in step["attempt_history"])]))
+
+
+def _in_order(steps: list[Object]) -> Iterator[tuple[Object, str]]:
+    """Each step, with the time by which those before it had really ended."""
+    ends: list[tuple[str, str]] = []
+    earliest = ""
+    for step in steps:
+        while ends and ends[0][0] <= step["started_at"]:
+            earliest = max(earliest, heappop(ends)[1])
+        yield step, earliest
+        if step["ended_at"]:
+            heappush(ends, (step["ended_at"], _ended(step)))
 
 
 def _of_items(step: Object) -> Iterator[Event]:
@@ -72,8 +90,7 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
     if (debug or step["kind"] not in _QUIET_KINDS) and status != "skipped":
         yield Event(step["started_at"], path, "started", _opening(step, debug))
     yield from logged
-    # A workflow's clock stands still during local activities, so the attempts' own times are the better ones.
-    ended = max([step["ended_at"] or "", *(attempt["ended_at"] for attempt in attempts)])
+    ended = _ended(step)
     for attempt in () if step["reused"] else attempts:
         if attempt.get("retry_in") is not None:
             retry = f"retry {attempt['attempt'] + 1}/{step['max_attempts']} in {spoken(attempt['retry_in'])}"

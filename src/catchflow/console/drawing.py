@@ -75,7 +75,8 @@ def drawn(diagram: Diagram) -> Object:
     edge = _WIDTH + 8 + int(longest * _LABEL_CHARACTER)
     lines: list[Object] = []
     used = Counter(entered)
-    for arrow in diagram.arrows:
+    # The outermost leaves a box first, so that they don't cross.
+    for arrow in sorted(diagram.arrows, key=lambda arrow: -right.get(arrow.target, 0)):
         source, target = places[arrow.source], places[arrow.target]
         if is_straight(arrow):
             path = f"M{_WIDTH // 2} {source.y + source.height}V{target.y}"

@@ -24,15 +24,16 @@ from catchflow.language.values import Json, bounded
 PAGE_SIZE = 50
 MAX_SHOWN_BYTES = 20_000
 RANGES = {
-    "1h": "Last hour",
-    "6h": "Last 6 hours",
-    "24h": "Last 24 hours",
-    "7d": "Last 7 days",
-    "30d": "Last 30 days",
+    "1h": "1 hour",
+    "6h": "6 hours",
+    "24h": "24 hours",
+    "7d": "7 days",
+    "30d": "30 days",
 }
 # An address only names one of these, so that a link can't put words on a page.
 _NOTICES = {
     "resumed": "Resent. This is the new run; it reuses what the first one finished.",
+    "taken": "That run had been resent already, so nothing more was sent. This is the run that took over.",
     "cancelling": "Asked the run to stop. Writes in flight and clean-up steps finish first.",
     "ended": "The run had ended already, so there was nothing to cancel.",
     "exists": "That form had been sent already, so nothing new was started. This is its run.",

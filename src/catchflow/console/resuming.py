@@ -56,7 +56,7 @@ async def resend(
             return page(request, "resend", run=run, step=step, effects=effects, consent=consent(effects))
         return go_to(link("/runs/", await resumption.start(), done="resumed"))
     except AlreadyResumedError as error:
-        return go_to(link("/runs/", error.successor, done="resumed"))
+        return go_to(link("/runs/", error.successor, done="taken"))
 
 
 @router.post("/actions/preview-resume")

@@ -15,7 +15,7 @@ from catchflow.language.values import Json, Object
 # The choice for a setting that is too rich for the form, which then leaves it as it is.
 KEEP = "(keep)"
 CUSTOM = "(custom)"
-_OUTCOMES = {"stop": "stop the run", "continue": "continue", "abort": "stop the run and its callers"}
+_OUTCOMES = {"continue": "continue", "abort": "stop the run and its callers"}
 _SHOWN_DELAYS = 5
 
 
@@ -33,16 +33,22 @@ class Setting:
         return "-".join(map(str, self.at))
 
     @property
+    def stopping(self) -> str:
+        if "steps" in self.at[1:]:
+            return "fail the item"
+        return "fail the step around it" if self.depth else "stop the run"
+
+    @property
     def rules(self) -> list[str]:
         """What happens when it has failed for good, defaults included."""
         lines = []
         for rule in self.node.rules:
             does = ["run its steps"] * bool(rule.steps) + ["use its fallback"] * (rule.fallback is not None)
-            does.append(f"go to {rule.goto}" if rule.goto else _OUTCOMES[rule.then])
+            does.append(f"go to {rule.goto}" if rule.goto else _OUTCOMES.get(rule.then, self.stopping))
             lines.append(f"on {condition(rule)}: " * bool(rule.when) + ", ".join(does))
             if not rule.when:
                 return lines
-        return [*lines, "otherwise: stop" if lines else "stop"]
+        return [*lines, "otherwise: " * bool(lines) + self.stopping]
 
     @property
     def retries(self) -> str:
