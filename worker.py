@@ -1,5 +1,6 @@
 """Wires the workflows and activities to a task queue. `python worker.py DIR` serves a project."""
 
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
@@ -13,25 +14,36 @@ if __name__ == "__main__":
     sys.argv.insert(1, "worker")
     runpy.run_module("catchflow", run_name="__main__")
 
+from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from catchflow.activities.batch import batch_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
 from catchflow.activities.steps import step_activity
+from catchflow.activities.watch import install_watcher, watch_activities
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
+from catchflow.language.values import Object
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.protocol import STATE_QUEUE, TASK_QUEUE
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, STATE_QUEUE, TASK_QUEUE
 from catchflow.workflows.batch_host import run_item
 from catchflow.workflows.dead_letters import Holder
+from catchflow.workflows.keeper import Keeper
 from catchflow.workflows.part import Part
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
+from catchflow.workflows.watcher import Aftermath, Watcher
 
-RUN_WORKFLOWS = [Run, Part, Planner]
-STATE_WORKFLOWS = [Holder]
+RUN_WORKFLOWS = [Run, Part, Planner, Watcher, Aftermath]
+STATE_WORKFLOWS = [Holder, Keeper]
 DRAIN_SECONDS = 30.0
+
+
+async def _examine(temporal: Client, workflow_id: str, run_id: str) -> Object:
+    from catchflow.client.records import examined
+
+    return await examined(temporal, workflow_id, run_id)
 
 
 def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
@@ -42,6 +54,7 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
         activities=[
             *(step_activity(kind, resources) for kind in ACTIONS),
             *run_activities(resources),
+            *watch_activities(resources, _examine),
             batch_activity(resources, run_item),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
@@ -61,6 +74,9 @@ def state_worker(cluster: Cluster) -> Worker:
     return Worker(
         cluster.temporal,
         task_queue=STATE_QUEUE,
+        # The SDK allows one process several workers on a queue only under different build ids.
+        build_id=secrets.token_hex(8),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
         workflow_runner=UnsandboxedWorkflowRunner(),
         debug_mode=True,
@@ -72,9 +88,11 @@ async def serving(
     cluster: Cluster, project: Project, task_queue: str = TASK_QUEUE, drain: float = DRAIN_SECONDS
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
-    resources = Resources(cluster, project, await cluster.facts())
+    resources = Resources(cluster, project, await cluster.facts(task_queue))
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose, drain)
         await stack.enter_async_context(state_worker(cluster))
         await stack.enter_async_context(run_worker(resources, task_queue, drain))
+        if not task_queue.startswith(OWN_QUEUE_PREFIX):
+            await install_watcher(cluster.temporal, task_queue)
         yield resources

@@ -30,11 +30,11 @@ class Brokers:
         self._idle: defaultdict[_Key, list[AbstractChannel]] = defaultdict(list)
         self._locks: defaultdict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def channel(self, key: _Key) -> AbstractChannel:
+    async def channel(self, key: _Key, attempt: Attempt) -> AbstractChannel:
         async with self._locks[key]:
             if key not in self._connections or not _is_open(self._connections[key]):
                 self._idle[key].clear()
-                self._connections[key] = await aio_pika.connect(key[0], ssl_context=key[1])
+                self._connections[key] = await _connect(key, attempt)
         while self._idle[key]:
             if not (channel := self._idle[key].pop()).is_closed:
                 return channel
@@ -47,6 +47,18 @@ class Brokers:
         for connection in self._connections.values():
             with suppress(exceptions.AMQPError, OSError):
                 await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
+
+
+async def _connect(key: _Key, attempt: Attempt) -> AbstractConnection:
+    url = URL(key[0])
+    *others, last = await attempt.addresses(url.host or "", url.port or 0)
+    if key[1]:
+        # By name, which the certificate must then bear out.
+        return await aio_pika.connect(url, ssl_context=key[1])
+    for address in others:
+        with suppress(OSError):
+            return await aio_pika.connect(url.with_host(address))
+    return await aio_pika.connect(url.with_host(last))
 
 
 def _is_open(connection: AbstractConnection) -> bool:
@@ -86,7 +98,7 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
         raise invalid_input("An exchange's name and a routing key are 255 bytes at most.")
     brokers = attempt.resources.pool(Brokers)
     try:
-        channel = await brokers.channel(key)
+        channel = await brokers.channel(key, attempt)
         try:
             exchange = await channel.get_exchange(amqp.exchange, ensure=False)
             attempt.sent = True

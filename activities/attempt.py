@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from catchflow.activities.guards import Deferred, Guarding
 from catchflow.activities.resources import Resources
 from catchflow.activities.secrets import Redactor, redactor
 from catchflow.language.calls import Outcome, StepCall
@@ -59,7 +60,9 @@ class Attempt:
         if name not in known:
             message = f"The worker's catchflow.yaml has no connection {name!r}{nearest(name, known)}."
             raise StepError("unknown_connection", message, type="validation")
-        return Connection.model_validate(self._resolved(known[name].written(), {}))
+        # A rate limit is in the step's plan, and no longer has the form that it was written in.
+        written = {key: value for key, value in known[name].written().items() if key != "rate_limit"}
+        return Connection.model_validate(self._resolved(written, {}))
 
     async def addresses(self, host: str, port: int) -> list[str]:
         """Look a host up, and check it against the policy. Connect to these, since a second look-up may differ."""
@@ -83,17 +86,23 @@ class Attempt:
 
     async def run(self) -> Outcome:
         """Never raises: when it is cancelled, that too is an outcome."""
-        started = time.time()
+        call = self.call
+        guards = Guarding(call, self._before, self.resources) if call.guards else None
+        self._started = time.time()
         try:
-            output = await self._perform()
+            output = await self._perform(guards)
+        except Deferred as deferred:
+            return {"attempts": self._before, "deferred": deferred.seconds}
         except (Exception, asyncio.CancelledError) as error:
             failure = self._explained(error)
             if self.accepted is None:
-                return self.call.failed(self._before, self._redacted(failure), started, time.time())
+                outcome = call.failed(self._before, self._redacted(failure), self._started, time.time())
+                return await guards.note(outcome) if guards else outcome
             output = self.redact(self.accepted | {"body_error": failure.error["message"]})
-        return self.call.succeeded(self._before, output, started, time.time())
+        outcome = call.succeeded(self._before, output, self._started, time.time())
+        return await guards.note(outcome) if guards else outcome
 
-    async def _perform(self) -> Json:
+    async def _perform(self, guards: Guarding | None) -> Json:
         call, perform = self.call, _performer(self.call.kind)
         self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
@@ -108,6 +117,10 @@ class Attempt:
                 f"{at[0]}: not valid" if at and at[0] in call.late else why for at, why in explained(error)
             ]
             raise invalid_input(f"{self.doing} can't run: {'; '.join(found)}.") from None
+        if guards:
+            name = values.get("connection")
+            await guards.admit([values, name and self.connection(name).written()])
+            self._started = time.time()
         async with asyncio.timeout(call.timeout(self.number)):
             output = await perform(fields, self)
         output = self.redact(output)

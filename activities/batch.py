@@ -98,7 +98,12 @@ class _Batch:
 
         async def act(call: StepCall, entry: Entry) -> None:
             nonlocal unsaved
-            if entry.get("sending") or entry.get("attempts") or self._is_too_large(item):
+            if (
+                entry.get("sending")
+                or entry.get("attempts")
+                or entry.get("deferred")
+                or self._is_too_large(item)
+            ):
                 raise _HandBack
             if call.effect != "read":
                 entry["sending"] = True
@@ -107,6 +112,7 @@ class _Batch:
             if self._stop.is_set:
                 entry.pop("sending", None)
                 raise Stopped
+            call.root = self._load.facts.root
             work = asyncio.create_task(Attempt(call, [], self._resources).run())
             self._attempts[work] = call
             outcome = await work

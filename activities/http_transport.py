@@ -1,5 +1,6 @@
 """Sends one httpx request over aiohttp's pool, which is several times faster than httpx's own under load."""
 
+import socket
 import ssl
 import urllib.request
 from contextvars import ContextVar
@@ -16,6 +17,8 @@ from catchflow.language.settings import Connection
 # Shorter than the idle timeout of common servers, so that a write rarely meets a closing connection.
 _KEEP_ALIVE_SECONDS = 1.5
 _attempt: ContextVar[Attempt] = ContextVar("attempt")
+# The host that is being connected to, or None for a proxy.
+_host: ContextVar[str | None] = ContextVar("host")
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -24,6 +27,14 @@ class _Connector(aiohttp.TCPConnector):
         # Until now nothing can have reached the server, so a failure left no doubt.
         _attempt.get().sent = True
         return connection
+
+
+def _checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
+    """Applies the policy to the very address that is about to be connected to."""
+    family, kind, protocol, _, address = info
+    if host := _host.get():
+        _attempt.get().resources.project.settings.policy.check_host(host, str(address[0]))
+    return socket.socket(family, kind, protocol)
 
 
 class Transports:
@@ -44,7 +55,9 @@ class Transports:
         key = (tls_context(connection, attempt) if url.scheme == "https" else None, proxy or None)
         if key not in self._transports:
             self._transports[key] = _transport(*key)
+        attempt.resources.project.settings.policy.check_host(url.host, proxied=bool(proxy))
         _attempt.set(attempt)
+        _host.set(None if proxy else url.host)
         return await self._transports[key].handle_async_request(request)
 
     async def aclose(self) -> None:
@@ -53,7 +66,9 @@ class Transports:
 
 
 def _transport(context: ssl.SSLContext | None, proxy: str | None) -> AiohttpTransport:
-    connector = _Connector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=context or True)
+    connector = _Connector(
+        limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=context or True, socket_factory=_checked_socket
+    )
     session = aiohttp.ClientSession(
         connector=connector, cookie_jar=aiohttp.DummyCookieJar(), max_field_size=65_536
     )

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from catchflow.activities.secrets import Secrets
 from catchflow.language.project import Project
 from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import Facts
 
 T = TypeVar("T")
@@ -30,6 +32,10 @@ class Resources:
     _pools: dict[Hashable, Any] = field(default_factory=dict)
     _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     _background: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    @cached_property
+    def keepers(self) -> Keepers:
+        return Keepers(self.cluster.temporal)
 
     def pool(self, kind: Callable[[], P]) -> P:
         """The worker's one instance of a kind of pool. It is closed with the worker."""

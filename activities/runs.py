@@ -9,9 +9,10 @@ from temporalio.common import RawValue
 from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.problems import LoadError
-from catchflow.language.values import Object, size
+from catchflow.language.values import Json, Object, size
 from catchflow.temporal.histories import heartbeats
-from catchflow.temporal.protocol import KEEP_RECORD, KEEP_STATE, LOAD, PENDING
+from catchflow.temporal.pausing import set_schedules_paused
+from catchflow.temporal.protocol import ASK, KEEP_RECORD, KEEP_STATE, LOAD, PAUSE, PENDING
 
 
 def run_activities(resources: Resources) -> list[Callable[..., Any]]:
@@ -53,4 +54,12 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
     async def keep_record(record: RawValue) -> RawValue:
         return record
 
-    return [load, pending, keep_state, keep_record]
+    @activity.defn(name=ASK)
+    async def ask(request: Object) -> Json:
+        return await resources.keepers.serve(request)
+
+    @activity.defn(name=PAUSE)
+    async def pause(scope: str, flow: str) -> None:
+        await set_schedules_paused(resources.cluster.temporal, scope, flow, True)
+
+    return [load, pending, ask, pause, keep_state, keep_record]

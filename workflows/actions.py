@@ -28,17 +28,20 @@ _MARGIN_SECONDS = 15
 
 async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
     execution.check_room()
+    call.root = execution.facts.root
     if entry.get("sending"):
         settle(entry, call.lost(entry.get("attempts", []), execution.now()))
-    elif not entry.get("attempts") and (outcome := await reads.first_attempt(execution, call, frame)):
+    elif "attempts" not in entry and (outcome := await reads.first_attempt(execution, call, frame)):
         settle(entry, outcome)
-    if is_final(entry):
-        return
-    if attempts := entry.get("attempts", []):
-        due = epoch(attempts[-1]["ended_at"]) + entry["delay"]
-        await pause(min(due - execution.now(), entry["delay"]), frame.stop, f"{call.path}: wait to retry")
-    async with execution.pending:
-        await _regular(execution, call.model_copy(update={"attempts": attempts}), entry, frame)
+    while not is_final(entry):
+        attempts = entry.get("attempts", [])
+        if deferred := entry.pop("deferred", None):
+            await pause(deferred, frame.stop, f"{call.path}: wait for the rate limit")
+        elif attempts:
+            due = epoch(attempts[-1]["ended_at"]) + entry["delay"]
+            await pause(min(due - execution.now(), entry["delay"]), frame.stop, f"{call.path}: wait to retry")
+        async with execution.pending:
+            await _regular(execution, call.model_copy(update={"attempts": attempts}), entry, frame)
 
 
 async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
@@ -53,7 +56,9 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         argument,
         activity_id=activity_id,
         summary=call.path,
-        start_to_close_timeout=timedelta(seconds=max(call.timeouts) + _MARGIN_SECONDS),
+        start_to_close_timeout=timedelta(
+            seconds=max(call.timeouts) + _MARGIN_SECONDS * (5 if call.guards else 1)
+        ),
         heartbeat_timeout=HEARTBEAT_TIMEOUT,
         retry_policy=RetryPolicy(
             initial_interval=first_delay,

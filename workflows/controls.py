@@ -10,7 +10,7 @@ from catchflow.language.plan import Node, Plan
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object
 from catchflow.temporal.protocol import Facts
-from catchflow.workflows import actions, loops, subflows
+from catchflow.workflows import actions, approvals, loops, subflows
 from catchflow.workflows.execution import Control, Execution, pause
 from catchflow.workflows.frame import Frame
 
@@ -54,6 +54,7 @@ async def _parallel(execution: Execution, node: Node, frame: Frame, row: Object)
 _CONTROLS: dict[str, Control] = {
     "wait": _wait,
     "parallel": _parallel,
+    "approval": approvals.approval,
     "flow": subflows.subflow,
     "for_each": loops.for_each,
     "undo items": loops.undo_items,

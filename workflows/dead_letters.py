@@ -4,6 +4,7 @@ A holder's argument and signals say all that there is to say, so clients read it
 """
 
 from collections.abc import Iterable
+from typing import Literal
 
 from pydantic import BaseModel
 from temporalio import workflow
@@ -24,10 +25,11 @@ _SMALL_BYTES = 16_000
 
 
 class Letters(BaseModel):
-    """Failed items of one loop, or one on-error run that failed. A stored format."""
+    """Failed items of one loop, one on-error run that failed, or one queue message. A stored format."""
 
     format: int = FORMAT
-    # The flow and the run that failed, and where that flow is served.
+    kind: Literal["item", "notification", "message"]
+    # The flow and the run that failed (for a message, the run that it would start), and where that flow is served.
     flow: str
     run_id: str
     task_queue: str
@@ -96,6 +98,7 @@ async def keep(
     letters: dict[str, Item],
 ) -> str:
     held = Letters.model_construct(
+        kind="item" if job else "notification",
         flow=flow,
         run_id=run_id,
         task_queue=workflow.info().task_queue,

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate
+from temporalio.exceptions import ActivityError
 
 from catchflow.language import ids
 from catchflow.language.calls import Outcome, StepCall
@@ -16,9 +18,10 @@ from catchflow.language.plan import Node, Plan
 from catchflow.language.stop import Stop
 from catchflow.language.values import Json, Object
 from catchflow.temporal.payloads import raw
-from catchflow.temporal.protocol import OFFLOAD_BYTES, Facts
+from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, Facts
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.interpreter import Interpreter
+from catchflow.workflows.records import blank_record
 
 T = TypeVar("T")
 Control = Callable[["Execution", Node, Frame, Object], Awaitable[Json]]
@@ -44,6 +47,8 @@ class Execution:
         self.run_id, self.plan, self.facts = run_id, plan, facts
         self.max_bytes = facts.max_bytes
         self.interpreter = Interpreter(plan.flow, self)
+        # The concurrency slots of which the run holds, or awaits, one.
+        self.slot: str | None = None
         self.submission: Object | None = None
         # Takes news about an activity or a part that is still out, by its id.
         self.inbox: dict[str, Callable[[Any], None]] = {}
@@ -54,6 +59,12 @@ class Execution:
         self.read_ahead: dict[str, list[Outcome]] = {}
         # Seconds that local activities have held the current workflow task open.
         self.local_seconds = 0.0
+        # The approvals that await a decision, by path, and what was decided for those that no longer do.
+        self.approvals: dict[str, list[Object]] = {}
+        self.decided: dict[str, str] = {}
+        self.record: Callable[[], Object] = lambda: blank_record(
+            workflow.info().workflow_id, plan.flow.name, workflow.time()
+        )
         self._act, self._controls = act, controls
         self._serial = self._task = self._task_bytes = 0
 
@@ -72,6 +83,28 @@ class Execution:
     def receive(self, sender: str, news: Json) -> None:
         if take := self.inbox.get(sender):
             take(news)
+
+    def index(self, *updates: SearchAttributeUpdate[str]) -> None:
+        if self.facts.has_search_attributes:
+            workflow.upsert_search_attributes(updates)
+
+    async def ask(
+        self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json
+    ) -> Json:
+        """Apply an operation to shared state. With `patience`, give up after that long and return None."""
+        request = {"kind": kind, "name": name, "operation": operation, "arguments": arguments}
+        request |= {"scope": self.facts.scope, "id": self.child_id("ask")}
+        try:
+            return await workflow.execute_activity(
+                ASK,
+                await self.argument(request),
+                summary=f"{kind} {name}: {operation}"[:200],
+                start_to_close_timeout=timedelta(seconds=30),
+                schedule_to_close_timeout=timedelta(seconds=patience) if patience else None,
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),
+            )
+        except ActivityError:
+            return None
 
     def new_id(self, label: str) -> str:
         self._serial += 1

@@ -136,8 +136,8 @@ class Interpreter:
             if node.effect != "read":
                 entry["write"] = True
             await self._host.act(call, entry, frame)
-        if len(entry["attempts"]) > 1 and not entry.get("reused"):
-            frame.ledger.counts.update(retried=1, recovered=int("output" in entry))
+        if not entry.get("reused"):
+            frame.ledger.count_attempts(entry["attempts"])
         if "output" in entry:
             return entry["output"]
         raise StepError.of(entry["error"])
@@ -153,7 +153,7 @@ class Interpreter:
         if row:
             node = row["node"]
             error |= {"step": node.id, "name": node.name or node.id, "path": row["path"]}
-            error["input"] = masked(row.get("input"))
+            error["input"] = masked(node.kind, row.get("input"))
             frame.ledger.counts[f"failed {node.id} {error['code']}"] += 1
         return self.worded(trimmed(error), frame)
 
@@ -172,10 +172,12 @@ class Interpreter:
             raise StepError.of(error)
         frame.stop.check()
         inner = replace(frame, scope=frame.scope | {"error": error})
+        cached = frame.journal.get(node.key, {}).get("cached")
         try:
-            rule = next((rule for rule in node.rules if _matches(rule, error, inner.scope)), _STOP)
+            rule = next((rule for rule in node.rules if _matches(rule, error, inner.scope, cached)), _STOP)
             await self.block(rule.steps, inner)
-            output = self.sized(render(rule.fallback, inner.scope), "The fallback")
+            fallback = cached["output"] if cached and rule.cached else render(rule.fallback, inner.scope)
+            output = self.sized(fallback, "The fallback")
         except StepError as failure:
             if not failure.error["flow"]:
                 failure.error["message"] += f" It was in a rule for this error: {error['message']}"
@@ -248,7 +250,9 @@ class Interpreter:
                 await self._host.undo_items(node, frame)
 
 
-def _matches(rule: RulePlan, error: Error, scope: Object) -> bool:
+def _matches(rule: RulePlan, error: Error, scope: Object, cached: Object | None) -> bool:
+    if rule.cached and not (cached and cached["age"] <= rule.cached):
+        return False
     if isinstance(rule.when, str):
         return bool(render(rule.when, scope))
     return all(not wanted or error[field] in wanted for field, wanted in (rule.when or {}).items())

@@ -25,12 +25,14 @@ class Ledger:
         self.handled = 0
         # Whether any failure was passed over: here, in a subflow, or in the run that this one resumes.
         self.has_errors = False
-        # By "failed STEP CODE", "retried" (steps that needed more attempts) and "recovered" (and succeeded).
+        # By "failed STEP CODE", "timeouts", "retried" (steps that needed more attempts) and "recovered" (and succeeded).
         self.counts: Counter[str] = Counter()
         # `{id, flow}` of on-error runs started below this run, and of subflows that it didn't wait for.
         self.on_failure: list[Object] = []
         self.detached: list[Object] = []
         self.cleanup_errors: list[Error] = []
+        # Why the run's alert was not sent at once.
+        self.held_alert: str | None = None
         self.max_errors: int | None = None
         self.on_over_budget: Callable[[Error | None], None] = lambda _: None
 
@@ -48,6 +50,13 @@ class Ledger:
         self.handled += 1
         if self.max_errors is not None and self.handled > self.max_errors:
             self.on_over_budget(error)
+
+    def count_attempts(self, attempts: list[Object]) -> None:
+        if len(attempts) > 1:
+            self.counts.update(retried=1, recovered=int(not attempts[-1]["error"]))
+        for attempt in attempts:
+            if attempt["error"] and attempt["error"]["type"] == "timeout":
+                self.counts["timeouts"] += 1
 
     def write(self, line: Object) -> None:
         if len(self.log) < MAX_LOG_LINES:
@@ -83,6 +92,7 @@ class Ledger:
             "steps": [_step(row, limit) for row in self.rows],
             "on_failure": [handler | {"status": "running"} for handler in self.on_failure],
             "cleanup_errors": self.cleanup_errors,
+            "held_alert": self.held_alert,
             "detached": self.detached,
             "log": self.log,
             "log_lines_dropped": self.lines_dropped,
@@ -105,7 +115,7 @@ def _step(row: Object, limit: int) -> Object:
         "max_attempts": node.retry.max_attempts if node.retry else 1,
         "attempt_history": attempts,
         "error": row.get("error"),
-        "input": bounded(masked(row.get("input")), limit),
+        "input": bounded(masked(node.kind, row.get("input")), limit),
         "output": bounded(row.get("output"), limit),
         "started_at": timestamp(row["started"]),
         "ended_at": timestamp(row["ended"]) if "ended" in row else None,

@@ -10,10 +10,11 @@ from catchflow.language.errors import StepError, internal_error
 from catchflow.language.journal import Item, in_pieces, is_troubled
 from catchflow.language.plan import stored_plan
 from catchflow.language.stop import Stop
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Object
 from catchflow.temporal.protocol import PART, REPORT, Load
 from catchflow.workflows.controls import new_execution
 from catchflow.workflows.execution import shielded
+from catchflow.workflows.hosting import Hosting
 from catchflow.workflows.lanes import Lanes
 
 _REPORTS_PER_PART = 10
@@ -21,7 +22,7 @@ _FIRST_RELEASE_SECONDS = 0.25
 
 
 @workflow.defn(name=PART, sandboxed=False)
-class Part:
+class Part(Hosting):
     @workflow.init
     def __init__(self, load: Load, submission: Object | None) -> None:
         self._load = load
@@ -49,10 +50,6 @@ class Part:
 
     def own_items(self) -> dict[str, Item]:
         return {index: item for index, item in self.items.items() if index not in self._given_back}
-
-    @workflow.signal(name=REPORT)
-    def report(self, sender: str, news: Json) -> None:
-        self.execution.receive(sender, news)
 
     @workflow.run
     async def run(self, load: Load, submission: Object | None) -> Object:

@@ -41,6 +41,7 @@ def _suits(execution: Execution, call: StepCall) -> bool:
     """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
     return (
         call.effect == "read"
+        and not call.guards
         and not execution.concurrent
         and call.timeout(1) <= _MAX_TIMEOUT
         and execution.spend(0) < _BYTES_PER_TASK

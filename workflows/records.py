@@ -2,12 +2,12 @@
 
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import FORMAT
-from catchflow.language.values import Object, bounded, size
+from catchflow.language.values import Json, Object, bounded, size
 
 _MAX_INPUT_BYTES = 16_000
 _MAX_STEPS_BYTES = 24_000
 _MAX_CLEANUP_ERRORS = 5
-_NOT_IN_ALERTS = ("log", "log_lines_dropped", "counts", "source", "cut")
+_NOT_IN_ALERTS = ("log", "log_lines_dropped", "counts", "source", "cut", "log_level", "scope", "held_alert")
 _STEP_FIELDS = ("id", "path", "status", "continued", "attempts")
 _ERROR_FIELDS = ("type", "code", "message", "status")
 
@@ -24,6 +24,7 @@ def blank_record(run_id: str, flow: str, started: float) -> Object:
         "on_failure": [],
         # Failures of `compensate` and `finally` steps in a run that had failed or was cancelled already.
         "cleanup_errors": [],
+        "held_alert": None,
         "submission": None,
         "resumed_from": None,
         "resumed_by": None,
@@ -32,6 +33,9 @@ def blank_record(run_id: str, flow: str, started: float) -> Object:
         "url": None,
         "owner": None,
         "role": "run",
+        "log_level": "info",
+        # The deployment whose shared state it uses.
+        "scope": None,
         "parent": None,
         "detached": [],
         "source": None,
@@ -44,8 +48,11 @@ def blank_record(run_id: str, flow: str, started: float) -> Object:
     }
 
 
-def alert(record: Object, submission: Object | None) -> Object:
-    """The record, cut down to what any webhook or queue accepts. `catchflow show` has the rest."""
+def alert(record: Object, **occasion: Json) -> Object:
+    """The record, cut down to what any webhook or queue accepts. `catchflow show` has the rest.
+
+    An alert about anything but a failure has an `event`.
+    """
     steps: list[Object] = []
     room = _MAX_STEPS_BYTES
     for step in reversed(record["steps"]):
@@ -63,4 +70,6 @@ def alert(record: Object, submission: Object | None) -> Object:
         "on_failure": record["on_failure"][-10:],
         "detached": record["detached"][-10:],
     }
-    return {"flow_run": flow_run} | ({"submission": submission | {"state": "halted"}} if submission else {})
+    state = "halted" if record["status"] in ("failed", "cancelled") else record["status"]
+    submission = {"submission": record["submission"] | {"state": state}} if record["submission"] else {}
+    return {"flow_run": flow_run} | submission | occasion

@@ -2,16 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from urllib.parse import quote
 
 from temporalio import workflow
-from temporalio.common import RawValue, SearchAttributeUpdate
-from temporalio.exceptions import ApplicationError, CancelledError, FailureError, WorkflowAlreadyStartedError
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, CancelledError
 
-from catchflow.language import ids
 from catchflow.language.durations import spoken, timestamp
 from catchflow.language.errors import Error, StepError, internal_error, invalid_input
 from catchflow.language.expressions import render
@@ -23,13 +21,14 @@ from catchflow.language.values import Json, Object, bounded, size, spoken_size, 
 from catchflow.temporal import protocol
 from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import Facts, Start
-from catchflow.workflows import dead_letters, loops
+from catchflow.workflows import loops, slots
 from catchflow.workflows.controls import new_execution
+from catchflow.workflows.ending import Ending
 from catchflow.workflows.execution import shielded
 from catchflow.workflows.frame import Frame
+from catchflow.workflows.hosting import Hosting
 from catchflow.workflows.ledger import Ledger
-from catchflow.workflows.records import alert, blank_record
-from catchflow.workflows.subflows import start_run
+from catchflow.workflows.records import blank_record
 
 MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_RECORD_VALUE_BYTES = 256_000
@@ -38,7 +37,7 @@ _LOCAL_TIMEOUT = timedelta(minutes=1)
 
 
 @workflow.defn(dynamic=True, sandboxed=False)
-class Run:
+class Run(Hosting):
     def __init__(self) -> None:
         info = workflow.info()
         self.start = Start()
@@ -48,7 +47,7 @@ class Run:
         self.error: Error | None = None
         self._started = info.workflow_start_time.timestamp()
         self._ended: float | None = None
-        self._steps_done = False
+        self._has_turn = self._steps_done = False
         self._stop, self._ledger = Stop(), Ledger()
         self._frame = Frame({}, {}, self._ledger, self._stop, salt=f"{info.workflow_id}/{info.run_id}")
         # Until the plan is loaded, so that a run has a record from its first moment.
@@ -56,19 +55,18 @@ class Run:
         nothing = Facts(has_store=False, has_search_attributes=False, url=None)
         self.execution = new_execution(info.workflow_id, blank, nothing)
 
-    @workflow.signal(name=protocol.REPORT)
-    def report(self, sender: str, news: Json) -> None:
-        self.execution.receive(sender, news)
-
     @workflow.run
     async def run(self, args: Sequence[RawValue]) -> Json:
         return await shielded(self._run(args), self._stop)
 
     async def _run(self, args: Sequence[RawValue]) -> Json:
+        info = workflow.info()
         await self._steps(args)
         await self._clean_up()
         self._conclude()
-        await self._tell()
+        await Ending(
+            self.execution, self.start, self._ledger, self._status, self.record, self.state, info.run_id
+        ).see_to()
         await self._keep()
         return await self._close()
 
@@ -109,13 +107,15 @@ class Run:
                 start_to_close_timeout=_LOCAL_TIMEOUT,
             )
         facts = Facts.model_validate(loaded["facts"])
+        facts.root = facts.root if self.start.role == "subflow" else info.workflow_id
         self.execution = new_execution(info.workflow_id, stored_plan(loaded["plan"]), facts)
+        self.execution.record = self.record
         self.execution.spend(size(loaded["plan"]))
         self._input = {} if given[0] is None else given[0]
         self._restore(self.start.progress)
         self.execution.submission = self._frame.scope["submission"] = _submission(given[1])
         if self.execution.submission:
-            self._index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])[:200]))
+            self.execution.index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])[:200]))
         if "error" in loaded or refused:
             raise refused or StepError.of(loaded["error"])
         self._frame.scope["input"] = self._input = checked_input(self._input, self.execution.plan.flow.inputs)
@@ -139,6 +139,8 @@ class Run:
             output = await loops.run_items(self.execution, replay.job, replay.values, frame, row)
             row.update(status="failed" if row.get("error") else "completed", ended=workflow.time())
             return output
+        await slots.acquire(self.execution, frame)
+        self._has_turn = True
         budget, ledger = flow.error_budget or {}, self._ledger
 
         def over_budget(last: Error | None) -> None:
@@ -162,12 +164,16 @@ class Run:
         if limits:
             await workflow.sleep(min(limits), summary="run timeout")
             message = f"The run did not finish within {spoken(min(limits))}."
+            self._ledger.counts["timeouts"] += 1
             self._halt(StepError("run_timeout", message, type="timeout", retryable=True))
 
     def _halt(self, failure: StepError) -> None:
         """Stop the run from outside its steps, naming the one that it had got to."""
         rows = self._ledger.rows
-        row = next((row for row in reversed(rows) if row["status"] == "running"), rows[-1] if rows else None)
+        row = next(
+            (row for row in reversed(rows) if row["status"] in ("running", "waiting")),
+            rows[-1] if rows else None,
+        )
         self._stop.trigger(self._located(failure, row))
 
     async def _clean_up(self) -> None:
@@ -177,7 +183,8 @@ class Run:
         frame = replace(self._frame, stop=Stop(), scope=self._frame.scope | {"error": self.error})
         frame.scope["run"] = frame.scope.get("run", {}) | {"status": self._status}
         self._status, interpreter = "running", self.execution.interpreter
-        if "input" not in frame.scope or (self.start.replay and self.start.replay.job):
+        # Without valid input, or without its turn, the run has begun nothing that needs cleaning up.
+        if not self._has_turn:
             return
         try:
             if not self._steps_done:
@@ -206,51 +213,10 @@ class Run:
         if error := self.error or next(passed_over, None):
             updates.append(protocol.ERROR_CODE.value_set(error["code"]))
             updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []
-        self._index(*updates)
+        self.execution.index(*updates)
         if self._ledger.counts:
             # Lists of workflows carry memos, so statistics need not read each run's history.
             workflow.upsert_memo({protocol.COUNTS: dict(self._ledger.counts.most_common(_MAX_COUNTS))})
-
-    def _index(self, *updates: SearchAttributeUpdate[str]) -> None:
-        if self.execution.facts.has_search_attributes:
-            workflow.upsert_search_attributes(updates)
-
-    def handler(self) -> str | None:
-        """The key of the flow that handles this run's failure."""
-        flow = self.execution.plan.flow
-        return flow.handler or (flow.default_handler if self.start.role in ("run", "detached") else None)
-
-    async def _tell(self) -> None:
-        """Start the on-error flow, and leave or settle dead letters. None of it is waited for."""
-        execution, start, info = self.execution, self.start, workflow.info()
-        # A cancelled run alerts nobody, unless its clean-up failed.
-        trouble = self.error or next(iter(self._ledger.cleanup_errors), None)
-        if start.replay:
-            changes = await execution.argument(
-                dead_letters.settlement(start.replay, self.state(), self._unfinished())
-            )
-            # The holder is gone if its letters were discarded meanwhile.
-            with suppress(FailureError):
-                await workflow.get_external_workflow_handle(start.replay.holder).signal(
-                    dead_letters.SETTLE, changes
-                )
-        elif self.error and start.role == "on_error":
-            failed = self._input["flow_run"]
-            letter = dead_letters.notification(self.state(), self.error)
-            await dead_letters.keep(
-                execution, failed["flow"], failed["id"], start.source, None, {"0": letter}
-            )
-        if trouble and not start.replay and (key := self.handler()):
-            handler_id = ids.handler_id(info.workflow_id, info.run_id)
-            self._ledger.on_failure.append({"id": handler_id, "flow": execution.plan.flows[key].name})
-            handling = Start(role="on_error", source=execution.plan.flow.source)
-            body = alert(self.record() | {"error": trouble}, execution.submission)
-            with suppress(WorkflowAlreadyStartedError):
-                await start_run(execution, key, handler_id, body, handling, "on-error flow")
-
-    def _unfinished(self) -> Error | None:
-        cancelled = StepError("cancelled", "The replay was cancelled.", type="internal").error
-        return self.error or (None if self._steps_done else cancelled)
 
     async def _keep(self) -> None:
         """Leave the record, and the state of a run that may be resumed, where no worker is needed to read them.
@@ -305,7 +271,9 @@ class Run:
         flow = self.execution.plan.flow
         input, output = (bounded(value, _MAX_RECORD_VALUE_BYTES) for value in (self._input, self._output))
         return blank_record(self.execution.run_id, flow.name, self._started) | {
-            "status": self._status,
+            "status": "waiting" if self.execution.approvals else self._status,
+            "log_level": flow.log_level,
+            "scope": self.execution.facts.scope,
             "input": input,
             "output": output,
             "error": self.error,

@@ -18,18 +18,22 @@ from catchflow.workflows.execution import Execution, outcome_of
 from catchflow.workflows.frame import Frame
 
 
+def child_start(execution: Execution, key: str, start: Start) -> Start:
+    plan = execution.plan.of(key, handling=start.role == "on_error")
+    return start.model_copy(
+        update={"plan": plan.stored, "facts": execution.facts, "parent": execution.run_id}
+    )
+
+
 async def start_run(
     execution: Execution, key: str, run_id: str, input: Json, start: Start, summary: str
 ) -> workflow.ChildWorkflowHandle[Any, Any]:
     """Start one of the plan's flows. Only a subflow that is waited for ends with its parent."""
-    plan = execution.plan.of(key)
-    start = start.model_copy(
-        update={"plan": plan.stored, "facts": execution.facts, "parent": execution.run_id}
-    )
+    start = child_start(execution, key, start)
     options = {"submission": execution.submission} if execution.submission else {}
     tied = start.role == "subflow"
     return await workflow.start_child_workflow(
-        plan.flow.name,
+        execution.plan.flows[key].name,
         args=[await execution.argument(input), options, await execution.argument(start)],
         id=run_id,
         id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

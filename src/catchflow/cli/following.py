@@ -12,13 +12,14 @@ from pathlib import Path
 
 from temporalio.service import RPCError
 
+from catchflow.activities.watch import look_into
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, records, timeline
 from catchflow.client.leases import Lease, own_worker
 from catchflow.language.loader import project_root
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object, size, spoken_size
+from catchflow.language.values import Json, Object, Record, size, spoken_size
 
 _FIRST_POLL_SECONDS = 0.15
 _POLL_SECONDS = 0.5
@@ -66,6 +67,8 @@ async def follow(client: Client, run_id: str, as_json: bool, leases: Sequence[Le
         )
         return 1
     ended.result()
+    if leases:
+        await look_into(client.cluster.temporal, await records.describe(client.cluster.temporal, run_id))
     progress.show(await records.record(client.cluster.temporal, run_id, whole=False))
     record = await client.wait(run_id)
     _report(record, as_json)
@@ -109,7 +112,7 @@ def _handle_signals(client: Client, run_id: str, leaving: asyncio.Event, cancels
     loop.add_signal_handler(signal.SIGTERM, leaving.set)
 
 
-def _report(record: Object, as_json: bool) -> None:
+def _report(record: Record, as_json: bool) -> None:
     print_status(record, say)
     print_trouble(record, say)
     output = record["output"]
@@ -124,7 +127,7 @@ def _report(record: Object, as_json: bool) -> None:
 
 
 async def _see_rest_out(
-    client: Client, record: Object, leases: Sequence[Lease], left: "asyncio.Task[bool]"
+    client: Client, record: Json, leases: Sequence[Lease], left: "asyncio.Task[bool]"
 ) -> None:
     if record["detached"]:
         say("Waiting for the subflows that the run didn't wait for.", dim=True)

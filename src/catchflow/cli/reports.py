@@ -8,7 +8,7 @@ from catchflow.cli.terminal import counted
 from catchflow.client.timeline import Event
 from catchflow.language.durations import epoch, spoken
 from catchflow.language.errors import Error
-from catchflow.language.values import Object, bounded, text
+from catchflow.language.values import Record, bounded, text
 
 Print = Callable[..., None]
 _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -31,7 +31,7 @@ def print_event(event: Event, out: Print, lead: str = "") -> None:
     out(f"  {lead}{mark} {event.path}: {event.text}", **style)
 
 
-def print_status(record: Object, out: Print) -> None:
+def print_status(record: Record, out: Print) -> None:
     status = record["status"]
     took = (
         f" in {spoken(epoch(record['ended_at']) - epoch(record['started_at']))}" if record["ended_at"] else ""
@@ -56,7 +56,7 @@ def print_error(error: Error, out: Print) -> None:
             out(f"  {name:<7} {value}")
 
 
-def print_trouble(record: Object, out: Print) -> None:
+def print_trouble(record: Record, out: Print) -> None:
     """What went wrong, who was told, and what to do next."""
     if record["error"]:
         print_error(record["error"], out)
@@ -72,13 +72,15 @@ def print_trouble(record: Object, out: Print) -> None:
         note = " It is kept as a dead letter: catchflow dlq list" if alarm else ""
         verb = "is still running" if link["status"] == "running" else link["status"].replace("_", " ")
         out(f"On-error flow {link['flow']} {verb} ({link['id']}).{note}", fg="red" if alarm else None)
-    if record["status"] == "failed" and not record["on_failure"] and record["role"] == "run":
+    if record["held_alert"]:
+        out(record["held_alert"], dim=True)
+    elif record["status"] == "failed" and not record["on_failure"] and record["role"] == "run":
         out("Nobody was notified: no on-error flow ran. See `on_failure`.", dim=True)
     if advice := _next_step(record):
         out(advice)
 
 
-def _next_step(record: Object) -> str | None:
+def _next_step(record: Record) -> str | None:
     resume = f"catchflow resume {shlex.quote(record['id'])}"
     continued = [step for step in record["steps"] if step["continued"]]
     if record["resumed_by"]:

@@ -1,11 +1,15 @@
 """Lists, replays and discards dead letters."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client import records
@@ -13,13 +17,17 @@ from catchflow.client.records import NotFoundError
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
-from catchflow.language.errors import CatchflowError
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import CatchflowError, Error, StepError, trimmed
 from catchflow.language.journal import Progress, State
-from catchflow.language.plan import FlowPlan, Node, Plan
+from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Node, Plan
 from catchflow.language.resume import Carry, Effects, ResumeError
-from catchflow.language.values import Json, Object
+from catchflow.language.schemas import checked_input
+from catchflow.language.triggers import envelope
+from catchflow.language.values import Json, Object, digest, parse_json
+from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.histories import decoded
-from catchflow.temporal.protocol import DEAD_LETTERS, Replay, Start
+from catchflow.temporal.protocol import DEAD_LETTERS, STATE_QUEUE, Replay, Start
 from catchflow.workflows.dead_letters import SETTLE, Letters, settlement
 
 _READ_AT_ONCE = 20
@@ -39,7 +47,7 @@ class Held:
         return [
             {
                 "id": f"{self.id}/{index}",
-                "kind": "item" if held.job else "notification",
+                "kind": held.kind,
                 "flow": held.flow,
                 "run": held.run_id,
                 "step": held.job.path if held.job else letter["error"]["step"],
@@ -123,6 +131,41 @@ async def matching(
             page = []
 
 
+async def keep_message(
+    cluster: Cluster,
+    *,
+    flow: str,
+    task_queue: str,
+    source: str | None,
+    message_id: str,
+    body: str,
+    error: Error,
+) -> None:
+    """Keep a queue message that can't start its flow. The same message id is kept once."""
+    run_id, now = f"{flow}-{digest(task_queue, message_id)[:16]}", timestamp(time.time())
+    held = Letters(
+        kind="message",
+        flow=flow,
+        run_id=run_id,
+        task_queue=task_queue,
+        source=source,
+        created_at=now,
+        plan=Plan(root=flow, flows={flow: FlowPlan(name=flow)}),
+        submission=None,
+        job=None,
+        letters={"0": {"value": body, "error": trimmed(error) | {"flow": flow, "timestamp": now}}},
+    )
+    with suppress(WorkflowAlreadyStartedError):
+        await cluster.temporal.start_workflow(
+            DEAD_LETTERS,
+            held,
+            id=f"{run_id}~dlq",
+            task_queue=STATE_QUEUE,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={"flow": flow, "run": run_id},
+        )
+
+
 async def remaining(temporal: Client, chosen: Held) -> list[Object]:
     """Those of the chosen letters that are still there, as they are now."""
     now = await _read(temporal, chosen.id)
@@ -151,6 +194,11 @@ class Replaying:
         """Return the id of the replay's run. A holder has one replay at a time."""
         run_id, held = _replay_id(self.chosen), self.chosen.held
         cluster, queue = self._venues.cluster, self._venue.task_queue
+        if held.kind == "message":
+            # From here on it is a run like any other, which alerts if it fails and can be resumed.
+            await start_once(cluster, held.flow, held.run_id, queue, *envelope(self._input), self._start)
+            await discard(cluster.temporal, self.chosen)
+            return held.run_id
         if not await start_once(
             cluster, self._plan.flow.name, run_id, queue, self._input, held.submission, self._start
         ):
@@ -170,15 +218,20 @@ async def prepare_replay(venues: Venues, chosen: Held, corrected: list[Json]) ->
     venue = await venues.of(held.flow, held.task_queue, held.source)
     replay = Replay(holder=chosen.id, number=chosen.replays + 1, job=held.job)
     values = {index: corrected[0] if corrected else letter["value"] for index, letter in held.letters.items()}
+    if held.kind == "message":
+        message = _corrected_message(corrected, held, venue.plan.flow)
+        return Replaying(chosen, effects, venues, venue, venue.plan, message, Start(plan=venue.plan.stored))
     if held.job:
         plan, input, replay.values = _loop_alone(venue.plan, held), {}, values
         items = {index: {"steps": letter.get("steps", {})} for index, letter in held.letters.items()}
         before = Progress(run={}, salt="", journal={held.job.key: {"items": items}})
     else:
         (letter,), flow = held.letters.values(), venue.plan.flow
-        if not (handler := flow.handler or flow.default_handler):
-            raise ResumeError(f"{held.flow} no longer has an on-error flow.")
-        plan, input = venue.plan.of(handler), values["0"]
+        is_on_error_flow = held.plan.flow.name not in (OWNER_MAIL, APPROVAL_NOTICE)
+        handler = (flow.handler or flow.default_handler) if is_on_error_flow else held.plan.root
+        if handler not in venue.plan.flows:
+            raise ResumeError(f"{held.flow} no longer has the notifiers that this alert was for.")
+        plan, input = venue.plan.of(handler, handling=True), values["0"]
         # The included flow goes on past each notifier that fails, and those are the ones to send again.
         journal = {
             key: {k: v for k, v in entry.items() if k != "handled"} for key, entry in letter["steps"].items()
@@ -193,6 +246,17 @@ async def prepare_replay(venues: Venues, chosen: Held, corrected: list[Json]) ->
         role="replay", plan=plan.stored, progress=progress, replay=replay, parent=held.run_id
     )
     return Replaying(chosen, effects, venues, venue, plan, input, start)
+
+
+def _corrected_message(corrected: list[Json], held: Letters, flow: FlowPlan) -> Json:
+    try:
+        message = corrected[0] if corrected else parse_json(held.letters["0"]["value"])
+        checked_input(envelope(message)[0], flow.inputs)
+    except (ValueError, StepError) as error:
+        raise ResumeError(
+            f"The message still can't start {flow.name}: {error} Correct it with --item."
+        ) from None
+    return message
 
 
 def _loop_alone(today: Plan, held: Letters) -> Plan:

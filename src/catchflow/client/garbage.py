@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from catchflow.activities.guards import cache_prefix
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object
 from catchflow.temporal.cluster import Cluster
@@ -18,6 +19,14 @@ async def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Object:
     stored = [found async for page in cluster.store.list_async(cluster.prefix) for found in page]
     needed = {folder_of(run.id) async for run in cluster.temporal.list_workflows()}
     unused = [o for o in stored if o["path"].split("/")[-2] not in needed and o["last_modified"] <= before]
+    async for page in cluster.store.list_async(cache_prefix(cluster)):
+        stored += page
+        # A cached output's folder is the number of seconds for which it may be used.
+        unused += [
+            o
+            for o in page
+            if o["last_modified"] + timedelta(seconds=float(o["path"].split("/")[-2])) < before
+        ]
     for at in range(0, 0 if dry_run else len(unused), _DELETE_AT_ONCE):
         await cluster.store.delete_async([found["path"] for found in unused[at : at + _DELETE_AT_ONCE]])
     return {

@@ -15,14 +15,15 @@ from pathlib import Path
 from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
+from catchflow.activities.watch import sweep
 from catchflow.language.loader import settings_file
 from catchflow.language.project import Project
 from catchflow.language.values import digest
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.embedded import is_held, try_lock
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.worker import DRAIN_SECONDS, run_worker, serving
 
-QUEUE_PREFIX = "catchflow-own-"
 _POLL_SECONDS = 1.0
 _IDLE_POLLS = 3
 # Writes in flight get their own grace after this.
@@ -45,7 +46,7 @@ def _folder(cluster: Cluster) -> Path:
 
 @asynccontextmanager
 async def own_worker(cluster: Cluster, project: Project) -> AsyncIterator[Lease]:
-    lease = Lease(QUEUE_PREFIX + secrets.token_hex(6))
+    lease = Lease(OWN_QUEUE_PREFIX + secrets.token_hex(6))
     file = _folder(cluster) / lease.queue
     with file.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
@@ -71,7 +72,7 @@ def announced(cluster: Cluster, task_queue: str) -> Iterator[None]:
 
 def is_served(cluster: Cluster, task_queue: str) -> bool:
     """Whether a worker is expected on the queue. On a real cluster, a deployment's queue always has one."""
-    if task_queue.startswith(QUEUE_PREFIX):
+    if task_queue.startswith(OWN_QUEUE_PREFIX):
         return False
     return not cluster.is_embedded or is_held(_worker_lock(cluster, task_queue))
 
@@ -100,6 +101,7 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
             return
         query, idle = f"TaskQueue = '{file.name}' AND ExecutionStatus = 'Running'", 0
         async with run_worker(resources, file.name, DRAIN_SECONDS):
+            await sweep(resources.cluster.temporal, file.name, None)
             # Visibility lags, so one empty answer is not enough.
             while idle < _IDLE_POLLS and not stopping.is_set():
                 await _pause(stopping, _POLL_SECONDS if idle else 5 * _POLL_SECONDS)

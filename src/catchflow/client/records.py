@@ -10,7 +10,7 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowQueryFailedError,
 )
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from catchflow.client.replays import replayed
 from catchflow.language import ids
@@ -19,9 +19,11 @@ from catchflow.language.errors import CatchflowError, Error, StepError
 from catchflow.language.journal import Journal, State
 from catchflow.language.plan import FORMAT, FlowPlan, Plan
 from catchflow.language.resume import ResumeError
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, bounded
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import closing_marker, decoded, heartbeats
+from catchflow.temporal.histories import find as find
+from catchflow.temporal.protocol import OFFLOAD_BYTES
 from catchflow.workflows.records import blank_record
 
 Status = WorkflowExecutionStatus
@@ -32,15 +34,6 @@ _CUT_OFF = (Status.TERMINATED, Status.TIMED_OUT)
 
 class NotFoundError(CatchflowError):
     """No run or dead letter has that id."""
-
-
-async def find(temporal: Client, run_id: str) -> WorkflowExecutionDescription | None:
-    try:
-        return await temporal.get_workflow_handle(run_id).describe()
-    except RPCError as error:
-        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
-            return None
-        raise
 
 
 async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescription:
@@ -93,7 +86,7 @@ def cut_off_error(run: WorkflowExecutionDescription, step: Object | None) -> Err
 
 
 def _mark_cut_off(found: Object, run: WorkflowExecutionDescription) -> None:
-    running = [step for step in found["steps"] if step["status"] == "running"]
+    running = [step for step in found["steps"] if step["status"] in ("running", "waiting")]
     error = cut_off_error(run, running[-1] if running else None)
     for step in running:
         step.update(status="cancelled", ended_at=error["timestamp"])
@@ -135,7 +128,7 @@ async def _add_links(temporal: Client, run: WorkflowExecutionDescription, found:
         strict=True,
     ):
         link["status"] = status_of(handler) if handler else "expired"
-    resumable = found["status"] not in ("running", "completed")
+    resumable = found["status"] not in ("running", "waiting", "completed")
     successor = await find(temporal, ids.successor_id(run.id, run.run_id)) if resumable else None
     found["resumed_by"] = successor and successor.id
 
@@ -145,6 +138,34 @@ def status_of(run: WorkflowExecutionDescription) -> str:
     if run.status in _CUT_OFF or run.status is None:
         return "failed"
     return run.typed_search_attributes.get(protocol.STATUS) or plain.get(run.status, "failed")
+
+
+async def examined(temporal: Client, workflow_id: str, run_id: str) -> Object:
+    """For the watcher: what is known of a run that can't speak for itself. What can't be read is left out."""
+    run = await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    input, options, start = await arguments(temporal, run)
+    record = blank_record(run.id, run.workflow_type, run.start_time.timestamp())
+    given = options.get("submission") if isinstance(options, dict) else None
+    record |= {
+        "input": bounded(input, OFFLOAD_BYTES),
+        "submission": given if isinstance(given, dict) else None,
+    }
+    found: Object = {"start": None, "plan": None, "state": None}
+    with suppress(ValueError):
+        found["start"] = begun = protocol.Start.model_validate(start or {})
+        found["plan"], record["role"] = begun.plan, begun.role
+        begun.progress = None
+    with suppress(CatchflowError):
+        if (instance := await replayed(temporal, run)) and instance.has_begun:
+            record, found["plan"] = instance.record(), instance.execution.plan.stored
+            found["slot"] = instance.execution.slot
+            found["state"] = instance.state() if record["role"] in ("on_error", "replay") else None
+    if run.status in _CUT_OFF:
+        _mark_cut_off(record, run)
+    record["steps"] = [
+        step | {"input": None, "output": None, "failures": []} for step in record["steps"][-200:]
+    ]
+    return found | {"record": record | {"log": []}}
 
 
 async def state(temporal: Client, run_id: str) -> State:

@@ -17,6 +17,7 @@ from catchflow.language.resume import Carry, Effects, ResumeError
 from catchflow.language.values import Object
 from catchflow.temporal import protocol
 from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.histories import quoted as quoted
 from catchflow.temporal.protocol import Start
 
 
@@ -71,7 +72,7 @@ def _check_resumable(record: Object, step: str | None) -> None:
     run_id, status = record["id"], record["status"]
     if record["role"] == "subflow":
         raise ResumeError(f"{run_id} is a subflow. Resume its caller, {record['parent']}.")
-    if record["role"] in ("on_error", "replay"):
+    if record["role"] in ("on_error", "replay", "test"):
         raise ResumeError(f"What {run_id} left undone is among the dead letters: see `catchflow dlq list`.")
     if status == "completed":
         raise ResumeError(f"{run_id} has completed, so there is nothing to resume.")
@@ -85,11 +86,6 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
     while found := await records.find(temporal, ids.successor_id(run.id, run.run_id)):
         run, last = found, found.id
     return last
-
-
-def quoted(value: str) -> str:
-    """A text literal of Temporal's visibility queries."""
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 async def failed_runs(

@@ -7,12 +7,14 @@ from pydantic import BaseModel
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.kinds.action import Effect
-from catchflow.language.plan import Node
+from catchflow.language.plan import Guards, Node
 from catchflow.language.retries import Policy
 from catchflow.language.values import Json, Object, bounded, digest
 
 # `attempts`, with either `output`, or `error` and the `delay` before the next attempt (null after the last).
+# A last failure may come with a `cached` output. With `deferred` seconds, a rate limit put the attempt off.
 Outcome = Object
 
 REDACTED = "[redacted]"
@@ -23,6 +25,8 @@ _ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
 
 class StepCall(BaseModel):
     run_id: str
+    # The top-level run, for steps with a cost.
+    root: str = ""
     flow: str
     # The key of the step in its flow's plan, and its place in this run.
     step: str
@@ -37,6 +41,7 @@ class StepCall(BaseModel):
     key: str
     timeouts: list[float]
     retry: Policy
+    guards: Guards | None = None
     # Attempts that were made before this activity was scheduled.
     attempts: list[Object] = []
 
@@ -62,6 +67,7 @@ class StepCall(BaseModel):
             key="" if node.effect == "read" else digest(salt, fields, kept),
             timeouts=node.timeouts,
             retry=node.retry,
+            guards=node.guards,
         )
 
     def timeout(self, attempt: int) -> float:
@@ -126,13 +132,14 @@ def without_userinfo(url: str) -> str:
     return _USERINFO.sub("", url, count=1)
 
 
-def masked(fields: Json) -> Json:
+def masked(kind: str, fields: Json) -> Json:
     """A step's fields for records and alerts, without credentials that the author wrote out in full."""
-    if not isinstance(fields, dict):
+    if kind not in ACTIONS or not isinstance(fields, dict):
         return fields
     shown = dict(fields)
     if isinstance(fields.get("url"), str):
-        shown["url"] = without_userinfo(fields["url"])
+        # A chat's webhook URL is its credential.
+        shown["url"] = REDACTED if kind in ("slack", "discord") else without_userinfo(fields["url"])
     if isinstance(headers := fields.get("headers"), dict):
         shown["headers"] = {k: REDACTED if _CREDENTIAL_HEADER.search(k) else v for k, v in headers.items()}
     if "signing_secret" in fields:

@@ -10,8 +10,8 @@ from catchflow.language.custom import CustomStep
 from catchflow.language.expressions import Path, is_template, parse, templates_in
 from catchflow.language.fields import Model
 from catchflow.language.kinds import Action, Call
-from catchflow.language.models import Defaults, Flow, Rule, Step
-from catchflow.language.plan import FlowPlan, Node, RulePlan
+from catchflow.language.models import Approval, Defaults, Flow, Rule, Step
+from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan
 from catchflow.language.problems import Problem, Source
 from catchflow.language.retries import PRESETS, Policy, Retry
 from catchflow.language.schemas import mismatches, schema_mistake
@@ -20,6 +20,7 @@ from catchflow.language.values import Json, Object, digest, nearest
 
 MAX_STEPS = 2000
 DEFAULT_TIMEOUT = 10.0
+_UNGUARDED = Guards()
 _RUN_FIELDS = ("id", "flow", "started_at", "url", "status")
 _GLOBAL_NAMES = frozenset({"input", "run", "submission"})
 RESERVED = {*_GLOBAL_NAMES, "item", "index", "error", "secrets", "loop", "range", "self"}
@@ -61,6 +62,7 @@ class Compiler:
     custom_steps: Mapping[str, CustomStep]
     problems: list[Problem] = field(default_factory=list)
     subflows: list[tuple[Step, Place]] = field(default_factory=list)
+    approvals: list[tuple[Node, Approval, Place]] = field(default_factory=list)
     _ids: dict[str, Place] = field(default_factory=dict)
     _unknown: list[tuple[str, set[str], Place]] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -69,6 +71,8 @@ class Compiler:
         flow, names = self.flow, set(_GLOBAL_NAMES)
         self._check_inputs()
         self._check_triggers()
+        if flow.concurrency:
+            self._check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
         self._check_templates(flow.output, self.place / "output", names)
         cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
@@ -86,6 +90,9 @@ class Compiler:
             inputs=flow.inputs,
             timeout=flow.timeout,
             messages=messages,
+            concurrency=flow.concurrency.model_dump() if flow.concurrency else None,
+            pause_after=flow.pause_after,
+            log_level=flow.log_level,
             error_budget=flow.error_budget.model_dump() if flow.error_budget else None,
             steps=steps,
             finally_=finally_,
@@ -134,6 +141,10 @@ class Compiler:
         node.key = context.key_prefix + (step.id or self._fingerprint(node))
         if isinstance(body, Action):
             self._action(node, step, body, place, context)
+        elif step.approval:
+            node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
+            self._check_templates(node.body, place / kind, context.names)
+            self.approvals.append((node, step.approval, place / kind))
         elif kind == "validate":
             self._check_templates(body.value, place / kind / "value", context.names)
             if mistake := schema_mistake(body.schema_):
@@ -142,6 +153,7 @@ class Compiler:
             self._check_templates(written, place / kind, context.names)
             self._control(node, step, place, context)
         node.rules = self._rules(node, step, place, context)
+        node.guards = self._guards(node, step) if node.effect else None
         self._declare(step.id, place, context)
         undo = _Context(context.names | {"error"}, takes_default_rules=False)
         node.compensate = self._block(step.compensate, place / "compensate", undo)
@@ -217,6 +229,21 @@ class Compiler:
                 self._refuse(
                     here / "url", f"wanted a URL that starts with {':// or '.join(action.schemes)}://"
                 )
+
+    def _guards(self, node: Node, step: Step) -> Guards | None:
+        guards = Guards(
+            cost=step.cost, cache_seconds=max((r.cached for r in node.rules if r.cached), default=None)
+        )
+        name = node.body.get("connection")
+        for owner, setting in (
+            (f"{self.flow.name}/{node.id}", step),
+            (name, self.settings.connections.get(name)),
+        ):
+            if setting and setting.circuit:
+                guards.circuits.append(setting.circuit.model_dump() | {"name": setting.circuit.name or owner})
+            if setting and setting.rate_limit:
+                guards.rate_limits[owner] = setting.rate_limit
+        return None if guards == _UNGUARDED else guards
 
     def _check_connection(self, name: str, action: Action, place: Place) -> None:
         known = self.settings.connections
@@ -296,8 +323,10 @@ class Compiler:
             reach = "is not below this step" if behind else "is below this one, in its block or one around it"
             self._refuse(place / "goto", f"can't go to {rule.goto!r}: {why} {reach}{hint}")
         # Steps alone don't settle an error: a failure is passed over only where the author says so.
-        then = rule.then or ("continue" if rule.given("goto", "fallback") else "stop")
-        return RulePlan(when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback)
+        then = rule.then or ("continue" if rule.given("goto", "fallback", "cached") else "stop")
+        return RulePlan(
+            when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback, cached=rule.cached
+        )
 
     def _check_one_expression(self, value: Json, place: Place) -> None:
         try:

@@ -7,17 +7,17 @@ from catchflow.language.plan import INCLUDED_HANDLER
 from catchflow.language.values import Object
 
 
-def notifying_flow(notifiers: list[Notifier]) -> Flow:
+def notifying_flow(notifiers: list[Notifier], name: str = INCLUDED_HANDLER) -> Flow:
     """Each notifier is a branch of its own, so that none waits for or stops another."""
     branches: dict[str, list[Object]] = {}
     counts: Counter[str] = Counter()
     for notifier in notifiers:
         kind = notifier.kind
         counts[kind] += 1
-        name = f"notify_{kind}" + (f"_{counts[kind]}" if counts[kind] > 1 else "")
-        step = {"id": name, "retry": "deliver", "timeout": 10, "on_error": "continue"}
-        branches[name] = [step | notifier.written() | {kind: getattr(notifier, kind).as_notifier()}]
-    errors = f"[{', '.join(f'{name}_error' for name in branches)}] | select"
+        branch = f"notify_{kind}" + (f"_{counts[kind]}" if counts[kind] > 1 else "")
+        step = {"id": branch, "retry": "deliver", "timeout": 10, "on_error": "continue"}
+        branches[branch] = [step | notifier.written() | {kind: getattr(notifier, kind).as_notifier()}]
+    errors = f"[{', '.join(f'{branch}_error' for branch in branches)}] | select"
     undelivered = {
         "code": "undelivered",
         "message": "{{ " + errors + " | map(attribute='message') | join(' ') }}",
@@ -25,7 +25,7 @@ def notifying_flow(notifiers: list[Notifier]) -> Flow:
     }
     return Flow.model_validate(
         {
-            "name": INCLUDED_HANDLER,
+            "name": name,
             "roles": ["on_error", "read_only"],
             "steps": [
                 {"id": "notify", "parallel": branches},

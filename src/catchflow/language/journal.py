@@ -6,6 +6,7 @@ A journal maps each step's key to an entry, in the order in which the steps ende
     error        how it failed; `handled` if a rule went on past it, with the `scope` that its inner steps left
     attempts     every attempt so far; `delay` while another one is due
     write        the step is a write
+    cached       the last good `output` of the same request and its `age`, found after the last failure
     sending      a write was handed to a worker and has no recorded outcome
     child        the workflow of a subflow, `troubled` if it passed over errors; on resume, `resume` holds its progress
     items        a loop's items by index, with the `digest` of its list, its `lanes`, `parts` still out, `finished`
@@ -63,7 +64,7 @@ class Job(BaseModel):
 
 def settle(entry: Entry, outcome: Object) -> None:
     """Put an attempt's outcome in place of the one before."""
-    for key in ("sending", "error", "delay"):
+    for key in ("sending", "error", "delay", "deferred"):
         entry.pop(key, None)
     entry.update(outcome)
 

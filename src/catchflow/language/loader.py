@@ -103,22 +103,21 @@ def _readable_part(data: Json) -> Flow | None:
 
 def _blanked(data: Json, at: tuple[str | int, ...], unknown_key: bool) -> Json:
     """Drop an unknown key or a top-level field. Otherwise put an empty step in the broken one's place."""
-    match data, at:
-        case dict(), (key,) if unknown_key:
-            return {name: value for name, value in data.items() if name != key}
-        case dict(), ("steps" | "then" | "else" | "finally" as key, int(index), *rest) if isinstance(
-            data.get(key), list
-        ):
-            steps = list(data[key])
-            steps[index] = _blanked_step(steps[index], tuple(rest), unknown_key)
-            return data | {key: steps}
-        case dict(), (key, *_):
-            return {name: value for name, value in data.items() if name != key}
-    return data
+    if not at or not isinstance(data, dict) or at[0] not in data:
+        return data
+    key, *rest = at
+    value = data[key]
+    if key in ("steps", "then", "else", "finally") and rest and isinstance(rest[0], int):
+        steps = list(value)
+        steps[rest[0]] = _blanked_step(steps[rest[0]], tuple(rest[1:]), unknown_key)
+        return data | {key: steps}
+    if unknown_key and rest and isinstance(value, dict):
+        return data | {key: _blanked(value, tuple(rest), unknown_key)}
+    return {name: kept for name, kept in data.items() if name != key}
 
 
 def _blanked_step(step: Json, at: tuple[str | int, ...], unknown_key: bool) -> Json:
-    if isinstance(step, dict) and at and at[0] != "set":
+    if isinstance(step, dict) and at:
         return _blanked(step, at, unknown_key)
     return {"set": None} | ({"id": step["id"]} if isinstance(step, dict) and "id" in step else {})
 

@@ -17,13 +17,14 @@ from catchflow.language.fields import (
     Text,
     Timeout,
 )
+from catchflow.language.guardrails import Amount, CircuitSetting, Concurrency, Count, RateLimit
 from catchflow.language.kinds import ACTIONS, ActionKinds, NotifierKinds
 from catchflow.language.retries import Retry
 from catchflow.language.triggers import Trigger
 from catchflow.language.values import Json, Object
 
 MAX_CONCURRENCY = 500
-KINDS = (*ACTIONS, "set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel")
+KINDS = (*ACTIONS, "set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
 # Keys that belong to one kind only.
 _OWNERS = {"then": "if", "else": "if"} | dict.fromkeys(
     ("steps", "as", "concurrency", "on_item_error", "output", "error_budget"), "for_each"
@@ -50,13 +51,16 @@ class Rule(Model):
     then: Literal["stop", "continue", "abort"] | None = None
     goto: Identifier | None = None
     fallback: Json = None
+    cached: Timeout | None = Field(None, description="Use the last good output if it is no older than this.")
 
     @model_validator(mode="after")
     def _one_outcome(self) -> Self:
-        if self.then in ("stop", "abort") and (other := self.given("goto", "fallback")):
+        if self.then in ("stop", "abort") and (other := self.given("goto", "fallback", "cached")):
             raise ValueError(f"`then: {self.then}` ends the run, so it can't go with {other[0]}")
-        if not self.given("steps", "then", "goto", "fallback"):
-            raise ValueError("a rule needs then, goto, fallback or steps")
+        if len(self.given("fallback", "cached")) > 1:
+            raise ValueError("give cached and fallback a rule each; the second applies if nothing is cached")
+        if not self.given("steps", "then", "goto", "fallback", "cached"):
+            raise ValueError("a rule needs then, goto, fallback, cached or steps")
         return self
 
 
@@ -81,6 +85,11 @@ class Subflow(Model):
     wait: StrictBool = True
 
 
+class Approval(Model):
+    message: Text
+    notify: OneOrMany["Notifier"] = Field([], description="By default, the notifiers under `on_failure`.")
+
+
 class ErrorBudget(Model):
     max_errors: Annotated[StrictInt, Field(ge=0)] | None = None
     max_rate: Share | None = None
@@ -95,6 +104,9 @@ class Step(ActionKinds):
     retry: RetrySetting | None = None
     on_error: Rules | None = None
     compensate: list["Step"] = []
+    circuit: CircuitSetting | None = None
+    rate_limit: RateLimit | None = None
+    cost: Amount = 0
 
     set: Json = None
     fail: Annotated[Fail, OrText("message")] | None = None
@@ -102,6 +114,7 @@ class Step(ActionKinds):
     wait: Templated[Duration] | None = None
     log: Json = None
     flow: Annotated[Subflow, OrText("name")] | None = None
+    approval: Annotated[Approval, OrText("message")] | None = None
     parallel: Annotated[dict[Identifier, Steps], Field(min_length=1)] | None = None
 
     if_: Templated[StrictBool] | None = Field(None, alias="if")
@@ -141,10 +154,12 @@ class Step(ActionKinds):
             raise ValueError("`if` needs steps under `then`")
         if kind == "for_each" and not self.steps:
             raise ValueError("`for_each` needs `steps`")
-        if self.retry and kind not in ACTIONS:
-            raise ValueError(f"`retry` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
-        if self.timeout and kind not in (*ACTIONS, "flow"):
-            raise ValueError(f"`timeout` applies to subflows and steps that do I/O, not to `{kind}`")
+        for key in () if kind in ACTIONS else self.given("retry", "circuit", "rate_limit", "cost"):
+            raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
+        if self.timeout and kind not in (*ACTIONS, "flow", "approval"):
+            raise ValueError(
+                f"`timeout` applies to subflows, approvals and steps that do I/O, not to `{kind}`"
+            )
         return self
 
 
@@ -177,6 +192,18 @@ class OnFailure(Model):
 
     flow: Name | None = None
     notify: OneOrMany[Notifier] = []
+    after: Count = Field(1, description="Alert from this many failed runs in a row.")
+    group: Timeout | None = Field(
+        None, description="After one alert, collect those of its code for this long."
+    )
+    on_recovery: StrictBool = False
+    on_completed_with_errors: StrictBool = False
+
+    @property
+    def alerting(self) -> Object:
+        return self.model_dump(
+            include={"after", "group", "on_recovery", "on_completed_with_errors"}, exclude_defaults=True
+        )
 
     @model_validator(mode="after")
     def _one_handler(self) -> Self:
@@ -202,6 +229,9 @@ class Flow(Model):
     messages: dict[str, Text] = {}
     error_budget: ErrorBudget | None = None
     on_failure: OnFailureSetting | None = None
+    concurrency: Concurrency | None = None
+    pause_after: Count | None = Field(None, description="Pause the triggers at this many penalty points.")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     triggers: OneOrMany[Trigger] = []
     steps: Steps
     finally_: list[Step] = Field([], alias="finally")

@@ -15,6 +15,8 @@ from catchflow.language.values import Json, Object
 
 FORMAT = 1
 INCLUDED_HANDLER = "catchflow-on-error"
+OWNER_MAIL = "catchflow-mail-owner"
+APPROVAL_NOTICE = "catchflow-ask-approval"
 
 
 class RulePlan(BaseModel):
@@ -24,6 +26,18 @@ class RulePlan(BaseModel):
     then: Literal["stop", "continue", "abort"] = "continue"
     goto: str | None = None
     fallback: Json = None
+    cached: float | None = None
+
+
+class Guards(BaseModel):
+    """What an attempt must consult besides its own service."""
+
+    circuits: list[Object] = []
+    # Seconds between calls, by the name of the limit.
+    rate_limits: dict[str, float] = {}
+    cost: float = 0
+    # How long its last good output may be used.
+    cache_seconds: float | None = None
 
 
 class Node(BaseModel):
@@ -44,6 +58,7 @@ class Node(BaseModel):
     retry: Policy | None = None
     # Fields that use secrets, and so are evaluated inside the activity.
     late: list[str] = []
+    guards: Guards | None = None
 
     def inner(self) -> Iterator["Node"]:
         for block in (*self.blocks.values(), *(rule.steps for rule in self.rules), self.compensate):
@@ -91,6 +106,12 @@ class FlowPlan(BaseModel):
     # Keys in `Plan.flows`. The default is for runs that have no caller to tell.
     handler: str | None = None
     default_handler: str | None = None
+    owner_mail: str | None = None
+    # When to alert, if not at every failure: `after`, `group`, `on_recovery`, `on_completed_with_errors`.
+    alerting: Object = {}
+    concurrency: Object | None = None
+    pause_after: int | None = None
+    log_level: str = "info"
 
     def nodes(self) -> Iterator[Node]:
         return walk([*self.steps, *self.finally_])
@@ -104,15 +125,21 @@ class FlowPlan(BaseModel):
         """For each read, the read that comes straight after it."""
         inner = (block for node in self.nodes() for block in node.blocks.values())
         pairs = (pair for block in (self.steps, *inner) for pair in pairwise(block))
-        return {one.key: other for one, other in pairs if one.effect == other.effect == "read"}
+        return {
+            one.key: other
+            for one, other in pairs
+            if one.effect == other.effect == "read" and not other.guards
+        }
 
     @cached_property
     def message_uses(self) -> list[Path]:
         return uses_of(self.messages)
 
     def needs(self) -> list[str]:
-        handlers = [key for key in (self.handler, self.default_handler) if key]
-        return [*(node.body["name"] for node in self.nodes() if node.kind == "flow"), *handlers]
+        """The keys of the flows that it can start, but for the default handler."""
+        started = [node.body["name"] for node in self.nodes() if node.kind == "flow"]
+        notifiers = [node.body.get("notifier") for node in self.nodes() if node.kind == "approval"]
+        return [key for key in (*started, *notifiers, self.handler, self.owner_mail) if key]
 
 
 class Plan(BaseModel):
@@ -127,21 +154,29 @@ class Plan(BaseModel):
         return self.flows[self.root]
 
     @cached_property
+    def has_costs(self) -> bool:
+        return any(node.guards and node.guards.cost for flow in self.flows.values() for node in flow.nodes())
+
+    @cached_property
     def stored(self) -> Object:
         return self.model_dump(exclude_defaults=True) | {"format": self.format}
 
     @cached_property
-    def _subplans(self) -> dict[str, "Plan"]:
+    def _subplans(self) -> dict[tuple[str, bool], "Plan"]:
         return {}
 
-    def of(self, key: str) -> "Plan":
-        """The part of this plan that one of its flows needs."""
-        if key not in self._subplans:
-            keys = [key]
+    def of(self, key: str, handling: bool = False) -> "Plan":
+        """The part of this plan that one of its flows needs. Below a handler, the default one doesn't apply."""
+        if (key, handling) not in self._subplans:
+            keys, flows = [key], {}
             for found in keys:
-                keys.extend(k for k in dict.fromkeys(self.flows[found].needs()) if k not in keys)
-            self._subplans[key] = Plan(root=key, flows={found: self.flows[found] for found in keys})
-        return self._subplans[key]
+                flow = self.flows[found]
+                flows[found] = flow = flow.model_copy(update={"default_handler": None}) if handling else flow
+                keys.extend(
+                    k for k in dict.fromkeys([*flow.needs(), flow.default_handler]) if k and k not in keys
+                )
+            self._subplans[key, handling] = Plan(root=key, flows=flows)
+        return self._subplans[key, handling]
 
 
 def stored_plan(stored: Object) -> Plan:

@@ -12,8 +12,8 @@ from catchflow.language.custom import CustomStep, custom_step_of
 from catchflow.language.expressions import parse, templates_in
 from catchflow.language.included import notifying_flow
 from catchflow.language.loader import Definition
-from catchflow.language.models import Defaults, Flow, OnFailure
-from catchflow.language.plan import FlowPlan, Plan
+from catchflow.language.models import Defaults, Flow, Notifier, OnFailure
+from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL, FlowPlan, Plan
 from catchflow.language.problems import LoadError, Problem, Source
 from catchflow.language.settings import Settings
 from catchflow.language.values import nearest
@@ -162,7 +162,7 @@ class Project:
             default = self._handler(name, _DEFAULT_HANDLER, self.settings.on_failure, self._default_place, [])
             if key := own or default:
                 try:
-                    flows = self._link(key).flows
+                    flows = self._link(key).of(key, handling=True).flows
                 except LoadError:
                     continue
                 return Plan(root=name, flows=flows | {name: FlowPlan(name=name, handler=key)})
@@ -187,21 +187,25 @@ class Project:
             problems.extend(own)
             depth = 0
             for needed in flows[key].needs():
-                place = self._references.get((key, needed))
+                if not (place := self._references.get((key, needed))):
+                    continue
                 if needed in trail:
-                    # The default handler never runs for itself or the subflows that it waits for.
-                    if place and flows[key].default_handler not in trail:
-                        cycle = " -> ".join([*trail[trail.index(needed) :], needed])
-                        problems.append(place.problem(f"these flows start each other without end: {cycle}"))
-                elif place and needed not in flows and len(trail) <= MAX_SUBFLOW_DEPTH + 1:
+                    cycle = " -> ".join([*trail[trail.index(needed) :], needed])
+                    problems.append(place.problem(f"these flows start each other without end: {cycle}"))
+                elif needed not in flows and len(trail) <= MAX_SUBFLOW_DEPTH + 1:
                     visit(needed, [*trail, needed])
                 depth = max(depth, 1 + depths.get(needed, 0))
-                if place and depth + len(trail) > MAX_SUBFLOW_DEPTH + 2:
+                if depth + len(trail) > MAX_SUBFLOW_DEPTH + 2:
                     problems.append(place.problem(f"flows nest more than {MAX_SUBFLOW_DEPTH} deep here"))
                     return
             depths[key] = depth
 
         visit(root, [root])
+        # The default handler closes no cycle, since it doesn't apply to anything that a handler starts.
+        for default in {
+            flow.default_handler for flow in flows.values() if flow.default_handler
+        } - flows.keys():
+            visit(default, [default])
         if problems:
             raise LoadError(problems)
         return Plan(root=root, flows=flows)
@@ -239,13 +243,36 @@ class Project:
             setting, where = assigned, self._default_place / "assign" / flow.name
             if "read_only" in flow.roles:
                 problems.append(where.problem(f"{flow.name} is read_only, so it can't be assigned a handler"))
-        if setting:
+        if setting and (setting.flow or setting.notify or not setting.alerting):
             plan.handler = self._handler(flow.name, f"on_failure of {flow.name}", setting, where, problems)
+            plan.alerting = setting.alerting
         elif "on_error" not in flow.roles:
+            default = self.settings.on_failure
             plan.default_handler = self._handler(
-                flow.name, _DEFAULT_HANDLER, self.settings.on_failure, self._default_place, problems
+                flow.name, _DEFAULT_HANDLER, default, self._default_place, problems
+            )
+            plan.alerting = default.alerting | (setting.alerting if setting else {})
+            setting, where = default, self._default_place
+        owner = self._owner_notifiers(flow)
+        plan.owner_mail = self._included(
+            flow.name, f"owner of {flow.name}", OWNER_MAIL, owner, place / "owner"
+        )
+        for node, approval, here in compiler.approvals:
+            key, usual = (
+                f"approvers of {flow.name}/{node.key}",
+                [*(setting.notify if setting else ()), *owner],
+            )
+            node.body["notifier"] = self._included(
+                flow.name, key, APPROVAL_NOTICE, approval.notify or usual, here / "notify"
             )
         return plan
+
+    def _owner_notifiers(self, flow: Flow) -> list[Notifier]:
+        """By the first mail connection, if the flow has an owner and the project has one."""
+        for name, connection in self.settings.connections.items() if flow.owner else ():
+            if connection.sender or connection.url.lower().startswith("smtp"):
+                return [Notifier.model_validate({"email": {"connection": name, "to": flow.owner}})]
+        return []
 
     def _refer(self, user: str, name: str, place: Place, problems: list[Problem]) -> Flow | None:
         flow = self.flow(name)
@@ -264,13 +291,18 @@ class Project:
             if target and "on_error" not in target.roles:
                 problems.append(place.problem(f"{target.name} needs `roles: [on_error]` to handle failures"))
             return setting.flow if setting.flow in self._definitions else None
-        if not setting.notify:
+        return self._included(user, key, INCLUDED_HANDLER, setting.notify, place / "notify")
+
+    def _included(
+        self, user: str, key: str, name: str, notifiers: list[Notifier], place: Place
+    ) -> str | None:
+        if not notifiers:
             return None
         self._references[user, key] = place
         if key not in self._compiled:
-            flow = notifying_flow(setting.notify)
+            flow = notifying_flow(notifiers, name)
             settings = self.settings.model_copy(update={"defaults": Defaults(), "messages": {}})
-            inside = Place(_notifier_lines(flow, place / "notify"))
+            inside = Place(_notifier_lines(flow, place))
             compiler = Compiler(flow, inside, settings, self._settings_place, self.custom_steps)
             self._compiled[key] = compiler.compile(), compiler.problems
         return key

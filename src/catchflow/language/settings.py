@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from catchflow.language.fields import Model, Name, OneOrMany, OrText, Text
+from catchflow.language.guardrails import CircuitSetting, Credits, RateLimit
 from catchflow.language.models import Defaults, OnFailure, OnFailureSetting
 from catchflow.language.policy import Policy
 from catchflow.language.retries import Retry
@@ -56,6 +57,8 @@ class Connection(Model):
     cert_file: str | None = None
     key_file: str | None = None
     proxy: str | None = None
+    circuit: CircuitSetting | None = None
+    rate_limit: RateLimit | None = None
     sender: str | None = Field(None, alias="from", description="For mail: the sender's address.")
     known_hosts: str | None = Field(None, description="For SFTP: a file of trusted host keys.")
     host_key: str | None = Field(None, description="For SFTP: the server's public key.")
@@ -73,6 +76,7 @@ class Settings(Model):
     defaults: Defaults = Field(default_factory=Defaults)
     retry_policies: dict[Name, Retry] = {}
     on_failure: Annotated[ProjectOnFailure, OrText("flow")] = Field(default_factory=ProjectOnFailure)
+    credits: Credits = Field(default_factory=Credits)
     policy: Policy = Field(default_factory=Policy)
     messages: dict[str, Text] = {}
     modules: OneOrMany[str] = Field([], description="Python modules or files with custom steps and flows.")

@@ -1,7 +1,7 @@
 """JSON values: their text, size and fingerprint."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,6 +9,8 @@ from pydantic_core import from_json, to_json
 
 Json = Any
 Object = dict[str, Any]
+# An object that is only read, typed or not.
+Record = Mapping[str, Any]
 
 MAX_DEPTH = 100
 # With an object store, and without one, when a value must fit Temporal's 2 MiB payload.
@@ -25,8 +27,13 @@ def parse_json(data: str | bytes) -> Json:
 
 
 def check_depth(value: Json) -> None:
+    if _is_deeper(value, MAX_DEPTH):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _is_deeper(value: Json, levels: int) -> bool:
     level = [value]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(levels):
         level = [
             child
             for parent in level
@@ -35,8 +42,8 @@ def check_depth(value: Json) -> None:
             if isinstance(child, dict | list)
         ]
         if not level:
-            return
-    raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+            return False
+    return True
 
 
 def size(value: Json) -> int:
@@ -58,8 +65,14 @@ def bounded(value: Json, limit: int) -> Json:
     """The value itself if it is small, else the start of its text, marked as cut."""
     data = value.encode() if isinstance(value, str) else to_json(value)
     if len(data) <= limit:
-        return value
+        return value if isinstance(value, str) or _is_shallow(value, data) else data.decode()
     return f"{data[:limit].decode(errors='ignore')}… (cut from {spoken_size(len(data))})"
+
+
+def _is_shallow(value: Json, data: bytes) -> bool:
+    """Whether the value stays within the nesting limit once it stands inside a record or an alert."""
+    levels = MAX_DEPTH // 2
+    return data.count(b"[") + data.count(b"{") <= levels or not _is_deeper(value, levels)
 
 
 def digest(*values: Json) -> str:

@@ -1,6 +1,8 @@
 """Connects to the cluster that Temporal's standard settings name, or else to the embedded server."""
 
+import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -10,19 +12,26 @@ from urllib.parse import quote
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest, DescribeNamespaceRequest
+from temporalio.api.workflowservice.v1 import (
+    CountWorkflowExecutionsRequest,
+    DescribeNamespaceRequest,
+    DescribeNamespaceResponse,
+)
 from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
+from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError
 
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal import embedded
 from catchflow.temporal.payloads import data_converter
-from catchflow.temporal.protocol import SEARCH_ATTRIBUTES, Facts
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, SEARCH_ATTRIBUTES, TASK_QUEUE, Facts
 from catchflow.temporal.store import open_store
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
+
+# Its port opens a moment before it answers.
+_EMBEDDED_START_SECONDS = 20
 
 
 class UnreachableError(CatchflowError):
@@ -42,10 +51,17 @@ class Cluster:
     prefix: str
     ui: str | None
 
-    async def facts(self) -> Facts:
+    async def facts(self, task_queue: str = TASK_QUEUE) -> Facts:
         url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
+        if console := os.environ.get("CATCHFLOW_CONSOLE_URL"):
+            url = f"{console.rstrip('/')}/runs/{{id}}"
         registered = await self._register_search_attributes()
-        return Facts(has_store=self.store is not None, has_search_attributes=registered, url=url)
+        return Facts(
+            has_store=self.store is not None,
+            has_search_attributes=registered,
+            url=url,
+            scope=scope_of(task_queue),
+        )
 
     async def _register_search_attributes(self) -> bool:
         """Where workers may not register them, as in Temporal Cloud, runs do without until someone has."""
@@ -72,6 +88,25 @@ class Cluster:
         return True
 
 
+def scope_of(task_queue: str) -> str:
+    """A command with a worker of its own shares its state with the project's deployment."""
+    is_own = task_queue.startswith(OWN_QUEUE_PREFIX)
+    return os.environ.get("CATCHFLOW_TASK_QUEUE", TASK_QUEUE) if is_own else task_queue
+
+
+async def _reach(config: ClientConnectConfig, patience: float) -> tuple[Client, DescribeNamespaceResponse]:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            client = await Client.connect(**config)
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            return client, await client.workflow_service.describe_namespace(request)
+        except (RuntimeError, RPCError):
+            if time.monotonic() >= deadline:
+                raise
+            await asyncio.sleep(0.05)
+
+
 @asynccontextmanager
 async def connect() -> AsyncIterator[Cluster]:
     home = Path(os.environ.get("CATCHFLOW_HOME") or ".catchflow").resolve()
@@ -88,10 +123,7 @@ async def connect() -> AsyncIterator[Cluster]:
             location, ui = location or str(home / "store"), ui or server.ui
         address = config["target_host"]
         try:
-            bare = await Client.connect(**config)
-            described = await bare.workflow_service.describe_namespace(
-                DescribeNamespaceRequest(namespace=bare.namespace)
-            )
+            bare, described = await _reach(config, _EMBEDDED_START_SECONDS if is_embedded else 0)
         except (RuntimeError, RPCError) as error:
             reason = error if isinstance(error, RPCError) else "no connection could be made"
             raise UnreachableError(f"Can't use Temporal at {address}: {reason}.") from None

@@ -6,6 +6,7 @@ from pydantic_core import from_json
 from temporalio.api.common.v1 import Payload, WorkflowExecution
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language.values import Json, Object
 
@@ -48,3 +49,19 @@ async def closing_marker(temporal: Client, run: WorkflowExecutionDescription, ac
         seen += len(page.history.events) or 1
         request.next_page_token = page.next_page_token
     return None
+
+
+async def find(
+    temporal: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
+    try:
+        return await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    except RPCError as error:
+        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+            return None
+        raise
+
+
+def quoted(value: str) -> str:
+    """A text literal of Temporal's visibility queries."""
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"

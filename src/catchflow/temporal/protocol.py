@@ -11,16 +11,25 @@ from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, 
 TASK_QUEUE = "catchflow"
 # Workflows that outlive runs need no project, so that any worker can serve them.
 STATE_QUEUE = "catchflow-state"
+# The queues of commands that bring their own worker.
+OWN_QUEUE_PREFIX = "catchflow-own-"
 
 # Workflow types. A flow's name can't have a colon.
 PART = "catchflow:part"
 PLANNER = "catchflow:plan"
 DEAD_LETTERS = "catchflow:dead-letters"
+KEEPER = "catchflow:keeper"
+WATCHER = "catchflow:watcher"
+AFTERMATH = "catchflow:aftermath"
 
 # Activities, besides one per step kind.
 LOAD = "load flow"
 BATCH = "loop items"
 PENDING = "read attempts"
+ASK = "ask keeper"
+PAUSE = "pause schedules"
+SWEEP = "find unreported runs"
+EXAMINE = "examine run"
 KEEP_STATE = "keep state"
 KEEP_RECORD = "keep record"
 
@@ -48,6 +57,10 @@ class Facts(BaseModel):
     has_search_attributes: bool
     # With `{id}` for the run's id.
     url: str | None
+    # The task queue of the deployment whose circuits, limits and credits the run shares.
+    scope: str = TASK_QUEUE
+    # The top-level run, whose credits its subflows spend.
+    root: str = ""
 
     @property
     def max_bytes(self) -> int:
@@ -67,7 +80,7 @@ class Replay(BaseModel):
 class Start(BaseModel):
     """A run's third argument, which only Catchflow gives."""
 
-    role: Literal["run", "subflow", "detached", "on_error", "replay"] = "run"
+    role: Literal["run", "subflow", "detached", "on_error", "replay", "test"] = "run"
     parent: str | None = None
     # For an on-error run, the file of the flow that failed.
     source: str | None = None

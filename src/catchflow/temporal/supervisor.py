@@ -83,7 +83,13 @@ def _start(binary: str, folder: Path) -> "subprocess.Popen[bytes]":
         # Runs can be shown and resumed for as long as they are retained, which by default is one day.
         update = ["operator", "namespace", "update", "--namespace", "default", "--retention", RETENTION]
         plain = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
-        subprocess.run([binary, *update, "--address", f"127.0.0.1:{ports['grpc']}"], check=True, env=plain)
+        update = [binary, *update, "--address", f"127.0.0.1:{ports['grpc']}"]
+        # The port opens a moment before the namespace can be changed.
+        while (result := subprocess.run(update, env=plain, capture_output=True, text=True)).returncode:
+            if time.monotonic() > deadline:
+                server.kill()
+                sys.exit(result.stderr)
+            time.sleep(0.05)
         (folder / "configured").touch()
     (folder / "ready").touch()
     return server

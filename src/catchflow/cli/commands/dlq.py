@@ -80,8 +80,14 @@ async def list_(
         print_json(entries)
         return
     for entry in entries:
-        what = text(bounded(entry["item"], 60)) if entry["kind"] == "item" else f"alert about {entry['run']}"
-        tell(f"{entry['id']}  {entry['flow']}/{entry['step']}  {entry['error']['code']}  {what}")
+        what = (
+            f"alert about {entry['run']}"
+            if entry["kind"] == "notification"
+            else text(bounded(entry["item"], 60))
+        )
+        tell(
+            f"{entry['id']}  {entry['flow']}/{entry['step'] or entry['kind']}  {entry['error']['code']}  {what}"
+        )
     if not entries:
         say("No dead letters.")
 

@@ -15,7 +15,7 @@ from catchflow.client.venues import Venues, venues
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.resume import Effects
-from catchflow.language.values import Object
+from catchflow.language.values import Json, Object
 
 _LISTED = 20
 
@@ -111,8 +111,8 @@ async def _preview(found: Venues, failed: list[Object]) -> list[str]:
     return ready
 
 
-async def _resume_all(client: Client, found: Venues, run_ids: list[str], rate: float) -> list[Object]:
-    async def finish(run_id: str) -> Object:
+async def _resume_all(client: Client, found: Venues, run_ids: list[str], rate: float) -> list[Json]:
+    async def finish(run_id: str) -> Json:
         record = await client.wait(run_id)
         print_status(record, say)
         return record

@@ -1,6 +1,5 @@
 """`schema`."""
 
-
 import click
 
 from catchflow.cli.terminal import print_json

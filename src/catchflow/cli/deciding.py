@@ -1,0 +1,31 @@
+"""What `approve` and `reject` share."""
+
+import getpass
+
+import click
+
+from catchflow.cli import options
+from catchflow.cli.terminal import print_json, tell
+from catchflow.client import Client, approvals
+
+
+def decision_command(name: str, approved: bool, help: str) -> click.Command:
+    @click.command(name, help=help)
+    @click.argument("run_id", metavar="ID")
+    @click.option("--by", default=getpass.getuser, help="Who decides.  [default: your user name]")
+    @click.option("--comment", "-m", help="Why.")
+    @click.option("--step", help="Which approval, if several are waiting.")
+    @options.as_json
+    @options.connected
+    async def command(
+        client: Client, run_id: str, by: str, comment: str | None, step: str | None, as_json: bool
+    ) -> None:
+        made = await approvals.decide(
+            client.cluster.temporal, run_id, approved=approved, by=by, comment=comment, step=step
+        )
+        if as_json:
+            print_json(made)
+        else:
+            tell(f"{'Approved' if approved else 'Rejected'} {made['step']} of {made['run']}, as {by}.")
+
+    return command

@@ -1,0 +1,110 @@
+"""Talks to keepers: the workflows that hold state shared by runs and workers."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy
+
+from catchflow.language.values import Json, Object, digest
+from catchflow.temporal.histories import find
+from catchflow.temporal.protocol import KEEPER, STATE_QUEUE
+
+APPLY = "apply"
+SUMMARY = "summary"
+_OPERATIONS_PER_UPDATE = 100
+_UPDATE_SECONDS = 20
+
+
+def keeper_id(scope: str, kind: str, name: str) -> str:
+    readable = f"catchflow:{kind}:{scope}:{name}"
+    return readable if len(readable) < 180 and "~" not in readable else f"catchflow:{kind}:{digest(readable)}"
+
+
+@dataclass
+class Keepers:
+    temporal: Client
+    _waiting: dict[str, list[tuple[Object, "asyncio.Future[Json]"]]] = field(default_factory=dict)
+    _senders: set["asyncio.Task[None]"] = field(default_factory=set)
+
+    async def ask(
+        self, scope: str, kind: str, name: str, operation: str, id: str = "", **arguments: Json
+    ) -> Json:
+        """Apply an operation, once per `id`. Those that come while one is under way travel together."""
+        keeper, answer = keeper_id(scope, kind, name), asyncio.get_running_loop().create_future()
+        if keeper not in self._waiting:
+            self._waiting[keeper] = []
+            sender = asyncio.create_task(self._send(keeper, {"scope": scope, "kind": kind, "name": name}))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        self._waiting[keeper].append(({"id": id, "operation": operation, "arguments": arguments}, answer))
+        return await answer
+
+    async def _send(self, keeper: str, identity: Object) -> None:
+        waiting = self._waiting[keeper]
+        while waiting:
+            taken, waiting[:_OPERATIONS_PER_UPDATE] = waiting[:_OPERATIONS_PER_UPDATE], []
+            start = WithStartWorkflowOperation[Json, Json](
+                KEEPER,
+                identity,
+                id=keeper,
+                task_queue=STATE_QUEUE,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                memo=identity,
+            )
+            update = self.temporal.execute_update_with_start_workflow(
+                APPLY,
+                [request for request, _ in taken],
+                start_workflow_operation=start,
+                id=secrets.token_hex(8),
+            )
+            (results,) = await asyncio.gather(
+                asyncio.wait_for(update, _UPDATE_SECONDS), return_exceptions=True
+            )
+            for position, (_, answer) in enumerate(taken):
+                if answer.done():
+                    continue
+                if isinstance(results, BaseException):
+                    answer.set_exception(
+                        ConnectionError(f"{keeper} did not answer: {results or 'timed out'}")
+                    )
+                else:
+                    answer.set_result(results[position])
+        del self._waiting[keeper]
+
+    async def summary(self, scope: str, kind: str, name: str) -> Object | None:
+        """The keeper's state from its memo, which costs no workflow task and needs no worker."""
+        keeper = await find(self.temporal, keeper_id(scope, kind, name))
+        if not keeper or keeper.status != WorkflowExecutionStatus.RUNNING:
+            return None
+        found: Object | None = await keeper.memo_value(SUMMARY, None)
+        return found
+
+    async def summaries(self, kind: str) -> AsyncIterator[Object]:
+        """Each keeper of a kind, with its `scope` and `name`."""
+        query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus = 'Running'"
+        async for listed in self.temporal.list_workflows(query):
+            memo = await listed.memo()
+            if found := await self.summary(memo["scope"], kind, memo["name"]):
+                yield found | {"scope": memo["scope"], "name": memo["name"]}
+
+    async def serve(self, request: Object) -> Json:
+        """A workflow's request. Two kinds of them can use a look at Temporal first."""
+        where = request["scope"], request["kind"], request["name"]
+        operation = request["operation"]
+        if operation == "succeeded" and not (await self.summary(*where) or {}).get("failures"):
+            return False
+        answer = await self.ask(*where, operation, request["id"], **request["arguments"])
+        if operation == "acquire" and not answer["granted"]:
+            # The watcher frees the slots of terminated runs too, but not every run has a watcher.
+            runs = await asyncio.gather(*(find(self.temporal, *holder) for holder in answer["holders"]))
+            pairs = zip(answer["holders"], runs, strict=True)
+            gone = [
+                holder for holder, run in pairs if not run or run.status != WorkflowExecutionStatus.RUNNING
+            ]
+            for holder in gone:
+                await self.ask(*where, "release", run=holder)
+            return await self.ask(*where, operation, **request["arguments"]) if gone else answer
+        return answer

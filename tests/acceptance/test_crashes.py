@@ -1,0 +1,153 @@
+"""Workers are real processes here, and are really killed."""
+
+import signal
+import threading
+from collections import Counter
+
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+
+from catchflow.worker import RUN_WORKFLOWS
+from tests.support.flows import steps_of
+from tests.support.service import Reply
+from tests.support.waiting import until
+
+
+def kill(worker):
+    worker.kill()
+    worker.wait()
+
+
+async def test_a_killed_worker_costs_an_attempt_and_a_write_is_resent_only_with_a_retry(flows, service):
+    flows.alert_to_service()
+    for name, method, retry in (
+        ("read", "GET", ""),
+        ("retried", "POST", "retry: {max_attempts: 3, delays: 1ms}"),
+        ("once", "POST", ""),
+    ):
+        service.on(f"/{name}", Reply(delay=60), 200)
+        flows.write(name, f"steps:\n  - http: {{method: {method}, url: $URL/{name}}}\n    {retry}")
+    worker = flows.worker()
+    runs = [await flows.start(name) for name in ("read", "retried", "once")]
+    await until(lambda: len(service.requests) == 3)
+    kill(worker)
+    flows.worker()
+    read, retried, once = [await flows.client.wait(run, handlers=60) for run in runs]
+    assert (read["status"], retried["status"], retried["steps"][0]["attempts"]) == (
+        "completed",
+        "completed",
+        2,
+    )
+    assert len({request.key for request in service.calls("/retried")}) == 1
+    assert (once["error"]["code"], once["error"]["outcome_unknown"], len(service.calls("/once"))) == (
+        "worker_lost",
+        True,
+        1,
+    )
+    assert [alert["flow_run"]["flow"] for alert in flows.alerts] == ["once"]
+
+
+async def test_sigterm_lets_a_write_finish_and_records_it(flows, service):
+    service.on("/pay", Reply(json={"id": 1}, delay=3))
+    flows.write("main", "steps: [{http: {method: POST, url: $URL/pay}}]")
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: service.requests)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(60) == 0
+    flows.worker()
+    assert ((await flows.client.wait(run))["output"]["body"], len(service.requests)) == ({"id": 1}, 1)
+
+
+async def test_branches_that_fail_as_the_timeout_fires_alert_once_by_the_stored_handler(flows, service):
+    gate = threading.Event()
+    service.on("/branch/*", Reply(400, gate=gate))
+    flows.write(
+        "report", "roles: on_error\nsteps: [{http: {method: POST, url: $URL/alerts, json: '{{ input }}'}}]"
+    )
+    flows.write(
+        "main",
+        """
+        timeout: 5s
+        on_failure: report
+        steps:
+          - parallel:
+              a: [{http: {method: POST, url: $URL/branch/a}}]
+              b: [{http: {method: POST, url: $URL/branch/b}}]
+        """,
+    )
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: len(service.requests) == 2)
+    worker.send_signal(signal.SIGTERM)
+    await until(lambda: "Stopping" in worker.log.read_text())
+    gate.set()
+    worker.wait(60)
+    for file in flows.folder.glob("*.yaml"):
+        file.unlink()
+
+    async def timer_fired():
+        events = (await flows.history(run)).events
+        return any(
+            e.HasField("timer_fired_event_attributes") or e.HasField("timer_canceled_event_attributes")
+            for e in events
+        )
+
+    await until(timer_fired)
+    flows.worker()
+    record = await flows.client.wait(run, handlers=60)
+    assert (record["status"], len(record["on_failure"]), len(flows.alerts)) == ("failed", 1, 1)
+
+
+async def test_a_loop_survives_a_kill_and_an_edit_with_few_writes_in_doubt_and_none_repeated(flows, service):
+    service.on("/*", Reply(delay=0.02))
+    flow = """
+        steps:
+          - id: all
+            for_each: "{{ range(600) }}"
+            concurrency: 8
+            on_item_error: continue
+            steps:
+              - http: {url: "$URL/read/{{ item }}"}
+              - http: {method: POST, url: "$URL/%s/{{ item }}"}
+        """
+    flows.write("main", flow % "write")
+    worker, run = flows.worker(PYTHONHASHSEED="1"), await flows.start()
+    await until(lambda: len(service.calls("/write/*")) > 150)
+    kill(worker)
+    flows.write("main", flow % "edited")
+    flows.worker(PYTHONHASHSEED="2")
+    record = await flows.client.wait(run)
+    writes, failures = (
+        Counter(request.path for request in service.calls("/write/*")),
+        record["output"]["failures"],
+    )
+    assert set(writes.values()) == {1} and not service.calls("/edited/*")
+    assert len(failures) <= 8 and all(failure["error"]["outcome_unknown"] for failure in failures)
+    assert set(writes) | {f"/write/{failure['item']}" for failure in failures} == {
+        f"/write/{n}" for n in range(600)
+    }
+    last_read = {request.path[6:]: request.at for request in service.calls("/read/*")}
+    assert all(last_read[request.path[7:]] < request.at for request in service.calls("/write/*"))
+    converter = flows.client.cluster.temporal.data_converter
+    replayer = Replayer(
+        workflows=RUN_WORKFLOWS,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        data_converter=converter,
+        debug_mode=True,
+    )
+    await replayer.replay_workflow(await flows.history(run))
+
+
+async def test_a_running_run_is_shown_with_its_attempts_when_no_worker_is_left(flows, service):
+    service.on("/down", 503)
+    flows.write(
+        "main",
+        "steps: [{id: a, set: 1}, {id: b, http: {method: POST, url: $URL/down}, retry: {delays: [1ms, 1h]}}]",
+    )
+    worker, run = flows.worker(), await flows.start()
+
+    async def has_tried_twice():
+        return steps_of(await flows.client.record(run)).get("b", {}).get("attempts") == 2
+
+    await until(has_tried_twice)
+    kill(worker)
+    shown = flows.command("show", run)
+    assert "is running" in shown.stdout and "retry 3/3 in 1h" in shown.stdout

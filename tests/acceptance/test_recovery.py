@@ -1,0 +1,130 @@
+import uuid
+
+import pytest
+
+from catchflow.client import dead_letters
+from tests.support.service import Reply
+from tests.support.waiting import until
+
+SYNC = """
+steps:
+  - id: all
+    for_each: "{{ input.ids }}"
+    concurrency: 4
+    on_item_error: dead_letter
+    steps:
+      - {id: reserve, http: {method: POST, url: "$URL/reserve/{{ index }}"}}
+      - {id: send, http: {method: POST, url: "$URL/%s/{{ item }}"}}
+"""
+
+
+@pytest.fixture
+def name():
+    """Dead letters and failed runs are listed across tests, so each has a flow of its own."""
+    return f"flow-{uuid.uuid4().hex[:8]}"
+
+
+async def listed(flows, name, count):
+    async def found():
+        held = [held async for held in dead_letters.matching(flows.client.cluster.temporal, name)]
+        entries = [entry for one in held for entry in one.entries()]
+        return len(entries) == count and [entries]
+
+    return (await until(found))[0]
+
+
+async def test_failed_items_are_kept_until_replayed_or_discarded(flows, service, name):
+    service.on("/send/bad*", 422)
+    flows.write(name, SYNC % "send")
+    run = flows.command("run", f"{name}.yaml", "-i", '{"ids": ["ok", "bad1", "bad2", "bad3"]}', "--json")
+    assert run.json["status"] == "completed_with_errors" and "catchflow dlq list" in run.stderr
+    one, two, three = await listed(flows, name, 3)
+    assert flows.command("dlq", "list", "--flow-name", name, "--json").json == [one, two, three]
+    assert "422" in flows.command("dlq", "show", one["id"]).stdout
+    service.on("/send/bad*", 409)
+    assert flows.command("dlq", "replay", one["id"]).returncode == 1
+    assert (await listed(flows, name, 3))[0]["error"]["status"] == 409
+    assert flows.command("dlq", "replay", one["id"], "--item", '"fixed"').returncode == 0
+    assert flows.command("dlq", "discard", two["id"]).returncode == 0
+    assert flows.command("dlq", "replay", one["id"]).returncode == 2
+    flows.write(name, SYNC % "v2")
+    assert flows.command("dlq", "replay", "--flow-name", name).returncode == 1
+    assert flows.command("dlq", "replay", "--flow-name", name, "--yes", "--json").json == {
+        "replayed": 1,
+        "failed": [],
+    }
+    assert await listed(flows, name, 0) == []
+    assert [r.path for r in service.requests[8:]] == ["/send/bad1", "/send/fixed", "/v2/bad3"]
+
+
+async def test_an_undeliverable_alert_is_a_dead_letter_and_only_its_notifier_is_replayed(
+    flows, service, name
+):
+    service.on("/down", 500)
+    flow = (
+        "on_failure: {notify: [{http: {url: $URL/alerts}}, {http: {url: $URL/down}, retry: {delays: 1ms}}]}"
+    )
+    flows.write(name, f"{flow}\nsteps: [{{fail: x}}]")
+    run = flows.command("run", f"{name}.yaml", "--json")
+    (letter,) = await listed(flows, name, 1)
+    assert (letter["kind"], letter["run"], letter["error"]["status"]) == ("notification", run.json["id"], 500)
+    service.on("/down", 200)
+    assert flows.command("dlq", "replay", letter["id"]).returncode == 0
+    assert await listed(flows, name, 0) == []
+    down = service.calls("/down")
+    assert (len(flows.alerts), len(down), len({r.key for r in down}), down[-1].json) == (
+        1,
+        3,
+        1,
+        flows.alerts[0],
+    )
+
+
+async def test_dead_letters_and_failed_runs_outlive_the_embedded_server(embedded, service):
+    service.on("/send/bad", 422, 200)
+    service.on("/end", 400, 200)
+    embedded.write("main", SYNC % "send" + "  - {id: end, http: {url: $URL/end}}")
+    run = embedded.command("run", "main.yaml", "-i", '{"ids": ["bad"]}', "--json").json
+    assert len(embedded.command("dlq", "list", "--json").json) == 1
+    assert embedded.command("resume", run["id"], "--json").json["status"] == "completed_with_errors"
+    assert embedded.command("dlq", "replay", "--all", "--yes").returncode == 0
+    assert [request.path for request in service.requests] == [
+        "/reserve/0",
+        "/send/bad",
+        "/end",
+        "/end",
+        "/send/bad",
+    ]
+    assert embedded.command("gc", "--json").json["removed"] == 0
+
+
+def test_resending_a_step_lists_the_writes_that_it_repeats_and_asks(flows, service):
+    service.on("/a", Reply(drop=True), 200)
+    flows.write(
+        "main",
+        "steps: [{id: a, http: {method: POST, url: $URL/a}, on_error: continue}, {id: b, http: {method: POST, url: $URL/b}}]",
+    )
+    run = flows.command("run", "main.yaml", "--json").json["id"]
+    refused = flows.command("resume", run, "--step", "a")
+    assert refused.returncode == 1 and len(service.requests) == 2
+    assert "gone through already, and will be sent again: a" in refused.stderr
+    assert "Finished writes that will be sent again: b" in refused.stderr
+    assert flows.command("resume", run, "--step", "a", stdin="y\n").returncode == 0
+    assert len(service.requests) == 4
+
+
+async def test_a_deployments_failed_runs_are_resumed_in_bulk_after_a_preview(flows, service, name):
+    service.on("/old/*", lambda request: 400 if request.path == "/old/other" else 404)
+    flows.write(name, "steps: [{http: {method: POST, url: '$URL/old/{{ input.n }}'}}]")
+    async with flows.served():
+        for n in (1, 2, 3, "other"):
+            await flows.client.wait(await flows.start(name, {"n": n}))
+    flows.write(name, "steps: [{http: {method: POST, url: '$URL/new/{{ input.n }}'}}]")
+    flows.worker()
+    bulk = ("resume", "--flow-name", name, "--code", "not_found", "--since", "2h", "--json")
+    await until(lambda: len(flows.command(*bulk, "--dry-run").json or ()) == 3)
+    assert "3 runs can be resumed" in flows.command(*bulk).stderr and not service.calls("/new/*")
+    resumed = flows.command(*bulk, "--yes", "--rate", "2")
+    assert [record["status"] for record in resumed.json] == ["completed"] * 3
+    assert sorted(request.path for request in service.calls("/new/*")) == ["/new/1", "/new/2", "/new/3"]
+    assert flows.command(*bulk, "--yes").json == []

@@ -1,0 +1,271 @@
+import asyncio
+import threading
+
+import pytest
+
+from catchflow import ResumeError
+from catchflow.client import resuming
+from catchflow.client.venues import venues
+from tests.support.flows import steps_of
+from tests.support.service import Reply
+from tests.support.waiting import until
+
+INVOICE = """
+steps:
+  - {id: invoice, http: {method: POST, url: $URL/invoices}}
+  - {id: mail, http: {method: POST, url: $URL/%s, json: "{{ invoice.body.id }}"}}
+"""
+
+
+def paths(service):
+    return [request.path for request in service.requests if request.path != "/alerts"]
+
+
+async def effects(flows, record, step=None):
+    async with venues(flows.client.cluster) as found:
+        return (await resuming.prepare(found, record["id"], step)).effects
+
+
+async def test_a_fixed_flow_goes_on_from_the_failed_step_as_often_as_needed(flows, service):
+    service.on("/invoices", {"id": 9})
+    service.on("/wrong", 404)
+    flows.alert_to_service()
+    first = await flows.run(INVOICE % "wrong", submission={"id": "s"})
+    second = await flows.resume(first)
+    third = await flows.resume(second, INVOICE.replace("steps:", "steps:\n  - {id: new, set: 1}") % "right")
+    assert paths(service) == ["/invoices", "/wrong", "/wrong", "/right"]
+    assert (third["status"], service.requests[-1].json, steps_of(third)["invoice"]["reused"]) == (
+        "completed",
+        9,
+        True,
+    )
+    assert [(alert["flow_run"]["id"], alert["submission"]["id"]) for alert in flows.alerts] == [
+        (first["id"], "s"),
+        (second["id"], "s"),
+    ]
+    one, two = (request.key for request in service.calls("/wrong"))
+    assert one == two != service.requests[-1].key
+    assert ((await flows.client.record(first["id"]))["resumed_by"], second["resumed_from"]) == (
+        second["id"],
+        first["id"],
+    )
+    with pytest.raises(ResumeError, match=f"resumed already, as {third['id']}"):
+        await flows.resume(first)
+    with pytest.raises(ResumeError, match="nothing to resume"):
+        await flows.resume(third)
+
+
+async def test_of_two_resumes_at_once_one_starts(flows, service):
+    service.on("/invoices", {"id": 9})
+    service.on("/mail", 400, 200)
+    record = await flows.run(INVOICE % "mail")
+    outcomes = await asyncio.gather(flows.resume(record), flows.resume(record), return_exceptions=True)
+    assert sorted(isinstance(outcome, ResumeError) for outcome in outcomes) == [False, True]
+    assert paths(service) == ["/invoices", "/mail", "/mail"]
+
+
+@pytest.mark.parametrize(
+    ("edited", "reason"),
+    [
+        ("{id: bill, http: {method: POST, url: $URL/invoices}}", "sent twice"),
+        ("{id: invoice, set: 1}", "can't be reused"),
+        (
+            "{for_each: [1], steps: [{id: invoice, http: {method: POST, url: $URL/invoices}}]}",
+            "into or out of a loop",
+        ),
+    ],
+)
+async def test_an_edit_that_makes_reuse_unsafe_is_refused(flows, service, edited, reason):
+    record = await flows.run("steps: [{id: invoice, http: {method: POST, url: $URL/invoices}}, {fail: x}]")
+    with pytest.raises(ResumeError, match=reason):
+        await flows.resume(record, f"steps: [{edited}]")
+    assert paths(service) == ["/invoices"]
+
+
+async def test_steps_without_ids_may_move(flows, service):
+    a, b, c = (f"{{http: {{method: POST, url: $URL/{name}}}}}" for name in "abc")
+    record = await flows.run(f"steps: [{a}, {b}, {{fail: x}}]")
+    await flows.resume(record, f"steps: [{c}, {b}, {a}]")
+    assert paths(service) == ["/a", "/b", "/c"]
+
+
+@pytest.mark.parametrize("count", [4, 60, 4100])
+async def test_only_unfinished_items_and_steps_run_again(flows, service, count):
+    service.on(f"/second/{count - 2}", 400, 200)
+    record = await flows.run(
+        f"""
+        steps:
+          - id: all
+            for_each: "{{{{ range({count}) }}}}"
+            concurrency: {1 if count == 4 else 10}
+            steps:
+              - http: {{method: POST, url: "$URL/first/{{{{ item }}}}"}}
+              - http: {{method: POST, url: "$URL/second/{{{{ item }}}}"}}
+            output: "{{{{ item }}}}"
+        """
+    )
+    assert record["status"] == "failed"
+    assert (await flows.resume(record))["output"]["results"] == list(range(count))
+    assert len(set(paths(service))) == 2 * count == len(service.requests) - 1
+
+
+async def test_progress_inside_subflows_and_branches_is_reused(flows, service):
+    service.on("/flaky", 400, 400, 200)
+    flows.write(
+        "inner", "steps: [{http: {method: POST, url: $URL/inner}}, {http: {method: POST, url: $URL/flaky}}]"
+    )
+    flows.write("middle", "steps: [{http: {method: POST, url: $URL/middle}}, {flow: inner}]")
+    record = await flows.run(
+        "steps: [{parallel: {a: [{http: {method: POST, url: $URL/a}}], b: [{flow: middle}]}}]"
+    )
+    record = await flows.resume(await flows.resume(record))
+    assert record["status"] == "completed"
+    assert sorted(paths(service)) == ["/a", "/flaky", "/flaky", "/flaky", "/inner", "/middle"]
+    assert len({request.key for request in service.calls("/flaky")}) == 1
+
+
+async def test_a_step_that_was_continued_past_is_resent_only_when_named(flows, service):
+    service.on("/optional", 404, 200)
+    service.on("/last", 400, 200)
+    record = await flows.run(
+        """
+        steps:
+          - {id: before, http: {method: POST, url: $URL/before}}
+          - {id: optional, http: {url: $URL/optional}, on_error: continue}
+          - {id: after, http: {method: POST, url: $URL/after, json: "{{ optional_error.code }}"}}
+          - {id: last, http: {method: POST, url: $URL/last}}
+        """
+    )
+    record = await flows.resume(record)
+    assert (record["status"], len(service.calls("/optional"))) == ("completed_with_errors", 1)
+    with pytest.raises(ResumeError, match="--step optional"):
+        await flows.resume(record)
+    assert (await effects(flows, record, "optional")).repeated == ["after", "last"]
+    service.requests.clear()
+    assert (await flows.resume(record, step="optional"))["status"] == "completed"
+    assert (paths(service), service.calls("/after")[0].json) == (["/optional", "/after", "/last"], "")
+
+
+@pytest.mark.parametrize(("rule", "step"), [("stop", "all"), ("continue", "send"), ("stop", "send")])
+async def test_a_loops_failed_items_are_resent_when_it_or_their_step_is_named(flows, service, rule, step):
+    service.on("/7", 400, 200)
+    record = await flows.run(
+        f"""
+        steps:
+          - id: all
+            for_each: "{{{{ range(20) }}}}"
+            on_item_error: continue
+            steps: [{{id: send, http: {{method: POST, url: "$URL/{{{{ item }}}}"}}, on_error: {rule}}}]
+        """
+    )
+    service.requests.clear()
+    record = await flows.resume(record, step=step)
+    assert (record["status"], record["output"]["successful"], paths(service)) == ("completed", 20, ["/7"])
+
+
+async def test_a_write_in_doubt_is_named_and_keeps_its_key(flows, service):
+    service.on("/pay", Reply(drop=True), 200)
+    record = await flows.run("steps: [{id: pay, http: {method: POST, url: $URL/pay, json: '{{ run.id }}'}}]")
+    assert (await effects(flows, record)).in_doubt == ["pay"]
+    await flows.resume(record)
+    assert service.requests[0].key == service.requests[1].key
+
+
+@pytest.mark.parametrize("count", [3, 60, 4100])
+async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, service, count):
+    gate, stuck = threading.Event(), count // 2 if count < 4000 else 50
+    service.on(f"/item/{stuck}", Reply(gate=gate))
+    flows.write(
+        "main",
+        f"""
+        steps:
+          - {{id: first, http: {{method: POST, url: $URL/first}}}}
+          - id: all
+            for_each: "{{{{ range({count}) }}}}"
+            steps: [{{id: send, http: {{method: POST, url: "$URL/item/{{{{ item }}}}"}}, timeout: 60s}}]
+            output: "{{{{ item }}}}"
+        """,
+    )
+
+    async def can_resume():
+        try:
+            return await effects(flows, record)
+        except ResumeError:
+            return None
+
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.calls(f"/item/{stuck}"))
+        await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
+        record = await flows.client.record(run)
+        assert (record["status"], record["error"]["code"], record["error"]["step"]) == (
+            "failed",
+            "terminated",
+            "all",
+        )
+        assert (await until(can_resume)).in_doubt == [f"all[{stuck}]/send"]
+        gate.set()
+        assert (await flows.resume(record))["output"]["results"] == list(range(count))
+    assert len(service.requests) == count + 2
+
+
+BOOKING = """
+steps:
+  - id: room
+    http: {method: POST, url: $URL/room}
+    compensate: [{id: free, http: {method: DELETE, url: "$URL/room/{{ room.body.id }}"}, retry: {delays: 1ms}}]
+  - {id: details, http: {url: "$URL/details/{{ room.body.id }}"}}
+  - {id: note, http: {method: POST, url: $URL/note}}
+  - id: car
+    http: {method: POST, url: $URL/car}
+    compensate: [{http: {method: POST, url: $URL/car/undo, json: "{{ error.step }}"}}]
+  - {id: pay, http: {method: POST, url: $URL/pay}, compensate: [{http: {url: $URL/never}}]}
+"""
+
+
+async def test_compensation_runs_in_reverse_and_a_resume_redoes_it_under_new_keys(flows, service):
+    service.on("/room", {"id": 1}, {"id": 2})
+    service.on("/room/1", 503, 200)
+    service.on("/pay", 402, 200)
+    record = await flows.run(BOOKING)
+    assert (
+        paths(service)[5:] == ["/car/undo", "/room/1", "/room/1"]
+        and service.calls("/car/undo")[0].json == "pay"
+    )
+    assert (await flows.resume(record))["status"] == "completed"
+    assert paths(service)[8:] == ["/room", "/details/2", "/car", "/pay"]
+    assert [len({request.key for request in service.calls(path)}) for path in ("/room", "/pay")] == [2, 1]
+
+
+async def test_a_failed_compensation_is_in_the_record_and_the_alert_and_its_step_is_not_redone(
+    flows, service
+):
+    service.on("/room", {"id": 1})
+    service.on("/car/undo", 400)
+    service.on("/pay", 402, 200)
+    flows.alert_to_service()
+    record = await flows.run(BOOKING)
+    assert record["error"]["step"] == "pay" and service.calls("/room/1")
+    assert record["cleanup_errors"] == flows.alerts[0]["flow_run"]["cleanup_errors"]
+    assert record["cleanup_errors"][0]["path"].startswith("car/compensate/")
+    await flows.resume(record)
+    assert [len(service.calls(path)) for path in ("/room", "/car")] == [2, 1]
+
+
+@pytest.mark.parametrize("count", [3, 40])
+async def test_a_loops_items_are_compensated_last_first_and_redone(flows, service, count):
+    service.on("/end", 400, 200)
+    record = await flows.run(
+        f"""
+        steps:
+          - for_each: "{{{{ range({count}) }}}}"
+            steps:
+              - http: {{method: POST, url: "$URL/do/{{{{ item }}}}"}}
+                compensate: [{{http: {{method: POST, url: "$URL/undo/{{{{ item }}}}"}}}}]
+          - http: {{method: POST, url: $URL/end}}
+        """
+    )
+    await flows.resume(record)
+    done = [*(f"/do/{n}" for n in range(count)), "/end"]
+    assert paths(service) == [*done, *(f"/undo/{n}" for n in reversed(range(count))), *done]
+    assert len({request.key for request in service.calls("/do/*")}) == 2 * count

@@ -1,0 +1,69 @@
+"""The workflow that holds one piece of shared state. It starts on first use and ends when it holds nothing."""
+
+from contextlib import suppress
+
+from temporalio import workflow
+
+from catchflow.language.values import Json, Object
+from catchflow.temporal.keepers import APPLY, SUMMARY
+from catchflow.temporal.protocol import KEEPER
+from catchflow.workflows.keepers import KINDS
+
+# Short histories keep a keeper quick to replay on another worker.
+_EVENTS_PER_RUN = 1000
+_REMEMBERED_ANSWERS = 2000
+_IDLE_SECONDS = 3600
+
+
+@workflow.defn(name=KEEPER, sandboxed=False)
+class Keeper:
+    @workflow.init
+    def __init__(self, given: Object) -> None:
+        self._kept = KINDS[given["kind"]].model_validate(given.get("state", {}))
+        # By request id, so that a request that is retried is applied once.
+        self._answers: Object = given.get("answers", {})
+        self._published: Object | None = None
+
+    @workflow.update(name=APPLY)
+    def apply(self, requests: list[Object]) -> list[Json]:
+        answers = [self._answer(request) for request in requests]
+        self._publish()
+        return answers
+
+    def _answer(self, request: Object) -> Json:
+        if request["id"] in self._answers:
+            return self._answers[request["id"]]
+        answer = getattr(self._kept, request["operation"])(workflow.time(), **request["arguments"])
+        # Taking and freeing a slot can safely be repeated, and must give today's answer.
+        if request["id"] and request["operation"] not in ("acquire", "release"):
+            self._answers[request["id"]] = answer
+            if len(self._answers) > _REMEMBERED_ANSWERS:
+                del self._answers[next(iter(self._answers))]
+        return answer
+
+    def _publish(self) -> None:
+        if (summary := self._kept.summary()) != self._published:
+            self._published = summary
+            workflow.upsert_memo({SUMMARY: summary})
+
+    @workflow.run
+    async def run(self, given: Object) -> None:
+        kept, info = self._kept, workflow.info()
+
+        def is_long() -> bool:
+            return info.get_current_history_length() > _EVENTS_PER_RUN or info.is_continue_as_new_suggested()
+
+        while not is_long():
+            due = kept.due()
+            if due is not None and due <= workflow.time():
+                await kept.work(workflow.time())
+                continue
+            seconds = _IDLE_SECONDS if due is None else max(due - workflow.time(), 0.001)
+            with suppress(TimeoutError):
+                await workflow.wait_condition(lambda due=due: kept.due() != due or is_long(), timeout=seconds)  # type: ignore[misc]
+                continue
+            if kept.is_blank(workflow.time()):
+                return
+        identity = {name: given[name] for name in ("scope", "kind", "name")}
+        state = identity | {"state": kept.model_dump(), "answers": self._answers}
+        workflow.continue_as_new(state, memo=identity | {SUMMARY: kept.summary()})
