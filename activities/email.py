@@ -152,7 +152,7 @@ def _explained(error: Exception, attempt: Attempt, is_connected: bool) -> StepEr
         return StepError(
             code,
             f"{attempt.doing} was refused{whom}: {error.code} {' '.join(error.message.split())}",
-            type="partner",
+            type="resource" if code == "too_large" else "partner",
             retryable=is_temporary,
             suggestion="Check the connection's credentials." if code == "unauthorized" else None,
             body={"code": error.code, "reply": error.message},

@@ -6,8 +6,10 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import PurePosixPath
 
 import aioftp
+from aioftp.client import BasicListInfo
 from aioftp.common import SSLSessionBoundContext
 
 from catchflow.activities.attempt import Attempt
@@ -23,9 +25,16 @@ IMPLICIT_TLS_PORT = 990
 _DENIED = re.compile(r"denied|privileges|permission|not allowed|not permitted", re.IGNORECASE)
 
 
+def _total(b: bytes) -> tuple[PurePosixPath, BasicListInfo]:
+    """Servers that imitate `ls` begin with its total. As the entry "." it is passed over."""
+    if not b.startswith(b"total "):
+        raise ValueError("an entry")
+    return PurePosixPath("."), BasicListInfo(modify="", type="cdir", size="")
+
+
 class _Client(aioftp.Client):
     def __init__(self, attempt: Attempt, implicit_tls: ssl.SSLContext | None) -> None:
-        super().__init__(ssl=implicit_tls)
+        super().__init__(ssl=implicit_tls, parse_list_line_custom=_total)
         self._attempt = attempt
         self.writers: list[asyncio.StreamWriter] = []
 

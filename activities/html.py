@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,13 @@ from pydantic_core import from_json, to_json
 from catchflow.activities.attempt import Attempt
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds import Html
+from catchflow.language.kinds.computing import Page
 from catchflow.language.values import Json, spoken_size
 
 MAX_PAGE_BYTES = 20 * 2**20
 MAX_MEMORY_BYTES = 2**30
+_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
+_LONGEST_WORD = 40
 _PARSER = str(Path(__file__).with_name("html_parser.py"))
 
 
@@ -29,8 +33,7 @@ class Parsers(asyncio.Semaphore):
 
 
 async def perform(html: Html, attempt: Attempt) -> Json:
-    if len(html.page.encode()) > MAX_PAGE_BYTES:
-        raise StepError.of(too_large("The page", MAX_PAGE_BYTES).error, suggestion=None)
+    _check(html.page)
     limits = {
         "memory": MAX_MEMORY_BYTES,
         "seconds": attempt.call.timeout(attempt.number),
@@ -62,3 +65,15 @@ async def perform(html: Html, attempt: Attempt) -> Json:
     if "error" in answer:
         raise StepError(**answer["error"])
     return answer["output"]
+
+
+def _check(page: Page) -> None:
+    if len(page.body.encode()) > MAX_PAGE_BYTES:
+        raise StepError.of(too_large("The page", MAX_PAGE_BYTES).error, suggestion=None)
+    is_base64 = _BASE64.fullmatch(page.body) and len(page.body) % 4 == 0
+    if not page.encoding and is_base64 and len(page.body) > _LONGEST_WORD:
+        hint = "Pass the `http` step's whole output in place of its `body`."
+        raise StepError("parse_error", "The page is base64, not HTML.", type="data", suggestion=hint)
+    kind = page.headers.get("content-type", "of no stated type")
+    if page.encoding and not (is_base64 and "html" in str(kind).lower()):
+        raise StepError("parse_error", f"The page is not HTML: it is {kind}.", type="data")

@@ -3,6 +3,7 @@
 It imports nothing of Catchflow's, so that it starts in a few hundredths of a second.
 """
 
+import base64
 import json
 import resource
 import sys
@@ -109,7 +110,12 @@ def _absolute(base: str | None, link: str) -> str:
 
 
 def _output(job: dict[str, Any]) -> Any:
-    page = LexborHTMLParser(job["page"].removeprefix("\ufeff"))
+    body = job["page"]["body"]
+    # `http` gives bytes for a page that names its character set only inside itself.
+    is_bytes = bool(job["page"]["encoding"])
+    page = LexborHTMLParser(
+        base64.b64decode(body) if is_bytes else body.removeprefix("\ufeff"), encoding=is_bytes
+    )
     if not job["fields"]:
         title = page.css_first("head > title")
         return {"title": title and _text(title), "text": _text(page.body) if page.body else ""}

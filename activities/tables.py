@@ -14,6 +14,7 @@ from catchflow.language.values import MAX_STORED_BYTES, Json, Object, kind_of, n
 _DELIMITERS = ",;\t|"
 # The header and the delimiter are looked for in this many rows.
 _TOP_ROWS = 50
+_TOP_LENGTH = 2**20
 # A spreadsheet would run such a cell. An apostrophe before it keeps it text, and reading takes that off again.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 # A row's line number and cells.
@@ -79,10 +80,15 @@ def from_lines(source: str, name: str) -> Iterator[Object]:
 def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str | None) -> Iterator[Object]:
     """Every cell is text. With `columns`, the header is the first row that has them all."""
     if "\0" in source:
-        raise _unreadable(name, 1, "it is not plain text", "Save it as CSV in UTF-8, or name its `encoding`.")
+        line, hint = (
+            source.count("\n", 0, source.index("\0")) + 1,
+            "Save it as CSV in UTF-8, or name its `encoding`.",
+        )
+        raise _unreadable(name, line, "it has a NUL character, so it is not plain text", hint)
     if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', source, re.IGNORECASE):
         source, delimiter = source[declared.end() :], delimiter or declared[1]
-    delimiter = delimiter or _delimiter(source, name)
+    delimiter = delimiter or _delimiter(source[:_TOP_LENGTH], name)
+    source = _without_padding(source, delimiter)
     top = list(islice(_rows(source, name, delimiter), _TOP_ROWS))
     if not top:
         return
@@ -111,6 +117,15 @@ def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str |
         yield {column: _unguarded(cells[at]) for column, at in places.items()}
 
 
+def _without_padding(source: str, delimiter: str) -> str:
+    """Spaces around a cell count only inside its quotes. `csv` drops those before it, but not those after."""
+    ends = rf"[{re.escape(delimiter)}\r\n]"
+    if not re.search(rf" (?:{ends}|\Z)", source):
+        return source
+    quoted = rf'''(?:\A|(?<={ends})) *+"(?:[^"]++|"")*+"'''
+    return re.sub(rf"({quoted})|(?<! ) ++(?={ends}|\Z)", r"\1", source)
+
+
 def _rows(source: str, name: str, delimiter: str) -> Iterator[_Row]:
     """Those with something in them."""
     reader, line = (
@@ -128,16 +143,16 @@ def _rows(source: str, name: str, delimiter: str) -> Iterator[_Row]:
 
 
 def _delimiter(source: str, name: str) -> str:
-    """The one that splits the most rows into as many cells as the first row that it splits."""
+    """The one that splits the most rows into the same number of cells."""
     scores = {}
     for delimiter in _DELIMITERS:
         rows = islice(
             csv.reader(io.StringIO(source, newline=""), delimiter=delimiter, skipinitialspace=True), _TOP_ROWS
         )
         widths = [len(cells) for cells in rows if len(cells) > 1]
-        scores[delimiter] = max(((widths.count(width), width) for width in widths), default=(0, 0))
+        scores[delimiter] = max(map(widths.count, widths), default=0)
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
-    if scores[best] == scores[second] != (0, 0):
+    if scores[best] == scores[second] != 0:
         raise _unreadable(
             name, 1, f"both {best!r} and {second!r} could separate its cells", "Give `delimiter`."
         )

@@ -7,6 +7,7 @@ import pytest
 
 from catchflow import LoadError
 from catchflow.activities import html
+from tests.support.service import Reply
 from tests.support.waiting import until
 
 PAGE = """<title> Shop &amp; more </title><style>p {}</style><h1>Our <b>tea</b>s</h1><script>track()</script>
@@ -25,6 +26,16 @@ async def test_a_page_gives_the_text_that_a_reader_sees(flows):
         "title": "Shop & more",
         "text": "Our teas\nOne line\nTwo\na b\nGreen 3 €\nBlack",
     }
+
+
+async def test_a_page_in_an_old_character_set_is_read_and_a_pdf_is_not(flows, service):
+    page = '<meta charset="windows-1252"><p>Grüße für 3 €'.encode("cp1252")
+    service.on("/old", Reply(body=page, headers={"Content-Type": "text/html"}))
+    service.on("/pdf", Reply(body=b"%PDF", headers={"Content-Type": "application/pdf"}))
+    flow = "steps: [{id: page, http: {url: $URL/%s}}, {html: '{{ %s }}', timeout: 60s}]"
+    assert (await flows.run(flow % ("old", "page")))["output"]["text"] == "Grüße für 3 €"
+    assert "whole output" in (await flows.run(flow % ("old", "page.body")))["error"]["suggestion"]
+    assert "application/pdf" in (await flows.run(flow % ("pdf", "page")))["error"]["message"]
 
 
 async def test_selectors_pick_fields(flows):

@@ -5,6 +5,7 @@ import random
 import aioftp
 import asyncssh
 import pytest
+from pyftpdlib.filesystems import AbstractedFS
 from pyftpdlib.handlers import FTPHandler
 
 from catchflow.activities import ftp, ftp_classic
@@ -109,7 +110,12 @@ async def test_implicit_tls(flows, root, monkeypatch):
 
 async def test_an_old_server_is_listed_and_cannot_send_data_to_another_address(flows, root):
     commands = {name: spec for name, spec in FTPHandler.proto_cmds.items() if name not in ("EPSV", "MLSD")}
-    with ftp_server(root, proto_cmds=commands, masquerade_address="127.0.0.2") as url:
+
+    class LikeLs(AbstractedFS):
+        def format_list(self, *args):
+            return iter([b"total 8\r\n", *super().format_list(*args)])
+
+    with ftp_server(root, proto_cmds=commands, abstracted_fs=LikeLs, masquerade_address="127.0.0.2") as url:
         connect(flows, f"{url}/in")
         record = await flows.run(LIST.replace("list: in", "list: /"))
     assert [entry["path"] for entry in record["output"]] == ["/März 1.bin", "/old"]

@@ -1,8 +1,8 @@
 """The steps that compute, in a process of their own: `html` and `script`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import ConfigDict, Field, StrictBool, field_validator, model_validator
 
 from catchflow.language.expressions import is_template
 from catchflow.language.fields import Identifier, Model, OrText, Templated
@@ -24,10 +24,20 @@ class HtmlField(Model):
         return self
 
 
+class Page(Model):
+    """The output of an `http` step."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    body: str
+    encoding: Literal["base64"] | None = None
+    headers: dict[str, Json] = {}
+
+
 class Html(Action):
     """A page's title and readable text, or the fields that CSS selectors pick from it."""
 
-    page: str = Field(description="The HTML, such as the body of an `http` step.")
+    page: Templated[Annotated[Page, OrText("body")]] = Field(description="An `http` step's output, or HTML.")
     fields: dict[str, Annotated[HtmlField, OrText("css")]] = {}
     base: str | None = Field(None, description="The page's URL, to make `href` and `src` absolute.")
 
