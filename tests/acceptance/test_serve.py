@@ -2,7 +2,7 @@ import asyncio
 import signal
 import socket
 
-from tests.support.server import said, spawned
+from tests.support.server import run_count, said, spawned
 from tests.support.waiting import until
 
 
@@ -52,11 +52,7 @@ async def test_a_caller_that_is_waiting_when_the_server_stops_learns_the_runs_id
     flows.write("main", "steps: [{set: 1}]")
     async with spawned(flows, "serve", "--no-worker") as http:
         waiting = asyncio.create_task(http.post("/api/flows/main/runs?wait=true&timeout=600"))
-
-        async def has_started():
-            return (await client.cluster.temporal.count_workflows(f"TaskQueue = '{flows.task_queue}'")).count
-
-        await until(has_started)
+        await until(lambda: run_count(flows))
         http.process.terminate()
         response = await waiting
         assert (response.status_code, http.process.wait(120)) == (202, 0)

@@ -6,8 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from catchflow import Project
+from catchflow.api.access import Access, Caller
 from catchflow.client.shapes import ErrorRecord, RunRecord
-from tests.support.server import in_process
+from tests.support.server import in_process, run_count
 from tests.support.waiting import until
 
 ORDER = """
@@ -85,7 +86,7 @@ async def test_one_idempotency_key_starts_one_run(http, client, service):
     assert len(service.calls("/invoices")) == 1
 
 
-async def test_bad_requests_name_each_field_and_start_nothing(http, client, flows):
+async def test_bad_requests_name_each_field_and_start_nothing(http, flows):
     async def fields(**request):
         response = await http.post("/api/flows/order/runs", **request)
         assert response.status_code == 422, response.text
@@ -101,7 +102,7 @@ async def test_bad_requests_name_each_field_and_start_nothing(http, client, flow
     assert refusal(await http.post("/api/flows/order/runs", data={"a": "b"})) == (415, "not_json")
     assert refusal(await http.post("/api/flows/broken/runs")) == (409, "invalid_flow")
     assert "did you mean 'order'" in (await http.post("/api/flows/ordr/runs")).json()["error"]["message"]
-    assert not (await client.cluster.temporal.count_workflows(f"TaskQueue = '{flows.task_queue}'")).count
+    assert not await run_count(flows)
 
 
 async def test_a_body_with_a_bom_and_a_huge_number_arrives_exactly(http):
@@ -215,3 +216,28 @@ async def test_the_openapi_page_needs_nothing_from_elsewhere(http):
         "order",
         "slow",
     ]
+
+
+@pytest.mark.parametrize(("verb", "status"), [("approve", "completed"), ("reject", "failed")])
+async def test_a_waiting_run_is_listed_and_decided_once(flows, client, verb, status):
+    name = f"gate-{uuid.uuid4().hex[:8]}"
+    flows.write(name, "steps: [{id: gate, approval: {message: 'Pay?'}, timeout: 1h}]")
+    async with in_process(flows, Access({"x" * 16: Caller("portal", True)})) as http:
+        http.headers["Authorization"] = f"Bearer {'x' * 16}"
+        started = (await http.post(f"/api/flows/{name}/runs")).json()
+
+        async def listed(status):
+            return (await http.get("/api/runs", params={"flow": name, "status": status})).json()["runs"]
+
+        await until(lambda: listed("waiting"))
+        assert await listed("running") == []
+        made = (await http.post(f"{started['url']}/{verb}", json={"by": "finance", "comment": "seen"})).json()
+        assert made == {
+            "run": started["id"],
+            "step": "gate",
+            "approved": verb == "approve",
+            "by": "finance (via portal)",
+            "comment": "seen",
+        }
+        assert (await client.wait(started["id"]))["status"] == status
+        assert refusal(await http.post(f"{started['url']}/{verb}")) == (409, "not_waiting")

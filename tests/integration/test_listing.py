@@ -62,6 +62,8 @@ async def test_values_stay_text_in_the_query_and_pages_join_up(flows, client, na
         await lists(client, ids, flow=name, status="completed")
     for run_id, value in zip(ids, AWKWARD, strict=True):
         await lists(client, [run_id], flow=name, submission=value)
+        await lists(client, [], flow=f"{name}\0{value}")
+    await lists(client, [], flow="\0", submission=AWKWARD[0])
     seen, token = [], None
     for size in (3, 3, 1):
         page = await client.runs(flow=name, limit=3, page_token=token)

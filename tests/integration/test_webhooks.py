@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from catchflow.api.access import Access, Caller
-from tests.support.server import in_process
+from tests.support.server import in_process, run_count
 
 SECRET, OLD_SECRET = "whsec_c2lnbmluZy1rZXktZm9yLXRlc3Rz", "whsec_dGhlLWtleS1iZWZvcmUtdGhhdA=="
 BODY = b'{"order_id": "7"}'
@@ -56,7 +56,7 @@ async def test_a_signed_delivery_starts_one_run_however_often_it_is_sent(http, c
     assert [request.json for request in service.calls("/seen")] == [{"order_id": "7"}] * 2
 
 
-async def test_what_is_not_signed_now_with_the_secret_starts_nothing(http, client, flows):
+async def test_what_is_not_signed_now_with_the_secret_starts_nothing(http, flows):
     for headers in (
         {},
         signed(b'{"order_id": "8"}'),
@@ -75,7 +75,7 @@ async def test_what_is_not_signed_now_with_the_secret_starts_nothing(http, clien
         assert response.status_code == status and "plain" not in response.text
     for body in (b"{", b'{"order_id": 7}'):
         assert (await http.post("/hooks/plain", content=body, headers=signed(body))).status_code == 422
-    assert not (await client.cluster.temporal.count_workflows(f"TaskQueue = '{flows.task_queue}'")).count
+    assert not await run_count(flows)
 
 
 async def test_a_github_delivery_replayed_under_a_new_id_starts_nothing(http):

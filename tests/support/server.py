@@ -55,3 +55,8 @@ async def publish(rabbit, queue, *messages):
         for id, body in messages:
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             await exchange.publish(aio_pika.Message(data, message_id=id, delivery_mode=2), queue)
+
+
+async def run_count(flows):
+    query = f"TaskQueue = '{flows.task_queue}' AND WorkflowType NOT STARTS_WITH 'catchflow:'"
+    return (await flows.client.cluster.temporal.count_workflows(query)).count

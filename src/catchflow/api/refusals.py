@@ -9,11 +9,13 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
+from catchflow.client.approvals import DecisionError
 from catchflow.client.deployment import KeyReusedError
 from catchflow.client.records import NotFoundError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.problems import LoadError, dotted
 from catchflow.language.resume import ResumeError
+from catchflow.temporal.cluster import UnreachableError
 
 _MAX_FIELDS = 20
 _CODES = {404: "not_found", 405: "method_not_allowed"}
@@ -84,6 +86,10 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(409, "invalid_flow", str(error))
         case ResumeError():
             return Refusal(409, "not_resumable", str(error))
+        case DecisionError():
+            return Refusal(409, "not_waiting", str(error))
+        case UnreachableError():
+            return Refusal(503, "unavailable", str(error))
         case RPCError():
             return Refusal(503, "unavailable", f"Temporal gave an error: {error}", {"Retry-After": "5"})
     return Refusal(400, "bad_request", str(error))

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from fastapi import Body, Query, Response
+from fastapi import Body, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
@@ -12,7 +12,7 @@ from catchflow.api.refusals import Refusal
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router, check_repeats
 from catchflow.client.listing import MAX_PAGE, Moment
 from catchflow.client.resuming import AlreadyResumedError
-from catchflow.client.shapes import LogLine, RunPage, RunRecord, Status, SubmissionRecord
+from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
 from catchflow.language.durations import seconds
 
 router = api_router("Runs")
@@ -56,6 +56,22 @@ class Resume(Fields):
     repeat_writes: bool = Field(False, description="Allow finished writes after `step` to be sent again.")
 
 
+class Verdict(Fields):
+    by: str | None = Field(None, max_length=80, description="The person, if the token is a service's.")
+    comment: str | None = Field(None, max_length=2000)
+    step: str | None = Field(None, description="Which approval, if several are waiting.", examples=[None])
+
+    def name(self, request: Request) -> str:
+        """With tokens, the record always shows whose token it was."""
+        caller: str = request.state.caller.name
+        return (
+            f"{self.by} (via {caller})" if self.by and request.app.state.access.tokens else self.by or caller
+        )
+
+
+_Verdict = Annotated[Verdict, Body(default_factory=Verdict)]
+
+
 @router.get("/runs", response_model=RunPage)
 async def list_runs(deployment: Deployed, filters: Annotated[Filters, Query()]) -> Response:
     return answer(await deployment.client.runs(**dict(filters)))
@@ -91,6 +107,18 @@ async def resume_run(
     except AlreadyResumedError as error:
         raise Refusal(409, "already_resumed", str(error), run=error.successor) from None
     return await waiting.answer(successor)
+
+
+@router.post("/runs/{id:path}/approve", response_model=Decision)
+async def approve(request: Request, deployment: Deployed, id: str, verdict: _Verdict) -> Response:
+    by = verdict.name(request)
+    return answer(await deployment.client.approve(id, by=by, comment=verdict.comment, step=verdict.step))
+
+
+@router.post("/runs/{id:path}/reject", response_model=Decision)
+async def reject(request: Request, deployment: Deployed, id: str, verdict: _Verdict) -> Response:
+    by = verdict.name(request)
+    return answer(await deployment.client.reject(id, by=by, comment=verdict.comment, step=verdict.step))
 
 
 @router.get("/submissions/{id:path}", response_model=SubmissionRecord)

@@ -65,7 +65,7 @@ async def hosted(deployment: Deployment, works: bool = True) -> AsyncIterator[Ho
         if works:
             resources = await stack.enter_async_context(_working(deployment))
         else:
-            resources = Resources(cluster, project, await cluster.facts())
+            resources = Resources(cluster, project, await cluster.facts(deployment.task_queue))
         _say_limits(resources)
         host, schedules = Host(deployment, resources), Schedules(deployment)
         keeping = asyncio.create_task(_keep_in_step(schedules, host.changed, await _synced(schedules)))

@@ -5,8 +5,9 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import aclosing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +19,9 @@ from catchflow.client import Client
 from catchflow.client.deployment import Deployment
 from catchflow.language.problems import LoadError
 from catchflow.language.project import Project
+
+if TYPE_CHECKING:
+    from catchflow.triggers.queues import Queues
 
 _OPTIONS = (
     click.argument("folder", metavar="DIR", type=Path, default="."),
@@ -86,6 +90,7 @@ async def _serve(deployment: Deployment, access: Access, listening: socket.socke
     from catchflow import console
     from catchflow.api.app import create_app
     from catchflow.api.server import answering, url_of
+    from catchflow.triggers.queues import Queues
 
     url = url_of(listening)
     # On a shared cluster, this machine's own address would mean nothing to those who read an alert.
@@ -95,17 +100,19 @@ async def _serve(deployment: Deployment, access: Access, listening: socket.socke
     console.install(app)
     async with (
         hosted(deployment, works) as host,
+        aclosing(Queues(deployment, host.resources)) as queues,
         asyncio.TaskGroup() as tasks,
         answering(app, listening),
     ):
         if deployment.is_dev:
-            tasks.create_task(_reload_on_save(host))
+            tasks.create_task(_reload_on_save(host, queues))
+        await queues.sync()
         app.state.webhooks.announce(url)
         say(f"The console is at {url}, and the API is described at {url}/api/docs")
         await host.until_stopped("Serving" if works else "Starting runs, for other workers, of")
 
 
-async def _reload_on_save(host: Host) -> None:
+async def _reload_on_save(host: Host, queues: "Queues") -> None:
     from catchflow.triggers.reloads import Reloaded, saves
 
     deployment = host.deployment
@@ -118,6 +125,7 @@ async def _reload_on_save(host: Host) -> None:
             continue
         deployment.project = host.resources.project = project
         host.changed.set()
+        await queues.sync()
         if problems := project.problems():
             say("\n".join(map(str, problems)), fg="red")
         if project.kept:

@@ -1,5 +1,35 @@
 """Starting, inspecting and recovering runs. The command line is a thin layer over this."""
 
 from catchflow.client.api import Client, connect, run
+from catchflow.client.approvals import DecisionError
+from catchflow.client.records import NotFoundError
+from catchflow.client.shapes import (
+    DeadLetter,
+    Decision,
+    ErrorRecord,
+    LogLine,
+    RunPage,
+    RunRecord,
+    RunSummary,
+    ScheduleRecord,
+    StepRecord,
+    SubmissionRecord,
+)
 
-__all__ = ["Client", "connect", "run"]
+__all__ = [
+    "Client",
+    "DeadLetter",
+    "Decision",
+    "DecisionError",
+    "ErrorRecord",
+    "LogLine",
+    "NotFoundError",
+    "RunPage",
+    "RunRecord",
+    "RunSummary",
+    "ScheduleRecord",
+    "StepRecord",
+    "SubmissionRecord",
+    "connect",
+    "run",
+]

@@ -9,9 +9,18 @@ from typing import Any, cast
 
 from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventFilterType
 
-from catchflow.client import dead_letters, listing, records, resuming, schedules, submissions, timeline
+from catchflow.client import (
+    approvals,
+    dead_letters,
+    listing,
+    records,
+    resuming,
+    schedules,
+    submissions,
+    timeline,
+)
 from catchflow.client.leases import Lease, own_worker
-from catchflow.client.shapes import DeadLetter, LogLine, RunPage, ScheduleRecord, SubmissionRecord
+from catchflow.client.shapes import DeadLetter, Decision, LogLine, RunPage, ScheduleRecord, SubmissionRecord
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venues, venues
 from catchflow.language import ids
@@ -134,6 +143,22 @@ class Client:
             raise CatchflowError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
         await self.cluster.temporal.get_workflow_handle(run_id, run_id=run.run_id).cancel()
         return True
+
+    async def approve(
+        self, run_id: str, *, by: str, comment: str | None = None, step: str | None = None
+    ) -> Decision:
+        """Let a waiting run go on. `step` says which approval, if several are waiting."""
+        temporal = self.cluster.temporal
+        made = await approvals.decide(temporal, run_id, approved=True, by=by, comment=comment, step=step)
+        return cast(Decision, made)
+
+    async def reject(
+        self, run_id: str, *, by: str, comment: str | None = None, step: str | None = None
+    ) -> Decision:
+        """Fail a waiting run."""
+        temporal = self.cluster.temporal
+        made = await approvals.decide(temporal, run_id, approved=False, by=by, comment=comment, step=step)
+        return cast(Decision, made)
 
     async def run(
         self, project: Project, flow: str, input: Json = None, *, submission: Object | None = None

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catchflow.client import dead_letters, records, resuming
+from catchflow.client import dead_letters, pauses, records, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.records import NotFoundError
@@ -53,7 +53,9 @@ class Deployment:
         return found
 
     async def is_paused(self, flow: Flow) -> bool:
-        return False
+        """Whether its triggers must start nothing."""
+        cluster = self.client.cluster
+        return bool(flow.pause_after) and await pauses.is_paused(cluster, self.task_queue, flow.name)
 
     async def start(
         self,

@@ -66,7 +66,7 @@ class Filter:
     def query(self, indexed: bool = True) -> str:
         """Without `indexed`, only the part that needs none of our search attributes."""
         terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'"]
-        terms += [f"WorkflowType = {quoted(self.flow)}"] if self.flow else []
+        terms += [_equals("WorkflowType", self.flow)] if self.flow else []
         terms += [f"ExecutionStatus IN ({_IN_TEMPORAL[self.status]})"] if self.status else []
         terms += [f"StartTime >= {_time(self.since)}"] if self.since is not None else []
         terms += [f"StartTime <= {_time(self.until)}"] if self.until is not None else []
@@ -88,8 +88,8 @@ class Filter:
         return terms
 
     def admits(self, run: RunSummary) -> bool:
-        wanted = (self.status, self.code, self.step, (self.submission or "")[:_INDEXED_LENGTH])
-        found = (run["status"], run["code"], run["step"], run["submission"])
+        wanted = (self.flow, self.status, self.code, self.step, (self.submission or "")[:_INDEXED_LENGTH])
+        found = (run["flow"], run["status"], run["code"], run["step"], run["submission"])
         return all(not value or value == own for value, own in zip(wanted, found, strict=True))
 
 
@@ -108,7 +108,7 @@ def _time(moment: Moment) -> str:
 
 def summary(run: WorkflowExecution) -> RunSummary:
     attributes = run.typed_search_attributes
-    status = records.status_of(run)  # type: ignore[arg-type,unused-ignore]  # It reads only what lists have too.
+    status = records.status_of(run)  # type: ignore[arg-type]  # It reads only what lists have too.
     return {
         "id": run.id,
         "flow": run.workflow_type,

@@ -70,6 +70,7 @@ class RunRecord(TypedDict):
     steps: list[StepRecord]
     on_failure: list[RunLink]
     cleanup_errors: list[ErrorRecord]
+    held_alert: Json
     submission: Object | None
     resumed_from: str | None
     resumed_by: str | None
@@ -78,6 +79,8 @@ class RunRecord(TypedDict):
     url: str | None
     owner: str | None
     role: Literal["run", "subflow", "detached", "on_error", "replay"]
+    log_level: str
+    scope: str | None
     parent: str | None
     detached: list[RunLink]
     source: str | None
@@ -123,9 +126,19 @@ class SubmissionRecord(TypedDict):
     runs: list[RunSummary]
 
 
+class Decision(TypedDict):
+    """`run` is the one that was waiting, which may be a subflow."""
+
+    run: str
+    step: str
+    approved: bool
+    by: str
+    comment: str | None
+
+
 class DeadLetter(TypedDict):
     id: str
-    kind: str
+    kind: Literal["item", "notification", "message"]
     flow: str
     run: str | None
     step: str | None

@@ -24,6 +24,7 @@ from catchflow.language.durations import spoken
 from catchflow.language.models import Flow
 from catchflow.language.triggers import Trigger
 from catchflow.language.values import digest
+from catchflow.temporal.pausing import _NOTE as PAUSE_NOTE
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.calendars import cron_spec
 
@@ -91,7 +92,8 @@ class Schedules:
                 lambda now: ScheduleUpdate(replace(schedule, state=now.description.schedule.state))
             )
         else:
-            state = ScheduleState(paused=await self._deployment.is_paused(flow))
+            is_paused = await self._deployment.is_paused(flow)
+            state = ScheduleState(PAUSE_NOTE, paused=True) if is_paused else ScheduleState()
             # Another worker may be starting at the same moment.
             with suppress(ScheduleAlreadyRunningError):
                 await self._temporal.create_schedule(id, replace(schedule, state=state))

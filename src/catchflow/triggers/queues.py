@@ -1,0 +1,225 @@
+"""The RabbitMQ trigger. A message is acknowledged only once Temporal has its run, or its dead letter."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+
+import aio_pika
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
+from aiormq.exceptions import ChannelNotFoundEntity
+from temporalio.service import RPCError
+
+from catchflow.activities.amqp import broker_address
+from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.resources import Resources
+from catchflow.client.dead_letters import keep_message
+from catchflow.client.deployment import Deployment, KeyReusedError, read_json
+from catchflow.client.records import NotFoundError
+from catchflow.language.calls import StepCall
+from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input
+from catchflow.language.problems import LoadError
+from catchflow.language.triggers import Queue, envelope
+from catchflow.language.values import digest, size
+
+log = logging.getLogger(__name__)
+_CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 2
+_PAUSE_POLL_SECONDS = 2
+_DELAYS = (0.5, 1, 2, 5, 10)
+
+
+class Queues:
+    """One consumer for each `amqp` trigger."""
+
+    def __init__(self, deployment: Deployment, resources: Resources) -> None:
+        self._deployment, self._resources = deployment, resources
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def sync(self) -> None:
+        connections = self._deployment.project.settings.connections
+        wanted = {
+            digest(flow.name, queue, connections.get(queue.connection)): (flow.name, queue)
+            for flow in self._deployment.flows()
+            for trigger in flow.triggers
+            if (queue := trigger.amqp)
+        }
+        await self._stop(self._tasks.keys() - wanted.keys())
+        for key in wanted.keys() - self._tasks.keys():
+            self._tasks[key] = asyncio.create_task(
+                _Consumer(self._deployment, self._resources, *wanted[key]).run()
+            )
+
+    async def aclose(self) -> None:
+        await self._stop(set(self._tasks))
+
+    async def _stop(self, keys: set[str]) -> None:
+        tasks = [self._tasks.pop(key) for key in keys]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@dataclass
+class _Consumer:
+    deployment: Deployment
+    resources: Resources
+    flow: str
+    source: Queue
+    failures: int = 0
+    last_trouble: str = ""
+
+    async def run(self) -> None:
+        while True:
+            # Connections, their secrets and their TLS files are read as for an `amqp` step.
+            attempt = Attempt(StepCall.model_construct(kind="amqp"), [], self.resources)  # type: ignore[call-arg]
+            attempt.doing = "The trigger"
+            try:
+                await self._wait_while_paused()
+                connection = await self._connect(attempt)
+                try:
+                    await self._consume(connection)
+                finally:
+                    # The broker puts back whatever is unacknowledged.
+                    with suppress(Exception):
+                        await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
+            except Exception as error:  # Whatever went wrong, the queue must not be left without a consumer.
+                await self._back_off(attempt.redact(_reason(error)))
+            except asyncio.CancelledError:
+                # aiormq also cancels the calls that are under way when a connection drops.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                await self._back_off("the connection was lost")
+
+    async def _back_off(self, reason: str) -> None:
+        if reason != self.last_trouble:
+            self._log(logging.WARNING, "queue_trouble", f"{reason.rstrip('.')}. Trying again until it works.")
+        self.failures, self.last_trouble = self.failures + 1, reason
+        await asyncio.sleep(_DELAYS[min(self.failures, len(_DELAYS)) - 1])
+
+    def _log(self, level: int, event: str, message: str) -> None:
+        log.log(level, "Queue %s of %s: %s", self.source.queue, self.flow, message, extra={"event": event})
+
+    async def _is_paused(self) -> bool:
+        return await self.deployment.is_paused(self.deployment.flow(self.flow))
+
+    async def _wait_while_paused(self) -> None:
+        if await self._is_paused():
+            self._log(logging.WARNING, "queue_paused", "the flow is paused, so messages stay on the queue.")
+            while await self._is_paused():
+                await asyncio.sleep(_PAUSE_POLL_SECONDS)
+
+    async def _connect(self, attempt: Attempt) -> AbstractConnection:
+        self.resources.project.settings.policy.check_step("trigger", self.source.connection)
+        self.resources.secrets.refresh()
+        url, tls = broker_address(None, self.source.connection, attempt)
+        return await aio_pika.connect(url, ssl_context=tls, timeout=_CONNECT_SECONDS)
+
+    async def _open(self, connection: AbstractConnection) -> AbstractQueue:
+        try:
+            # Not declared outright, which fails for a queue that was made with other arguments.
+            return await (await connection.channel(on_return_raises=True)).get_queue(self.source.queue)
+        except ChannelNotFoundEntity:
+            channel = await connection.channel(on_return_raises=True)
+            queue = await channel.declare_queue(self.source.queue, durable=True)
+            self._log(logging.WARNING, "queue_declared", "it did not exist, and has been declared.")
+            return queue
+
+    async def _consume(self, connection: AbstractConnection) -> None:
+        """Takes messages one at a time, so that runs start in the queue's order. Returns if the flow is paused."""
+        queue = await self._open(connection)
+        inbox: asyncio.Queue[AbstractIncomingMessage | str] = asyncio.Queue()
+        channel = await queue.channel.get_underlay_channel()
+        channel.closing.add_done_callback(lambda closing: inbox.put_nowait(_closed(closing)))
+        channel.on_consumer_cancel_callbacks.add(
+            lambda _: inbox.put_nowait("the broker ended the subscription")
+        )
+        await queue.channel.set_qos(prefetch_count=self.source.prefetch)
+        await queue.consume(inbox.put)
+        self._log(logging.INFO, "queue_open", "waiting for messages.")
+        while not isinstance(message := await inbox.get(), str):
+            if not await self._take_patiently(message, queue.channel):
+                return
+            await message.ack()
+            self.failures, self.last_trouble = 0, ""
+        self.last_trouble = ""
+        raise CatchflowError(message)
+
+    async def _take_patiently(self, message: AbstractIncomingMessage, channel: AbstractChannel) -> bool:
+        """Holds the message while Temporal is away: a quorum queue drops one that is put back 20 times."""
+        # Without an id, a redelivery can't be told from a second message that says the same.
+        message_id = message.message_id or f"no-id-{secrets.token_hex(8)}"
+        while True:
+            try:
+                if await self._is_paused():
+                    return False
+                await self._take(message, message_id, channel)
+                return True
+            except RPCError as error:
+                await self._back_off(_reason(error))
+
+    async def _take(
+        self, message: AbstractIncomingMessage, message_id: str, channel: AbstractChannel
+    ) -> None:
+        try:
+            input, submission = envelope(read_json(message.body))
+            await self.deployment.start(
+                self.flow, input, submission, key=("amqp", self.source.queue, message_id)
+            )
+            return
+        except (NotFoundError, LoadError):
+            # The flow was edited away this moment, which is no fault of the message.
+            raise
+        except StepError as failure:
+            error = failure.error
+        except KeyReusedError as reused:
+            error = invalid_input(f"Another message had this id, and started {reused.run_id}.").error
+        except CatchflowError as failure:
+            error = invalid_input(str(failure)).error
+        kept = await self._keep(message, message_id, error, channel)
+        self._log(logging.WARNING, "message_dead", f"message {message_id} is {kept}. {error['message']}")
+
+    async def _keep(
+        self, message: AbstractIncomingMessage, message_id: str, error: Error, channel: AbstractChannel
+    ) -> str:
+        body, deployment = message.body.decode(errors="backslashreplace"), self.deployment
+        if size(body) <= self.resources.facts.max_bytes:
+            await keep_message(
+                deployment.client.cluster,
+                flow=self.flow,
+                task_queue=deployment.task_queue,
+                source=deployment.project.plan(self.flow).flow.source,
+                # Two different bad messages under one id are both kept.
+                message_id=digest(self.source.queue, message_id, body),
+                body=body,
+                error=error | {"message": f"Message {message_id} on {self.source.queue}: {error['message']}"},
+            )
+            return "a dead letter"
+        parked = await channel.declare_queue(f"{self.source.queue}.dead", durable=True)
+        copy = aio_pika.Message(
+            message.body,
+            headers=message.headers,
+            content_type=message.content_type,
+            message_id=message.message_id,
+            delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+        )
+        await channel.default_exchange.publish(copy, parked.name)
+        return f"too large for a dead letter, and was moved to the queue {parked.name}"
+
+
+def _closed(closing: asyncio.Future[object]) -> str:
+    error = None if closing.cancelled() else closing.exception()
+    return f"the connection was lost ({_reason(error)})" if error else "the connection was lost"
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, RPCError):
+        return f"Temporal gave an error: {error}"
+    if isinstance(error, StepError):
+        return f"{error} {error.error['suggestion'] or ''}".strip()
+    if isinstance(error, TimeoutError):
+        return "the broker did not answer"
+    if isinstance(error.__cause__, OSError):
+        return f"can't reach the broker: {os_reason(error.__cause__)}"
+    return str(error) or type(error).__name__
