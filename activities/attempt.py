@@ -103,7 +103,8 @@ class Attempt:
         return await guards.note(outcome) if guards else outcome
 
     async def _perform(self, guards: Guarding | None) -> Json:
-        call, perform = self.call, _performer(self.call.kind)
+        call = self.call
+        perform = (self.resources.stand_in and self.resources.stand_in(self)) or _performer(call.kind)
         self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
         values = call.fields

@@ -1,7 +1,7 @@
 """What a worker's activities share."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,6 +29,8 @@ class Resources:
     project: Project
     facts: Facts
     secrets: Secrets = field(default_factory=Secrets)
+    # In flow tests, gives the function that answers an attempt in place of its step kind's.
+    stand_in: Callable[[Any], Callable[[Any, Any], Awaitable[Any]] | None] | None = None
     _pools: dict[Hashable, Any] = field(default_factory=dict)
     _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     _background: set[asyncio.Task[Any]] = field(default_factory=set)

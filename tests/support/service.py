@@ -69,8 +69,15 @@ class Service:
         return [request for request in list(self.requests) if _matches(path, request.path)]
 
     def close(self):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        unanswered = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in unanswered:
+            task.cancel()
+        await asyncio.gather(*unanswered, return_exceptions=True)
 
     async def _start(self, listener, ssl_context):
         app = web.Application(client_max_size=2**28)
