@@ -1,3 +1,4 @@
+import asyncio
 import hmac
 import uuid
 from contextlib import aclosing, asynccontextmanager
@@ -9,8 +10,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow import Client, Project
 from catchflow.activities.resources import Resources
-from catchflow.client import guardrails, pauses
 from catchflow.client.deployment import Deployment
+from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.queues import Queues
 from catchflow.triggers.schedules import Schedules
@@ -165,8 +166,8 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
     async with consuming(flows):
         await publish(rabbit, name, ("a", {"n": 1}))
         await sees(service, 1)
-        await guardrails.change(
-            client.cluster, flows.task_queue, "penalties", name, "add", count=1, pause_after=1
+        await Keepers(client.cluster.temporal).ask(
+            flows.task_queue, "penalties", name, "add", count=1, pause_after=1
         )
         await publish(rabbit, name, ("b", {"n": 2}))
         await until(lambda: "the flow is paused" in caplog.text)
@@ -177,7 +178,7 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
         assert (await until(lambda: client.schedules(flows.task_queue)))[0]["paused"]
         await sees(service, 1)
 
-        await pauses.unpause(client.cluster, flows.task_queue, name)
+        assert (await asyncio.to_thread(flows.command, "unpause", name)).returncode == 0
         await Webhooks(deployment).receive(name, signature, b'{"n": 3}')
         await sees(service, 1, 2, 3)
         assert not (await client.schedules(flows.task_queue))[0]["paused"]
