@@ -1,17 +1,15 @@
 """The console on a real port, and headless Chromium to use it with."""
 
-import asyncio
 import shutil
-import socket
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack
 
 import pytest
-import uvicorn
 from playwright.async_api import async_playwright, expect
 
 from catchflow import Project
 from catchflow.api.access import Access
 from catchflow.api.app import create_app
+from catchflow.api.server import answering, listener, url_of
 from catchflow.client.deployment import Deployment
 from catchflow.console import install
 
@@ -25,19 +23,6 @@ async def browser():
     assert chromium, "chromium is not on PATH; run scripts/install-services.sh"
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=chromium)
-
-
-@asynccontextmanager
-async def listening(app):
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1))
-    server.capture_signals = nullcontext
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            await serving
 
 
 @pytest.fixture
@@ -56,7 +41,8 @@ async def console(flows, browser):
             deployment = Deployment(flows.client, Project.load(flows.folder), flows.task_queue, dev)
             app = create_app(deployment, access or Access())
             install(app)
-            url = await stack.enter_async_context(listening(app))
+            url = url_of(listening := listener("127.0.0.1", 0))
+            await stack.enter_async_context(answering(app, listening))
             context = await stack.enter_async_context(await browser.new_context(base_url=url, **settings))
             context.set_default_timeout(_PATIENCE_MS)
             page = await context.new_page()

@@ -17,6 +17,7 @@ from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.models import Notifier
 from catchflow.language.project import Project
 from catchflow.language.retries import PRESETS
+from catchflow.triggers.reloads import Reloaded
 
 router = new_router()
 
@@ -102,13 +103,14 @@ def _on_disk(deployment: Deployment, name: str) -> Project:
     """The project as it is saved now, which may be ahead of the last reload."""
     if not deployment.is_dev:
         raise Refusal(403, "forbidden", "Flows can be changed here only under `catchflow dev`.")
-    deployment.project = Project.load(deployment.project.root)
-    deployment.flow(name)
-    return deployment.project
+    project = Project.load(deployment.project.root)
+    project.plan(name)
+    return project
 
 
 def _changed(deployment: Deployment, name: str, done: str) -> Response:
-    _on_disk(deployment, name)
+    # Now, since the next page may come before the reload that the save sets off.
+    deployment.project = Reloaded(_on_disk(deployment, name), deployment.project)
     return go_to(link("/flows/", name, done=done))
 
 
@@ -118,7 +120,9 @@ async def save_step(
 ) -> Response:
     typed, project = await _typed(request), _on_disk(deployment, flow)
     file = editing.unchanged_file(project, flow, version)
-    settings = settings_of(deployment.flow(flow), project.plan(flow).flow)
+    model = project.flow(flow)
+    assert model
+    settings = settings_of(model, project.plan(flow).flow)
     if not (setting := next((setting for setting in settings if setting.key == step), None)):
         raise CatchflowError(f"{flow} has no such step.")
     written = documents.read(file)[0]
