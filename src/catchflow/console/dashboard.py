@@ -11,7 +11,7 @@ from catchflow.client.ended_runs import Ended, Period
 from catchflow.console import banners
 from catchflow.console.pages import PAGE_SIZE, Deployed, ago, new_router, page
 from catchflow.console.runs import successors
-from catchflow.language.durations import epoch, timestamp
+from catchflow.language.durations import timestamp
 from catchflow.language.values import Object
 
 router = new_router()
@@ -43,7 +43,6 @@ async def dashboard(request: Request, deployment: Deployed, since: str = "", flo
         flows=names,
         scale=next(top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1) if highest <= top),
         ranked=statistics.RANKED,
-        epoch=epoch,
         **attention,
     )
 

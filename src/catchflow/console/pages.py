@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from catchflow.api.refusals import refusal_of
 from catchflow.client import statistics, timeline
 from catchflow.client.deployment import Deployment
-from catchflow.language.durations import seconds, spoken
+from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, bounded
 
@@ -78,7 +78,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"link": link, "RANGES": RANGES}
+_templates.globals |= {"link": link, "RANGES": RANGES, "epoch": epoch, "timestamp": timestamp}
 _templates.filters |= {
     "shown": _shown,
     "preview": timeline.preview,

@@ -67,11 +67,16 @@ async def preview(request: Request, deployment: Deployed) -> Response:
         run_ids = await _matching(deployment, *(str(form.get(n, "")) for n in ("flow", "code", "since")))
     elif not run_ids:
         raise CatchflowError("No run is selected. Tick the failed runs to resume.")
-    rows = []
+    rows: list[Object] = []
     for run_id in run_ids[:MAX_AT_ONCE]:
         try:
-            effects = (await deployment.resumption(run_id)).effects
-            rows.append({"id": run_id, "effects": effects, "consent": consent(effects), "refusal": None})
+            ready = await deployment.resumption(run_id)
+            facts = {
+                "error": ready.record["error"],
+                "effects": ready.effects,
+                "consent": consent(ready.effects),
+            }
+            rows.append({"id": run_id, "refusal": None} | facts)
         except CatchflowError as error:
             rows.append({"id": run_id, "refusal": str(error)})
     return page(request, "resume", rows=rows, has_more=len(run_ids) > MAX_AT_ONCE)

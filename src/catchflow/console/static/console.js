@@ -6,7 +6,6 @@ const formats = Object.fromEntries(
   Object.entries({
     full: { ...day, ...second },
     short: { ...day, ...second, second: undefined },
-    second,
     clock: { ...second, fractionalSecondDigits: 3 },
   }).map(([name, options]) => [name, new Intl.DateTimeFormat(undefined, options)]),
 );
