@@ -83,6 +83,13 @@ async def test_show_and_logs_tell_the_story_in_order(flows, service, name):
     assert "T-77" in flows.command("logs", run_id, "--level", "debug").stdout
 
 
+async def test_a_flows_log_level_applies_to_its_log_but_not_to_show(flows, service, name):
+    service.on("/look/1", 404)
+    run_id = await run(flows, name, 1, "log_level: warning" + FLOW)
+    assert [event["name"] for event in flows.command("logs", run_id, "--json").json] == ["continued"]
+    assert "looked at 1" in flows.command("show", run_id).stdout
+
+
 async def test_follow_prints_each_event_once_until_the_run_ends(flows, service):
     flows.write("main", FLOW)
     service.on("/send/1", Reply(gate=(gate := threading.Event())))

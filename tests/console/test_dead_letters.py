@@ -2,6 +2,8 @@
 
 from playwright.async_api import expect
 
+from catchflow.client.dead_letters import keep_message
+from catchflow.language.errors import invalid_input
 from tests.support.console import ended, has_status, lists, press, shows, unique
 from tests.support.service import Reply
 
@@ -73,3 +75,20 @@ async def test_an_undelivered_alert_has_a_banner_and_can_be_sent_again(flows, se
     await press(page, "Replay")
     await has_status(page, "Completed")
     assert [alert["flow_run"]["id"] for alert in flows.alerts] == [record["id"]] * 2
+
+
+async def test_a_bad_message_is_corrected_as_the_text_that_arrived(flows, console):
+    flows.write(name := unique(), "inputs: {n: {type: integer}}\nsteps: [{set: '{{ input.n }}'}]")
+    page = await console()
+    where = {"flow": name, "task_queue": flows.task_queue, "source": None, "message_id": "1"}
+    await keep_message(flows.client.cluster, **where, body='{"n": ', error=invalid_input("Not JSON.").error)
+    await lists(page, f"/dead-letters?flow={name}", "Message")
+    await page.locator("tbody a").click()
+    await expect(page.get_by_role("textbox")).to_have_value('{"n": ')
+    await page.get_by_role("textbox").fill('{"n": "7"}')
+    await press(page, "Replay")
+    await expect(page.get_by_role("alert")).to_contain_text("still can't start")
+    await page.get_by_role("textbox").fill('{"n": 7}')
+    await press(page, "Replay")
+    await has_status(page, "Completed")
+    assert (await flows.client.record(page.url.split("/runs/")[1]))["output"] == 7

@@ -97,6 +97,17 @@ async def test_edits_are_saved_with_all_else_as_it_was(flows, console):
     assert "# see the wiki\n      retry: none\n    - if" in file.read_text()
 
 
+async def test_alert_preferences_outlast_a_change_of_on_error_flow(flows, console):
+    file = flows.write("main", "on_failure: {after: 3, notify: {http: {url: $URL}}}\nsteps: [{set: 1}]")
+    flows.write("tell", HANDLER)
+    page = await console(dev=True)
+    await page.goto("/flows/main")
+    for choice, saved in (("tell", "{flow: tell, after: 3}"), ("", "{after: 3}")):
+        await page.get_by_role("combobox", name="On-error flow").select_option(choice)
+        await press(page, "Save", page.locator("form[action$=handler]"))
+        assert f"on_failure: {saved}\n" in file.read_text()
+
+
 async def test_a_bad_or_stale_edit_saves_nothing(flows, console):
     file = flows.write("main.yaml", FLOW)
     page = await console(dev=True)

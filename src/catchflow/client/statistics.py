@@ -6,19 +6,32 @@ from typing import TypeVar
 
 from catchflow.client.ended_runs import Ended, Period
 from catchflow.language.durations import timestamp
+from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.language.values import Object
 
 K = TypeVar("K")
 TROUBLED = ("failed", "completed_with_errors")
 RANKED = 10
 _STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
+_INCLUDED_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
 _MAX_INTERVALS = 30
 _INTERVALS = (1, 10, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 200 * 86400)
 
 
 def counted_runs(period: Period) -> list[Ended]:
-    """On-error runs are left out unless their flow is asked for: each would lower the rate that caused it."""
-    return [ended for ended in period.runs if period.flow or "~on-error-" not in ended.run["id"]]
+    """Notifications are left out unless their flow is asked for: each would lower the rate that caused it."""
+    real = (ended for ended in period.runs if "dry_run" not in ended.counts)
+    return [ended for ended in real if period.flow or not _is_notification(ended)]
+
+
+def _is_notification(ended: Ended) -> bool:
+    return ended.run["flow"] in _INCLUDED_FLOWS or "~on-error-" in ended.run["id"]
+
+
+def standings(penalties: list[Object], flow: str | None) -> list[Object]:
+    """Paused flows first, then by their points."""
+    chosen = (row for row in penalties if flow in (None, row["flow"]))
+    return sorted(chosen, key=lambda row: (not row["paused"], -row["points"], row["flow"]))
 
 
 def failures(ended: Ended) -> Iterator[tuple[str | None, str, int]]:

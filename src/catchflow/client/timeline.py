@@ -1,11 +1,11 @@
 """A run's record as a list of events in time: each start, failed attempt, wait and end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
-from catchflow.language.values import Json, Object, bounded, text
+from catchflow.language.values import Json, Object, Record, bounded, text
 
 Name = Literal[
     "started", "retrying", "completed", "reused", "failed", "continued", "skipped", "cancelled", "log"
@@ -27,9 +27,9 @@ class Event(NamedTuple):
         return _LEVELS.get(self.name, "info")
 
 
-def events(record: Mapping[str, Json], level: str | None = None, items: bool = False) -> list[Event]:
+def events(record: Record, level: str | None = None, items: bool = False) -> list[Event]:
     """Those of `level` and above, by default the flow's `log_level`. With `items`, loops' failed items too."""
-    level = level or record.get("log_level") or "info"
+    level = level or record["log_level"]
     logged: dict[str, list[Event]] = {}
     for line in record["log"]:
         step = line["path"].partition("[")[0]
@@ -117,7 +117,7 @@ def duration(step: Object) -> float:
     return max(0.0, epoch(step["ended_at"]) - epoch(step["started_at"]))
 
 
-def took(span: Mapping[str, Json]) -> str:
+def took(span: Record) -> str:
     """How long a run or an attempt took. Empty until it has ended."""
     return spoken(max(0.0, epoch(span["ended_at"]) - epoch(span["started_at"]))) if span["ended_at"] else ""
 

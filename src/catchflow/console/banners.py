@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio.service import RPCError
 
-from catchflow.client import Client
+from catchflow.client import Client, guardrails, pauses
 from catchflow.console.dead_letters import alert_holders
 from catchflow.console.pages import PAGE_SIZE
 from catchflow.language.errors import CatchflowError
@@ -19,6 +19,8 @@ async def gather(client: Client) -> Object:
     """What can't be read is None, and the page says so."""
     sources: dict[str, Awaitable[Any]] = {
         "waiting": client.runs(status="waiting", limit=PAGE_SIZE),
+        "circuits": guardrails.circuits(client.cluster),
+        "penalties": pauses.penalties(client.cluster),
         "undelivered": alert_holders(client),
     }
     return dict(zip(sources, await asyncio.gather(*map(_or_none, sources.values())), strict=True))

@@ -42,6 +42,7 @@ async def dashboard(request: Request, deployment: Deployed, since: str = "", flo
         is_reading=period.is_reading,
         flows=names,
         scale=next(top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1) if highest <= top),
+        standings=statistics.standings(attention["penalties"] or [], period.flow),
         ranked=statistics.RANKED,
         **attention,
     )
@@ -57,6 +58,7 @@ async def failures(
     step: str = "",
     status: str = "",
     retried: bool = False,
+    timeouts: bool = False,
     after: Moment = 0,
     before: Moment = 0,
     skip: Annotated[int, Query(ge=0)] = 0,
@@ -68,8 +70,8 @@ async def failures(
             return False
         if code or step:
             return any(code in ("", c) and step in ("", s) for s, c, _ in statistics.failures(ended))
-        if retried:
-            return "retried" in ended.counts
+        if retried or timeouts:
+            return ("retried" if retried else "timeouts") in ended.counts
         return ended.run["status"] in ((status,) if status else statistics.TROUBLED)
 
     period = await _period(request, since, flow)

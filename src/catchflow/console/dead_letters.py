@@ -63,7 +63,8 @@ async def listed(
 def _letter_page(request: Request, held: Held, typed: str | None = None, mistake: str = "") -> Response:
     (letter,) = held.entries()
     if typed is None and size(letter["item"]) <= _MAX_EDITED_BYTES:
-        typed = as_json(letter["item"])
+        # A message is the text that arrived, which may be no JSON at all.
+        typed = letter["item"] if letter["kind"] == "message" else as_json(letter["item"])
     status = 422 if mistake else 200
     return page(
         request, "dead_letter", status, letter=letter, typed=typed, mistake=mistake, section="dead-letters"
@@ -99,6 +100,9 @@ async def replay(request: Request, deployment: Deployed) -> Response:
         try:
             ready.append(await deployment.replaying(held, corrected))
         except CatchflowError as error:
+            if corrected:
+                advice = str(error).removesuffix(" Correct it with --item.")
+                return _letter_page(request, held, str(form["item"]), advice)
             if len(chosen) == 1:
                 raise
             rows.append({"id": held.id, "started": None, "refusal": str(error)})

@@ -74,7 +74,8 @@ def _notifiers(project: Project, name: str) -> list[Notifier]:
     """Those of the included on-error flow, if that is what handles this flow's failures."""
     flow, default = project.flow(name), project.settings.on_failure
     assert flow
-    setting = default.assign.get(name) or flow.on_failure or (None if "on_error" in flow.roles else default)
+    own = default.assign.get(name) or flow.on_failure
+    setting = default if project.plan(name).flow.default_handler else own
     return setting.notify if setting else []
 
 
@@ -136,7 +137,13 @@ async def save_step(
 async def save_handler(deployment: Deployed, flow: Field, version: Field, handler: Field = "") -> Response:
     project = _on_disk(deployment, flow)
     file = editing.unchanged_file(project, flow, version)
-    editing.save(project, file, (), {} if handler == KEEP else {"on_failure": handler or None})
+    written = documents.read(file)[0].get("on_failure")
+    # Preferences such as `after` and `group` stay.
+    kept = (
+        {k: v for k, v in written.items() if k not in ("flow", "notify")} if isinstance(written, dict) else {}
+    )
+    setting = {"flow": handler} | kept if handler and kept else handler or kept or None
+    editing.save(project, file, (), {} if handler == KEEP else {"on_failure": setting})
     return _changed(deployment, flow, "saved")
 
 

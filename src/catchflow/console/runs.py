@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Annotated
 
-from fastapi import Request
+from fastapi import Form, Request
 from fastapi.responses import Response
 
-from catchflow.client import Client, records, timeline
+from catchflow.client import Client, approvals, records, timeline
 from catchflow.client.shapes import RunSummary
 from catchflow.console.pages import PAGE_SIZE, Deployed, Field, ago, go_to, link, new_router, page
 from catchflow.console.resuming import starting_points
@@ -74,3 +75,19 @@ async def submission(request: Request, deployment: Deployed, submission_id: str)
 @router.post("/actions/cancel")
 async def cancel(deployment: Deployed, run: Field) -> Response:
     return go_to(link("/runs/", run, done="cancelling" if await deployment.client.cancel(run) else "ended"))
+
+
+@router.post("/actions/decide")
+async def decide(
+    request: Request,
+    deployment: Deployed,
+    run: Field,
+    approved: Annotated[bool, Form()],
+    step: Field,
+    comment: Field = "",
+) -> Response:
+    temporal, by = deployment.client.cluster.temporal, request.state.caller.name
+    await approvals.decide(
+        temporal, run, approved=approved, by=by, comment=comment.strip() or None, step=step
+    )
+    return go_to(link("/runs/", run, done="decided"))

@@ -44,9 +44,10 @@ class Setting:
         lines = []
         for rule in self.node.rules:
             does = ["run its steps"] * bool(rule.steps) + ["use its fallback"] * (rule.fallback is not None)
+            does += [f"use an output up to {spoken(rule.cached)} old"] if rule.cached else []
             does.append(f"go to {rule.goto}" if rule.goto else _OUTCOMES.get(rule.then, self.stopping))
             lines.append(f"on {condition(rule)}: " * bool(rule.when) + ", ".join(does))
-            if not rule.when:
+            if not rule.when and not rule.cached:
                 return lines
         return [*lines, "otherwise: " * bool(lines) + self.stopping]
 

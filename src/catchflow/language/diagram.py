@@ -98,7 +98,8 @@ class Diagram:
     def _rules(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
         going_on: list[Arrow] = []
         for rule in node.rules:
-            label = condition(rule) + ("" if rule.steps or rule.goto else f": {rule.then}")
+            outcome = "cached" if rule.cached else rule.then
+            label = condition(rule) + ("" if rule.steps or rule.goto else f": {outcome}")
             last = self._block(rule.steps, [Arrow(box.key, label, True)], box.depth + 1, catch)
             if rule.goto:
                 self._gotos.setdefault(rule.goto, []).extend(last)
@@ -107,7 +108,7 @@ class Diagram:
             elif catch:
                 stops = [replace(arrow, is_error=True) for arrow in last]
                 self._join(stops, _FAILED if rule.then == "abort" else catch.target)
-            if not rule.when:
+            if not rule.when and not rule.cached:
                 return going_on
         if catch and (node.rules or node.kind not in _SAFE_KINDS):
             self.arrows.append(

@@ -6,9 +6,9 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.reports import print_event, print_status, print_trouble
-from catchflow.cli.terminal import print_json, tell
-from catchflow.client import Client, timeline
-from catchflow.language.values import Object
+from catchflow.cli.terminal import counted, print_json, tell
+from catchflow.client import Client, pauses, timeline
+from catchflow.language.values import Record
 
 
 @click.command()
@@ -22,8 +22,14 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         print_json(record)
         return
     print_status(record, tell)
+    flow = record["flow"]
+    if record["scope"]:
+        standing = await pauses.penalty(client.cluster, record["scope"], flow)
+        notes = [counted(standing["points"], "penalty point")] * bool(standing["points"])
+        notes += ["its triggers are paused"] * standing["paused"]
+        flow += f" ({'; '.join(notes)})" if notes else ""
     facts = {
-        "Flow": record["flow"],
+        "Flow": flow,
         "Started": record["started_at"],
         "Resumes": record["resumed_from"],
         "Parent": record["parent"],
@@ -47,7 +53,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     print_trouble(record, tell)
 
 
-def _print_steps(record: Object) -> None:
+def _print_steps(record: Record) -> None:
     """All that happened, whatever the flow's `log_level`. A step's input and output follow its last line."""
     steps = {step["path"]: step for step in record["steps"]}
     events = [

@@ -7,7 +7,7 @@ import click
 from catchflow.cli import options
 from catchflow.cli.tables import print_table
 from catchflow.cli.terminal import counted, print_json, tell
-from catchflow.client import Client, statistics
+from catchflow.client import Client, pauses, statistics
 from catchflow.client.ended_runs import MAX_RUNS, EndedRuns
 from catchflow.client.statistics import RANKED, percent
 from catchflow.language.durations import spoken
@@ -31,7 +31,8 @@ _BAR_WIDTH = 20
 async def stats(client: Client, since: float, flow: str | None, limit: int, as_json: bool) -> None:
     """Show the error rate over time, what fails most, and how often retries help. Handled failures count."""
     period = await EndedRuns(client.cluster.temporal, flow, limit).period(since, flow)
-    figures = statistics.figures(period)
+    penalties = statistics.standings(await pauses.penalties(client.cluster), flow)
+    figures: Object = statistics.figures(period) | {"penalties": penalties}
     if as_json:
         print_json(figures)
         return
@@ -43,6 +44,8 @@ async def stats(client: Client, since: float, flow: str | None, limit: int, as_j
         _print_figures(figures)
     else:
         tell(f"No run{of_flow} ended in the last {spoken(since)}.")
+    rows = [row | {"triggers": "paused" if row["paused"] else "active"} for row in penalties]
+    _print_ranking("Penalty points now", rows, ("flow", "task_queue", "points", "triggers"))
 
 
 def _print_figures(figures: Object) -> None:
@@ -79,4 +82,4 @@ def _print_ranking(title: str, rows: list[Object], keys: tuple[str, ...]) -> Non
             bold=True,
         )
         cells = [[str(row[key]) for key in keys] for row in rows[:RANKED]]
-        print_table([key.upper() for key in keys], cells, "  ")
+        print_table([key.upper().replace("_", " ") for key in keys], cells, "  ")
