@@ -17,8 +17,9 @@ async def test_dev_reloads_on_save_and_keeps_the_last_good_version(flows):
         async def gives(flow, expected):
             return await output(http, flow) == expected
 
-        assert await output(http, "main") == "one"
-        assert (await http.get("/")).headers["Content-Type"].startswith("text/html")
+        record = (await http.post("/api/flows/main/runs?wait=true")).json()
+        assert (record["output"], record["url"]) == ("one", str(http.base_url.join(f"/runs/{record['id']}")))
+        assert record["id"] in (await http.get(record["url"])).text
         flows.write("main", "steps: [{set: two}]")
         await until(lambda: gives("main", "two"))
         for number, (broken, problem) in enumerate(

@@ -155,6 +155,18 @@ async def test_a_refused_login_is_reported_without_the_password(flows, rabbit, n
     assert "refused" in caplog.text.lower() and password not in caplog.text
 
 
+async def test_it_reads_over_tls_and_obeys_the_policy(flows, rabbit, name, service, caplog):
+    broker = f"{{url: 'amqps://guest:guest@127.0.0.1:{rabbit.tls_port}/', ca_file: '{rabbit.ca_file}'}}"
+    await publish(rabbit, name, ("a", {"n": 1}))
+    flows.write("catchflow", f"connections: {{broker: {broker}}}\npolicy: {{deny_hosts: [127.0.0.1]}}")
+    async with consuming(flows):
+        await until(lambda: "deny_hosts" in caplog.text)
+    assert await waiting(rabbit, name) == 1
+    flows.write("catchflow", f"connections: {{broker: {broker}}}")
+    async with consuming(flows):
+        await sees(service, 1)
+
+
 async def test_no_trigger_of_a_paused_flow_starts_it(
     flows, rabbit, name, service, client, caplog, monkeypatch
 ):

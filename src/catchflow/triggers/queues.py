@@ -5,12 +5,14 @@ import logging
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
+from socket import gaierror
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
 from aiormq.exceptions import ChannelNotFoundEntity
 from temporalio.service import RPCError
 
+from catchflow.activities.amqp import _connect as connect_to_broker
 from catchflow.activities.amqp import broker_address
 from catchflow.activities.attempt import Attempt, os_reason
 from catchflow.activities.resources import Resources
@@ -113,8 +115,8 @@ class _Consumer:
     async def _connect(self, attempt: Attempt) -> AbstractConnection:
         self.resources.project.settings.policy.check_step("trigger", self.source.connection)
         self.resources.secrets.refresh()
-        url, tls = broker_address(None, self.source.connection, attempt)
-        return await aio_pika.connect(url, ssl_context=tls, timeout=_CONNECT_SECONDS)
+        address = broker_address(None, self.source.connection, attempt)
+        return await asyncio.wait_for(connect_to_broker(address, attempt), _CONNECT_SECONDS)
 
     async def _open(self, connection: AbstractConnection) -> AbstractQueue:
         try:
@@ -220,6 +222,6 @@ def _reason(error: BaseException) -> str:
         return f"{error} {error.error['suggestion'] or ''}".strip()
     if isinstance(error, TimeoutError):
         return "the broker did not answer"
-    if isinstance(error.__cause__, OSError):
-        return f"can't reach the broker: {os_reason(error.__cause__)}"
+    if isinstance(cause := error if isinstance(error, gaierror) else error.__cause__, OSError):
+        return f"can't reach the broker: {os_reason(cause)}"
     return str(error) or type(error).__name__
