@@ -20,15 +20,23 @@ from catchflow.client import (
     timeline,
 )
 from catchflow.client.leases import Lease, own_worker
-from catchflow.client.shapes import DeadLetter, Decision, LogLine, RunPage, ScheduleRecord, SubmissionRecord
+from catchflow.client.shapes import (
+    DeadLetter,
+    Decision,
+    LogLine,
+    RunPage,
+    ScheduleRecord,
+    SubmissionRecord,
+)
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venues, venues
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, Record
 from catchflow.temporal import cluster as clusters
+from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.protocol import TASK_QUEUE
 from catchflow.workflows.ledger import MAX_LINKS
@@ -118,14 +126,14 @@ class Client:
             record = await self.record(run_id)
         return record
 
-    async def release(self, leases: Sequence[Lease], ended: Iterable[Object]) -> bool:
+    async def release(self, leases: Sequence[Lease], ended: Iterable[Record]) -> bool:
         """Let this process's workers finish what the runs left going. True if nothing is left for others."""
         quiet = all([await self._wait_for_the_rest(record) for record in ended]) if leases else True
         for lease in leases:
             lease.is_done = quiet
         return quiet
 
-    async def _wait_for_the_rest(self, record: Object) -> bool:
+    async def _wait_for_the_rest(self, record: Record) -> bool:
         """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
         quiet = all(link["status"] != "running" for link in record["on_failure"])
         for link in record["on_failure"] if quiet else ():
@@ -206,6 +214,10 @@ class Client:
         """Remove a dead letter for good."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         await dead_letters.discard(self.cluster.temporal, held)
+
+    async def upload(self, name: str, data: bytes, *, content_type: str = "") -> Object:
+        """Put a file in the object store, and return the reference that stands for it in a run's input."""
+        return await put_upload(self.cluster, name, content_type, data)
 
     async def _see_through(self, found: Venues, starting: Awaitable[str]) -> Object:
         record = await self.wait(await found.started(starting))
