@@ -50,7 +50,7 @@ async def _with_retries(call: StepCall, info: activity.Info, resources: Resource
         except asyncio.CancelledError:
             ending = asyncio.create_task(wind_down(work, call))
     outcome = ending.result()
-    if "error" in outcome:
+    if "error" in outcome and call.skipped is None:
         activity.heartbeat(outcome["attempts"])
         raise _failure(outcome)
     return outcome

@@ -18,7 +18,7 @@ from catchflow.language.stop import Stopped
 from catchflow.language.values import Json
 from catchflow.temporal.protocol import PENDING
 from catchflow.workflows import reads
-from catchflow.workflows.execution import ONCE, Execution, outcome_of, pause
+from catchflow.workflows.execution import ONCE, Execution, outcome_of
 from catchflow.workflows.frame import Frame
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
@@ -36,12 +36,16 @@ async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) 
     while not is_final(entry):
         attempts = entry.get("attempts", [])
         if deferred := entry.pop("deferred", None):
-            await pause(deferred, frame.stop, f"{call.path}: wait for the rate limit")
+            await execution.pause(deferred, frame.stop, f"{call.path}: wait for the rate limit")
         elif attempts:
-            due = epoch(attempts[-1]["ended_at"]) + entry["delay"]
-            await pause(min(due - execution.now(), entry["delay"]), frame.stop, f"{call.path}: wait to retry")
-        async with execution.pending:
-            await _regular(execution, call.model_copy(update={"attempts": attempts}), entry, frame)
+            # An item that a batch has handed back has waited for some of its delay already.
+            waited = 0 if execution.clock else max(0, execution.now() - epoch(attempts[-1]["ended_at"]))
+            await execution.pause(entry["delay"] - waited, frame.stop, f"{call.path}: wait to retry")
+        async with execution.pending():
+            rehearsed = {"skipped": execution.clock.skipped, "guards": None} if execution.clock else {}
+            await _regular(
+                execution, call.model_copy(update={"attempts": attempts} | rehearsed), entry, frame
+            )
 
 
 async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
@@ -84,6 +88,8 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         outcome = await outcome_of(handle, frame.stop)
     except ActivityError as error:
         outcome = _failed(call, error, execution.now())
+        # Temporal has made its last attempt, whatever the policy would have allowed.
+        outcome = outcome and outcome | {"delay": None}
     except asyncio.CancelledError:
         if not frame.stop.is_set:
             raise
@@ -92,7 +98,7 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
     if outcome is None:
         entry.pop("sending", None)
         raise Stopped
-    settle(entry, outcome | ({"delay": None} if "error" in outcome else {}))
+    settle(entry, outcome)
 
 
 def _take(entry: Entry, news: Json) -> None:

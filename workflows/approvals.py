@@ -5,14 +5,14 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from catchflow.language.durations import spoken, timestamp
+from catchflow.language.durations import MAX_SECONDS, spoken, timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.plan import Node
 from catchflow.language.stop import Stopped
 from catchflow.language.values import Json, Object, bounded, text
 from catchflow.temporal.protocol import STATUS, Start
-from catchflow.workflows.execution import Execution, pause
+from catchflow.workflows.execution import Execution
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.records import alert
 from catchflow.workflows.subflows import start_run
@@ -28,6 +28,7 @@ async def approval(execution: Execution, node: Node, frame: Frame, row: Object) 
     message = bounded(text(render(node.body["message"], frame.scope)), _TEXT_BYTES)
     row.update(input=message, status="waiting")
     decisions = execution.approvals[path] = []
+    execution.questions[path] = message
     execution.index(STATUS.value_set("waiting"))
     if key := node.body["notifier"]:
         asked = {
@@ -37,15 +38,22 @@ async def approval(execution: Execution, node: Node, frame: Frame, row: Object) 
         }
         body = alert(execution.record(), event="approval", approval=asked)
         start = Start(role="on_error", source=execution.plan.flow.source)
-        await start_run(
-            execution, key, execution.child_id("ask-approval"), body, start, f"{path}: tell the approvers"
-        )
+        async with execution.pending():
+            await start_run(
+                execution, key, execution.child_id("ask-approval"), body, start, f"{path}: tell the approvers"
+            )
+    if execution.facts.rehearsal is not None:
+        if mocked := execution.facts.rehearsal.get(node.id):
+            decisions.append(mocked)
+        timeout = timeout or MAX_SECONDS
     with suppress(Stopped):
         if timeout:
-            await pause(timeout, frame.stop, f"{path}: wait for a decision", until=lambda: bool(decisions))
+            await execution.pause(
+                timeout, frame.stop, f"{path}: wait for a decision", until=lambda: bool(decisions)
+            )
         else:
             await workflow.wait_condition(lambda: bool(decisions) or frame.stop.is_set)
-    del execution.approvals[path]
+    del execution.approvals[path], execution.questions[path]
     if not execution.approvals:
         execution.index(STATUS.value_set("running"))
     if not decisions:

@@ -11,7 +11,7 @@ from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object
 from catchflow.temporal.protocol import Facts
 from catchflow.workflows import actions, approvals, loops, subflows
-from catchflow.workflows.execution import Control, Execution, pause
+from catchflow.workflows.execution import Control, Execution
 from catchflow.workflows.frame import Frame
 
 
@@ -24,7 +24,7 @@ async def _wait(execution: Execution, node: Node, frame: Frame, row: Object) -> 
         raise invalid_input(f"Can't wait for `{node.body}`: {error}.") from None
     row["input"] = spoken(duration)
     execution.check_room()
-    await pause(duration, frame.stop, row["path"])
+    await execution.pause(duration, frame.stop, row["path"])
     frame.entry(node)["output"] = None
 
 

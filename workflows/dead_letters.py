@@ -110,13 +110,15 @@ async def keep(
         letters=letters,
     )
     holder = execution.child_id("dlq")
+    if execution.plan.flow.dry_run:
+        return holder
     await workflow.start_child_workflow(
         DEAD_LETTERS,
         await execution.argument(held),
         id=holder,
         task_queue=STATE_QUEUE,
         parent_close_policy=ParentClosePolicy.ABANDON,
-        memo={"flow": flow, "run": run_id},
+        memo={"flow": flow, "run": run_id, "kind": held.kind},
         static_summary=f"{len(letters)} of {flow}",
     )
     return holder

@@ -1,8 +1,8 @@
 """What the steps of one Temporal workflow share: the interpreter's host, and Temporal's limits."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from catchflow.language.stop import Stop
 from catchflow.language.values import Json, Object
 from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, Facts
+from catchflow.workflows.clock import SkippingClock
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.interpreter import Interpreter
 from catchflow.workflows.records import blank_record
@@ -54,13 +55,15 @@ class Execution:
         self.inbox: dict[str, Callable[[Any], None]] = {}
         # How many loops and sets of branches are running steps side by side.
         self.concurrent = 0
-        self.pending = asyncio.Semaphore(_MAX_PENDING)
+        self.clock = None if facts.rehearsal is None else SkippingClock()
+        self._pending = asyncio.Semaphore(_MAX_PENDING)
         # The first attempts of reads that the interpreter has yet to reach, by path.
         self.read_ahead: dict[str, list[Outcome]] = {}
         # Seconds that local activities have held the current workflow task open.
         self.local_seconds = 0.0
         # The approvals that await a decision, by path, and what was decided for those that no longer do.
         self.approvals: dict[str, list[Object]] = {}
+        self.questions: dict[str, str] = {}
         self.decided: dict[str, str] = {}
         self.record: Callable[[], Object] = lambda: blank_record(
             workflow.info().workflow_id, plan.flow.name, workflow.time()
@@ -69,7 +72,36 @@ class Execution:
         self._serial = self._task = self._task_bytes = 0
 
     def now(self) -> float:
-        return workflow.time()
+        return self.clock.read() if self.clock else workflow.time()
+
+    @asynccontextmanager
+    async def pending(self) -> AsyncIterator[None]:
+        """Around each activity or child that is waited for."""
+        with self.clock.standing_still() if self.clock else nullcontext():
+            async with self._pending:
+                yield
+
+    async def pause(
+        self,
+        seconds: float,
+        stop: Stop,
+        summary: str,
+        until: Callable[[], bool] = lambda: False,
+        is_wait: bool = True,
+    ) -> None:
+        """A durable timer that a stop cuts short. Raises Stopped."""
+
+        def is_over() -> bool:
+            return stop.is_set or until()
+
+        if self.clock:
+            if await self.clock.sleep(seconds, is_over) and is_wait:
+                self.clock.waits.append(seconds)
+        elif seconds > 0:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(is_over, timeout=seconds, timeout_summary=summary)
+        if not until():
+            stop.check()
 
     async def act(self, call: StepCall, entry: Entry, frame: Frame) -> None:
         await self._act(self, call, entry, frame)
@@ -92,6 +124,8 @@ class Execution:
         self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json
     ) -> Json:
         """Apply an operation to shared state. With `patience`, give up after that long and return None."""
+        if self.clock or self.plan.flow.dry_run:
+            return None
         request = {"kind": kind, "name": name, "operation": operation, "arguments": arguments}
         request |= {"scope": self.facts.scope, "id": self.child_id("ask")}
         try:
@@ -142,7 +176,8 @@ class Execution:
 
     async def make_room(self, count: int) -> None:
         while self.spend(0) and self.spend(count) > _TASK_BYTES:
-            await workflow.sleep(0.001, summary="next workflow task")
+            with self.clock.standing_still() if self.clock else nullcontext():
+                await workflow.sleep(0.001, summary="next workflow task")
         if not self.spend(0):
             self.spend(count)
 
@@ -151,17 +186,6 @@ class Execution:
         serialized = raw(value)
         await self.make_room(len(serialized.payload.data))
         return serialized
-
-
-async def pause(seconds: float, stop: Stop, summary: str, until: Callable[[], bool] = lambda: False) -> None:
-    """A durable timer that a stop cuts short. Raises Stopped."""
-    if seconds > 0:
-        with suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: stop.is_set or until(), timeout=seconds, timeout_summary=summary
-            )
-    if not until():
-        stop.check()
 
 
 async def outcome_of(handle: "asyncio.Future[T]", stop: Stop) -> T:

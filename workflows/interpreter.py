@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from catchflow.language import dry
 from catchflow.language.calls import StepCall, masked
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, is_fatal, too_large, trimmed
@@ -14,8 +15,10 @@ from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import MAX_DEPTH, Json, Object, bounded, check_depth, size, text
 from catchflow.workflows.frame import Frame, Host
 from catchflow.workflows.ledger import Ledger
+from catchflow.workflows.shown import shown
 
 _LOG_LINE_BYTES = 2000
+_SEEN_ITEMS, _SEEN_BYTES = 200, 8000
 _STOP = RulePlan(then="stop")
 
 
@@ -92,10 +95,11 @@ class Interpreter:
                 row["input"] = holds = bool(render(node.body, frame.scope))
                 return await self.block(node.blocks["then" if holds else "else"], frame)
             case "log":
-                message = bounded(text(render(node.body, frame.scope)), _LOG_LINE_BYTES)
-                frame.ledger.write(
-                    {"at": timestamp(self._host.now()), "path": row["path"], "message": message}
-                )
+                self._log(text(render(node.body, frame.scope)), frame, row)
+                return None
+            case dry.SHOWN:
+                row["input"], line = shown(node, frame.scope)
+                self._log(line, frame, row)
                 return None
             case "validate":
                 row["input"] = value = render(node.body["value"], frame.scope)
@@ -111,6 +115,10 @@ class Interpreter:
                     critical=bool(fields.get("critical")),
                 )
         return await self._host.control(node, frame, row)
+
+    def _log(self, message: str, frame: Frame, row: Object) -> None:
+        at = timestamp(self._host.now())
+        frame.ledger.write({"at": at, "path": row["path"], "message": bounded(message, _LOG_LINE_BYTES)})
 
     def sized(self, value: Json, what: str) -> Json:
         """The value, if it is within the limits of size and nesting."""
@@ -222,6 +230,10 @@ class Interpreter:
         except StepError as failure:
             row = {"node": node, "path": frame.prefix[:-1], "input": value}
             item.update(status="failed", error=self.located(failure.error, frame, row))
+        # For `catchflow step --from`: what the item's steps read of each other, if that is little.
+        seen = pruned(scope, node.inner_uses)
+        if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):
+            item["seen"] = seen
         if tally := frame.ledger.tally():
             item["tally"] = tally
         if item["status"] == "completed" and not frame.ledger.has_errors and not node.compensates:

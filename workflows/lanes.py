@@ -17,6 +17,7 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, FailureErro
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
+from catchflow.language.dry import SHOWN
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.expressions import pruned
 from catchflow.language.journal import Item, Job, ends_loop
@@ -36,7 +37,7 @@ _BATCH_ITEMS = 1000
 _LOAD_BYTES = 1_000_000
 # Items without I/O never yield by themselves; counting each as this many bytes ends the task now and then.
 _INLINE_ITEM_COST = 500
-_BATCHABLE = ("set", "if", "log", "validate", "fail")
+_BATCHABLE = ("set", "if", "log", "validate", "fail", SHOWN)
 
 
 @dataclass(eq=False)
@@ -77,7 +78,9 @@ class Lanes:
     def __post_init__(self) -> None:
         self.node = self.execution.plan.flow.by_key[self.job.key]
         self.todo = deque(self.values)
-        self._batches = len(self.values) > _FEW_ITEMS and _is_batchable(self.node)
+        self._batches = (
+            len(self.values) > _FEW_ITEMS and not self.execution.clock and _is_batchable(self.node)
+        )
 
     @property
     def idle(self) -> int:
@@ -250,7 +253,8 @@ class Lanes:
                 static_summary=f"{self.job.path}: {len(load.values)} items from {next(iter(load.values))}",
             )
             try:
-                report = await outcome_of(carrier.started, self.stop)
+                async with self.execution.pending():
+                    report = await outcome_of(carrier.started, self.stop)
                 self.parts.remove(carrier.id)
             except ChildWorkflowError as error:
                 message = f"The part {carrier.id} of {self.node.id} ended without reporting: {error.cause}"

@@ -12,7 +12,7 @@ from catchflow.language.expressions import pruned
 from catchflow.language.plan import Node
 from catchflow.language.values import size
 from catchflow.temporal.protocol import OFFLOAD_BYTES
-from catchflow.workflows.execution import ONCE, Execution, pause
+from catchflow.workflows.execution import ONCE, Execution
 from catchflow.workflows.frame import Frame
 
 _MAX_TIMEOUT = 30
@@ -33,7 +33,7 @@ async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> O
     if not arrived:
         # It was slow, so it goes on in the worker, which signals its outcome.
         patience, summary = call.timeout(1) + _REPORT_MARGIN_SECONDS, f"{call.path}: wait for the answer"
-        await pause(patience, frame.stop, summary, until=lambda: bool(arrived))
+        await execution.pause(patience, frame.stop, summary, until=lambda: bool(arrived))
     return arrived[0] if arrived else call.lost([], execution.now())
 
 
@@ -41,7 +41,7 @@ def _suits(execution: Execution, call: StepCall) -> bool:
     """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
     return (
         call.effect == "read"
-        and not call.guards
+        and not (call.guards or execution.clock)
         and not execution.concurrent
         and call.timeout(1) <= _MAX_TIMEOUT
         and execution.spend(0) < _BYTES_PER_TASK

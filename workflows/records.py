@@ -7,7 +7,18 @@ from catchflow.language.values import Json, Object, bounded, size
 _MAX_INPUT_BYTES = 16_000
 _MAX_STEPS_BYTES = 24_000
 _MAX_CLEANUP_ERRORS = 5
-_NOT_IN_ALERTS = ("log", "log_lines_dropped", "counts", "source", "cut", "log_level", "scope", "held_alert")
+_NOT_IN_ALERTS = (
+    "log",
+    "log_lines_dropped",
+    "counts",
+    "source",
+    "cut",
+    "log_level",
+    "scope",
+    "held_alert",
+    "approvals",
+    "waits",
+)
 _STEP_FIELDS = ("id", "path", "status", "continued", "attempts")
 _ERROR_FIELDS = ("type", "code", "message", "status")
 
@@ -34,6 +45,9 @@ def blank_record(run_id: str, flow: str, started: float) -> Object:
         "owner": None,
         "role": "run",
         "log_level": "info",
+        "dry_run": False,
+        # `{step, message}` of those that are waiting.
+        "approvals": [],
         # The deployment whose shared state it uses.
         "scope": None,
         "parent": None,

@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
+from catchflow.language.dry import dry
 from catchflow.language.durations import spoken, timestamp
 from catchflow.language.errors import Error, StepError, internal_error, invalid_input
 from catchflow.language.expressions import render
@@ -108,7 +109,11 @@ class Run(Hosting):
             )
         facts = Facts.model_validate(loaded["facts"])
         facts.root = facts.root if self.start.role == "subflow" else info.workflow_id
-        self.execution = new_execution(info.workflow_id, stored_plan(loaded["plan"]), facts)
+        plan = stored_plan(loaded["plan"])
+        self.execution = new_execution(info.workflow_id, dry(plan) if self.start.dry_run else plan, facts)
+        if self.execution.plan.flow.dry_run or self.start.role == "test":
+            # Keeps the run out of statistics.
+            self._ledger.counts["dry_run"] = 1
         self.execution.record = self.record
         self.execution.spend(size(loaded["plan"]))
         self._input = {} if given[0] is None else given[0]
@@ -119,6 +124,7 @@ class Run(Hosting):
         if "error" in loaded or refused:
             raise refused or StepError.of(loaded["error"])
         self._frame.scope["input"] = self._input = checked_input(self._input, self.execution.plan.flow.inputs)
+        self._frame.scope |= self.start.scope
 
     def _restore(self, progress: Progress | None) -> None:
         frame, info = self._frame, workflow.info()
@@ -162,7 +168,7 @@ class Run(Hosting):
     async def _time_out(self) -> None:
         limits = [limit for limit in (self.execution.plan.flow.timeout, self.start.timeout) if limit]
         if limits:
-            await workflow.sleep(min(limits), summary="run timeout")
+            await self.execution.pause(min(limits), Stop(), "run timeout", is_wait=False)
             message = f"The run did not finish within {spoken(min(limits))}."
             self._ledger.counts["timeouts"] += 1
             self._halt(StepError("run_timeout", message, type="timeout", retryable=True))
@@ -205,7 +211,7 @@ class Run(Hosting):
         return "completed_with_errors" if self._ledger.has_errors else "completed"
 
     def _conclude(self) -> None:
-        self._status, self._ended = self._outcome(), workflow.time()
+        self._status, self._ended = self._outcome(), self.execution.now()
         if not self._status.startswith("completed"):
             self._output = None
         updates = [protocol.STATUS.value_set(self._status)]
@@ -233,7 +239,11 @@ class Run(Hosting):
                 )
 
     async def _close(self) -> Json:
-        tally = {name: value for name, value in self._ledger.tally().items() if name not in ("log", "counts")}
+        # A caller has a log and counts of its own, but a dry run shows in one place all that it didn't send.
+        own = ("counts",) if self.execution.plan.flow.dry_run else ("log", "counts")
+        tally = {name: value for name, value in self._ledger.tally().items() if name not in own}
+        if clock := self.execution.clock:
+            tally |= {"waits": clock.waits, "skipped": clock.skipped}
         if error := self.error:
             where = f"{error['path']}: " if error["path"] else ""
             tally["cleanup_errors"] = self._ledger.cleanup_errors[:10]
@@ -250,6 +260,10 @@ class Run(Hosting):
     def _url(self) -> str | None:
         url = self.execution.facts.url
         return url and url.replace("{id}", quote(self.execution.run_id, safe=""))
+
+    @property
+    def scope(self) -> Object:
+        return self._frame.scope
 
     @property
     def has_begun(self) -> bool:
@@ -273,6 +287,9 @@ class Run(Hosting):
         return blank_record(self.execution.run_id, flow.name, self._started) | {
             "status": "waiting" if self.execution.approvals else self._status,
             "log_level": flow.log_level,
+            "dry_run": flow.dry_run,
+            "approvals": [{"step": path, "message": text} for path, text in self.execution.questions.items()],
+            **({"waits": self.execution.clock.waits} if self.execution.clock else {}),
             "scope": self.execution.facts.scope,
             "input": input,
             "output": output,

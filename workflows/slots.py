@@ -6,7 +6,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.values import digest, text
-from catchflow.workflows.execution import Execution, pause
+from catchflow.workflows.execution import Execution
 from catchflow.workflows.frame import Frame
 
 # A queued run is signalled when its turn comes. It also asks again, ever less often, in case a holder has died.
@@ -16,7 +16,7 @@ _LONGEST_CHECK_SECONDS = 6 * 3600
 
 async def acquire(execution: Execution, frame: Frame) -> None:
     flow, info = execution.plan.flow, workflow.info()
-    if not (setting := flow.concurrency):
+    if not (setting := flow.concurrency) or execution.clock:
         return
     key, limit = text(render(setting["key"], frame.scope)), setting["limit"]
     execution.slot = slot = f"{flow.name}/{key if len(key) <= 64 else digest(key)}"
@@ -38,5 +38,5 @@ async def acquire(execution: Execution, frame: Frame) -> None:
         if patience == _FIRST_CHECK_SECONDS:
             message = f"Queued: the limit of {which} at once is reached."
             frame.ledger.write({"at": timestamp(execution.now()), "path": "concurrency", "message": message})
-        await pause(patience, frame.stop, "wait for a slot", until=lambda: bool(turn))
+        await execution.pause(patience, frame.stop, "wait for a slot", until=lambda: bool(turn))
         patience = min(2 * patience, _LONGEST_CHECK_SECONDS)

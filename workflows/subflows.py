@@ -55,7 +55,7 @@ async def subflow(execution: Execution, node: Node, frame: Frame, row: Object) -
             resumed_from=entry.get("child") if "resume" in entry else None,
         )
         execution.check_room()
-        async with execution.pending:
+        async with execution.pending():
             frame.stop.check()
             run_id = execution.child_id(node.id)
             entry.update(child=run_id, write=True)
@@ -66,10 +66,25 @@ async def subflow(execution: Execution, node: Node, frame: Frame, row: Object) -
                 entry["output"] = {"id": run_id}
             else:
                 result = await _result(child, execution, frame, row)
-                frame.ledger.absorb(result["tally"])
+                _absorb(result["tally"], execution, frame, row)
                 entry.update(output=result["output"], troubled=result["tally"].get("handled", False))
+        await _catch_up(execution, frame, row)
     frame.ledger.has_errors |= entry.get("troubled", False)
     return entry["output"]
+
+
+def _absorb(tally: Object, execution: Execution, frame: Frame, row: Object) -> None:
+    log = [line | {"path": f"{row['path']}/{line['path']}"} for line in tally.get("log", ())]
+    frame.ledger.absorb(tally | {"log": log})
+    if execution.clock:
+        execution.clock.waits += tally["waits"]
+        row["skipped"] = tally["skipped"]
+
+
+async def _catch_up(execution: Execution, frame: Frame, row: Object) -> None:
+    """In a flow test, the time that a subflow has skipped passes for its caller too."""
+    if skipped := row.pop("skipped", None):
+        await execution.pause(skipped, frame.stop, "", is_wait=False)
 
 
 async def _result(
@@ -84,7 +99,7 @@ async def _result(
         raise
     if isinstance(cause, ApplicationError) and cause.details:
         inner, tally = cause.details
-        frame.ledger.absorb(tally | {"handled": False})
+        _absorb(tally | {"handled": False}, execution, frame, row)
         # The step that failed stays the error's step; only its path grows.
         path = f"{row['path']}/{inner['path']}" if inner["path"] else row["path"]
         inner |= {"path": path, "step": inner["step"] or row["node"].id}

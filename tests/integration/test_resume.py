@@ -60,7 +60,7 @@ async def test_of_two_resumes_at_once_one_starts(flows, service):
     service.on("/mail", 400, 200)
     record = await flows.run(INVOICE % "mail")
     outcomes = await asyncio.gather(flows.resume(record), flows.resume(record), return_exceptions=True)
-    assert sorted(isinstance(outcome, ResumeError) for outcome in outcomes) == [False, True]
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["AlreadyResumedError", "dict"], outcomes
     assert paths(service) == ["/invoices", "/mail", "/mail"]
 
 

@@ -17,9 +17,12 @@ from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, records, timeline
 from catchflow.client.leases import Lease, own_worker
+from catchflow.client.starts import start_once
+from catchflow.language import ids
 from catchflow.language.loader import project_root
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, Record, size, spoken_size
+from catchflow.temporal.protocol import Start
 
 _FIRST_POLL_SECONDS = 0.15
 _POLL_SECONDS = 0.5
@@ -71,6 +74,11 @@ async def follow(client: Client, run_id: str, as_json: bool, leases: Sequence[Le
         await look_into(client.cluster.temporal, await records.describe(client.cluster.temporal, run_id))
     progress.show(await records.record(client.cluster.temporal, run_id, whole=False))
     record = await client.wait(run_id)
+    for link in record["on_failure"] if record["dry_run"] else ():
+        for line in (await client.record(link["id"]))["log"]:
+            print_event(
+                timeline.Event(line["at"], f"{link['flow']}/{line['path']}", "log", line["message"]), say
+            )
     _report(record, as_json)
     if leases:
         await _see_rest_out(client, record, leases, left)
@@ -85,15 +93,16 @@ async def run_here(
     run_id: str | None,
     submission: Json,
     as_json: bool,
+    start: Start | None = None,
 ) -> int:
     async with own_worker(client.cluster, project) as lease:
         lease.is_done = True
-        run_id, is_new = await client.start_once(
-            name, input, id=run_id, submission=submission, task_queue=lease.queue
+        run_id = run_id or ids.new_run_id(name)
+        ids.check_run_id(run_id)
+        await start_once(
+            client.cluster, name, run_id, lease.queue, {} if input is None else input, submission, start
         )
         lease.is_done = False
-        if not is_new:
-            say(f"{run_id} exists already, so nothing was started.")
         return await follow(client, run_id, as_json, [lease])
 
 
@@ -114,6 +123,8 @@ def _handle_signals(client: Client, run_id: str, leaving: asyncio.Event, cancels
 
 def _report(record: Record, as_json: bool) -> None:
     print_status(record, say)
+    if record["dry_run"]:
+        say("This was a dry run: reads were real, and nothing was written or notified.")
     print_trouble(record, say)
     output = record["output"]
     if as_json:

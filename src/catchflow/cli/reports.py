@@ -85,7 +85,7 @@ def _next_step(record: Record) -> str | None:
     continued = [step for step in record["steps"] if step["continued"]]
     if record["resumed_by"]:
         return f"Resumed as {record['resumed_by']}."
-    if record["role"] not in ("run", "detached"):
+    if record["role"] not in ("run", "detached") or record["dry_run"]:
         return None
     if record["status"] == "failed" and not record["steps"] and record["error"]["code"] == "invalid_input":
         return "No step has run. Start it again with the input corrected."

@@ -162,7 +162,7 @@ async def keep_message(
             id=f"{run_id}~dlq",
             task_queue=STATE_QUEUE,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            memo={"flow": flow, "run": run_id},
+            memo={"flow": flow, "run": run_id, "kind": held.kind},
         )
 
 

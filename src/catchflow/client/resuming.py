@@ -70,9 +70,11 @@ async def prepare(venues: Venues, run_id: str, step: str | None = None) -> Resum
 
 def _check_resumable(record: Object, step: str | None) -> None:
     run_id, status = record["id"], record["status"]
+    if record["dry_run"] or record["role"] == "test":
+        raise ResumeError(f"{run_id} was only a trial, so there is nothing to resume.")
     if record["role"] == "subflow":
         raise ResumeError(f"{run_id} is a subflow. Resume its caller, {record['parent']}.")
-    if record["role"] in ("on_error", "replay", "test"):
+    if record["role"] in ("on_error", "replay"):
         raise ResumeError(f"What {run_id} left undone is among the dead letters: see `catchflow dlq list`.")
     if status == "completed":
         raise ResumeError(f"{run_id} has completed, so there is nothing to resume.")
@@ -106,6 +108,6 @@ async def failed_runs(
             record = await records.record(temporal, listed.id, whole=False)
         except CatchflowError:
             continue  # Another application's workflow.
-        if record["role"] in ("run", "detached") and record["status"] == "failed":
+        if record["role"] in ("run", "detached") and record["status"] == "failed" and not record["dry_run"]:
             if code in (None, record["error"]["code"]):
                 yield record

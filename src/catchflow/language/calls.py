@@ -44,6 +44,8 @@ class StepCall(BaseModel):
     guards: Guards | None = None
     # Attempts that were made before this activity was scheduled.
     attempts: list[Object] = []
+    # In a flow test, the seconds skipped so far. The workflow then makes the retries, to skip their delays.
+    skipped: float | None = None
 
     @classmethod
     def of(cls, node: Node, scope: Scope, run_id: str, flow: str, path: str, salt: str) -> "StepCall":
@@ -74,14 +76,14 @@ class StepCall(BaseModel):
         return self.timeouts[min(attempt, len(self.timeouts)) - 1]
 
     def succeeded(self, before: list[Object], output: Json, started: float, ended: float) -> Outcome:
-        return {"output": output, "attempts": [*before, _attempt(before, started, ended)]}
+        return {"output": output, "attempts": [*before, self._attempt(before, started, ended)]}
 
     def failed(self, before: list[Object], failure: StepError, started: float, ended: float) -> Outcome:
         error = trimmed(failure.error)
         brief = {field: error[field] for field in _ATTEMPT_FIELDS} | {
             "message": bounded(error["message"], 300)
         }
-        last = _attempt(before, started, ended) | {"error": brief}
+        last = self._attempt(before, started, ended) | {"error": brief}
         attempts = [*before, last]
         last["retry_in"] = delay = self.retry.next_delay(
             attempts,
@@ -108,6 +110,15 @@ class StepCall(BaseModel):
         )
         return self.failed(before, failure, now, now)
 
+    def _attempt(self, before: list[Object], started: float, ended: float) -> Object:
+        ahead = self.skipped or 0
+        return {
+            "attempt": len(before) + 1,
+            "started_at": timestamp(started + ahead),
+            "ended_at": timestamp(ended + ahead),
+            "error": None,
+        }
+
 
 class Ahead(BaseModel):
     """The reads that follow a read, for the same local activity to go on with."""
@@ -117,15 +128,6 @@ class Ahead(BaseModel):
     after: str
     scope: Object
     steps: list[Node]
-
-
-def _attempt(before: list[Object], started: float, ended: float) -> Object:
-    return {
-        "attempt": len(before) + 1,
-        "started_at": timestamp(started),
-        "ended_at": timestamp(ended),
-        "error": None,
-    }
 
 
 def without_userinfo(url: str) -> str:

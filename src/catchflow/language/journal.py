@@ -15,7 +15,7 @@ A journal maps each step's key to an entry, in the order in which the steps ende
     reused       it was recorded by an earlier run
 
 An item holds the journal of its `steps`, and once it has ended a `status` with an `output` or `error`, the
-`tally` of its ledger, and `letter` if it became a dead letter.
+`tally` of its ledger, what its steps have `seen` of each other, and `letter` if it became a dead letter.
 """
 
 from collections.abc import Iterator

@@ -46,7 +46,20 @@ def project_root(file: Path) -> Path:
 
 
 def flow_files(root: Path, deep: bool) -> Iterator[Path]:
-    """Files that may hold flows. Hidden folders, other projects and `*.test.yaml` are left out."""
+    """Files that may hold flows."""
+    return (file for file in _documents(root, deep) if not file.stem.endswith(".test"))
+
+
+def case_files(path: Path) -> list[Path]:
+    """The files of test cases in a folder, or those of one flow's file."""
+    if path.stem.endswith(".test"):
+        return [path]
+    found = (file for file in _documents(path if path.is_dir() else path.parent, path.is_dir()))
+    return [f for f in found if f.stem.endswith(".test") and (path.is_dir() or f.stem == f"{path.stem}.test")]
+
+
+def _documents(root: Path, deep: bool) -> Iterator[Path]:
+    """Hidden folders and other projects are left out."""
     for folder, below, names in os.walk(root):
         below[:] = sorted(
             name
@@ -59,8 +72,7 @@ def flow_files(root: Path, deep: bool) -> Iterator[Path]:
         for name in sorted(names):
             file = Path(folder, name)
             if file.suffix.lower() in _SUFFIXES and name[0] != "." and name not in SETTINGS_FILES:
-                if not file.stem.endswith(".test"):
-                    yield file
+                yield file
 
 
 def validated(model: type[M], data: Json, source: Source) -> M:

@@ -79,6 +79,13 @@ class Node(BaseModel):
         return [*uses_of(self.body.get("output")), *(p for node in self.blocks["steps"] for p in node.uses)]
 
     @cached_property
+    def inner_uses(self) -> list[Path]:
+        """What the steps of a loop's item read of each other."""
+        steps = self.blocks["steps"]
+        ids = {node.id for node in walk(steps)}
+        return [path for node in steps for path in node.uses if str(path[0]).removesuffix("_error") in ids]
+
+    @cached_property
     def compensates(self) -> bool:
         return any(node.compensate for node in walk([self]))
 
@@ -112,6 +119,7 @@ class FlowPlan(BaseModel):
     concurrency: Object | None = None
     pause_after: int | None = None
     log_level: str = "info"
+    dry_run: bool = False
 
     def nodes(self) -> Iterator[Node]:
         return walk([*self.steps, *self.finally_])

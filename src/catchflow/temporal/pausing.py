@@ -4,7 +4,7 @@ from temporalio.client import Client
 
 from catchflow.temporal.schedule_ids import schedule_id
 
-_NOTE = "Paused by Catchflow: too many timeouts. See `catchflow unpause`."
+PAUSE_NOTE = "Paused by Catchflow: too many timeouts. See `catchflow unpause`."
 
 
 async def set_schedules_paused(temporal: Client, task_queue: str, flow: str, paused: bool) -> None:
@@ -15,6 +15,6 @@ async def set_schedules_paused(temporal: Client, task_queue: str, flow: str, pau
             schedule = temporal.get_schedule_handle(listed.id)
             state = (await schedule.describe()).schedule.state
             if paused and not state.paused:
-                await schedule.pause(note=_NOTE)
-            elif not paused and state.paused and state.note == _NOTE:
+                await schedule.pause(note=PAUSE_NOTE)
+            elif not paused and state.paused and state.note == PAUSE_NOTE:
                 await schedule.unpause(note="Unpaused by `catchflow unpause`.")

@@ -61,6 +61,8 @@ class Facts(BaseModel):
     scope: str = TASK_QUEUE
     # The top-level run, whose credits its subflows spend.
     root: str = ""
+    # In a flow test, the decision of each approval, by step id. Waits are then skipped and no state is shared.
+    rehearsal: dict[str, Object] | None = None
 
     @property
     def max_bytes(self) -> int:
@@ -91,6 +93,9 @@ class Start(BaseModel):
     progress: Progress | None = None
     resumed_from: str | None = None
     replay: Replay | None = None
+    dry_run: bool = False
+    # Values for the names of steps that this run doesn't have, when one step is run alone.
+    scope: Object = {}
 
 
 class Load(BaseModel):

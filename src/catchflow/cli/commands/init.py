@@ -26,4 +26,5 @@ def init(folder: Path) -> None:
         raise CatchflowError(f"Can't write to {folder}: {error.strerror}.") from None
     hello = shlex.quote(str(folder / "hello.yaml"))
     tell(f"\nRun it:       catchflow run {hello}")
+    tell(f"Test it:      catchflow test {shlex.quote(str(folder))}")
     tell(f"""See it fail:  catchflow run {hello} --input '{{"name": "nobody"}}'""")
