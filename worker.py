@@ -1,6 +1,5 @@
 """Wires the workflows and activities to a task queue. `python worker.py DIR` serves a project."""
 
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
@@ -15,6 +14,7 @@ if __name__ == "__main__":
     runpy.run_module("catchflow", run_name="__main__")
 
 from temporalio.client import Client
+from temporalio.service import ServiceClient
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from catchflow.activities.batch import batch_activity
@@ -25,7 +25,8 @@ from catchflow.activities.watch import install_watcher, watch_activities
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
 from catchflow.language.values import Object
-from catchflow.temporal.cluster import Cluster
+from catchflow.telemetry.observer import Observers
+from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, STATE_QUEUE, TASK_QUEUE
 from catchflow.workflows.batch_host import run_item
 from catchflow.workflows.dead_letters import Holder
@@ -62,6 +63,7 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
         # Runs workflow code on the event loop. That saves two thread switches a step, and drops the
         # two-second deadlock check, which a 100 MiB value would trip. Expressions have bounds of their own.
         debug_mode=True,
+        interceptors=[resources.observers] if resources.observers else [],
         max_concurrent_activities=1000,
         max_concurrent_local_activities=1000,
         max_heartbeat_throttle_interval=timedelta(seconds=2),
@@ -70,25 +72,35 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
     )
 
 
-def state_worker(cluster: Cluster) -> Worker:
-    return Worker(
-        cluster.temporal,
+@asynccontextmanager
+async def state_worker(cluster: Cluster) -> AsyncIterator[None]:
+    # The SDK allows a connection only one worker on a queue, and a process may need several on this one.
+    settings = cluster.temporal.config()
+    try:
+        settings["service_client"] = await ServiceClient.connect(cluster.temporal.service_client.config)
+    except RuntimeError:
+        raise UnreachableError(f"Can't use Temporal at {cluster.address}: the connection was lost.") from None
+    async with Worker(
+        Client(**settings),
         task_queue=STATE_QUEUE,
-        # The SDK allows one process several workers on a queue only under different build ids.
-        build_id=secrets.token_hex(8),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
         workflow_runner=UnsandboxedWorkflowRunner(),
         debug_mode=True,
-    )
+    ):
+        yield
 
 
 @asynccontextmanager
 async def serving(
-    cluster: Cluster, project: Project, task_queue: str = TASK_QUEUE, drain: float = DRAIN_SECONDS
+    cluster: Cluster,
+    project: Project,
+    task_queue: str = TASK_QUEUE,
+    drain: float = DRAIN_SECONDS,
+    observers: Observers | None = None,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
-    resources = Resources(cluster, project, await cluster.facts(task_queue))
+    resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose, drain)
         await stack.enter_async_context(state_worker(cluster))

@@ -25,6 +25,7 @@ from catchflow.language.kinds import ACTIONS
 from catchflow.language.problems import explained
 from catchflow.language.settings import Connection
 from catchflow.language.values import Json, Object, nearest, size, text
+from catchflow.telemetry.observer import EndedAttempt
 
 # How long a write in flight may take to finish once its run is being stopped.
 WRITE_GRACE_SECONDS = 10.0
@@ -45,6 +46,8 @@ class Attempt:
         self.sent = False
         # Set it once a write is known to be done. If reading the rest then fails, this is the output.
         self.accepted: Object | None = None
+        # With tracing on, the header that ties a request to this attempt's span.
+        self.traceparent: str | None = None
         self._before = before
         self._hidden: set[str] = set()
 
@@ -86,6 +89,20 @@ class Attempt:
 
     async def run(self) -> Outcome:
         """Never raises: when it is cancelled, that too is an outcome."""
+        if not (observers := self.resources.observers):
+            return await self._outcome()
+        self.traceparent = observers.traceparent(self.call.run_id)
+        outcome = await self._outcome()
+        if "deferred" not in outcome:
+            error, delay = outcome.get("error"), outcome.get("delay")
+            observers.attempt_ended(
+                EndedAttempt(
+                    self.call, self.number, self._started, time.time(), error, delay, self.traceparent
+                )
+            )
+        return outcome
+
+    async def _outcome(self) -> Outcome:
         call = self.call
         guards = Guarding(call, self._before, self.resources) if call.guards else None
         self._started = time.time()

@@ -117,7 +117,11 @@ class Guarding:
             pass
         except (Exception, asyncio.CancelledError) as error:
             _log.warning(
-                "The outcome of %s in %s was not shared: %r", self._call.path, self._call.run_id, error
+                "The outcome of %s in %s was not shared: %r",
+                self._call.path,
+                self._call.run_id,
+                error,
+                extra={"event": "outcome_not_shared"},
             )
         return outcome
 

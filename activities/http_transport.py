@@ -56,6 +56,8 @@ class Transports:
         if key not in self._transports:
             self._transports[key] = _transport(*key)
         attempt.resources.project.settings.policy.check_host(url.host, proxied=bool(proxy))
+        if attempt.traceparent:
+            request.headers.setdefault("traceparent", attempt.traceparent)
         _attempt.set(attempt)
         _host.set(None if proxy else url.host)
         return await self._transports[key].handle_async_request(request)

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from catchflow.activities.secrets import Secrets
 from catchflow.language.project import Project
+from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import Facts
@@ -31,6 +32,7 @@ class Resources:
     secrets: Secrets = field(default_factory=Secrets)
     # In flow tests, gives the function that answers an attempt in place of its step kind's.
     stand_in: Callable[[Any], Callable[[Any, Any], Awaitable[Any]] | None] | None = None
+    observers: Observers | None = None
     _pools: dict[Hashable, Any] = field(default_factory=dict)
     _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     _background: set[asyncio.Task[Any]] = field(default_factory=set)

@@ -6,7 +6,7 @@ The run does this itself. For one that Temporal cut off, the watcher does.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from temporalio import workflow
@@ -17,6 +17,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.journal import State
 from catchflow.language.values import Json, Object
+from catchflow.telemetry.observer import EndedRun, workflow_observers
 from catchflow.temporal.protocol import PAUSE, Start
 from catchflow.workflows import dead_letters
 from catchflow.workflows.execution import Execution
@@ -40,11 +41,25 @@ class Ending:
     execution_id: str
 
     async def see_to(self) -> None:
+        self._tell_observers()
         await self._settle_dead_letters()
         if not self.start.replay:
             await self._alert()
         await self._add_penalty_points()
         await self._give_back()
+
+    def _tell_observers(self) -> None:
+        if (observers := workflow_observers()) and not self.execution.plan.flow.dry_run:
+            record, start = self.record(), self.start
+            started, ended = (
+                datetime.fromisoformat(at).timestamp() if at else workflow.time()
+                for at in (record["started_at"], record["ended_at"])
+            )
+            parent, error = start.parent or start.resumed_from, record["error"]
+            run = EndedRun(
+                record["id"], record["flow"], self.status, start.role, parent, started, ended, error
+            )
+            observers.run_ended(self.execution_id, run)
 
     async def _ask(self, kind: str, name: str, operation: str, **arguments: Json) -> Json:
         return await self.execution.ask(kind, name, operation, patience=_PATIENCE_SECONDS, **arguments)

@@ -1,0 +1,91 @@
+"""Prometheus counters and histograms of what this process has done."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
+from catchflow.telemetry.observer import EndedAttempt, EndedRun
+
+MAX_CODES = 100
+MAX_SERIES = 2000
+OTHER = "other"
+_MAX_CODE_LENGTH = 64
+_NOTIFYING_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
+_NOTIFIERS = ("http", "amqp", "email", "slack", "discord")
+_STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
+_ATTEMPT_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
+_RUN_BUCKETS = (0.1, 0.5, 2.5, 10, 60, 300, 1800, 10_800, 86_400)
+
+M = TypeVar("M", Counter, Histogram)
+
+
+class _Bounded(Generic[M]):
+    """Past the limit, new combinations of labels share one series."""
+
+    def __init__(self, metric: M) -> None:
+        self._metric: M = metric
+        self._series: dict[tuple[str, ...], M] = {}
+
+    def of(self, *labels: str) -> M:
+        if labels not in self._series:
+            labels = labels if len(self._series) < MAX_SERIES else (OTHER,) * len(labels)
+            self._series[labels] = self._metric.labels(*labels)
+        return self._series[labels]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._codes: set[str] = set()
+
+        def counter(name: str, meaning: str, *labels: str) -> _Bounded[Counter]:
+            return _Bounded(Counter(f"catchflow_{name}", meaning, labels, registry=registry))
+
+        def seconds(name: str, meaning: str, buckets: Iterable[float], *labels: str) -> _Bounded[Histogram]:
+            name = f"catchflow_{name}_duration_seconds"
+            return _Bounded(Histogram(name, meaning, labels, registry=registry, buckets=list(buckets)))
+
+        self._runs = counter("runs", "Runs that have ended.", "flow", "status")
+        self._run_errors = counter("run_errors", "Failed runs, by their error.", "flow", "type", "code")
+        self._run_seconds = seconds("run", "From a run's start to its end.", _RUN_BUCKETS, "flow")
+        self._attempt_seconds = seconds("step", "One attempt.", _ATTEMPT_BUCKETS, "flow", "step", "kind")
+        self._step_errors = counter("step_errors", "Failed attempts.", "flow", "step", "type", "code")
+        self._retries = counter("step_retries", "Attempts after the first.", "flow", "step", "result")
+        self._notifications = counter("notifications", "Attempts to notify.", "notifier", "result")
+        for notifier in _NOTIFIERS:
+            for result in ("delivered", "retrying", "undelivered"):
+                self._notifications.of(notifier, result)
+
+    def expect(self, flows: Iterable[str]) -> None:
+        """Prometheus sees no increase in a series that begins at 1, so would miss a flow's first failure."""
+        for flow in flows:
+            for status in _STATUSES:
+                self._runs.of(flow, status)
+
+    def attempt_ended(self, attempt: EndedAttempt) -> None:
+        call, error = attempt.call, attempt.error
+        self._attempt_seconds.of(call.flow, call.step, call.kind).observe(attempt.ended - attempt.started)
+        if error:
+            self._step_errors.of(call.flow, call.step, error["type"], self._code(error["code"])).inc()
+        if attempt.number > 1:
+            self._retries.of(call.flow, call.step, "failed" if error else "succeeded").inc()
+        if call.flow in _NOTIFYING_FLOWS:
+            result = "delivered" if not error else "undelivered" if attempt.retry_in is None else "retrying"
+            self._notifications.of(call.kind, result).inc()
+
+    def run_ended(self, run: EndedRun) -> None:
+        # Any client can start a run under any name.
+        flow = "unknown" if run.error and run.error["code"] == "unknown_flow" else run.flow
+        self._runs.of(flow, run.status).inc()
+        self._run_seconds.of(flow).observe(run.ended - run.started)
+        if run.error:
+            self._run_errors.of(flow, run.error["type"], self._code(run.error["code"])).inc()
+
+    def _code(self, code: str) -> str:
+        """A `fail` step or a custom step can make its code from data."""
+        if len(self._codes) < MAX_CODES and len(code) <= _MAX_CODE_LENGTH:
+            self._codes.add(code)
+        return code if code in self._codes else OTHER
