@@ -4,7 +4,7 @@ import functools
 import gc
 import logging
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -74,23 +74,31 @@ todays_flow = click.option(
 )
 
 
-async def with_client(work: Callable[[Client], Awaitable[int | None]]) -> int | None:
+async def reporting_rpc_errors(work: Callable[[Client], Awaitable[int | None]], client: Client) -> int | None:
     # Python's default of 700 has the collector walk a large loop's results again and again.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    try:
+        return await work(client)
+    except RPCError as error:
+        raise UnreachableError(f"Temporal at {client.cluster.address} gave an error: {error}") from None
+
+
+async def with_client(work: Callable[[Client], Awaitable[int | None]]) -> int | None:
     async with connect() as client:
-        try:
-            return await work(client)
-        except RPCError as error:
-            raise UnreachableError(f"Temporal at {client.cluster.address} gave an error: {error}") from None
+        return await reporting_rpc_errors(work, client)
 
 
-def run_connected(work: Callable[[Client], Awaitable[int | None]]) -> None:
+def run_main(main: Coroutine[Any, Any, int | None]) -> None:
     """Run a command's work, and exit with the code that it returns."""
     # Failed attempts are in the run's record and the progress lines; libraries would log each once more.
     for name in ("temporalio.activity", "aiormq", "aio_pika"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.exit(uvloop.run(with_client(work)))
+    sys.exit(uvloop.run(main))
+
+
+def run_connected(work: Callable[[Client], Awaitable[int | None]]) -> None:
+    run_main(with_client(work))
 
 
 def connected(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:

@@ -1,13 +1,15 @@
 """Connects to the cluster that Temporal's standard settings name, or else to the embedded server."""
 
 import asyncio
+import logging
 import os
+import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
 from temporalio.api.enums.v1 import IndexedValueType
@@ -17,12 +19,13 @@ from temporalio.api.workflowservice.v1 import (
     DescribeNamespaceRequest,
     DescribeNamespaceResponse,
 )
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal import embedded
+from catchflow.temporal.encryption import EncryptingStore, Keyring
 from catchflow.temporal.payloads import data_converter
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, SEARCH_ATTRIBUTES, TASK_QUEUE, Facts
 from catchflow.temporal.store import open_store
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
 
 # Its port opens a moment before it answers.
 _EMBEDDED_START_SECONDS = 20
+_REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+_log = logging.getLogger(__name__)
 
 
 class UnreachableError(CatchflowError):
@@ -94,21 +99,43 @@ def scope_of(task_queue: str) -> str:
     return os.environ.get("CATCHFLOW_TASK_QUEUE", TASK_QUEUE) if is_own else task_queue
 
 
-async def _reach(config: ClientConnectConfig, patience: float) -> tuple[Client, DescribeNamespaceResponse]:
-    deadline = time.monotonic() + patience
+def _reason(error: Exception) -> str:
+    if isinstance(error, RPCError):
+        return str(error).rstrip(".")
+    # The SDK's text is a dump of nested Rust values.
+    if match := re.search(r"InvalidCertificate\((\w+)|AlertReceived\((\w+)", str(error)):
+        return f"the TLS handshake failed ({match[1] or match[2]}); check the TEMPORAL_TLS settings"
+    return "it refused the credentials" if _is_refusal(error) else "no connection could be made"
+
+
+def _is_refusal(error: Exception) -> bool:
+    if isinstance(error, RPCError):
+        return error.status in _REFUSALS
+    return "Unauthenticated" in str(error) or "PermissionDenied" in str(error)
+
+
+async def _reach(
+    config: ClientConnectConfig, patience: float, is_embedded: bool
+) -> tuple[Client, DescribeNamespaceResponse]:
+    deadline, said = time.monotonic() + patience, ""
     while True:
         try:
             client = await Client.connect(**config)
             request = DescribeNamespaceRequest(namespace=client.namespace)
             return client, await client.workflow_service.describe_namespace(request)
-        except (RuntimeError, RPCError):
-            if time.monotonic() >= deadline:
-                raise
-            await asyncio.sleep(0.05)
+        except (RuntimeError, RPCError) as error:
+            problem = f"Can't use Temporal at {config['target_host']}: {_reason(error)}."
+            if time.monotonic() >= deadline or _is_refusal(error):
+                raise UnreachableError(problem) from None
+            if problem != said and not is_embedded:
+                _log.warning("%s Waiting for it.", said := problem, extra={"event": "waiting_for_temporal"})
+            await asyncio.sleep(0.05 if is_embedded else 1)
 
 
 @asynccontextmanager
-async def connect() -> AsyncIterator[Cluster]:
+async def connect(patience: float = 0, interceptors: Sequence[Interceptor] = ()) -> AsyncIterator[Cluster]:
+    """`patience` is how many seconds to wait for a cluster, or its namespace, that is not there yet."""
+    keys = Keyring.configured()
     home = Path(os.environ.get("CATCHFLOW_HOME") or ".catchflow").resolve()
     location, ui = os.environ.get("CATCHFLOW_STORE"), os.environ.get("CATCHFLOW_UI_URL", "").rstrip("/")
     try:
@@ -121,16 +148,15 @@ async def connect() -> AsyncIterator[Cluster]:
             server = await stack.enter_async_context(embedded.shared_server(home))
             config = {"target_host": server.address, "namespace": "default"}
             location, ui = location or str(home / "store"), ui or server.ui
-        address = config["target_host"]
-        try:
-            bare, described = await _reach(config, _EMBEDDED_START_SECONDS if is_embedded else 0)
-        except (RuntimeError, RPCError) as error:
-            reason = error if isinstance(error, RPCError) else "no connection could be made"
-            raise UnreachableError(f"Can't use Temporal at {address}: {reason}.") from None
+        address, patience = config["target_host"], _EMBEDDED_START_SECONDS if is_embedded else patience
+        bare, described = await _reach(config, patience, is_embedded)
         # The id, unlike the name, keeps apart two clusters that share a store.
         prefix = f"payloads/{described.namespace_info.id}"
         store = open_store(location) if location else None
+        if store and keys:
+            store = cast("ObjectStore", EncryptingStore(store, keys))
         settings = bare.config()
-        settings["data_converter"] = data_converter(store, prefix)
+        settings["interceptors"] = interceptors
+        settings["data_converter"] = data_converter(store, prefix, keys)
         temporal = Client(**settings)
         yield Cluster(temporal, address, is_embedded, home, store, prefix, ui or None)

@@ -1,4 +1,4 @@
-"""Payloads: JSON that keeps the order of keys, and large ones moved to the object store."""
+"""Payloads: JSON that keeps the order of keys, large ones moved to the object store, and encryption."""
 
 import asyncio
 import hashlib
@@ -12,6 +12,8 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.converter import (
     DataConverter,
+    DefaultFailureConverter,
+    DefaultFailureConverterWithEncodedAttributes,
     PayloadCodec,
     PayloadConverter,
     SerializationContext,
@@ -21,6 +23,7 @@ from temporalio.converter import (
 from catchflow.language.errors import CatchflowError
 from catchflow.language.ids import family
 from catchflow.language.values import Json, digest
+from catchflow.temporal.encryption import Keyring
 from catchflow.temporal.protocol import OFFLOAD_BYTES
 from catchflow.temporal.store import first_line
 
@@ -63,19 +66,22 @@ def folder_of(workflow_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Offloading(PayloadCodec, WithSerializationContext):
+class Codec(PayloadCodec, WithSerializationContext):
     store: "ObjectStore | None"
-    prefix: str = ""
+    prefix: str
+    keys: Keyring
     workflow_id: str = ""
 
     def with_context(self, context: SerializationContext) -> Self:
         return replace(self, workflow_id=getattr(context, "workflow_id", None) or "")
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [await self._put(p) if self.store and p.ByteSize() > OFFLOAD_BYTES else p for p in payloads]
+        small = [await self._put(p) if self.store and p.ByteSize() > OFFLOAD_BYTES else p for p in payloads]
+        return self.keys.encrypted(small)
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [await self._get(p) if p.metadata.get("encoding") == _STORED else p for p in payloads]
+        plain = map(self.keys.decrypted, payloads)
+        return [await self._get(p) if p.metadata.get("encoding") == _STORED else p for p in plain]
 
     async def _put(self, payload: Payload) -> Payload:
         assert self.store
@@ -93,14 +99,26 @@ class Offloading(PayloadCodec, WithSerializationContext):
         return Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key, "bytes": len(data)}))
 
     async def _get(self, payload: Payload) -> Payload:
-        key = from_json(payload.data)["stored"]
+        try:
+            key = str(from_json(payload.data)["stored"])
+        except (ValueError, LookupError, TypeError):
+            raise CatchflowError("A payload that should name a stored object is damaged.") from None
         if not self.store:
             raise CatchflowError("This run keeps large values in an object store. Set CATCHFLOW_STORE to it.")
+        if not key.startswith("payloads/"):
+            raise CatchflowError(f"{key!r:.100} is not a payload in the object store.")
         try:
             return Payload.FromString(bytes(await (await self.store.get_async(key)).bytes_async()))
         except Exception as error:  # As above.
             raise CatchflowError(f"Can't read {key} from the object store: {first_line(error)}") from None
 
 
-def data_converter(store: "ObjectStore | None", prefix: str) -> DataConverter:
-    return DataConverter(payload_converter_class=JsonConverter, payload_codec=Offloading(store, prefix))
+def data_converter(store: "ObjectStore | None", prefix: str, keys: Keyring | None = None) -> DataConverter:
+    return DataConverter(
+        payload_converter_class=JsonConverter,
+        payload_codec=Codec(store, prefix, keys or Keyring({})),
+        # Without it, a failure's message and stack trace are no payload, and pass no codec.
+        failure_converter_class=DefaultFailureConverterWithEncodedAttributes
+        if keys
+        else DefaultFailureConverter,
+    )
