@@ -66,7 +66,7 @@ class Flows:
     async def history(self, run_id):
         return await self.client.cluster.temporal.get_workflow_handle(run_id).fetch_history()
 
-    def _environment(self, extra):
+    def environment(self, **extra):
         return {name: value for name, value in (os.environ | self.env | extra).items() if value is not None}
 
     def command(self, *args, stdin="", **env):
@@ -74,7 +74,7 @@ class Flows:
         result = subprocess.run(
             [CATCHFLOW, *map(str, args)],
             cwd=self.folder,
-            env=self._environment(env),
+            env=self.environment(**env),
             input=stdin,
             capture_output=True,
             text=True,
@@ -93,7 +93,7 @@ class Flows:
             process = subprocess.Popen(
                 [CATCHFLOW, *map(str, args)],
                 cwd=self.folder,
-                env=self._environment(env),
+                env=self.environment(**env),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -1,0 +1,2 @@
+connections:
+  crm: {url: "{{ secrets.SHOP_URL }}"}

@@ -1,0 +1,2 @@
+connections:
+  travel: {url: "{{ secrets.SHOP_URL }}"}
