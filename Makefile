@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint chaos bench lock
 
 demo: .venv/installed .tools/bin/temporal
 	@$(BIN)/python examples/demo/demo.py
 
-test: lint .tools/bin/temporal
+test: lint .tools/bin/temporal .tools/bin/promtool
 	scripts/install-services.sh
 	$(BIN)/pytest -n 3 --dist loadfile
 
@@ -16,6 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+chaos: .venv/installed-dev .tools/bin/temporal
+	scripts/install-services.sh
+	$(BIN)/python -m tests.chaos --runs 2000
 
 bench: .venv/installed .tools/bin/temporal
 	$(BIN)/python benchmarks/run.py
@@ -35,3 +39,6 @@ lock: .venv/installed-dev
 
 .tools/bin/temporal: | .venv/installed
 	scripts/install-temporal.sh
+
+.tools/bin/promtool:
+	scripts/install-promtool.sh

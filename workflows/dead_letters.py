@@ -118,7 +118,7 @@ async def keep(
         id=holder,
         task_queue=STATE_QUEUE,
         parent_close_policy=ParentClosePolicy.ABANDON,
-        memo={"flow": flow, "run": run_id, "kind": held.kind},
+        memo={"flow": flow, "run": run_id, "kind": held.kind, "scope": execution.facts.scope},
         static_summary=f"{len(letters)} of {flow}",
     )
     return holder

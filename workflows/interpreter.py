@@ -1,5 +1,6 @@
 """Runs a plan's steps and their error rules. It touches Temporal only through its host."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, is_fatal, too_large, trimmed
 from catchflow.language.expressions import pruned, render
 from catchflow.language.journal import Item, Job, is_final
-from catchflow.language.plan import FlowPlan, Node, RulePlan
+from catchflow.language.plan import FlowPlan, Node, RulePlan, walk
 from catchflow.language.schemas import mismatches, refusal
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import MAX_DEPTH, Json, Object, bounded, check_depth, size, text
@@ -194,7 +195,8 @@ class Interpreter:
             row["error"] = error = error | {"category": "critical", "retryable": False}
         if rule.then != "continue":
             raise StepError.of(error)
-        frame.scope.update({name: value for name, value in inner.scope.items() if name != "error"})
+        # Only what the rule's steps made: the rest of its scope is a copy, which a sibling branch has outdated.
+        frame.scope.update(_values_of(walk(rule.steps), inner.scope))
         frame.scope[node.id] = output
         self._pass_over(node, error, frame, row, output)
         if rule.goto:
@@ -204,8 +206,7 @@ class Interpreter:
     def _pass_over(self, node: Node, error: Error, frame: Frame, row: Object, output: Json) -> None:
         row["entry"] = entry = frame.entry(node)
         row.update(continued=True, output=output)
-        names = (name for step in node.inner() for name in (step.id, f"{step.id}_error"))
-        entry.update(error=error, handled=True, scope={n: frame.scope[n] for n in names if n in frame.scope})
+        entry.update(error=error, handled=True, scope=_values_of(node.inner(), frame.scope))
         if entry.get("reused"):
             frame.ledger.has_errors = True
         else:
@@ -260,6 +261,11 @@ class Interpreter:
                     frame.ledger.absorb({"cleanup_errors": [failure.error]})
             if "items" in entry:
                 await self._host.undo_items(node, frame)
+
+
+def _values_of(steps: Iterable[Node], scope: Object) -> Object:
+    names = (name for step in steps for name in (step.id, f"{step.id}_error"))
+    return {name: scope[name] for name in names if name in scope}
 
 
 def _matches(rule: RulePlan, error: Error, scope: Object, cached: Object | None) -> bool:

@@ -2,7 +2,12 @@
 
 import asyncio
 
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowUpdateFailedError
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client import records
@@ -38,7 +43,7 @@ async def decide(
         return {"run": target, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
     except WorkflowUpdateFailedError as error:
         raise DecisionError(getattr(error.cause, "message", str(error))) from None
-    except TimeoutError:
+    except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
         message = (
             f"No worker answered for {target}. Start one, then see with `catchflow show` whether it took."
         )
