@@ -241,3 +241,23 @@ async def test_a_waiting_run_is_listed_and_decided_once(flows, client, verb, sta
         }
         assert (await client.wait(started["id"]))["status"] == status
         assert refusal(await http.post(f"{started['url']}/{verb}")) == (409, "not_waiting")
+
+
+async def test_a_dry_run_sends_no_write_and_leaves_the_key_and_the_submission_alone(http, client, service):
+    name = uuid.uuid4().hex
+
+    async def start(key, **more):
+        body, headers = GOOD | {"submission": {"id": name}} | more, {"Idempotency-Key": key}
+        return (await http.post("/api/flows/order/runs?wait=true", json=body, headers=headers)).json()
+
+    async def all_ended():
+        return sum(bool(run["ended_at"]) for run in (await client.runs(submission=name))["runs"]) == 3
+
+    service.on("/receipts", 200, 404, 200)
+    assert (await start("a", dry_run=True))["dry_run"] and not service.calls("/invoices")
+    real = await start("a")
+    assert (real["status"], len(service.calls("/invoices"))) == ("failed", 1)
+    assert (await start("b", dry_run=True))["status"] == "completed"
+    await until(all_ended)
+    submission = await client.submission(name)
+    assert (submission["state"], [run["id"] for run in submission["runs"]]) == ("halted", [real["id"]])

@@ -34,6 +34,7 @@ class ScheduleList(TypedDict):
 class Start(Fields):
     input: Json = Field(None, examples=[{}])
     submission: Json = Field(None, description="What the run is about.", examples=[{"id": "42"}])
+    dry_run: bool = Field(False, description="Reads run. Writes and notifications are shown, and not sent.")
 
 
 def _summary(flow: Flow) -> FlowSummary:
@@ -67,7 +68,9 @@ async def start_run(
     key: Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)] = None,
 ) -> Response:
     """Bad input starts nothing. A request that is repeated under its `Idempotency-Key` gets the first one's run."""
-    started = await deployment.start(name, start.input, start.submission, key=("api", key) if key else None)
+    started = await deployment.start(
+        name, start.input, start.submission, key=("api", key) if key else None, dry_run=start.dry_run
+    )
     return await waiting.answer(*started)
 
 

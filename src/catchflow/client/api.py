@@ -25,6 +25,7 @@ from catchflow.client.shapes import (
     Decision,
     LogLine,
     RunPage,
+    RunRecord,
     ScheduleRecord,
     SubmissionRecord,
 )
@@ -38,7 +39,7 @@ from catchflow.language.values import Json, Object, Record
 from catchflow.temporal import cluster as clusters
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.protocol import TASK_QUEUE
+from catchflow.temporal.protocol import TASK_QUEUE, Start
 from catchflow.workflows.ledger import MAX_LINKS
 
 # How long to wait for on-error flows, whose notifiers may be retrying for hours.
@@ -59,12 +60,23 @@ class Client:
         id: str | None = None,
         submission: Object | None = None,
         task_queue: str = TASK_QUEUE,
+        dry_run: bool = False,
     ) -> str:
         """Start a run on a deployment's workers, and return its id. The same id never starts twice."""
-        return (await self.start_once(flow, input, id=id, submission=submission, task_queue=task_queue))[0]
+        run_id, _ = await self.start_once(
+            flow, input, id=id, submission=submission, task_queue=task_queue, dry_run=dry_run
+        )
+        return run_id
 
     async def start_once(
-        self, flow: str, input: Json, *, id: str | None, submission: Object | None, task_queue: str
+        self,
+        flow: str,
+        input: Json,
+        *,
+        id: str | None,
+        submission: Object | None,
+        task_queue: str,
+        dry_run: bool = False,
     ) -> tuple[str, bool]:
         """As `start`, and also tell whether this call started the run."""
         run_id = ids.new_run_id(flow) if id is None else id
@@ -72,10 +84,11 @@ class Client:
         if ":" in flow:
             raise CatchflowError(f"{flow!r} is not a flow's name.")
         input = {} if input is None else input
-        return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission)
+        start = Start(dry_run=True) if dry_run else None
+        return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission, start)
 
-    async def record(self, run_id: str) -> Object:
-        return await records.record(self.cluster.temporal, run_id)
+    async def record(self, run_id: str) -> RunRecord:
+        return cast(RunRecord, await records.record(self.cluster.temporal, run_id))
 
     async def runs(
         self,
@@ -115,7 +128,7 @@ class Client:
         close = WorkflowHistoryEventFilterType.CLOSE_EVENT
         await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
 
-    async def wait(self, run_id: str, handlers: float = HANDLER_SECONDS) -> Object:
+    async def wait(self, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
         """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
         await records.describe(self.cluster.temporal, run_id)
         await self.ended(run_id)
@@ -169,18 +182,26 @@ class Client:
         return cast(Decision, made)
 
     async def run(
-        self, project: Project, flow: str, input: Json = None, *, submission: Object | None = None
-    ) -> Object:
+        self,
+        project: Project,
+        flow: str,
+        input: Json = None,
+        *,
+        submission: Object | None = None,
+        dry_run: bool = False,
+    ) -> RunRecord:
         """Run a flow on a worker in this process, and return its record. Raises LoadError."""
         project.plan(flow)
         async with own_worker(self.cluster, project) as lease:
             record = await self.wait(
-                await self.start(flow, input, submission=submission, task_queue=lease.queue)
+                await self.start(flow, input, submission=submission, task_queue=lease.queue, dry_run=dry_run)
             )
             await self.release([lease], [record])
             return record
 
-    async def resume(self, run_id: str, *, step: str | None = None, project: Project | None = None) -> Object:
+    async def resume(
+        self, run_id: str, *, step: str | None = None, project: Project | None = None
+    ) -> RunRecord:
         """Resume a run, wait for it, and return the new run's record. Raises ResumeError.
 
         With `step`, the finished writes that follow it are sent again without asking.
@@ -203,7 +224,7 @@ class Client:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         return cast(DeadLetter, held.entries()[0])
 
-    async def replay(self, letter_id: str, *, item: Json = None, project: Project | None = None) -> Object:
+    async def replay(self, letter_id: str, *, item: Json = None, project: Project | None = None) -> RunRecord:
         """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         async with venues(self.cluster, project) as found:
@@ -219,7 +240,7 @@ class Client:
         """Put a file in the object store, and return the reference that stands for it in a run's input."""
         return await put_upload(self.cluster, name, content_type, data)
 
-    async def _see_through(self, found: Venues, starting: Awaitable[str]) -> Object:
+    async def _see_through(self, found: Venues, starting: Awaitable[str]) -> RunRecord:
         record = await self.wait(await found.started(starting))
         await self.release(found.leases, [record])
         return record
@@ -239,7 +260,8 @@ async def run(
     submission: Object | None = None,
     flows: Iterable[Flow] = (),
     steps: Iterable[Callable[..., Any]] = (),
-) -> Object:
+    dry_run: bool = False,
+) -> RunRecord:
     """Run a flow file, or a `Flow` with the other `flows` and custom `steps` that it names. Return its record."""
     project = Project([flow, *flows], steps=steps) if isinstance(flow, Flow) else Project.load(flow)
     name = flow.name if isinstance(flow, Flow) else project.entry
@@ -247,4 +269,4 @@ async def run(
         raise CatchflowError(f"{flow} is a folder. Name one flow's file.")
     project.plan(name)
     async with connect() as client:
-        return await client.run(project, name, input, submission=submission)
+        return await client.run(project, name, input, submission=submission, dry_run=dry_run)

@@ -65,6 +65,7 @@ class Deployment:
         run_id: str | None = None,
         *,
         key: tuple[str, ...] | None = None,
+        dry_run: bool = False,
     ) -> tuple[str, bool]:
         """The run's id, and whether this call started it. One `key` starts one run.
 
@@ -74,12 +75,16 @@ class Deployment:
         checked_input(input, self.flow(flow).inputs)
         if mistake := _submission_mistake(submission):
             raise refusal("Invalid submission", [{"field": "submission", "message": mistake}])
+        if key:
+            # A rehearsal must not use up the real run's key.
+            run_id = f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
         run_id, is_new = await self.client.start_once(
             flow,
             input,
-            id=f"{flow}-{digest(self.task_queue, key)[:20]}" if key else run_id,
+            id=run_id,
             submission=submission,
             task_queue=self.task_queue,
+            dry_run=dry_run,
         )
         if key and not is_new:
             first, options, _ = await records.arguments(temporal, await records.describe(temporal, run_id))

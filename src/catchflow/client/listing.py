@@ -17,7 +17,7 @@ from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest, nearest, text
-from catchflow.temporal.protocol import ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
+from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
 
 MAX_PAGE = 1000
 # A run indexes only this much of its submission's id.
@@ -123,6 +123,13 @@ def summary(run: WorkflowExecution) -> RunSummary:
     }
 
 
+async def _marked(run: WorkflowExecution) -> RunSummary:
+    found, counts = summary(run), await run.memo_value(COUNTS, None)
+    if isinstance(counts, dict) and "dry_run" in counts:
+        found["dry_run"] = True
+    return found
+
+
 async def page(temporal: Client, wanted: Filter, limit: int, page_token: str | None) -> RunPage:
     """Running runs first, then the last to end. Only a page without a token is the last."""
     if not 1 <= limit <= MAX_PAGE:
@@ -155,7 +162,7 @@ async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | Non
             wanted.query(indexed), page_size=limit - len(found), next_page_token=token
         )
         await listed.fetch_next_page()
-        runs = [summary(run) for run in listed.current_page or () if ":" not in run.workflow_type]
+        runs = [await _marked(run) for run in listed.current_page or () if ":" not in run.workflow_type]
         found += filter(wanted.admits, runs if indexed else await _read(temporal, runs))
         if not (token := listed.next_page_token) or len(found) >= limit:
             break

@@ -80,6 +80,8 @@ class RunRecord(TypedDict):
     owner: str | None
     role: Literal["run", "subflow", "detached", "on_error", "replay"]
     log_level: str
+    dry_run: bool
+    approvals: list[Object]
     scope: str | None
     parent: str | None
     detached: list[RunLink]
@@ -103,6 +105,8 @@ class RunSummary(TypedDict):
     task_queue: str
     started_at: str
     ended_at: str | None
+    # Only on a dry run that has ended.
+    dry_run: NotRequired[bool]
 
 
 class RunPage(TypedDict):

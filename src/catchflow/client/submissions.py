@@ -13,7 +13,8 @@ _WORST_FIRST = ("failed", "waiting", "running", "cancelled", "completed_with_err
 
 async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
     page = await listing.page(temporal, listing.Filter(submission=submission_id), listing.MAX_PAGE, None)
-    runs = sorted(page["runs"], key=lambda run: run["started_at"], reverse=True)
+    real = (run for run in page["runs"] if not run.get("dry_run"))
+    runs = sorted(real, key=lambda run: run["started_at"], reverse=True)
     if not submission_id or not runs:
         raise NotFoundError(f"No run has the submission {submission_id!r}.")
     return {"id": submission_id, "state": _state(runs), "runs": runs}

@@ -122,7 +122,7 @@ def took(span: Record) -> str:
     return spoken(max(0.0, epoch(span["ended_at"]) - epoch(span["started_at"]))) if span["ended_at"] else ""
 
 
-def progress(step: Object, now: float) -> str:
+def progress(step: Record, now: float) -> str:
     """A loop's items done and failed, its rate and the time left."""
     counts = step["progress"]
     text = f"{counts['done']:,} of {counts['total']:,} done, {counts['failed']:,} failed"

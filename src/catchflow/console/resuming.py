@@ -11,14 +11,14 @@ from catchflow.client.resuming import AlreadyResumedError
 from catchflow.console.pages import Deployed, Field, ago, go_to, link, new_router, page
 from catchflow.language.errors import CatchflowError
 from catchflow.language.resume import Effects
-from catchflow.language.values import Object, digest
+from catchflow.language.values import Object, Record, digest
 
 router = new_router()
 MAX_AT_ONCE = 100
 _PAUSE_SECONDS = 0.2
 
 
-def starting_points(record: Object) -> list[str]:
+def starting_points(record: Record) -> list[str]:
     """The steps that a resend can start from, the likeliest first. Empty text is where the run stopped."""
     if record["role"] not in ("run", "detached") or record["resumed_by"] or record.get("dry_run"):
         return []
