@@ -21,8 +21,9 @@ chaos: .venv/installed-dev .tools/bin/temporal
 	scripts/install-services.sh
 	$(BIN)/python -m tests.chaos --runs 2000
 
-bench: .venv/installed .tools/bin/temporal
+bench: .venv/installed-dev .tools/bin/temporal
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/scale.py
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable, Sequence
 
 from temporalio import activity
+from temporalio.common import RawValue
 from temporalio.service import RPCError
 
 from catchflow.activities.attempt import Attempt
@@ -20,7 +22,20 @@ _BYTES = 100_000
 _log = logging.getLogger(__name__)
 
 
-async def first_attempts(
+def reads_activity(resources: Resources) -> Callable[[Sequence[RawValue]], Awaitable[list[Outcome | None]]]:
+    """Dynamic, so that its type can name the steps: Temporal's timeline shows no summary for local activities."""
+
+    @activity.defn(dynamic=True)
+    async def reads(args: Sequence[RawValue]) -> list[Outcome | None]:
+        call, *ahead = activity.payload_converter().from_payloads(
+            [arg.payload for arg in args], [StepCall, Ahead]
+        )
+        return await _first_attempts(call, ahead[0] if ahead else None, activity.info(), resources)
+
+    return reads
+
+
+async def _first_attempts(
     call: StepCall, ahead: Ahead | None, info: activity.Info, resources: Resources
 ) -> list[Outcome | None]:
     """Stops at the first read that fails, whose rules are the workflow's affair. None is for a slow one."""

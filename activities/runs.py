@@ -6,6 +6,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.common import RawValue
 
+from catchflow.activities.reads import reads_activity
 from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.problems import LoadError
@@ -62,4 +63,4 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
     async def pause(scope: str, flow: str) -> None:
         await set_schedules_paused(resources.cluster.temporal, scope, flow, True)
 
-    return [load, pending, ask, pause, keep_state, keep_record]
+    return [reads_activity(resources), load, pending, ask, pause, keep_state, keep_record]

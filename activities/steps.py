@@ -9,25 +9,18 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from catchflow.activities.attempt import Attempt, wind_down
-from catchflow.activities.reads import first_attempts
 from catchflow.activities.resources import Resources
-from catchflow.language.calls import Ahead, Outcome, StepCall
-from catchflow.language.values import Json
+from catchflow.language.calls import Outcome, StepCall
 
 _HEARTBEAT_SECONDS = 2.0
 
 
-def step_activity(
-    kind: str, resources: Resources
-) -> Callable[..., Awaitable[Outcome | list[Outcome | None]]]:
+def step_activity(kind: str, resources: Resources) -> Callable[[StepCall], Awaitable[Outcome]]:
     """Each kind is an activity type of its own, for Temporal's UI."""
 
     @activity.defn(name=kind)
-    async def step(given: Json, ahead: Json = None) -> Outcome | list[Outcome | None]:
-        info, call = activity.info(), StepCall.model_validate(given)
-        if info.is_local:
-            return await first_attempts(call, ahead and Ahead.model_validate(ahead), info, resources)
-        return await _with_retries(call, info, resources)
+    async def step(call: StepCall) -> Outcome:
+        return await _with_retries(call, activity.info(), resources)
 
     return step
 

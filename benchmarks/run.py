@@ -1,27 +1,18 @@
 """Times Catchflow and the baseline in turns, on one server and one service. Usage: run.py [WORK ...]"""
 
 import asyncio
-import json
 import os
-import platform
-import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 import uuid
-from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import httpx
+from stage import HERE, staged
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
-from catchflow.temporal import supervisor
-
-HERE = Path(__file__).parent
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 
 
@@ -114,35 +105,10 @@ async def measure(address: str, url: str, chosen: list[Work]) -> None:
 
 def main() -> None:
     chosen = [work for work in WORK if work.name in sys.argv[1:] or not sys.argv[1:]]
-    port, ui, service = (supervisor.free_port() for _ in range(3))
-    address, binary = f"127.0.0.1:{port}", shutil.which("temporal") or "temporal"
-    version = subprocess.check_output([binary, "--version"], text=True).strip()
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {version}\n")
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as processes:
-        folder = Path(scratch)
-
-        def start(*command: Any, **env: str) -> None:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                env=os.environ | env,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-            processes.callback(process.wait)
-            processes.callback(process.kill)
-
-        (folder / "flows").mkdir()
-        for work in chosen:
-            (folder / "flows" / f"{work.name}.json").write_text(json.dumps(work.flow()))
-        start(*supervisor.command(binary, folder / "temporal.db", port, ui))
-        start(sys.executable, HERE / "service.py", service)
-        while not supervisor.listens(port):
-            time.sleep(0.1)
-        time.sleep(1)
-        start(sys.executable, HERE / "baseline.py", address)
-        settings = {"TEMPORAL_ADDRESS": address, "CATCHFLOW_STORE": str(folder / "store")}
-        start(sys.executable, "-m", "catchflow", "worker", folder / "flows", **settings)
-        asyncio.run(measure(address, f"http://127.0.0.1:{service}", chosen))
+    with staged([work.flow() for work in chosen]) as stage:
+        stage.start(sys.executable, HERE / "baseline.py", stage.address)
+        stage.worker()
+        asyncio.run(measure(stage.address, stage.url, chosen))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ async def answer(request: web.BaseRequest) -> web.Response:
         return web.json_response(counted)
     calls += 1
     await request.read()
+    if "fail" in request.query and int(request.path[1:]) % int(request.query["fail"]) == 0:
+        return web.json_response({"error": "refused"}, status=422)
     return web.json_response({"id": calls, "path": request.path, "ok": True})
 
 

@@ -1,13 +1,13 @@
 """Gives a read its first attempt as a local activity, which costs Temporal a tenth of a regular one."""
 
-from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ApplicationError, FailureError
 
 from catchflow.language.calls import Ahead, Outcome, StepCall
 from catchflow.language.durations import epoch
+from catchflow.language.errors import internal_error
 from catchflow.language.expressions import pruned
 from catchflow.language.plan import Node
 from catchflow.language.values import size
@@ -70,16 +70,20 @@ async def _read(execution: Execution, call: StepCall, frame: Frame) -> None:
     activity_id = execution.new_id(call.path)
     late: list[Outcome] = []
     execution.inbox[activity_id] = late.append
-    outcomes: list[Outcome | None] = [call.lost([], execution.now())]
-    with suppress(ActivityError, ApplicationError):
+    outcomes: list[Outcome | None]
+    try:
         outcomes = await workflow.execute_local_activity(
-            call.kind,
-            args=[call, ahead and ahead.model_dump(exclude_defaults=True)],
+            f"{call.kind} • {', '.join(path.removeprefix(frame.prefix) for path in paths)}"[:200],
+            args=[call, ahead.model_dump(exclude_defaults=True)] if ahead else [call],
             activity_id=activity_id,
             summary=", ".join(paths)[:300],
             start_to_close_timeout=timedelta(seconds=_MAX_TIMEOUT),
             retry_policy=ONCE,
         )
+    except ApplicationError as bug:
+        outcomes = [call.failed([], internal_error(bug), execution.now(), execution.now())]
+    except FailureError:
+        outcomes = [call.lost([], execution.now())]
     execution.spend(size(outcomes) + 500)
     for path, outcome in zip(paths, outcomes, strict=False):
         execution.read_ahead[path] = [outcome] if outcome else late

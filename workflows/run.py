@@ -16,9 +16,9 @@ from catchflow.language.errors import Error, StepError, internal_error, invalid_
 from catchflow.language.expressions import render
 from catchflow.language.journal import Progress, State
 from catchflow.language.plan import FlowPlan, Plan, stored_plan
-from catchflow.language.schemas import checked_input
+from catchflow.language.schemas import checked_input, checked_submission
 from catchflow.language.stop import Stop, Stopped
-from catchflow.language.values import Json, Object, bounded, size, spoken_size, text
+from catchflow.language.values import Json, Object, bounded, size, text
 from catchflow.temporal import protocol
 from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import Facts, Start
@@ -31,7 +31,6 @@ from catchflow.workflows.hosting import Hosting
 from catchflow.workflows.ledger import Ledger
 from catchflow.workflows.records import blank_record
 
-MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_RECORD_VALUE_BYTES = 256_000
 _MAX_COUNTS = 50
 _LOCAL_TIMEOUT = timedelta(minutes=1)
@@ -118,7 +117,7 @@ class Run(Hosting):
         self.execution.spend(size(loaded["plan"]))
         self._input = {} if given[0] is None else given[0]
         self._restore(self.start.progress)
-        self.execution.submission = self._frame.scope["submission"] = _submission(given[1])
+        self.execution.submission = self._frame.scope["submission"] = checked_submission(given[1])
         if self.execution.submission:
             self.execution.index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])[:200]))
         if "error" in loaded or refused:
@@ -305,18 +304,3 @@ class Run(Hosting):
             "cut": ["input"] * (input is not self._input) + ["output"] * (output is not self._output),
             **self._ledger.account(),
         }
-
-
-def _submission(options: Json) -> Object | None:
-    if options is not None and not isinstance(options, dict):
-        raise invalid_input('The second argument of a run is {"submission": {"id": ...}}.')
-    submission = (options or {}).get("submission")
-    if submission is None:
-        return None
-    if not isinstance(submission, dict) or not isinstance(submission.get("id"), str | int):
-        raise invalid_input('A submission is a mapping with an id, such as {"id": "42"}.')
-    if size(submission) > MAX_SUBMISSION_BYTES:
-        raise invalid_input(
-            f"A submission is {spoken_size(MAX_SUBMISSION_BYTES)} at most; put the rest in the input."
-        )
-    return submission

@@ -14,9 +14,8 @@ from catchflow.client.venues import Venue, Venues
 from catchflow.language.errors import CatchflowError, StepError, invalid_input
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
-from catchflow.language.schemas import checked_input, refusal
+from catchflow.language.schemas import MAX_SUBMISSION_BYTES, checked_input, refusal
 from catchflow.language.values import Json, digest, nearest, parse_json, size, spoken_size
-from catchflow.workflows.run import MAX_SUBMISSION_BYTES
 
 
 class KeyReusedError(CatchflowError):

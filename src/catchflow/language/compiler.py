@@ -7,38 +7,20 @@ from inspect import Parameter
 from typing import Any
 
 from catchflow.language.custom import CustomStep
-from catchflow.language.expressions import Path, is_template, parse, templates_in
 from catchflow.language.fields import Model
 from catchflow.language.kinds import Action, Call
 from catchflow.language.models import Approval, Defaults, Flow, Rule, Step
 from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan
-from catchflow.language.problems import Problem, Source
+from catchflow.language.problems import Place, Problem
+from catchflow.language.references import GLOBAL_NAMES, RESERVED, References
 from catchflow.language.retries import PRESETS, Policy, Retry
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.settings import Settings
-from catchflow.language.values import Json, Object, digest, nearest
+from catchflow.language.values import digest, nearest
 
 MAX_STEPS = 2000
 DEFAULT_TIMEOUT = 10.0
 _UNGUARDED = Guards()
-_RUN_FIELDS = ("id", "flow", "started_at", "url", "status")
-_GLOBAL_NAMES = frozenset({"input", "run", "submission"})
-RESERVED = {*_GLOBAL_NAMES, "item", "index", "error", "secrets", "loop", "range", "self"}
-RESERVED |= {"true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else"}
-
-
-@dataclass(frozen=True)
-class Place:
-    """A part of a file."""
-
-    source: Source
-    at: Path = ()
-
-    def __truediv__(self, part: str | int) -> "Place":
-        return Place(self.source, (*self.at, part))
-
-    def problem(self, message: str) -> Problem:
-        return self.source.problem(self.at, message)
 
 
 @dataclass(frozen=True)
@@ -63,22 +45,23 @@ class Compiler:
     problems: list[Problem] = field(default_factory=list)
     subflows: list[tuple[Step, Place]] = field(default_factory=list)
     approvals: list[tuple[Node, Approval, Place]] = field(default_factory=list)
-    _ids: dict[str, Place] = field(default_factory=dict)
-    _unknown: list[tuple[str, set[str], Place]] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
 
+    def __post_init__(self) -> None:
+        self._references = References(self.flow.inputs, self.problems)
+
     def compile(self) -> FlowPlan:
-        flow, names = self.flow, set(_GLOBAL_NAMES)
+        flow, names = self.flow, set(GLOBAL_NAMES)
         self._check_inputs()
         self._check_triggers()
         if flow.concurrency:
-            self._check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
+            self._references.check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
-        self._check_templates(flow.output, self.place / "output", names)
+        self._references.check_templates(flow.output, self.place / "output", names)
         cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
         finally_ = self._block(flow.finally_, self.place / "finally", cleanup)
         messages = self._messages()
-        self._report_unknown_names()
+        self._references.report_unknown_names()
         if self._counts["all steps"] > MAX_STEPS:
             self._refuse(self.place / "steps", f"a flow has {MAX_STEPS} steps at most; use subflows")
         return FlowPlan(
@@ -117,9 +100,11 @@ class Compiler:
                 self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
 
     def _messages(self) -> dict[str, str]:
-        names = {*_GLOBAL_NAMES, "error"}
-        self._check_templates(self.settings.messages, self.settings_place / "messages", names, shared=True)
-        self._check_templates(self.flow.messages, self.place / "messages", names)
+        names = {*GLOBAL_NAMES, "error"}
+        self._references.check_templates(
+            self.settings.messages, self.settings_place / "messages", names, shared=True
+        )
+        self._references.check_templates(self.flow.messages, self.place / "messages", names)
         return self.settings.messages | self.flow.messages
 
     def _block(self, steps: list[Step], place: Place, context: _Context) -> list[Node]:
@@ -143,18 +128,18 @@ class Compiler:
             self._action(node, step, body, place, context)
         elif step.approval:
             node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
-            self._check_templates(node.body, place / kind, context.names)
+            self._references.check_templates(node.body, place / kind, context.names)
             self.approvals.append((node, step.approval, place / kind))
         elif kind == "validate":
-            self._check_templates(body.value, place / kind / "value", context.names)
+            self._references.check_templates(body.value, place / kind / "value", context.names)
             if mistake := schema_mistake(body.schema_):
                 self._refuse(place / kind / "schema", mistake)
         else:
-            self._check_templates(written, place / kind, context.names)
+            self._references.check_templates(written, place / kind, context.names)
             self._control(node, step, place, context)
         node.rules = self._rules(node, step, place, context)
         node.guards = self._guards(node, step) if node.effect else None
-        self._declare(step.id, place, context)
+        self._references.declare(step.id, place, context.names)
         undo = _Context(context.names | {"error"}, takes_default_rules=False)
         node.compensate = self._block(step.compensate, place / "compensate", undo)
         return node
@@ -164,20 +149,9 @@ class Compiler:
         self._counts[fingerprint] += 1
         return f"{fingerprint}.{self._counts[fingerprint]}"
 
-    def _declare(self, step_id: str | None, place: Place, context: _Context) -> None:
-        if step_id is None:
-            return
-        if step_id in RESERVED or step_id.endswith("_error"):
-            self._refuse(place / "id", f"the id {step_id!r} would hide a built-in name; choose another")
-        first = self._ids.setdefault(step_id, place)
-        if first.at != place.at:
-            line = (first / "id").problem("").line
-            self._refuse(place / "id", f"the id {step_id!r} is also used{f' on line {line}' * bool(line)}")
-        context.names.update((step_id, f"{step_id}_error"))
-
     def _control(self, node: Node, step: Step, place: Place, context: _Context) -> None:
         if node.kind == "if":
-            self._check_one_expression(step.if_, place / "if")
+            self._references.check_one_expression(step.if_, place / "if")
             node.blocks = self._branches({"then": step.then, "else": step.else_}, place, context)
         elif step.parallel:
             node.blocks = self._branches(
@@ -199,13 +173,13 @@ class Compiler:
         return blocks
 
     def _loop(self, node: Node, step: Step, place: Place, context: _Context) -> None:
-        self._check_one_expression(step.for_each, place / "for_each")
-        self._check_templates(step.concurrency, place / "concurrency", context.names)
+        self._references.check_one_expression(step.for_each, place / "for_each")
+        self._references.check_templates(step.concurrency, place / "concurrency", context.names)
         if step.as_ != "item" and (step.as_ in RESERVED or step.as_ in context.names):
             self._refuse(place / "as", f"the name {step.as_!r} is taken; choose another")
         inner = replace(context, names=context.names | {step.as_, "index"}, below=frozenset(), key_prefix="")
         node.blocks = {"steps": self._block(step.steps, place / "steps", inner)}
-        self._check_templates(step.output, place / "output", inner.names)
+        self._references.check_templates(step.output, place / "output", inner.names)
         node.body = {
             "items": step.for_each,
             "as": step.as_,
@@ -217,7 +191,7 @@ class Compiler:
     def _action(self, node: Node, step: Step, action: Action, place: Place, context: _Context) -> None:
         here = place / node.kind
         for name, value in node.body.items():
-            if self._check_templates(value, here / name, context.names | {"secrets"}):
+            if self._references.check_templates(value, here / name, context.names | {"secrets"}):
                 node.late = [*node.late, name]
         node.effect = self._custom_effect(action, here) if isinstance(action, Call) else action.effect()
         node.timeouts = self._setting("timeout", step, place)[0] or [DEFAULT_TIMEOUT]
@@ -311,13 +285,13 @@ class Compiler:
         when = rule.when.written() if isinstance(rule.when, Model) else rule.when
         inner = _Context(names | {"error"}, key_prefix=f"{node.key}/", takes_default_rules=False)
         if isinstance(when, str):
-            self._check_one_expression(when, place / "when")
-            self._check_templates(when, place / "when", inner.names)
+            self._references.check_one_expression(when, place / "when")
+            self._references.check_templates(when, place / "when", inner.names)
         steps = self._block(rule.steps, place / "steps", inner)
-        self._check_templates(rule.fallback, place / "fallback", inner.names)
+        self._references.check_templates(rule.fallback, place / "fallback", inner.names)
         context.names.update(inner.names - {"error"})
         if rule.goto and rule.goto not in context.below:
-            behind = rule.goto in self._ids or rule.goto == node.id
+            behind = rule.goto in self._references.ids or rule.goto == node.id
             why = "goto only jumps forwards, and it" if behind else "no step by that name"
             hint = "" if behind else nearest(rule.goto, context.below)
             reach = "is not below this step" if behind else "is below this one, in its block or one around it"
@@ -327,51 +301,3 @@ class Compiler:
         return RulePlan(
             when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback, cached=rule.cached
         )
-
-    def _check_one_expression(self, value: Json, place: Place) -> None:
-        try:
-            if isinstance(value, str) and not (is_template(value) and parse(value).is_whole):
-                self._refuse(place, f"wanted one expression, all inside {{{{ }}}}; found {value!r:.60}")
-        except ValueError:
-            return  # `_check_templates` reports it.
-
-    def _check_templates(self, value: Json, place: Place, names: set[str], shared: bool = False) -> bool:
-        """Report mistakes in the value's templates, and return whether any uses a secret."""
-        secret = False
-        for at, source in templates_in(value, place.at):
-            here = Place(place.source, at)
-            try:
-                uses = parse(source).uses
-            except ValueError as error:
-                self._refuse(here, str(error))
-                continue
-            for root, *rest in uses:
-                secret |= root == "secrets"
-                if root not in names:
-                    self._unknown.append((str(root), set(names), here))
-                elif root == "secrets" and not rest:
-                    self._refuse(here, "name the secret, as in secrets.API_KEY")
-                elif root == "run" and rest and rest[0] not in _RUN_FIELDS:
-                    self._refuse(here, f"`run` has the fields {', '.join(_RUN_FIELDS)}; found {rest[0]!r}")
-                elif root == "input" and rest and not shared:
-                    self._check_input_name(str(rest[0]), here)
-        return secret
-
-    def _check_input_name(self, name: str, place: Place) -> None:
-        inputs: Object = self.flow.inputs
-        if inputs and name not in inputs:
-            self._refuse(place, f"`inputs` declares no {name!r}{nearest(name, inputs)}")
-
-    def _report_unknown_names(self) -> None:
-        for name, names, place in self._unknown:
-            if name == "secrets":
-                message = "secrets are only for the fields of steps that do I/O; here one would be stored"
-            elif name.removesuffix("_error") in self._ids:
-                message = (
-                    f"{name!r} has no value here: that step runs later, beside this one, or inside a loop"
-                )
-            elif name in ("item", "index", "error"):
-                message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
-            else:
-                message = f"unknown name {name!r}{nearest(name, names)}"
-            self._refuse(place, message)

@@ -6,27 +6,19 @@ from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Template as Compiled
-from jinja2 import TemplateSyntaxError, Undefined, UndefinedError, nodes
-from jinja2.visitor import NodeTransformer
+from jinja2 import TemplateSyntaxError, Undefined, UndefinedError
 
 from catchflow.language.errors import StepError
-from catchflow.language.sandbox import Meter, Sandbox, as_text, field, plain
-from catchflow.language.values import Json, Object, kind_of, nearest
+from catchflow.language.sandbox import Meter, as_text, field, plain
+from catchflow.language.syntax import SANDBOX, Metering, check, free_paths, plain_pieces, sole_expression
+from catchflow.language.syntax import Path as Path
+from catchflow.language.values import Json, Object, kind_of
 
-Path = tuple[str | int, ...]
 Scope = Mapping[str, Json]
-
-MAX_EXPRESSION_NODES = 5000
-_SANDBOX = Sandbox()
-_STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
 
 def is_template(value: Json) -> bool:
     return isinstance(value, str) and ("{{" in value or "{%" in value)
-
-
-def _is_error(name: str | int) -> bool:
-    return name == "error" or str(name).endswith("_error")
 
 
 class Template:
@@ -35,16 +27,16 @@ class Template:
     def __init__(self, source: str) -> None:
         self.source = source
         try:
-            tree = _SANDBOX.parse(source)
-            _check(tree)
-            self.uses = list(dict.fromkeys(_free_paths(tree, frozenset())))
+            tree = SANDBOX.parse(source)
+            check(tree)
+            self.uses = list(dict.fromkeys(free_paths(tree, frozenset())))
         except TemplateSyntaxError as error:
             raise ValueError(f"{error.message} in {source!r:.100}") from None
         except RecursionError:
             raise ValueError(f"the expression {source!r:.60} is nested too deeply") from None
-        whole = _sole_expression(tree)
+        whole = sole_expression(tree)
         self.is_whole = whole is not None
-        self._pieces = _plain_pieces(tree)
+        self._pieces = plain_pieces(tree)
 
     def value(self, scope: Scope) -> Json:
         """One expression keeps its type; anything else is text."""
@@ -74,9 +66,9 @@ class Template:
 
     @cached_property
     def _compiled(self) -> Compiled:
-        tree = _Metering().visit(_SANDBOX.parse(self.source))
-        tree.set_environment(_SANDBOX).set_lineno(1)
-        return _SANDBOX.from_string(tree)
+        tree = Metering().visit(SANDBOX.parse(self.source))
+        tree.set_environment(SANDBOX).set_lineno(1)
+        return SANDBOX.from_string(tree)
 
     def _run(self, scope: Scope, emit: Callable[[Any, list[str]], str]) -> str:
         parts: list[str] = []
@@ -99,7 +91,7 @@ class Template:
         if self._pieces and (values := self._looked_up(scope)):
             pairs = zip(self._pieces, values, strict=True)
             return (value if isinstance(piece, str) else emit(value) for piece, value in pairs)
-        names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | _SANDBOX.globals
+        names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | SANDBOX.globals
         compiled = self._compiled
         return compiled.root_render_func(
             compiled.new_context(names | {"_meter": meter, "_emit": emit}, shared=True)
@@ -122,126 +114,6 @@ def _url_part(value: Any, before: list[str]) -> str:
     if "?" not in so_far and so_far.endswith("/") and part in ("", ".", ".."):
         raise UndefinedError(f"{kind_of(value)} can't be a segment of a URL's path")
     return quote(part, safe="")
-
-
-def _sole_expression(tree: nodes.Template) -> nodes.Node | None:
-    match tree.body:
-        case [nodes.Output(nodes=[only] | [only, nodes.TemplateData(data="\n")])]:
-            return None if isinstance(only, nodes.TemplateData) else only
-    return None
-
-
-def _plain_pieces(tree: nodes.Template) -> list[str | Path] | None:
-    if len(tree.body) != 1 or not isinstance(tree.body[0], nodes.Output):
-        return None
-    pieces: list[str | Path] = []
-    for node in tree.body[0].nodes:
-        if isinstance(node, nodes.TemplateData):
-            pieces.append(node.data)
-        elif (path := _path_of(node)) and not _is_error(path[0]) and path[0] not in _SANDBOX.globals:
-            pieces.append(path)
-        else:
-            return None
-    return pieces
-
-
-def _path_of(node: nodes.Node) -> Path | None:
-    match node:
-        case nodes.Name():
-            return (node.name,)
-        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key) | int(key))):
-            base = _path_of(node.node)
-            return (*base, key) if base else None
-    return None
-
-
-def _free_paths(node: nodes.Node, bound: frozenset[str]) -> Iterator[Path]:
-    """Every `name.field.field` that the template reads from its scope."""
-    if path := _path_of(node):
-        if path[0] not in bound and path[0] not in _SANDBOX.globals:
-            yield path
-        return
-    children = list(node.iter_child_nodes())
-    if isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr):
-        children[0] = node.node.node
-    elif isinstance(node, nodes.For):
-        yield from _free_paths(node.iter, bound)
-        children = [child for child in children if child is not node.iter]
-        bound |= {"loop", *_assigned(node.target)}
-    for child in children:
-        if isinstance(child, nodes.Assign):
-            yield from _free_paths(child.node, bound)
-        else:
-            yield from _free_paths(child, bound)
-        if isinstance(child, nodes.Assign | nodes.If):
-            for assignment in (child, *child.find_all(nodes.Assign)):
-                if isinstance(assignment, nodes.Assign):
-                    bound |= _assigned(assignment.target)
-
-
-def _assigned(target: nodes.Node) -> set[str]:
-    return {name.name for name in (target, *target.find_all(nodes.Name)) if isinstance(name, nodes.Name)}
-
-
-def _check(tree: nodes.Template) -> None:
-    for count, node in enumerate(tree.find_all(nodes.Node)):
-        if count > MAX_EXPRESSION_NODES:
-            raise ValueError(f"a template may have {MAX_EXPRESSION_NODES} parts at most")
-        if isinstance(node, nodes.Stmt) and (
-            not isinstance(node, _STATEMENTS) or getattr(node, "recursive", False)
-        ):
-            raise ValueError("templates allow only the statements `if`, `for` and `set`")
-        if isinstance(node, nodes.Name) and node.name in ("_meter", "_emit", "self"):
-            raise ValueError(f"unknown name {node.name!r}")
-        if isinstance(node, nodes.Filter | nodes.Test):
-            word, known = (
-                ("filter", _SANDBOX.filters) if isinstance(node, nodes.Filter) else ("test", _SANDBOX.tests)
-            )
-            if node.name not in known:
-                public = (name for name in known if not name.startswith(" "))
-                raise ValueError(f"unknown {word} {node.name!r}{nearest(node.name, public)}")
-
-
-def _through(node: nodes.Node, name: str, *args: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(node, name, list(args), [], None, None)
-
-
-class _Metering(NodeTransformer):
-    """Rewrites a template so that each value it builds passes the meter."""
-
-    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
-        node = super().generic_visit(node)
-        meter = nodes.Name("_meter", "load")
-        match node:
-            case nodes.Output():
-                emit = nodes.Name("_emit", "load")
-                node.nodes = [
-                    part if isinstance(part, nodes.TemplateData) else _through(part, " emit", emit)
-                    for part in node.nodes
-                ]
-            case nodes.For():
-                node.iter = _through(node.iter, " iterate", meter)
-            case nodes.CondExpr(expr2=None):
-                node.expr2 = nodes.Const(None)
-            case nodes.Getattr(node=nodes.Name(name=name)) | nodes.Getitem(node=nodes.Name(name=name)):
-                if _is_error(name):
-                    node.node = _through(node.node, " error")
-            case nodes.Call(node=nodes.Getattr(node=target, attr=name)):
-                node = _through(target, " method", nodes.Const(name), *node.args)
-            case nodes.Concat():
-                node.nodes = [_through(part, "string") for part in node.nodes]
-            case nodes.Operand():
-                node.expr = _through(node.expr, " charge", meter, nodes.Const(False))
-        if isinstance(node, nodes.Filter | nodes.Test) and node.node:
-            node.node = _through(node.node, " charge", meter, nodes.Const(False))
-        if isinstance(node, nodes.Filter | nodes.Call | nodes.Concat | nodes.BinExpr):
-            return _through(node, " charge", meter, nodes.Const(False))
-        if isinstance(node, nodes.List | nodes.Dict) or (
-            isinstance(node, nodes.Tuple) and node.ctx == "load"
-        ):
-            # A literal can hold one large value many times over, so it is charged in full.
-            return _through(node, " charge", meter, nodes.Const(True))
-        return node
 
 
 def render(value: Json, scope: Scope) -> Json:

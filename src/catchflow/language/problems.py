@@ -65,6 +65,20 @@ class Source:
         return Problem(self.name, self.lines.get(found, 0), message)
 
 
+@dataclass(frozen=True)
+class Place:
+    """A part of a file."""
+
+    source: Source
+    at: Path = ()
+
+    def __truediv__(self, part: str | int) -> "Place":
+        return Place(self.source, (*self.at, part))
+
+    def problem(self, message: str) -> Problem:
+        return self.source.problem(self.at, message)
+
+
 def dotted(at: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in at).removeprefix(".")
 

@@ -1,4 +1,4 @@
-"""JSON Schema checks of run input and `validate` steps."""
+"""Checks of what a run is started with, and the JSON Schema checks of `validate` steps."""
 
 from difflib import get_close_matches
 from functools import lru_cache
@@ -10,8 +10,9 @@ from pydantic_core import from_json, to_json
 
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.problems import dotted
-from catchflow.language.values import Json, Object, bounded, check_depth, kind_of, nearest
+from catchflow.language.values import Json, Object, bounded, check_depth, kind_of, nearest, size, spoken_size
 
+MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_FINDINGS = 20
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
@@ -77,3 +78,18 @@ def checked_input(given: Json, inputs: dict[str, Object]) -> Json:
     if findings:
         raise refusal("Invalid input", findings)
     return values
+
+
+def checked_submission(options: Json) -> Object | None:
+    if options is not None and not isinstance(options, dict):
+        raise invalid_input('The second argument of a run is {"submission": {"id": ...}}.')
+    submission = (options or {}).get("submission")
+    if submission is None:
+        return None
+    if not isinstance(submission, dict) or not isinstance(submission.get("id"), str | int):
+        raise invalid_input('A submission is a mapping with an id, such as {"id": "42"}.')
+    if size(submission) > MAX_SUBMISSION_BYTES:
+        raise invalid_input(
+            f"A submission is {spoken_size(MAX_SUBMISSION_BYTES)} at most; put the rest in the input."
+        )
+    return submission
