@@ -5,7 +5,7 @@ from playwright.async_api import expect
 from catchflow import Project
 from catchflow.client.starts import start_once
 from catchflow.temporal.protocol import Start
-from tests.support.console import has_status, press, shows, unique
+from tests.support.console import has_status, lists, press, shows, unique
 
 FLOW = """\
 # Keeps billing in step.
@@ -74,6 +74,20 @@ async def test_a_run_is_started_from_a_form_of_its_inputs(flows, console):
         "note": "",
     }
     assert record["submission"] == {"id": "42"}
+
+
+async def test_a_dry_run_shows_its_writes_and_is_left_out_of_the_figures(flows, service, console):
+    flows.write(name := unique(), "steps: [{http: {url: $URL/read}}, {id: pay, http: {method: POST, url: $URL/pay}}]")
+    page = await console()
+    await page.goto(f"/flows/{name}")
+    await press(page, "Dry run")
+    await has_status(page, "Completed")
+    await shows(page, "This is a dry run.")
+    await expect(page.locator("#step-pay summary")).to_contain_text("/pay")
+    assert [request.path for request in service.requests] == ["/read"]
+    await lists(page, f"/runs?flow={name}&status=completed", page.url.split("/runs/")[1])
+    await page.goto(f"/?flow={name}")
+    await shows(page, "No run ended in this time.")
 
 
 async def test_edits_are_saved_with_all_else_as_it_was(flows, console):

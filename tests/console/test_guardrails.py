@@ -37,6 +37,17 @@ async def test_an_approval_is_decided_under_the_tokens_name(flows, console, butt
     assert "nothing to decide" in await again.text()
 
 
+async def test_approvals_inside_a_loop_are_decided_one_by_one(flows, console):
+    flows.write("main", "steps: [{for_each: [a, b], concurrency: 2, steps: [{approval: {message: 'Ship {{ item }}'}}]}]")
+    page = await console()
+    await page.goto(f"/runs/{await flows.start()}")
+    await expect(page.locator("#attention section")).to_have_count(2)
+    for left, item in ((1, "b"), (0, "a")):
+        await press(page, "Approve", page.locator("section", has_text=f"Ship {item}"))
+        await expect(page.locator("#attention section")).to_have_count(left)
+    await has_status(page, "Completed")
+
+
 async def test_an_open_circuit_and_a_paused_flow_have_banners(flows, service, console):
     flows.write(
         name := unique(),

@@ -21,11 +21,11 @@ _MAX_EDITED_BYTES = 200_000
 
 
 async def alert_holders(client: Client) -> Object:
-    """The `ids` of the holders that on-error runs left, without reading any. `is_cut` if there may be more."""
+    """The `ids` of the holders of undelivered alerts, without reading any. `is_cut` if there may be more."""
     query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
     listed = client.cluster.temporal.list_workflows(query, page_size=listing.MAX_PAGE)
     await listed.fetch_next_page()
-    found = [holder.id for holder in listed.current_page or () if "~on-error-" in (holder.parent_id or "")]
+    found = [h.id for h in listed.current_page or () if await h.memo_value("kind", None) == "notification"]
     return {"ids": found, "is_cut": bool(listed.next_page_token)}
 
 

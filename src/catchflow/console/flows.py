@@ -89,7 +89,8 @@ async def start(request: Request, deployment: Deployed, flow: Field, run_id: Fie
     typed, inputs = await _typed(request), deployment.flow(flow).inputs
     submission = {"id": given} if (given := typed.get("submission", "").strip()) else None
     try:
-        run_id, is_new = await deployment.start(flow, input_form.read(inputs, typed), submission, run_id)
+        input = input_form.read(inputs, typed)
+        run_id, is_new = await deployment.start(flow, input, submission, run_id, dry_run="dry_run" in typed)
     except StepError as error:
         mistakes: dict[str, str] = {}
         for found in refusal_of(error).error["fields"]:

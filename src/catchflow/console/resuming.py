@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 0.2
 
 def starting_points(record: Record) -> list[str]:
     """The steps that a resend can start from, the likeliest first. Empty text is where the run stopped."""
-    if record["role"] not in ("run", "detached") or record["resumed_by"] or record.get("dry_run"):
+    if record["role"] not in ("run", "detached") or record["resumed_by"] or record["dry_run"]:
         return []
     steps = [step for step in record["steps"] if not step["path"].startswith("finally/")]
     continued = [step for step in steps if step["continued"]]

@@ -30,6 +30,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         flow += f" ({'; '.join(notes)})" if notes else ""
     facts = {
         "Flow": flow,
+        "Dry run": "nothing was written or notified" if record["dry_run"] else None,
         "Started": record["started_at"],
         "Resumes": record["resumed_from"],
         "Parent": record["parent"],
