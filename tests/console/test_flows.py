@@ -77,7 +77,9 @@ async def test_a_run_is_started_from_a_form_of_its_inputs(flows, console):
 
 
 async def test_a_dry_run_shows_its_writes_and_is_left_out_of_the_figures(flows, service, console):
-    flows.write(name := unique(), "steps: [{http: {url: $URL/read}}, {id: pay, http: {method: POST, url: $URL/pay}}]")
+    flows.write(
+        name := unique(), "steps: [{http: {url: $URL/read}}, {id: pay, http: {method: POST, url: $URL/pay}}]"
+    )
     page = await console()
     await page.goto(f"/flows/{name}")
     await press(page, "Dry run")

@@ -38,7 +38,10 @@ async def test_an_approval_is_decided_under_the_tokens_name(flows, console, butt
 
 
 async def test_approvals_inside_a_loop_are_decided_one_by_one(flows, console):
-    flows.write("main", "steps: [{for_each: [a, b], concurrency: 2, steps: [{approval: {message: 'Ship {{ item }}'}}]}]")
+    flows.write(
+        "main",
+        "steps: [{for_each: [a, b], concurrency: 2, steps: [{approval: {message: 'Ship {{ item }}'}}]}]",
+    )
     page = await console()
     await page.goto(f"/runs/{await flows.start()}")
     await expect(page.locator("#attention section")).to_have_count(2)
