@@ -36,7 +36,11 @@ class Replay(Fields):
 @router.get("/dead-letters", response_model=DeadLetterList)
 async def list_dead_letters(deployment: Deployed, filters: Annotated[LetterFilters, Query()]) -> Response:
     found = await deployment.client.dead_letters(
-        flow=filters.flow, code=filters.code, run=filters.run, limit=filters.limit + 1
+        flow=filters.flow,
+        code=filters.code,
+        run=filters.run,
+        limit=filters.limit + 1,
+        task_queue=deployment.task_queue,
     )
     return answer({"dead_letters": found[: filters.limit], "more": len(found) > filters.limit})
 

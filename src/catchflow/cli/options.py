@@ -63,7 +63,11 @@ submission = json_value(
     "--submission", help="What the run is about: an id and any fields, repeated in alerts."
 )
 task_queue = click.option(
-    "--task-queue", default=TASK_QUEUE, envvar="CATCHFLOW_TASK_QUEUE", show_default=True
+    "--task-queue",
+    default=TASK_QUEUE,
+    envvar="CATCHFLOW_TASK_QUEUE",
+    show_default=True,
+    help="Each project in a namespace has its own.",
 )
 todays_flow = click.option(
     "--flow",

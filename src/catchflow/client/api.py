@@ -211,11 +211,19 @@ class Client:
             return await self._see_through(found, resumption.start())
 
     async def dead_letters(
-        self, *, flow: str | None = None, code: str | None = None, run: str | None = None, limit: int = 50
+        self,
+        *,
+        flow: str | None = None,
+        code: str | None = None,
+        run: str | None = None,
+        limit: int = 50,
+        task_queue: str | None = None,
     ) -> list[DeadLetter]:
-        """The newest `limit` dead letters that match."""
+        """The newest `limit` dead letters that match. Without `task_queue`, of every project in the namespace."""
         entries: list[Object] = []
-        async with aclosing(dead_letters.matching(self.cluster.temporal, flow, code, run)) as holders:
+        async with aclosing(
+            dead_letters.matching(self.cluster.temporal, flow, code, run, task_queue)
+        ) as holders:
             while len(entries) < limit and (held := await anext(holders, None)):
                 entries += held.entries()
         return cast(list[DeadLetter], entries[:limit])

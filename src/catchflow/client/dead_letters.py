@@ -105,9 +105,16 @@ async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
 
 
 async def matching(
-    temporal: Client, flow: str | None = None, code: str | None = None, run: str | None = None
+    temporal: Client,
+    flow: str | None = None,
+    code: str | None = None,
+    run: str | None = None,
+    scope: str | None = None,
 ) -> AsyncGenerator[Held, None]:
-    """Newest first. Holders are read as they are needed, so a page costs the same however many there are."""
+    """Newest first. Holders are read as they are needed, so a page costs the same however many there are.
+
+    `scope` is a project's task queue. Without it, those of every project in the namespace match.
+    """
 
     async def read(holders: list[str]) -> list[Held]:
         found = [held for held in await asyncio.gather(*(_read(temporal, id) for id in holders)) if held]
@@ -120,7 +127,12 @@ async def matching(
     listed = temporal.list_workflows(f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'")
     while (holder := await anext(listed, None)) or page:
         memo = await holder.memo() if holder else {}
-        if holder and flow in (None, memo["flow"]) and run in (None, memo["run"]):
+        if (
+            holder
+            and flow in (None, memo["flow"])
+            and run in (None, memo["run"])
+            and scope in (None, memo["scope"])
+        ):
             page.append(holder.id)
         if len(page) == _READ_AT_ONCE or not holder:
             for held in await read(page):
@@ -162,7 +174,7 @@ async def keep_message(
             id=f"{run_id}~dlq",
             task_queue=STATE_QUEUE,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            memo={"flow": flow, "run": run_id, "kind": held.kind},
+            memo={"flow": flow, "run": run_id, "kind": held.kind, "scope": task_queue},
         )
 
 

@@ -91,9 +91,12 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
 
 
 async def failed_runs(
-    temporal: Client, flow: str | None, code: str | None, since: float | None
+    temporal: Client, flow: str | None, code: str | None, since: float | None, scope: str | None = None
 ) -> AsyncIterator[Object]:
-    """The records of failed runs that can be resumed and have not been, newest first."""
+    """The records of failed runs that can be resumed and have not been, newest first.
+
+    `scope` is a project's task queue. Without it, those of every project in the namespace match.
+    """
     terms = ["ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"]
     terms += [f"WorkflowType = {quoted(flow)}"] if flow else []
     if since is not None:
@@ -102,12 +105,17 @@ async def failed_runs(
         indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
         if ":" in listed.workflow_type or (code and indexed not in (None, code)):
             continue
+        is_own = listed.task_queue.startswith(protocol.OWN_QUEUE_PREFIX)
+        if not is_own and scope not in (None, listed.task_queue):
+            continue
         if await records.find(temporal, ids.successor_id(listed.id, listed.run_id)):
             continue
         try:
             record = await records.record(temporal, listed.id, whole=False)
         except CatchflowError:
             continue  # Another application's workflow.
+        if is_own and scope not in (None, record["scope"]):
+            continue
         if record["role"] in ("run", "detached") and record["status"] == "failed" and not record["dry_run"]:
             if code in (None, record["error"]["code"]):
                 yield record

@@ -26,11 +26,13 @@ def dlq() -> None:
 def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, what in (("run", "this run"), ("code", "this error code"), ("flow-name", "this flow")):
         command = click.option(f"--{name}", help=f"Only those of {what}.")(command)
-    return command
+    return options.task_queue(command)
 
 
 def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option("--all", "every", is_flag=True, help="All dead letters.")(_filters(command))
+    command = click.option("--all", "every", is_flag=True, help="All dead letters of the task queue.")(
+        _filters(command)
+    )
     return click.argument("letter_ids", metavar="[ID]...", nargs=-1)(options.yes(options.as_json(command)))
 
 
@@ -43,12 +45,14 @@ async def _chosen(
     flow_name: str | None,
     code: str | None,
     run: str | None,
+    task_queue: str,
 ) -> list[Held]:
     if bool(letter_ids) == bool(every or flow_name or code or run):
         raise click.UsageError("Give either ids, or any of --flow-name, --code, --run and --all.")
     if letter_ids:
         return await dead_letters.by_id(client.cluster.temporal, letter_ids)
-    found = [held async for held in dead_letters.matching(client.cluster.temporal, flow_name, code, run)]
+    matching = dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
+    found = [held async for held in matching]
     count = sum(len(held.held.letters) for held in found)
     if count and not yes and not agreed(f"{verb} {counted(count, 'dead letter')}?"):
         say("Nothing was changed. Pass --yes to go on without the question.")
@@ -64,12 +68,20 @@ async def _chosen(
 @options.as_json
 @options.connected
 async def list_(
-    client: Client, flow_name: str | None, code: str | None, run: str | None, limit: int | None, as_json: bool
+    client: Client,
+    flow_name: str | None,
+    code: str | None,
+    run: str | None,
+    task_queue: str,
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """List dead letters, newest first."""
     limit = (0 if as_json else 50) if limit is None else limit
     entries: list[Object] = []
-    async with aclosing(dead_letters.matching(client.cluster.temporal, flow_name, code, run)) as holders:
+    async with aclosing(
+        dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
+    ) as holders:
         async for held in holders:
             entries += held.entries()
             if len(entries) > limit > 0:
@@ -89,7 +101,7 @@ async def list_(
             f"{entry['id']}  {entry['flow']}/{entry['step'] or entry['kind']}  {entry['error']['code']}  {what}"
         )
     if not entries:
-        say("No dead letters.")
+        say(f"No dead letters on task queue {task_queue}.")
 
 
 @dlq.command()

@@ -53,6 +53,7 @@ def may_go_on(effects: Effects, yes: bool) -> bool:
     "--rate", type=click.FloatRange(0.001), default=5, show_default=True, help="In bulk: runs a second."
 )
 @click.option("--dry-run", is_flag=True, help="Only show what would be resumed.")
+@options.task_queue
 @options.yes
 @options.as_json
 @options.connected
@@ -66,6 +67,7 @@ async def resume(
     since: float | None,
     rate: float,
     dry_run: bool,
+    task_queue: str,
     yes: bool,
     as_json: bool,
 ) -> int:
@@ -83,7 +85,8 @@ async def resume(
             if not may_go_on(resumption.effects, yes):
                 return 1
             return await follow(client, await found.started(resumption.start()), as_json, found.leases)
-        failed = [r async for r in resuming.failed_runs(client.cluster.temporal, flow_name, code, since)]
+        matching = resuming.failed_runs(client.cluster.temporal, flow_name, code, since, task_queue)
+        failed = [record async for record in matching]
         ready = await _preview(found, failed[::-1])
         if ready and not dry_run and not (yes or agreed(f"Resume {counted(len(ready), 'run')}?")):
             say("Nothing was resumed. Pass --yes to go on without the question.")

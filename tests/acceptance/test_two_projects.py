@@ -1,0 +1,45 @@
+import asyncio
+
+import pytest
+
+from tests.support.flows import Flows
+from tests.support.waiting import until
+
+FLOW = """
+    steps:
+      - {for_each: [1], on_item_error: dead_letter, steps: [{http: {url: $URL/%s/item}}]}
+      - {id: last, http: {url: $URL/%s/last}}
+"""
+
+
+@pytest.fixture
+def other(tmp_path, client, service):
+    (tmp_path / "other").mkdir()
+    other = Flows(tmp_path / "other", client, service)
+    yield other
+    other.close()
+
+
+async def test_bulk_commands_leave_the_other_project_of_a_namespace_alone(flows, other, service):
+    """Both have a flow of one name. Each has a deployed run, and one from `catchflow run`."""
+    ids = {}
+    for project, name in ((flows, "ours"), (other, "theirs")):
+        project.write("twin", FLOW % (name, name))
+        service.on(f"/{name}/*", 404)
+        async with project.served():
+            deployed = await project.client.wait(await project.start("twin"))
+        ids[project] = {deployed["id"], project.command("run", "twin.yaml", "--json").json["id"]}
+
+    def letters(project):
+        return {letter["run"] for letter in project.command("dlq", "list", "--json").json}
+
+    await until(lambda: len(letters(other)) >= 2 and len(letters(flows)) >= 2)
+    assert flows.command("dlq", "discard", "--all", "--yes", "--json").json == {"discarded": 2}
+    assert letters(other) == ids[other]
+
+    def resumable():
+        found = flows.command("resume", "--flow-name", "twin", "--dry-run", "--json").json
+        return len(found) >= 2 and {record["id"] for record in found}
+
+    async with flows.served():
+        assert await until(lambda: asyncio.to_thread(resumable)) == ids[flows]
