@@ -50,7 +50,7 @@ class Guard:
         request, answer = Request(scope), self._app
         try:
             self._admit(request)
-            receive = _capped(request, receive, self._body_limit(scope["path"]))
+            receive = capped(request, receive, self._body_limit(scope["path"]))
         except Refusal as refusal:
             answer = _turned_away(request, refusal)
         return await answer(scope, receive, send_protected)
@@ -67,14 +67,14 @@ class Guard:
             raise Refusal(403, "cross_site", "Requests from other sites are refused.")
         if path in _WITHOUT_TOKEN:
             return
-        if not (caller := self._caller(request)):
+        if not (caller := self.caller(request)):
             message = "Send a valid token in the header `Authorization: Bearer TOKEN`."
             raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
         if request.method not in _READING and not caller.may_operate:
             raise Refusal(403, "forbidden", "This token can only read. That needs an operator's token.")
         request.state.caller = caller
 
-    def _caller(self, request: Request) -> Caller | None:
+    def caller(self, request: Request) -> Caller | None:
         if not self._access.tokens:
             return _LOCAL
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -100,7 +100,7 @@ def _is_cross_site(request: Request) -> bool:
         return True
 
 
-def _capped(request: Request, receive: Receive, limit: int) -> Receive:
+def capped(request: Request, receive: Receive, limit: int) -> Receive:
     too_large = Refusal(413, "too_large", f"The request's body is over the limit of {spoken_size(limit)}.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

@@ -1,9 +1,8 @@
 """What `worker`, `serve` and `dev` share: a worker and the project's schedules, kept up until a signal."""
 
 import asyncio
-import logging
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,77 +10,130 @@ from pathlib import Path
 from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
-from catchflow.cli.terminal import counted, say
+from catchflow.cli.process import Process, log
+from catchflow.cli.terminal import counted
 from catchflow.client.deployment import Deployment
 from catchflow.client.leases import adopt_leftovers, announced
+from catchflow.language.durations import spoken
+from catchflow.language.problems import LoadError
 from catchflow.language.project import Project
+from catchflow.triggers.reloads import Reloaded, saves
 from catchflow.triggers.schedules import Schedules
-from catchflow.worker import DRAIN_SECONDS, serving
+from catchflow.worker import serving
 
-log = logging.getLogger("catchflow.triggers")
 _RETRY_SECONDS = 15
-
-
-class _Saying(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record), fg={logging.WARNING: "yellow", logging.ERROR: "red"}.get(record.levelno))
-
-
-def show_trigger_log() -> None:
-    if not log.hasHandlers():
-        log.addHandler(_Saying())
-        log.setLevel(logging.INFO)
 
 
 def loaded(folder: Path) -> Project:
     project = Project.load(folder)
-    if problems := project.problems():
-        say("\n".join(map(str, problems)), fg="red")
-        say("Runs of the flows with these mistakes will fail. The others are served.", fg="yellow")
+    if _log_mistakes(project):
+        log.warning("Runs of the flows with these mistakes will fail. The others are served.")
     return project
+
+
+def _log_mistakes(project: Project) -> bool:
+    for problem in (problems := project.problems()):
+        log.error("%s", problem, extra={"event": "flow_mistake"})
+    return bool(problems)
 
 
 @dataclass(frozen=True)
 class Host:
     deployment: Deployment
     resources: Resources
+    process: Process
     # Set it to have the schedules brought in step with the project again.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def until_stopped(self, verb: str = "Serving") -> None:
-        deployment = self.deployment
+    async def until_stopped(
+        self, verb: str = "Serving", reloaded: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        deployment, is_stale = self.deployment, asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, is_stale.set)
+        if self.process.status:
+            self.process.status.deployment = deployment
         flows, address = counted(len(deployment.project.names), "flow"), deployment.client.cluster.address
-        say(f"{verb} {flows} on task queue {deployment.task_queue} at {address}.")
-        await deployment.stopping.wait()
+        async with asyncio.TaskGroup() as tasks:
+            if self.process.reload or deployment.is_dev:
+                tasks.create_task(_note_saves(deployment, is_stale))
+            reloading = tasks.create_task(self._reload_when(is_stale, reloaded))
+            log.info(
+                "%s %s on task queue %s at %s.",
+                verb,
+                flows,
+                deployment.task_queue,
+                address,
+                extra={"event": "serving"},
+            )
+            await deployment.stopping.wait()
+            reloading.cancel()
+
+    async def _reload_when(
+        self, is_stale: asyncio.Event, reloaded: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        deployment = self.deployment
+        while await is_stale.wait():
+            is_stale.clear()
+            try:
+                project = Reloaded(Project.load(deployment.project.root), self.resources.project)
+            except LoadError as error:
+                log.error("%s", error, extra={"event": "flow_mistake"})
+                log.warning(
+                    "Nothing was reloaded. The flows stay as they were.", extra={"event": "reload_failed"}
+                )
+                continue
+            deployment.project = self.resources.project = project
+            self.changed.set()
+            if reloaded:
+                await reloaded()
+            _log_mistakes(project)
+            if project.kept:
+                log.warning(
+                    "Keeping the last good version of %s.",
+                    ", ".join(project.kept),
+                    extra={"event": "flow_kept"},
+                )
+            count = len(deployment.flows()) - len(project.kept)
+            log.info("Reloaded %s.", counted(count, "flow"), extra={"event": "reloaded"})
+
+
+async def _note_saves(deployment: Deployment, is_stale: asyncio.Event) -> None:
+    async for _ in saves(deployment.project.root, deployment.stopping):
+        is_stale.set()
 
 
 @asynccontextmanager
-async def hosted(deployment: Deployment, works: bool = True) -> AsyncIterator[Host]:
+async def hosted(deployment: Deployment, process: Process, works: bool = True) -> AsyncIterator[Host]:
     cluster, project = deployment.client.cluster, deployment.project
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, deployment.stopping.set)
-    show_trigger_log()
     async with AsyncExitStack() as stack:
         if works:
-            resources = await stack.enter_async_context(_working(deployment))
+            resources = await stack.enter_async_context(_working(deployment, process))
         else:
             resources = Resources(cluster, project, await cluster.facts(deployment.task_queue))
         _say_limits(resources)
-        host, schedules = Host(deployment, resources), Schedules(deployment)
+        host, schedules = Host(deployment, resources, process), Schedules(deployment)
         keeping = asyncio.create_task(_keep_in_step(schedules, host.changed, await _synced(schedules)))
         stack.callback(keeping.cancel)
         yield host
 
 
 @asynccontextmanager
-async def _working(deployment: Deployment) -> AsyncIterator[Resources]:
+async def _working(deployment: Deployment, process: Process) -> AsyncIterator[Resources]:
     cluster, task_queue = deployment.client.cluster, deployment.task_queue
-    async with serving(cluster, deployment.project, task_queue) as resources:
+    async with serving(
+        cluster, deployment.project, task_queue, process.drain, process.observers
+    ) as resources:
         adopting = asyncio.create_task(adopt_leftovers(resources, deployment.stopping))
         try:
             with announced(cluster, task_queue):
                 yield resources
-            say(f"Stopping. Steps in flight get {DRAIN_SECONDS:.0f}s to finish.")
+            log.info(
+                "Stopping. Steps in flight get %s to finish.",
+                spoken(process.drain),
+                extra={"event": "draining"},
+            )
         finally:
             deployment.stopping.set()
             resources.spawn(asyncio.wait_for(adopting, None))
@@ -89,11 +141,11 @@ async def _working(deployment: Deployment) -> AsyncIterator[Resources]:
 
 def _say_limits(resources: Resources) -> None:
     if not resources.facts.has_store:
-        say("No object store is set (CATCHFLOW_STORE), so values over 1.7 MiB will fail.", fg="yellow")
+        log.warning("No object store is set (CATCHFLOW_STORE), so values over 1.7 MiB will fail.")
     if not resources.facts.has_search_attributes:
-        say("Catchflow's search attributes can't be registered here; runs go without.", fg="yellow")
+        log.warning("Catchflow's search attributes can't be registered here; runs go without.")
     if resources.cluster.ui:
-        say(f"Temporal's UI is at {resources.cluster.ui}")
+        log.info("Temporal's UI is at %s", resources.cluster.ui)
 
 
 async def _synced(schedules: Schedules) -> bool:

@@ -1,27 +1,21 @@
 """What `serve` and `dev` add to a worker: the API, the console, and webhook and queue triggers."""
 
-import asyncio
 import os
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from catchflow.api.access import MAX_BODY_BYTES, Access
 from catchflow.cli import options
-from catchflow.cli.hosting import Host, hosted, loaded
-from catchflow.cli.terminal import counted, say
+from catchflow.cli.hosting import hosted, loaded
+from catchflow.cli.process import Process, log
 from catchflow.client import Client
 from catchflow.client.deployment import Deployment
-from catchflow.language.problems import LoadError
-from catchflow.language.project import Project
-
-if TYPE_CHECKING:
-    from catchflow.triggers.queues import Queues
 
 _OPTIONS = (
     click.argument("folder", metavar="DIR", type=Path, default="."),
@@ -63,6 +57,7 @@ def web_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def run_server(
+    process: Process,
     folder: Path,
     host: str,
     port: int,
@@ -77,18 +72,21 @@ def run_server(
 
     access = Access.configured(host, ",".join(names).replace(",", " ").split(), int(max_body * 2**20))
     # Python's cache goes by size and whole seconds, and would hide a quick edit to a custom step.
-    sys.dont_write_bytecode |= is_dev
+    sys.dont_write_bytecode |= is_dev or process.reload
     project, listening = loaded(folder), listener(host, port)
 
     async def work(client: Client) -> None:
-        await _serve(Deployment(client, project, task_queue, is_dev), access, listening, works)
+        await _serve(Deployment(client, project, task_queue, is_dev), process, access, listening, works)
 
-    options.run_connected(work)
+    process.run(work)
 
 
-async def _serve(deployment: Deployment, access: Access, listening: socket.socket, works: bool) -> None:
+async def _serve(
+    deployment: Deployment, process: Process, access: Access, listening: socket.socket, works: bool
+) -> None:
     from catchflow import console
     from catchflow.api.app import create_app
+    from catchflow.api.codec import CodecEndpoint
     from catchflow.api.server import answering, url_of
     from catchflow.triggers.queues import Queues
 
@@ -98,36 +96,15 @@ async def _serve(deployment: Deployment, access: Access, listening: socket.socke
         os.environ.setdefault("CATCHFLOW_CONSOLE_URL", url)
     app = create_app(deployment, access)
     console.install(app)
+    app.add_middleware(CodecEndpoint, access=access, cluster=deployment.client.cluster)
+    if process.traces:
+        app.add_middleware(process.traces.middleware)
     async with (
-        hosted(deployment, works) as host,
+        hosted(deployment, process, works) as host,
         aclosing(Queues(deployment, host.resources)) as queues,
-        asyncio.TaskGroup() as tasks,
         answering(app, listening),
     ):
-        if deployment.is_dev:
-            tasks.create_task(_reload_on_save(host, queues))
         await queues.sync()
         app.state.webhooks.announce(url)
-        say(f"The console is at {url}, and the API is described at {url}/api/docs")
-        await host.until_stopped("Serving" if works else "Starting runs, for other workers, of")
-
-
-async def _reload_on_save(host: Host, queues: "Queues") -> None:
-    from catchflow.triggers.reloads import Reloaded, saves
-
-    deployment = host.deployment
-    async for _ in saves(deployment.project.root, deployment.stopping):
-        try:
-            project = Reloaded(Project.load(deployment.project.root), host.resources.project)
-        except LoadError as error:
-            say(str(error), fg="red")
-            say("Nothing was reloaded. The flows stay as they were.", fg="yellow")
-            continue
-        deployment.project = host.resources.project = project
-        host.changed.set()
-        await queues.sync()
-        if problems := project.problems():
-            say("\n".join(map(str, problems)), fg="red")
-        if project.kept:
-            say(f"Keeping the last good version of {', '.join(project.kept)}.", fg="yellow")
-        say(f"Reloaded {counted(len(deployment.flows()) - len(project.kept), 'flow')}.")
+        log.info("The console is at %s, and the API is described at %s/api/docs", url, url)
+        await host.until_stopped("Serving" if works else "Starting runs, for other workers, of", queues.sync)

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
 from temporalio.common import RawValue
 from temporalio.converter import (
     DataConverter,
     DefaultFailureConverter,
-    DefaultFailureConverterWithEncodedAttributes,
     PayloadCodec,
     PayloadConverter,
     SerializationContext,
     WithSerializationContext,
 )
+from temporalio.exceptions import ApplicationError
 
 from catchflow.language.errors import CatchflowError
 from catchflow.language.ids import family
@@ -113,12 +114,26 @@ class Codec(PayloadCodec, WithSerializationContext):
             raise CatchflowError(f"Can't read {key} from the object store: {first_line(error)}") from None
 
 
+class _Failures(DefaultFailureConverter):
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        # Ours have details. Their frames are only the interpreter's, and would bury the message in Temporal's UI.
+        if isinstance(exception, ApplicationError) and exception.details:
+            exception.__traceback__ = None
+        super().to_failure(exception, payload_converter, failure)
+
+
+class _EncodedFailures(_Failures):
+    """Otherwise a failure's message and stack trace are no payload, and pass no codec."""
+
+    def __init__(self) -> None:
+        super().__init__(encode_common_attributes=True)
+
+
 def data_converter(store: "ObjectStore | None", prefix: str, keys: Keyring | None = None) -> DataConverter:
     return DataConverter(
         payload_converter_class=JsonConverter,
         payload_codec=Codec(store, prefix, keys or Keyring({})),
-        # Without it, a failure's message and stack trace are no payload, and pass no codec.
-        failure_converter_class=DefaultFailureConverterWithEncodedAttributes
-        if keys
-        else DefaultFailureConverter,
+        failure_converter_class=_EncodedFailures if keys else _Failures,
     )

@@ -4,11 +4,13 @@ from typing import Any
 
 import click
 
+from catchflow.cli.process import Process, process_options
 from catchflow.cli.web import run_server, web_options
 
 
 @click.command()
 @web_options
-def dev(**settings: Any) -> None:
+@process_options
+def dev(process: Process, **settings: Any) -> None:
     """Work on a project: Temporal, a worker, the API and the console, reloading on save."""
-    run_server(**settings, is_dev=True)
+    run_server(process, **settings, is_dev=True)

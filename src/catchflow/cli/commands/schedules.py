@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from catchflow.cli import options
-from catchflow.cli.hosting import show_trigger_log
+from catchflow.cli.process import log_as_text
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client
 from catchflow.client.deployment import Deployment
@@ -35,7 +35,7 @@ async def schedules(client: Client, prune: Path | None, task_queue: str, as_json
         project = Project.load(prune)
         if problems := project.problems():
             raise LoadError(problems)
-        show_trigger_log()
+        log_as_text()
         await Schedules(Deployment(client, project, task_queue)).sync(prune=True)
     found = await client.schedules(task_queue)
     if as_json:

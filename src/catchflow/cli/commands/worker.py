@@ -6,7 +6,7 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.hosting import hosted, loaded
-from catchflow.cli.terminal import say
+from catchflow.cli.process import Process, log, process_options
 from catchflow.client import Client
 from catchflow.client.deployment import Deployment
 
@@ -14,15 +14,16 @@ from catchflow.client.deployment import Deployment
 @click.command()
 @click.argument("folder", metavar="DIR", type=Path, default=".")
 @options.task_queue
-def worker(folder: Path, task_queue: str) -> None:
+@process_options
+def worker(process: Process, folder: Path, task_queue: str) -> None:
     """Serve a project's flows and schedules until stopped."""
     project = loaded(folder)
 
     async def work(client: Client) -> None:
         deployment = Deployment(client, project, task_queue)
-        async with hosted(deployment) as host:
+        async with hosted(deployment, process) as host:
             if any(not trigger.is_schedule for flow in deployment.flows() for trigger in flow.triggers):
-                say("Webhook and queue triggers are left to `catchflow serve`.")
+                log.info("Webhook and queue triggers are left to `catchflow serve`.")
             await host.until_stopped()
 
-    options.run_connected(work)
+    process.run(work)
