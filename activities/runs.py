@@ -11,7 +11,7 @@ from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.problems import LoadError
 from catchflow.language.values import Json, Object, size
-from catchflow.temporal.histories import heartbeats
+from catchflow.temporal.histories import decoded
 from catchflow.temporal.pausing import set_schedules_paused
 from catchflow.temporal.protocol import ASK, KEEP_RECORD, KEEP_STATE, LOAD, PAUSE, PENDING
 
@@ -40,11 +40,15 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
         return found | {"plan": project.fallback_plan(name).stored, "error": failure.error}
 
     @activity.defn(name=PENDING)
-    async def pending(activity_id: str) -> list[Object] | None:
+    async def pending(activity_id: str) -> Object:
         """The attempts of a step that is about to be cancelled, which Temporal would then forget."""
         info, temporal = activity.info(), resources.cluster.temporal
         run = temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
-        return (await heartbeats(temporal, await run.describe())).get(activity_id)
+        for found in (await run.describe()).raw_description.pending_activities:
+            if found.activity_id == activity_id:
+                beats = await decoded(temporal, found.heartbeat_details.payloads)
+                return {"attempts": beats[0] if beats else None, "ended": found.attempt - 1}
+        return {"attempts": None, "ended": 0}
 
     # A local activity's result is stored in the history, where clients read it without a worker.
     @activity.defn(name=KEEP_STATE)

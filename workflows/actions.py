@@ -1,7 +1,6 @@
 """Carries a step that does I/O to its activity."""
 
 import asyncio
-from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
@@ -77,13 +76,10 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         else ActivityCancellationType.TRY_CANCEL,
     )
     await workflow.wait_condition(lambda: handle.done() or frame.stop.is_set)
-    # Inside loops, attempts are not shown, and asking for them would double the work of stopping.
-    if not handle.done() and "[" not in call.path:
-        with suppress(ActivityError):
-            attempts = await workflow.execute_activity(
-                PENDING, activity_id, schedule_to_close_timeout=timedelta(seconds=2), retry_policy=ONCE
-            )
-            _take(entry, attempts or call.attempts)
+    # A read in a loop has no attempts to show, and can't be in doubt.
+    is_accounted = (
+        handle.done() or ("[" in call.path and not is_write) or await _note_attempts(execution, call, entry)
+    )
     try:
         outcome = await outcome_of(handle, frame.stop)
     except ActivityError as error:
@@ -96,9 +92,25 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         outcome = None
     del execution.inbox[activity_id], entry["activity"]
     if outcome is None:
-        entry.pop("sending", None)
+        if is_accounted:
+            entry.pop("sending", None)
         raise Stopped
     settle(entry, outcome)
+
+
+async def _note_attempts(execution: Execution, call: StepCall, entry: Entry) -> bool:
+    """Temporal forgets a cancelled activity's attempts, and one of them may have left a write in doubt."""
+    try:
+        found = await workflow.execute_activity(
+            PENDING, entry["activity"], schedule_to_close_timeout=timedelta(seconds=5), retry_policy=ONCE
+        )
+    except ActivityError:
+        return False
+    attempts = found["attempts"] or call.attempts
+    while len(attempts) < len(call.attempts) + found["ended"]:
+        attempts = call.lost(attempts, execution.now())["attempts"]
+    entry["attempts"] = attempts
+    return True
 
 
 def _take(entry: Entry, news: Json) -> None:

@@ -59,6 +59,7 @@ def _concurrency(node: Node, frame: Frame) -> int:
 async def run_items(execution: Execution, job: Job, values: Object, frame: Frame, row: Object) -> Json:
     node = execution.plan.flow.by_key[job.key]
     row["entry"] = entry = frame.entry(node)
+    entry.pop("finished", None)
     items: dict[str, Item] = entry.setdefault("items", {})
     loop = _Loop(node, values, frame, row)
     for index, item in items.items():

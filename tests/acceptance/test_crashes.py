@@ -151,3 +151,23 @@ async def test_a_running_run_is_shown_with_its_attempts_when_no_worker_is_left(f
     kill(worker)
     shown = flows.command("show", run)
     assert "is running" in shown.stdout and "retry 3/3 in 1h" in shown.stdout
+
+
+async def test_a_write_whose_worker_was_lost_stays_in_doubt_when_its_retry_is_cancelled(flows, service):
+    service.on("/pay", Reply(delay=60))
+    flows.write(
+        "main", "steps: [{id: pay, http: {method: POST, url: $URL/pay}, timeout: 1m, retry: {delays: 1h}}]"
+    )
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: service.requests)
+    kill(worker)
+    flows.worker()
+
+    async def is_backing_off():
+        described = await flows.client.cluster.temporal.get_workflow_handle(run).describe()
+        return described.raw_description.pending_activities[0].attempt == 2
+
+    await until(is_backing_off)
+    await flows.client.cancel(run)
+    assert (await flows.client.wait(run))["status"] == "cancelled"
+    assert "will be sent again: pay" in flows.command("resume", run, "--dry-run").stderr

@@ -108,6 +108,8 @@ class Compiler:
         return self.settings.messages | self.flow.messages
 
     def _block(self, steps: list[Step], place: Place, context: _Context) -> list[Node]:
+        # Past the limit the flow is refused, so the rest is not worth compiling.
+        steps = steps[: max(0, MAX_STEPS + 1 - self._counts["all steps"])]
         ids = [step.id for step in steps]
         return [
             self._step(

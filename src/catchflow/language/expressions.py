@@ -10,7 +10,16 @@ from jinja2 import TemplateSyntaxError, Undefined, UndefinedError
 
 from catchflow.language.errors import StepError
 from catchflow.language.sandbox import Meter, as_text, field, plain
-from catchflow.language.syntax import SANDBOX, Metering, check, free_paths, plain_pieces, sole_expression
+from catchflow.language.syntax import (
+    MAX_EXPRESSION_NODES,
+    SANDBOX,
+    TOO_MANY_PARTS,
+    Metering,
+    check,
+    free_paths,
+    plain_pieces,
+    sole_expression,
+)
 from catchflow.language.syntax import Path as Path
 from catchflow.language.values import Json, Object, kind_of
 
@@ -26,6 +35,9 @@ class Template:
 
     def __init__(self, source: str) -> None:
         self.source = source
+        # Before parsing, which takes seconds for a template of megabytes.
+        if source.count("{{") > MAX_EXPRESSION_NODES:
+            raise ValueError(TOO_MANY_PARTS)
         try:
             tree = SANDBOX.parse(source)
             check(tree)

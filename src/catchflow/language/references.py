@@ -10,6 +10,8 @@ _RUN_FIELDS = ("id", "flow", "started_at", "url", "status")
 GLOBAL_NAMES = frozenset({"input", "run", "submission"})
 RESERVED = {*GLOBAL_NAMES, "item", "index", "error", "secrets", "loop", "range", "self"}
 RESERVED |= {"true", "false", "none", "True", "False", "None", "and", "or", "not", "in", "is", "if", "else"}
+# Finding the nearest name is slow in a large flow.
+_MAX_HINTS = 20
 
 
 @dataclass
@@ -69,7 +71,7 @@ class References:
             self._refuse(place, f"`inputs` declares no {name!r}{nearest(name, inputs)}")
 
     def report_unknown_names(self) -> None:
-        for name, names, place in self._unknown:
+        for number, (name, names, place) in enumerate(self._unknown):
             if name == "secrets":
                 message = "secrets are only for the fields of steps that do I/O; here one would be stored"
             elif name.removesuffix("_error") in self.ids:
@@ -79,5 +81,5 @@ class References:
             elif name in ("item", "index", "error"):
                 message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
             else:
-                message = f"unknown name {name!r}{nearest(name, names)}"
+                message = f"unknown name {name!r}{nearest(name, names) if number < _MAX_HINTS else ''}"
             self._refuse(place, message)

@@ -58,6 +58,13 @@ class Carry:
 
     async def journal(self, journal: Journal) -> Journal:
         nodes = self._old.by_key
+        # To redo what was undone inside a step that was continued past, that step must be entered again.
+        again = [
+            k
+            for k, e in journal.items()
+            if e.get("handled") and k in nodes and _holds_undone(nodes[k], journal)
+        ]
+        journal = journal | {key: journal[key] | {"handled": False} for key in again}
         undone = [nodes[key] for key, entry in journal.items() if key in nodes and _undo(entry).get("done")]
         anew = {node.key for node in walk(undone)}
         stale = self._readers_of(undone)
@@ -142,7 +149,8 @@ class Carry:
             inner = replace(self, prefix=f"{self.prefix}{node.id}[{index}]/")
             inner = inner if aimed else replace(inner, _target=None, _after=frozenset())
             items[index] = {"steps": await inner.journal(steps)}
-        return _blank(entry) | {"items": items, "digest": entry.get("digest"), "lanes": entry.get("lanes", 1)}
+        kept = {name: entry[name] for name in ("digest", "lanes", "finished") if name in entry}
+        return _blank(entry) | kept | {"items": items}
 
     def _readers_of(self, undone: list[Node]) -> set[str]:
         """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
@@ -243,6 +251,11 @@ def _has_errors(entry: Entry) -> bool:
 def _has_failed(journal: Journal, target: Node | None) -> bool:
     key = target and target.key
     return any(found == key and ("error" in e or _has_errors(e)) for found, e in _entries(journal))
+
+
+def _holds_undone(node: Node, journal: Journal) -> bool:
+    keys = [node.key, *(inner.key for block in node.blocks.values() for inner in walk(block))]
+    return _has_undone({key: journal[key] for key in keys if key in journal})
 
 
 def _has_undone(journal: Journal) -> bool:

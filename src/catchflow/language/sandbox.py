@@ -47,7 +47,7 @@ class Meter:
             return value
         if isinstance(value, Iterator):
             value = list(value)
-        if isinstance(value, float) and not math.isfinite(value):
+        if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
             raise ArithmeticError("the result is not a finite number")
         if isinstance(value, str):
             self._bytes -= len(value)
@@ -58,6 +58,11 @@ class Meter:
         if self._bytes < 0:
             _over_limit()
         return value
+
+    def search(self, within: Iterable[Any]) -> None:
+        self._bytes -= sum(len(value) for value in within if isinstance(value, str | list | tuple))
+        if self._bytes < 0:
+            _over_limit()
 
     def iterate(self, values: Any) -> Any:
         self._iterations -= len(values)
@@ -85,6 +90,16 @@ def as_text(value: Any) -> str:
     return text(plain(value))
 
 
+class _NoField(StrictUndefined):
+    """Looks for the nearest name only when it fails: most missing fields are guarded."""
+
+    @property
+    def _undefined_message(self) -> str:
+        value, key = self._undefined_obj, self._undefined_name
+        close = nearest(str(key), map(str, value)) if len(value) < 200 else ""
+        return f"there is no field {key!r}{close}"
+
+
 def field(value: Any, key: Any) -> Any:
     """Look a key or index up. Data has no attributes, so `order.items` is always the field."""
     if isinstance(value, Undefined):
@@ -92,8 +107,7 @@ def field(value: Any, key: Any) -> Any:
     if isinstance(value, dict):
         if key in value:
             return value[key]
-        close = nearest(str(key), map(str, value)) if len(value) < 200 else ""
-        return StrictUndefined(f"there is no field {key!r}{close}")
+        return _NoField(obj=value, name=key)
     if isinstance(value, list | tuple | str) and isinstance(key, int):
         if -len(value) <= key < len(value):
             return value[key]
@@ -214,6 +228,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return obj if obj is _NO_ERROR else field(obj, argument)
 
     getattr = getitem  # type: ignore[assignment]
+
+    # `map` and `select` call these for each element.
+    def call_filter(self, name: str, value: Any, args: Any, kwargs: Any, context: Context) -> Any:  # type: ignore[override]
+        return context["_meter"].charge(super().call_filter(name, value, args, kwargs, context), deep=False)
+
+    def call_test(self, name: str, value: Any, args: Any, kwargs: Any, context: Context) -> Any:  # type: ignore[override]
+        context["_meter"].search(args)
+        return super().call_test(name, value, args, kwargs, context)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):

@@ -1,5 +1,6 @@
 """Reads and rewrites the syntax trees of templates."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from catchflow.language.values import nearest
 
 Path = tuple[str | int, ...]
 MAX_EXPRESSION_NODES = 5000
+TOO_MANY_PARTS = f"a template may have {MAX_EXPRESSION_NODES} parts at most"
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 SANDBOX = Sandbox()
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
@@ -81,7 +84,9 @@ def _assigned(target: nodes.Node) -> set[str]:
 def check(tree: nodes.Template) -> None:
     for count, node in enumerate(tree.find_all(nodes.Node)):
         if count > MAX_EXPRESSION_NODES:
-            raise ValueError(f"a template may have {MAX_EXPRESSION_NODES} parts at most")
+            raise ValueError(TOO_MANY_PARTS)
+        if isinstance(node, nodes.Const) and isinstance(node.value, str) and _SURROGATE.search(node.value):
+            raise ValueError("a text holds half of a surrogate pair; write the character itself")
         if isinstance(node, nodes.Stmt) and (
             not isinstance(node, _STATEMENTS) or getattr(node, "recursive", False)
         ):
@@ -129,7 +134,8 @@ class Metering(NodeTransformer):
                 node.expr = _through(node.expr, " charge", meter, nodes.Const(False))
         if isinstance(node, nodes.Filter | nodes.Test) and node.node:
             node.node = _through(node.node, " charge", meter, nodes.Const(False))
-        if isinstance(node, nodes.Filter | nodes.Call | nodes.Concat | nodes.BinExpr):
+        is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+        if is_slice or isinstance(node, nodes.Filter | nodes.Call | nodes.Concat | nodes.BinExpr):
             return _through(node, " charge", meter, nodes.Const(False))
         if isinstance(node, nodes.List | nodes.Dict) or (
             isinstance(node, nodes.Tuple) and node.ctx == "load"
