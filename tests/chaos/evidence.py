@@ -1,0 +1,96 @@
+"""What the checks go by. Runs are read from Temporal's own histories, not from Catchflow's records."""
+
+import asyncio
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from tests.chaos.project import SECRETS
+
+_FORMS = {
+    form.encode() for secret in SECRETS.values() for form in (secret, quote(secret, safe=""), secret[:7])
+}
+_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out", "continued_as_new")
+
+
+@dataclass
+class Execution:
+    id: str
+    type: str
+    input: object
+    status: str = "running"
+    # The output, or the error.
+    result: object = None
+
+    @property
+    def is_handler(self):
+        return self.type.startswith("catchflow-")
+
+    @property
+    def is_run(self):
+        return ":" not in self.type and not self.is_handler
+
+
+@dataclass
+class Evidence:
+    # Each accepted run's flow, by its id, and the runs that resumed some of them.
+    accepted: dict = field(default_factory=dict)
+    resumed: list = field(default_factory=list)
+    executions: dict = field(default_factory=dict)
+    requests: list = field(default_factory=list)
+    messages: list = field(default_factory=list)
+    # By notifier: each delivered alert's id and body.
+    alerts: dict = field(default_factory=dict)
+    deaths: list = field(default_factory=list)
+    faults: Counter = field(default_factory=Counter)
+    # Where a secret was found, and how many places of each kind were searched.
+    leaks: list = field(default_factory=list)
+    searched: Counter = field(default_factory=Counter)
+
+    def search(self, kind, name, data):
+        self.searched[kind] += 1
+        if any(form in data for form in _FORMS):
+            self.leaks.append(f"{kind}: {name}")
+
+    def search_files(self, folder):
+        for kind, pattern in (
+            ("logs", "*.log"),
+            ("stored objects", "store/**/*"),
+            ("database", "temporal.db*"),
+        ):
+            for file in filter(lambda file: file.is_file(), folder.glob(pattern)):
+                self.search(kind, file.name, file.read_bytes())
+        for notifier, alerts in self.alerts.items():
+            for id, body in alerts:
+                self.search("alerts", f"{notifier} {id}", json.dumps(body).encode())
+
+    async def read_histories(self, temporal, also):
+        """Every workflow that Temporal lists, and in case its list lags, all that descends from a run."""
+        wanted = {*also, *self.accepted, *self.resumed, *[run.id async for run in temporal.list_workflows()]}
+        at_once = asyncio.Semaphore(20)
+
+        async def read(id):
+            async with at_once:
+                return await self._read(temporal, id)
+
+        while wanted := wanted - self.executions.keys():
+            wanted = {child for children in await asyncio.gather(*map(read, wanted)) for child in children}
+
+    async def _read(self, temporal, id):
+        async def first(payloads):
+            return (await temporal.data_converter.decode(payloads.payloads[:1]) or [None])[0]
+
+        events = (await temporal.get_workflow_handle(id).fetch_history()).events
+        self.search("histories", id, b"".join(event.SerializeToString() for event in events))
+        started, last = events[0].workflow_execution_started_event_attributes, events[-1]
+        found = self.executions[id] = Execution(id, started.workflow_type.name, await first(started.input))
+        ends = (end for end in _ENDS if last.HasField(f"workflow_execution_{end}_event_attributes"))
+        found.status = next(ends, "running")
+        if found.status == "completed":
+            found.result = await first(last.workflow_execution_completed_event_attributes.result)
+        elif found.status == "failed":
+            failure = last.workflow_execution_failed_event_attributes.failure
+            found.result = await first(failure.application_failure_info.details)
+        children = (event.child_workflow_execution_started_event_attributes for event in events)
+        return [child.workflow_execution.workflow_id for child in children if child.ByteSize()]

@@ -1,0 +1,70 @@
+"""The mock: it keeps a ledger of all that reaches it, misbehaves by the seed, and echoes the secrets."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.support.service import Reply, Service
+
+_DROPS, _STALLS, _STALL_SECONDS = 0.015, 0.01, 6
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """One request or message. Its receipt is its place in the mock's ledger; a message has none."""
+
+    path: str
+    key: str | None
+    # The receipt that it quotes.
+    after: int | None
+    receipt: int | None = None
+
+    @property
+    def treatment(self):
+        return self.path.split("/")[1]
+
+    @property
+    def run(self):
+        return self.path.split("/")[2]
+
+
+class Partner:
+    def __init__(self, seed):
+        self.ledger, self.mischief = [], Counter()
+        # Each delivered alert's id and body.
+        self.alerts = []
+        self.is_repaired = False
+        self._seed, self._seen = seed, Counter()
+        self.service = Service()
+        self.service.on("/alerts", self._alert)
+        self.service.on("/*", self._answer)
+
+    def _trouble(self, name):
+        self._seen[name] += 1
+        draw = random.Random(f"{self._seed} {name} {self._seen[name]}").random()
+        if draw >= _DROPS + _STALLS or self.is_repaired:
+            return None
+        self.mischief["dropped connections" if draw < _DROPS else "stalls"] += 1
+        return Reply(drop=True) if draw < _DROPS else Reply(delay=_STALL_SECONDS, drop=True)
+
+    def _alert(self, request):
+        if trouble := self._trouble(request.json["flow_run"]["id"]):
+            return trouble
+        self.alerts.append((request.key, request.json))
+        return 200
+
+    def _answer(self, request):
+        after = request.json["after"] if request.body else None
+        arrival = Arrival(request.path, request.key, after, len(self.ledger))
+        self.ledger.append(arrival)
+        treatment = arrival.treatment
+        body = {"receipt": arrival.receipt, "echo": [request.headers["Authorization"], request.raw_path]}
+        if treatment == "drop":
+            return Reply(drop=True)
+        if (treatment == "refuse" and not self.is_repaired) or (
+            treatment == "picky" and request.path.endswith("3")
+        ):
+            return Reply(422, body)
+        # A large answer goes to the object store. The delay keeps requests in flight when a fault strikes.
+        padding = {"padding": "x" * 80_000} if treatment == "large" else {}
+        return self._trouble(request.path) or Reply(json=body | padding, delay=0.05)

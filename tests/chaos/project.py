@@ -1,0 +1,92 @@
+"""The flows that are run under faults.
+
+Each request's path says how the mock treats it and names the step and item. Each write quotes the receipt of
+the step before it, which is how the mock learns, without asking Catchflow, that a result was recorded.
+"""
+
+import json
+from collections import Counter
+
+SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
+# How many of every 20 runs.
+MIX = Counter(
+    chain=5, small_loop=2, batched_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
+) + Counter(undone=1, dropped=1, approved=1, rejected=1)
+ITEMS = {"small_loop": 3, "batched_loop": 24, "letters": 12}
+RETRY = {"max_attempts": 20, "delays": "1s"}
+_DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
+
+
+def call(treatment, id, after=None, looped=False, **options):
+    url = f"{treatment}/{{{{ input.name }}}}/{id}" + ("/{{ index }}" if looped else "")
+    request = {"connection": "mock", "url": url, "query": {"pin": "{{ secrets.PIN }}"}}
+    if treatment != "read":
+        request |= {"method": "POST", "json": {"after": after and f"{{{{ {after}.body.receipt }}}}"}}
+    retry = {"retry": RETRY} if treatment in ("read", "retried", "large") else {}
+    return {"id": id, "http": request} | retry | options
+
+
+def publish(id, queue, after, **options):
+    body = {"path": f"/{id}/{{{{ input.name }}}}/publish", "after": f"{{{{ {after}.body.receipt }}}}"}
+    return {"amqp": {"connection": "broker", "routing_key": queue, "json": body}} | options
+
+
+def loop(last, **options):
+    steps = [call("read", "a", looped=True), call("retried", "b", "a", True), call(last, "c", "b", True)]
+    each = {"for_each": "{{ range(input.items) }}", "concurrency": 4, "output": "{{ c.body.receipt }}"}
+    return {"steps": [{"id": "each", "steps": steps} | each | options], "output": "{{ each.results }}"}
+
+
+def flows(writes):
+    def ending(*steps):
+        return {"steps": list(steps), "output": [f"{{{{ {steps[-1]['id']}.body.receipt }}}}"]}
+
+    def nested(inner):
+        child = {"id": "child", "flow": {"name": inner, "input": {"name": "{{ input.name }}"}}}
+        return ending(call("retried", "a"), child, call("once", "z", "child"))
+
+    gate = ending(call("retried", "a"), {"approval": "Go on?"}, call("once", "gated", "a"))
+    left = [call("retried", "b", "a"), call("once", "c", "b")]
+    right = [{"wait": "200ms"}, call("large", "d", "a"), call("once", "e", "d")]
+    return {
+        "chain": ending(
+            call("read", "a"),
+            call("once", "b", "a"),
+            publish("once", writes, "b"),
+            call("retried", "c", "b"),
+            publish("retried", writes, "c", retry=RETRY),
+            call("once", "d", "c"),
+        ),
+        "small_loop": loop("once"),
+        "batched_loop": loop("once", on_item_error="continue"),
+        "letters": loop("picky", on_item_error="dead_letter"),
+        "nested": nested("inner"),
+        "inner": {"steps": [call("once", "b"), call("retried", "c", "b")]},
+        "nested_refused": nested("inner_refused"),
+        "inner_refused": {"steps": [call("retried", "b"), call("refuse", "c", "b")]},
+        "branches": ending(
+            call("read", "a"), {"parallel": {"left": left, "right": right}}, call("once", "z", "e")
+        ),
+        "refused": ending(call("once", "a"), call("retried", "b", "a"), call("refuse", "c", "b")),
+        "undone": {
+            "steps": [call("retried", "a", compensate=[call("retried", "undo", "a")]), {"fail": "Planned."}],
+            "finally": [call("once", "tidy")],
+        },
+        "dropped": ending(call("retried", "a"), call("drop", "b", "a")),
+        "approved": gate,
+        "rejected": gate,
+    }
+
+
+def write_project(folder, mock_url, broker_url, writes, alerts):
+    notify = [
+        {"http": {"url": f"{mock_url}/alerts"}, "retry": _DELIVER},
+        {"amqp": {"connection": "broker", "routing_key": alerts}, "retry": _DELIVER},
+    ]
+    mock = {"url": mock_url, "headers": {"Authorization": "Bearer {{ secrets.TOKEN }}"}}
+    settings = {"connections": {"mock": mock, "broker": {"url": broker_url}}, "defaults": {"timeout": "4s"}}
+    folder.mkdir()
+    (folder / "catchflow.yaml").write_text(json.dumps(settings))
+    for name, flow in flows(writes).items():
+        flow = {"name": name, "on_failure": {"notify": notify}} | flow
+        (folder / f"{name}.yaml").write_text(json.dumps(flow))

@@ -1,0 +1,32 @@
+"""The `catchflow` command with its guarantees broken from outside, to show that the checks notice."""
+
+import runpy
+from dataclasses import replace
+
+from catchflow.activities.attempt import Attempt
+from catchflow.language.retries import Policy
+from catchflow.workflows.ending import Ending
+from catchflow.workflows.run import Run
+
+next_delay, restore, send = Policy.next_delay, Run._restore, Ending.send
+
+
+def resend_writes_in_doubt(self, *args, **options):
+    return next_delay(self, *args, **options | {"repeatable": True})
+
+
+def forget_what_was_done(self, progress):
+    restore(self, progress and progress.model_copy(update={"journal": {}, "salt": "another"}))
+
+
+async def alert_never_or_twice(self, *args, **options):
+    if self.execution.plan.flow.name != "undone":
+        await send(self, *args, **options)
+        await send(replace(self, execution_id="another"), *args, **options)
+
+
+Policy.next_delay = resend_writes_in_doubt
+Run._restore = forget_what_was_done
+Ending.send = alert_never_or_twice
+Attempt.redact = property(lambda _: lambda value: value)
+runpy.run_module("catchflow", run_name="__main__")

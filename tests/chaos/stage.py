@@ -1,0 +1,100 @@
+"""The processes that faults strike: Temporal, RabbitMQ and two workers."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+from collections import Counter
+
+from catchflow.temporal.supervisor import command, free_port, listens
+from tests.chaos.project import SECRETS
+from tests.support.waiting import until
+
+FAULTS = ("worker killed", "Temporal killed", "worker terminated", "RabbitMQ killed")
+_START_SECONDS = 180
+
+
+class Stage:
+    def __init__(self, folder, rabbit, worker_command):
+        self.folder, self.struck = folder, Counter()
+        # Workers that ended unasked, or badly when asked.
+        self.deaths = []
+        self._rabbit, self._worker_command = rabbit, worker_command
+        self._ports = free_port(), free_port()
+        self._processes, self._workers = [], []
+        binary = os.environ.get("CATCHFLOW_TEMPORAL_BINARY") or shutil.which("temporal")
+        assert binary, "Temporal's command is not on PATH; `make test` installs it"
+        self._temporal_command = command(binary, folder / "temporal.db", *self._ports)
+        self.env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TEMPORAL_", "CATCHFLOW_"))
+        } | {
+            "TEMPORAL_ADDRESS": f"127.0.0.1:{self._ports[0]}",
+            "CATCHFLOW_STORE": str(folder / "store"),
+            "CATCHFLOW_HOME": str(folder / "home"),
+        }
+
+    def _spawn(self, name, args, env):
+        log = self.folder / f"{name}-{len(self._processes)}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(args, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process.log = log
+        self._processes.append(process)
+        return process
+
+    async def _start_temporal(self):
+        # While it was down, some outgoing connection may have been given one of its ports.
+        for _ in range(10):
+            self._temporal = self._spawn("temporal", self._temporal_command, self.env)
+            await until(lambda: self._temporal.poll() is not None or self._answers(), _START_SECONDS)
+            if self._temporal.poll() is None:
+                return
+            await asyncio.sleep(3)
+        raise AssertionError(self._temporal.log.read_text())
+
+    def _answers(self):
+        return listens(self._ports[0]) and "Temporal UI:" in self._temporal.log.read_text()
+
+    async def _start_worker(self):
+        args = [*self._worker_command, "worker", str(self.folder / "project")]
+        worker = self._spawn("worker", args, self.env | SECRETS)
+        await until(lambda: worker.poll() is not None or "Serving" in worker.log.read_text(), _START_SECONDS)
+        assert worker.poll() is None, worker.log.read_text()
+        self._workers.append(worker)
+
+    async def start(self):
+        await self._start_temporal()
+        await asyncio.gather(self._start_worker(), self._start_worker())
+
+    async def strike(self, fault, chance):
+        """Return once what was struck is back."""
+        self.struck[fault] += 1
+        await self.replace_dead_workers()
+        if fault == "Temporal killed":
+            self._temporal.kill()
+            await asyncio.to_thread(self._temporal.wait)
+            await asyncio.sleep(chance.uniform(0, 3))
+            await self._start_temporal()
+        elif fault == "RabbitMQ killed":
+            await asyncio.to_thread(self._rabbit.kill)
+            await asyncio.to_thread(self._rabbit.start)
+        else:
+            worker = self._workers.pop(chance.randrange(2))
+            worker.send_signal(signal.SIGKILL if fault == "worker killed" else signal.SIGTERM)
+            await until(lambda: worker.poll() is not None, _START_SECONDS)
+            if fault == "worker terminated" and worker.returncode:
+                self.deaths.append(f"{worker.log.name} ended with {worker.returncode} on SIGTERM")
+            await self._start_worker()
+
+    async def replace_dead_workers(self):
+        for worker in [worker for worker in self._workers if worker.poll() is not None]:
+            self.deaths.append(f"{worker.log.name} ended by itself with {worker.returncode}")
+            self._workers.remove(worker)
+            await self._start_worker()
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()

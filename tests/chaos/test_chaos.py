@@ -1,0 +1,40 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.chaos.checks import figures, violations
+from tests.chaos.scenario import chaos
+from tests.chaos.stage import FAULTS
+
+pytestmark = pytest.mark.timeout(900)
+
+
+async def test_the_guarantees_hold_while_everything_is_killed(tmp_path):
+    evidence = await chaos(tmp_path, runs=40, seed=1)
+    assert violations(evidence) == {}, figures(evidence)
+    assert len(evidence.accepted) == 40 and all(evidence.faults[fault] for fault in FAULTS)
+    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 40
+
+
+async def test_the_checks_notice_each_broken_guarantee(tmp_path):
+    worker = (sys.executable, "-P", str(Path(__file__).with_name("sabotage.py")))
+    evidence = await chaos(tmp_path, runs=20, seed=1, faults=(), worker=worker)
+    broken = {name: " ".join(found) for name, found in violations(evidence).items()}
+    assert "came again after its receipt" in broken["no_recorded_result_is_fetched_again"]
+    assert "/drop/" in broken["no_write_without_a_retry_is_sent_twice"]
+    assert "has the keys" in broken["each_write_has_one_key_of_its_own"]
+    for count in (0, 2):
+        assert f"has {count} on-error runs" in broken["every_failed_run_has_one_on_error_run"]
+        assert f"has {count} alerts by amqp" in broken["every_failed_run_is_alerted_under_one_id"]
+    for place in ("histories", "stored objects", "database", "alerts"):
+        assert f"{place}: " in broken["no_secret_is_kept"]
+
+    # To wait out a run that never ends would take minutes, so here it is the evidence that is changed.
+    first, second, *_ = (
+        run for run in evidence.executions.values() if run.type == "chain" and run.status == "completed"
+    )
+    first.status, second.result = "running", first.result
+    broken = violations(evidence)
+    assert broken["every_run_ends"] == [f"{first.id} is running"]
+    assert any(second.id in line for line in broken["every_outcome_is_true"])
