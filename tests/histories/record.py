@@ -1,0 +1,94 @@
+"""`python -m tests.histories.record` records this version's histories, on a server of its own."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+import sys
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from unittest.mock import patch
+
+from temporalio.api.history.v1 import History
+
+import catchflow
+from catchflow.client.leases import announced
+from tests.histories import archive
+from tests.histories.scenes import Scenes
+from tests.support.flows import Flows
+from tests.support.service import Service
+
+
+async def _quiet(temporal):
+    """Temporal's list of workflows, once it has stopped changing."""
+    before, now = None, []
+    while before != (before := [(run.run_id, run.status) for run in now]) or not now:
+        await asyncio.sleep(2)
+        now = sorted([run async for run in temporal.list_workflows()], key=lambda run: run.start_time)
+    return now
+
+
+async def _recorded(folder):
+    (folder / "project").mkdir()
+    async with catchflow.connect() as client:
+        temporal, members = client.cluster.temporal, {}
+        with closing(Service()) as service:
+            flows = Flows(folder / "project", client, service)
+            scenes = Scenes(flows)
+            with patch.dict(os.environ, flows.env), announced(client.cluster, flows.task_queue):
+                async with flows.served():
+                    await scenes.play()
+                    await _quiet(temporal)
+                letters = await client.dead_letters()
+        readings = {}
+        for number, run in enumerate(await _quiet(temporal)):
+            handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
+            members[f"{number:03}.description"] = (
+                await handle.describe()
+            ).raw_description.SerializeToString()
+            members[f"{number:03}.history"] = History(
+                events=(await handle.fetch_history()).events
+            ).SerializeToString()
+            left = [
+                letter["id"].rpartition("/")[2] for letter in letters if letter["id"].startswith(f"{run.id}/")
+            ]
+            readings[run.id] = await archive.reading(temporal, run.id, left)
+    store = folder / "store"
+    members |= {str(file.relative_to(store)): file.read_bytes() for file in store.glob("payloads/*/*/*")}
+    return members | {"readings.json": json.dumps(readings).encode()}
+
+
+def _without_paths(data, folder):
+    """Each is overwritten in place, since protobuf holds lengths and the interpreter goes by sizes."""
+    paths = (folder, Path(catchflow.__file__).parents[2], sys.prefix, sys.base_prefix)
+    for path in sorted((str(path).encode() + b"/" for path in paths), key=len, reverse=True):
+        data = data.replace(path, b"/".rjust(len(path), b"_"))
+    return data
+
+
+def main():
+    # Steps fail on purpose here.
+    logging.getLogger("temporalio").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        keep = ("CATCHFLOW_TEMPORAL_BINARY",)
+        env = {
+            k: v for k, v in os.environ.items() if k in keep or not k.startswith(("TEMPORAL_", "CATCHFLOW_"))
+        }
+        env |= {"CATCHFLOW_HOME": str(folder / "home"), "CATCHFLOW_STORE": str(folder / "store")}
+        with patch.dict(os.environ, env, clear=True), patch("socket.gethostname", lambda: "recorder"):
+            members = asyncio.run(_recorded(folder))
+    members = {name: _without_paths(data, folder) for name, data in members.items()}
+    for name, data in members.items():
+        assert f"@{socket.gethostname()}".encode() not in data, f"{name} names this machine"
+    archive.FOLDER.mkdir(exist_ok=True)
+    archive.write(file := archive.FOLDER / f"{version('catchflow')}.tar.xz", members)
+    count = sum(name.endswith(".history") for name in members)
+    print(f"Recorded {count} histories in {os.path.relpath(file)} ({file.stat().st_size // 1024} KiB).")
+
+
+if __name__ == "__main__":
+    main()
