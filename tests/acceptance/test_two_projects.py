@@ -2,7 +2,10 @@ import asyncio
 
 import pytest
 
+from catchflow.client.dead_letters import keep_message
+from catchflow.language.errors import invalid_input
 from tests.support.flows import Flows
+from tests.support.server import spawned
 from tests.support.waiting import until
 
 FLOW = """
@@ -43,3 +46,15 @@ async def test_bulk_commands_leave_the_other_project_of_a_namespace_alone(flows,
 
     async with flows.served():
         assert await until(lambda: asyncio.to_thread(resumable)) == ids[flows]
+
+
+async def test_the_api_and_the_console_list_only_their_own_projects_dead_letters(flows):
+    flows.write("main", "steps: [{set: 1}]")
+    for queue, flow in ((f"{flows.task_queue}-other", "their-flow"), (flows.task_queue, "our-flow")):
+        where = {"flow": flow, "task_queue": queue, "source": None, "message_id": "1"}
+        await keep_message(flows.client.cluster, **where, body="{", error=invalid_input("Not JSON.").error)
+        await until(lambda flow=flow: flows.client.dead_letters(flow=flow))
+    async with spawned(flows) as http:
+        for path in ("/api/dead-letters", "/dead-letters"):
+            listed = (await http.get(path)).text
+            assert "our-flow" in listed and "their-flow" not in listed

@@ -15,13 +15,13 @@ from catchflow.language.values import Object
 _TIMEOUT_SECONDS = 3
 
 
-async def gather(client: Client) -> Object:
+async def gather(client: Client, scope: str) -> Object:
     """What can't be read is None, and the page says so."""
     sources: dict[str, Awaitable[Any]] = {
         "waiting": client.runs(status="waiting", limit=PAGE_SIZE),
         "circuits": guardrails.circuits(client.cluster),
         "penalties": pauses.penalties(client.cluster),
-        "undelivered": alert_holders(client),
+        "undelivered": alert_holders(client, scope),
     }
     return dict(zip(sources, await asyncio.gather(*map(_or_none, sources.values())), strict=True))
 

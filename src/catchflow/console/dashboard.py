@@ -31,7 +31,9 @@ async def _period(request: Request, since: str, flow: str) -> Period:
 
 @router.get("/")
 async def dashboard(request: Request, deployment: Deployed, since: str = "", flow: str = "") -> Response:
-    period, attention = await asyncio.gather(_period(request, since, flow), banners.gather(deployment.client))
+    period, attention = await asyncio.gather(
+        _period(request, since, flow), banners.gather(deployment.client, deployment.task_queue)
+    )
     figures: Object = statistics.figures(period)
     names = sorted({*deployment.project.names, *(ended.run["flow"] for ended in period.runs), flow} - {""})
     highest = max((slot["error_rate"] or 0 for slot in figures["over_time"]), default=0)

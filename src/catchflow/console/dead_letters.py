@@ -20,22 +20,23 @@ router = new_router()
 _MAX_EDITED_BYTES = 200_000
 
 
-async def alert_holders(client: Client) -> Object:
+async def alert_holders(client: Client, scope: str) -> Object:
     """The `ids` of the holders of undelivered alerts, without reading any. `is_cut` if there may be more."""
     query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
     listed = client.cluster.temporal.list_workflows(query, page_size=listing.MAX_PAGE)
     await listed.fetch_next_page()
-    found = [h.id for h in listed.current_page or () if await h.memo_value("kind", None) == "notification"]
+    memos = {holder.id: await holder.memo() for holder in listed.current_page or ()}
+    found = [id for id, memo in memos.items() if (memo["kind"], memo["scope"]) == ("notification", scope)]
     return {"ids": found, "is_cut": bool(listed.next_page_token)}
 
 
-async def _alerts(client: Client, count: int) -> list[Object]:
+async def _alerts(client: Client, scope: str, count: int) -> list[Object]:
     async def read(holder: str) -> list[Object]:
         with suppress(NotFoundError):
             return (await dead_letters.by_id(client.cluster.temporal, [f"{holder}/0"]))[0].entries()
         return []
 
-    holders = (await alert_holders(client))["ids"][:count]
+    holders = (await alert_holders(client, scope))["ids"][:count]
     return [entry for entries in await asyncio.gather(*map(read, holders)) for entry in entries]
 
 
@@ -45,8 +46,11 @@ async def listed(
 ) -> Response:
     filters = {name: request.query_params.get(name, "").strip() or None for name in ("flow", "code", "run")}
     end = skip + PAGE_SIZE
-    entries = await _alerts(deployment.client, end + 1) if alerts else []
-    async with aclosing(dead_letters.matching(deployment.client.cluster.temporal, **filters)) as holders:
+    entries = await _alerts(deployment.client, deployment.task_queue, end + 1) if alerts else []
+    matching = dead_letters.matching(
+        deployment.client.cluster.temporal, scope=deployment.task_queue, **filters
+    )
+    async with aclosing(matching) as holders:
         while not alerts and len(entries) <= end and (held := await anext(holders, None)):
             entries += held.entries()
     return page(

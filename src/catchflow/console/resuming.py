@@ -85,7 +85,7 @@ async def preview(request: Request, deployment: Deployed) -> Response:
 async def _matching(deployment: Deployment, flow: str, code: str, since: str) -> list[str]:
     found = []
     async for record in resuming.failed_runs(
-        deployment.client.cluster.temporal, flow or None, code or None, ago(since)
+        deployment.client.cluster.temporal, flow or None, code or None, ago(since), deployment.task_queue
     ):
         if starting_points(record):
             found.append(record["id"])
