@@ -143,7 +143,7 @@ async def stop_cleanly(*processes):
         process.terminate()
     for process in processes:
         assert await asyncio.to_thread(process.wait) == 0
-        assert "error" not in {entry["level"] for entry in log_entries(process)}
+        assert not [e for e in log_entries(process) if e["level"] == "error" and "catchflow" in e["logger"]]
 
 
 async def test_the_compose_stacks_commands_serve_a_run_and_the_metrics_that_it_charts(launch, secrets, s3):

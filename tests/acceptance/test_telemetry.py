@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from catchflow.activities.watch import look_into
+from catchflow.client.guardrails import circuits
 from catchflow.telemetry.metrics import MAX_CODES, MAX_SERIES, Metrics
 from catchflow.telemetry.observer import EndedRun
 from tests.support.server import spawned
@@ -39,6 +41,11 @@ async def test_metrics_and_json_logs_tell_of_each_attempt_and_run_and_of_no_secr
     await until(lambda: len(flows.alerts) == 2)
     await until(lambda: sum(entry["event"] == "run_ended" for entry in log_entries(worker)) == 4)
     await until(lambda: client.dead_letters(run=run_id))
+
+    async def circuit_is_listed():
+        return flows.task_queue in {found["task_queue"] for found in await circuits(client.cluster)}
+
+    await until(circuit_is_listed)
 
     metrics = await status.metrics()
     assert metrics("runs_total", flow="main", status="failed") == metrics("runs_total", flow="unknown") == 1
@@ -91,6 +98,11 @@ async def test_a_worker_that_replays_a_run_counts_only_what_is_new(flows, servic
     metrics = await status.metrics()
     assert (metrics("runs_total", flow="main"), metrics("runs_total", flow="done")) == (1, 0)
     assert [metrics("step_duration_seconds_count", step=step) for step in "ab"] == [0, 1]
+
+    terminated = client.cluster.temporal.get_workflow_handle(await flows.start())
+    await terminated.terminate()
+    await look_into(client.cluster.temporal, await terminated.describe())
+    assert (await status.metrics())("run_errors_total", flow="main", code="terminated") == 1
 
 
 def spans_at(service):
