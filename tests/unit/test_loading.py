@@ -57,6 +57,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("a: " + "[" * 5000 + "]" * 5000, 1, "nest"),
         ("name: a\nsteps:\n  - set: {{ x }}", 3, "in quotes"),
         ("name: a\nsteps:\n\t- set: 1", 3, "tabs"),
+        ("```yaml\nname: a", 1, "Markdown fence"),
+        ("# nothing yet", 0, "empty"),
         ("name: !!python/object x", 1, "tag"),
         ("name: a\n---\nname: b", 2, "one per file"),
     ],

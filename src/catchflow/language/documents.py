@@ -24,10 +24,15 @@ _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,999})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # JSON writes characters beyond 16 bits as two escapes, which libyaml refuses.
 _JSON_ESCAPE = re.compile(rb"\\\\|(\\ud[89ab]..\\ud[c-f]..)", re.IGNORECASE)
+_HINTS = (
+    (rb"^ *\t", "indent with spaces, not tabs"),
+    (rb"^```", "remove the Markdown fence"),
+    (rb"\{\{", "put a value with {{ }} in quotes"),
+)
 
 
 def read(file: FilePath) -> tuple[Json, Source]:
-    """Raises LoadError."""
+    """An empty file gives None. Raises LoadError."""
     source = Source.of(file)
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
@@ -41,9 +46,9 @@ def read(file: FilePath) -> tuple[Json, Source]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         around = b"".join(data.splitlines()[line : line + 1])
-        hint = "; put a value with {{ }} in quotes" if b"{{" in around else ""
-        hint = "; indent with spaces, not tabs" if around.lstrip(b" ").startswith(b"\t") else hint
-        raise LoadError([Problem(source.name, line + 1, f"not valid YAML: {error.problem}{hint}")]) from None
+        hint = next((f"; {advice}" for pattern, advice in _HINTS if re.search(pattern, around)), "")
+        hint = hint or "; the file has no-break spaces, which YAML takes for text" * ("\xa0".encode() in data)
+        raise LoadError([Problem(source.name, line + 1, f"can't be parsed: {error.problem}{hint}")]) from None
     except (yaml.YAMLError, ValueError) as error:
         reason = getattr(error, "reason", error)
         raise LoadError([Problem(source.name, 0, f"not UTF-8 text ({reason}); save it as UTF-8")]) from None

@@ -90,6 +90,8 @@ def read_flow(file: Path, certain: bool) -> Definition | None:
         with suppress(OSError), file.open("rb") as stream:
             certain = certain or b"steps" in stream.read(documents.MAX_FILE_BYTES)
         return Definition(None, Source.of(file), problems=error.problems) if certain else None
+    if certain and data is None:
+        return Definition(None, source, problems=[source.problem((), "the file is empty")])
     keys = data if isinstance(data, dict) else {}
     if not certain and "steps" not in keys and not ("name" in keys and nearest("steps", keys)):
         return None
