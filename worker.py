@@ -24,10 +24,10 @@ from catchflow.activities.steps import step_activity
 from catchflow.activities.watch import install_watcher, watch_activities
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
-from catchflow.language.values import Object
+from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster, UnreachableError
-from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, STATE_QUEUE, TASK_QUEUE
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
 from catchflow.workflows.batch_host import run_item
 from catchflow.workflows.dead_letters import Holder
 from catchflow.workflows.keeper import Keeper
@@ -41,12 +41,6 @@ STATE_WORKFLOWS = [Holder, Keeper]
 DRAIN_SECONDS = 30.0
 
 
-async def _examine(temporal: Client, workflow_id: str, run_id: str) -> Object:
-    from catchflow.client.records import examined
-
-    return await examined(temporal, workflow_id, run_id)
-
-
 def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
     return Worker(
         resources.cluster.temporal,
@@ -55,7 +49,7 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
         activities=[
             *(step_activity(kind, resources) for kind in ACTIONS),
             *run_activities(resources),
-            *watch_activities(resources, _examine),
+            *watch_activities(resources, examined),
             batch_activity(resources, run_item),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
@@ -73,7 +67,7 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
 
 
 @asynccontextmanager
-async def state_worker(cluster: Cluster) -> AsyncIterator[None]:
+async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
     # The SDK allows a connection only one worker on a queue, and a process may need several on this one.
     settings = cluster.temporal.config()
     try:
@@ -82,7 +76,7 @@ async def state_worker(cluster: Cluster) -> AsyncIterator[None]:
         raise UnreachableError(f"Can't use Temporal at {cluster.address}: the connection was lost.") from None
     async with Worker(
         Client(**settings),
-        task_queue=STATE_QUEUE,
+        task_queue=state_queue(scope),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
         workflow_runner=UnsandboxedWorkflowRunner(),
@@ -103,7 +97,7 @@ async def serving(
     resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose, drain)
-        await stack.enter_async_context(state_worker(cluster))
+        await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
         await stack.enter_async_context(run_worker(resources, task_queue, drain))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await install_watcher(cluster.temporal, task_queue)

@@ -16,7 +16,7 @@ from catchflow.language.expressions import Path, Scope, pruned
 from catchflow.language.journal import Item, Job, State, in_pieces
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object, size
-from catchflow.temporal.protocol import DEAD_LETTERS, STATE_QUEUE, Replay
+from catchflow.temporal.protocol import DEAD_LETTERS, Replay, state_queue
 from catchflow.workflows.execution import Execution
 
 SETTLE = "settle"
@@ -116,7 +116,7 @@ async def keep(
         DEAD_LETTERS,
         await execution.argument(held),
         id=holder,
-        task_queue=STATE_QUEUE,
+        task_queue=state_queue(execution.facts.scope),
         parent_close_policy=ParentClosePolicy.ABANDON,
         memo={"flow": flow, "run": run_id, "kind": held.kind, "scope": execution.facts.scope},
         static_summary=f"{len(letters)} of {flow}",

@@ -1,9 +1,11 @@
 import asyncio
+import base64
 
 import pytest
 
 from catchflow.client.dead_letters import keep_message
 from catchflow.language.errors import invalid_input
+from catchflow.temporal.encryption import KEYS
 from tests.support.flows import Flows
 from tests.support.server import spawned
 from tests.support.waiting import until
@@ -58,3 +60,22 @@ async def test_the_api_and_the_console_list_only_their_own_projects_dead_letters
         for path in ("/api/dead-letters", "/dead-letters"):
             listed = (await http.get(path)).text
             assert "our-flow" in listed and "their-flow" not in listed
+
+
+async def test_a_project_with_keys_of_its_own_disturbs_no_other(flows, other, service):
+    service.on("/*", 503)
+    other.env[KEYS] = f"own:{base64.b64encode(bytes(32)).decode()}"
+    flow = """
+        steps:
+          - for_each: [1]
+            on_item_error: dead_letter
+            steps: [{http: {url: $URL/x}, retry: none, circuit: {name: shop, failures: 1}}]
+        """
+    for project in (flows, other):
+        project.write("main", flow)
+    async with flows.served():
+        assert other.command("run", "main.yaml", "--json").json["output"]["errors"] == {"server_error": 1}
+        assert (await flows.client.wait(await flows.start()))["output"]["errors"] == {"server_error": 1}
+    for project in (flows, other):
+        await until(lambda project=project: len(project.command("dlq", "list", "--json").json) == 1)
+        assert [project.command(name).returncode for name in ("circuits", "runs", "stats")] == [0, 0, 0]

@@ -10,7 +10,8 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
-from catchflow.client import dead_letters, records
+from catchflow.client import dead_letters
+from catchflow.reading import records
 from catchflow.temporal.payloads import data_converter
 from catchflow.temporal.protocol import DEAD_LETTERS
 

@@ -15,13 +15,14 @@ from temporalio.service import RPCError
 from catchflow.activities.watch import look_into
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, records, timeline
+from catchflow.client import Client, timeline
 from catchflow.client.leases import Lease, own_worker
 from catchflow.client.starts import start_once
 from catchflow.language import ids
 from catchflow.language.loader import project_root
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, Record, size, spoken_size
+from catchflow.reading import records
 from catchflow.temporal.protocol import Start
 
 _FIRST_POLL_SECONDS = 0.15

@@ -2,7 +2,6 @@
 
 from catchflow.client.api import Client, connect, run
 from catchflow.client.approvals import DecisionError
-from catchflow.client.records import NotFoundError
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
@@ -15,6 +14,7 @@ from catchflow.client.shapes import (
     StepRecord,
     SubmissionRecord,
 )
+from catchflow.reading.records import NotFoundError
 
 __all__ = [
     "Client",

@@ -13,7 +13,6 @@ from catchflow.client import (
     approvals,
     dead_letters,
     listing,
-    records,
     resuming,
     schedules,
     submissions,
@@ -36,6 +35,7 @@ from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, Record
+from catchflow.reading import records
 from catchflow.temporal import cluster as clusters
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster

@@ -12,8 +12,6 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from catchflow.client import records
-from catchflow.client.records import NotFoundError
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
@@ -25,9 +23,11 @@ from catchflow.language.resume import Carry, Effects, ResumeError
 from catchflow.language.schemas import checked_input
 from catchflow.language.triggers import envelope
 from catchflow.language.values import Json, Object, digest, parse_json
+from catchflow.reading import records
+from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.histories import decoded
-from catchflow.temporal.protocol import DEAD_LETTERS, STATE_QUEUE, Replay, Start
+from catchflow.temporal.histories import decoded, memo_of
+from catchflow.temporal.protocol import DEAD_LETTERS, Replay, Start, state_queue
 from catchflow.workflows.dead_letters import SETTLE, Letters, settlement
 
 _READ_AT_ONCE = 20
@@ -126,9 +126,10 @@ async def matching(
     page: list[str] = []
     listed = temporal.list_workflows(f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'")
     while (holder := await anext(listed, None)) or page:
-        memo = await holder.memo() if holder else {}
+        memo = await memo_of(holder) if holder else {}
         if (
             holder
+            and memo
             and flow in (None, memo["flow"])
             and run in (None, memo["run"])
             and scope in (None, memo["scope"])
@@ -172,7 +173,7 @@ async def keep_message(
             DEAD_LETTERS,
             held,
             id=f"{run_id}~dlq",
-            task_queue=STATE_QUEUE,
+            task_queue=state_queue(task_queue),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             memo={"flow": flow, "run": run_id, "kind": held.kind, "scope": task_queue},
         )

@@ -6,16 +6,17 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catchflow.client import dead_letters, pauses, records, resuming
+from catchflow.client import dead_letters, pauses, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
-from catchflow.client.records import NotFoundError
 from catchflow.client.venues import Venue, Venues
 from catchflow.language.errors import CatchflowError, StepError, invalid_input
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.schemas import MAX_SUBMISSION_BYTES, checked_input, refusal
 from catchflow.language.values import Json, digest, nearest, parse_json, size, spoken_size
+from catchflow.reading import records
+from catchflow.reading.records import NotFoundError
 
 
 class KeyReusedError(CatchflowError):

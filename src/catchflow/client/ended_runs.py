@@ -12,6 +12,7 @@ from catchflow.client import listing
 from catchflow.client.resuming import quoted
 from catchflow.client.shapes import RunSummary
 from catchflow.language.durations import timestamp
+from catchflow.temporal.histories import memo_of
 from catchflow.temporal.protocol import COUNTS
 
 MAX_RUNS = 50_000
@@ -108,7 +109,7 @@ def _query(flow: str | None, start: float, end: float) -> str:
 
 
 async def _ended(run: WorkflowExecution) -> Ended:
-    counts = await run.memo_value(COUNTS, {}) if COUNTS in run.raw_info.memo.fields else {}
+    counts = (await memo_of(run)).get(COUNTS, {}) if COUNTS in run.raw_info.memo.fields else {}
     # Another application in the namespace may have a memo of that name.
     counts = {k: n for k, n in counts.items() if isinstance(n, int)} if isinstance(counts, dict) else {}
     return Ended(listing.summary(run), (run.close_time or run.start_time).timestamp(), counts)

@@ -2,10 +2,10 @@
 
 import time
 
-from catchflow.client.records import NotFoundError
 from catchflow.language.durations import timestamp
 from catchflow.language.guardrails import Credits
 from catchflow.language.values import Json, Object
+from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.keepers import Keepers
 from catchflow.worker import state_worker
@@ -16,7 +16,7 @@ async def change(
     cluster: Cluster, scope: str, kind: str, name: str, operation: str, **arguments: Json
 ) -> None:
     """Keepers need no project, so this serves the change itself and works with every worker down."""
-    async with state_worker(cluster):
+    async with state_worker(cluster, scope):
         try:
             await Keepers(cluster.temporal).ask(scope, kind, name, operation, **arguments)
         except ConnectionError as error:

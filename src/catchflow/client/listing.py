@@ -11,12 +11,13 @@ from typing import cast, get_args
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from catchflow.client import records
 from catchflow.client.resuming import quoted
 from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest, nearest, text
+from catchflow.reading import records
+from catchflow.temporal.histories import memo_of
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
 
 MAX_PAGE = 1000
@@ -124,7 +125,7 @@ def summary(run: WorkflowExecution) -> RunSummary:
 
 
 async def _marked(run: WorkflowExecution) -> RunSummary:
-    found, counts = summary(run), await run.memo_value(COUNTS, None)
+    found, counts = summary(run), (await memo_of(run)).get(COUNTS)
     if isinstance(counts, dict) and "dry_run" in counts:
         found["dry_run"] = True
     return found

@@ -7,7 +7,6 @@ from functools import partial
 
 from temporalio.client import Client, WorkflowExecutionDescription
 
-from catchflow.client import records
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
@@ -15,6 +14,7 @@ from catchflow.language.errors import CatchflowError
 from catchflow.language.journal import Progress, State
 from catchflow.language.resume import Carry, Effects, ResumeError
 from catchflow.language.values import Object
+from catchflow.reading import records
 from catchflow.temporal import protocol
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.histories import quoted as quoted

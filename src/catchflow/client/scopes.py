@@ -2,12 +2,12 @@
 
 from temporalio.client import Client
 
-from catchflow.client import records
-from catchflow.client.replays import replayed
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import render
 from catchflow.language.plan import Node, walk
 from catchflow.language.values import Object
+from catchflow.reading import records
+from catchflow.reading.replays import replayed
 
 
 async def scope_of_step(temporal: Client, run_id: str, step: Node, index: int | None) -> Object:

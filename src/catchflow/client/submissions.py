@@ -5,8 +5,8 @@ from typing import Any
 from temporalio.client import Client
 
 from catchflow.client import listing
-from catchflow.client.records import NotFoundError
 from catchflow.client.shapes import RunSummary, SubmissionRecord
+from catchflow.reading.records import NotFoundError
 
 _WORST_FIRST = ("failed", "waiting", "running", "cancelled", "completed_with_errors", "completed")
 

@@ -9,11 +9,12 @@ from fastapi.responses import Response
 
 from catchflow.client import Client, dead_letters, listing
 from catchflow.client.dead_letters import Held
-from catchflow.client.records import NotFoundError
 from catchflow.console.pages import PAGE_SIZE, Deployed, as_json, go_to, link, new_router, page
 from catchflow.console.resuming import consent
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, Object, parse_json, size
+from catchflow.reading.records import NotFoundError
+from catchflow.temporal.histories import memo_of
 from catchflow.temporal.protocol import DEAD_LETTERS
 
 router = new_router()
@@ -25,8 +26,10 @@ async def alert_holders(client: Client, scope: str) -> Object:
     query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
     listed = client.cluster.temporal.list_workflows(query, page_size=listing.MAX_PAGE)
     await listed.fetch_next_page()
-    memos = {holder.id: await holder.memo() for holder in listed.current_page or ()}
-    found = [id for id, memo in memos.items() if (memo["kind"], memo["scope"]) == ("notification", scope)]
+    memos = {holder.id: await memo_of(holder) for holder in listed.current_page or ()}
+    found = [
+        id for id, memo in memos.items() if (memo.get("kind"), memo.get("scope")) == ("notification", scope)
+    ]
     return {"ids": found, "is_cut": bool(listed.next_page_token)}
 
 

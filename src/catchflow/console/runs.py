@@ -8,11 +8,12 @@ from typing import Annotated
 from fastapi import Form, Request
 from fastapi.responses import Response
 
-from catchflow.client import Client, approvals, records, timeline
+from catchflow.client import Client, approvals, timeline
 from catchflow.client.shapes import RunSummary
 from catchflow.console.pages import PAGE_SIZE, Deployed, Field, ago, go_to, link, new_router, page
 from catchflow.console.resuming import starting_points
 from catchflow.language import ids
+from catchflow.reading import records
 
 router = new_router()
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from catchflow.activities.resources import Resources
-from catchflow.client import Client, connect, records
+from catchflow.client import Client, connect
 from catchflow.language.durations import spoken
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, text
+from catchflow.reading import records
 from catchflow.rehearsal.cases import Case, Expectation
 from catchflow.rehearsal.mocks import Mocks, StandInSecrets
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX

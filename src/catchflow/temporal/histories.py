@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from pydantic_core import from_json
-from temporalio.api.common.v1 import Payload, WorkflowExecution
+from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import WorkflowExecution as ExecutionIds
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, Object
 
 # A run's closing markers are followed by a few events at most.
@@ -31,7 +33,7 @@ async def closing_marker(temporal: Client, run: WorkflowExecutionDescription, ac
     """The result of a local activity that the run executed as it ended, or None."""
     request = GetWorkflowExecutionHistoryReverseRequest(
         namespace=temporal.namespace,
-        execution=WorkflowExecution(workflow_id=run.id, run_id=run.run_id),
+        execution=ExecutionIds(workflow_id=run.id, run_id=run.run_id),
         maximum_page_size=3,
     )
     seen = 0
@@ -65,3 +67,11 @@ async def find(
 def quoted(value: str) -> str:
     """A text literal of Temporal's visibility queries."""
     return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+async def memo_of(listed: WorkflowExecution) -> Object:
+    """Empty if it can't be read: lists include other projects' workflows, which may have other keys."""
+    try:
+        return dict(await listed.memo())
+    except (CatchflowError, ValueError):
+        return {}

@@ -9,8 +9,8 @@ from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecut
 from temporalio.common import WorkflowIDConflictPolicy
 
 from catchflow.language.values import Json, Object, digest
-from catchflow.temporal.histories import find
-from catchflow.temporal.protocol import KEEPER, STATE_QUEUE
+from catchflow.temporal.histories import find, memo_of
+from catchflow.temporal.protocol import KEEPER, state_queue
 
 APPLY = "apply"
 SUMMARY = "summary"
@@ -50,7 +50,7 @@ class Keepers:
                 KEEPER,
                 identity,
                 id=keeper,
-                task_queue=STATE_QUEUE,
+                task_queue=state_queue(identity["scope"]),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 memo=identity,
             )
@@ -86,8 +86,8 @@ class Keepers:
         """Each keeper of a kind, with its `scope` and `name`."""
         query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus = 'Running'"
         async for listed in self.temporal.list_workflows(query):
-            memo = await listed.memo()
-            if found := await self.summary(memo["scope"], kind, memo["name"]):
+            memo = await memo_of(listed)
+            if found := memo and await self.summary(memo["scope"], kind, memo["name"]):
                 yield found | {"scope": memo["scope"], "name": memo["name"]}
 
     async def serve(self, request: Object) -> Json:

@@ -9,8 +9,6 @@ from catchflow.language.journal import Item, Job, Progress
 from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object
 
 TASK_QUEUE = "catchflow"
-# Workflows that outlive runs need no project, so that any worker can serve them.
-STATE_QUEUE = "catchflow-state"
 # The queues of commands that bring their own worker.
 OWN_QUEUE_PREFIX = "catchflow-own-"
 
@@ -48,6 +46,11 @@ COUNTS = "counts"
 
 # A larger payload goes to the object store.
 OFFLOAD_BYTES = 64 * 1024
+
+
+def state_queue(scope: str) -> str:
+    """For a project's workflows that outlive runs. Its workers serve it, and so do commands that bring their own."""
+    return f"{scope}-state"
 
 
 class Facts(BaseModel):

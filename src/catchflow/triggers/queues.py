@@ -18,12 +18,12 @@ from catchflow.activities.attempt import Attempt, os_reason
 from catchflow.activities.resources import Resources
 from catchflow.client.dead_letters import keep_message
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json
-from catchflow.client.records import NotFoundError
 from catchflow.language.calls import StepCall
 from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input
 from catchflow.language.problems import LoadError
 from catchflow.language.triggers import Queue, envelope
 from catchflow.language.values import digest, size
+from catchflow.reading.records import NotFoundError
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10

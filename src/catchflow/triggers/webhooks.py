@@ -12,10 +12,10 @@ from standardwebhooks import WebhookVerificationError
 
 from catchflow.activities.secrets import Secrets
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json
-from catchflow.client.records import NotFoundError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.expressions import render
 from catchflow.language.triggers import Trigger, envelope
+from catchflow.reading.records import NotFoundError
 
 log = logging.getLogger(__name__)
 # As in Standard Webhooks, where it is fixed.

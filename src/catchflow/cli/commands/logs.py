@@ -10,9 +10,10 @@ from pydantic_core import to_json
 from catchflow.cli import options
 from catchflow.cli.reports import print_event, print_status
 from catchflow.cli.terminal import counted, print_json, say, tell
-from catchflow.client import Client, records, timeline
+from catchflow.client import Client, timeline
 from catchflow.client.timeline import Event
 from catchflow.language.values import Object
+from catchflow.reading import records
 
 _POLL_SECONDS = 0.5
 

@@ -10,7 +10,7 @@ import click
 from catchflow.cli import options
 from catchflow.cli.reports import print_event
 from catchflow.cli.terminal import print_json, say
-from catchflow.client import Client, records, timeline
+from catchflow.client import Client, timeline
 from catchflow.client.leases import is_served
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, venues
@@ -19,6 +19,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.project import Project
 from catchflow.language.values import Object
+from catchflow.reading import records
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, Start
 from catchflow.workflows.records import alert, blank_record
 

@@ -7,10 +7,11 @@ import click
 from catchflow.cli import options
 from catchflow.cli.following import follow, run_here
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, records
+from catchflow.client import Client
 from catchflow.client.leases import is_served
 from catchflow.language.project import Project
 from catchflow.language.values import Json
+from catchflow.reading import records
 from catchflow.worker import serving
 
 

@@ -12,7 +12,6 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
-from catchflow.client.replays import replayed
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
@@ -20,6 +19,7 @@ from catchflow.language.journal import Journal, State
 from catchflow.language.plan import FORMAT, FlowPlan, Plan
 from catchflow.language.resume import ResumeError
 from catchflow.language.values import Json, Object, bounded
+from catchflow.reading.replays import replayed
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import closing_marker, decoded, heartbeats
 from catchflow.temporal.histories import find as find

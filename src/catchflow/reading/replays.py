@@ -17,7 +17,8 @@ from temporalio.worker import (
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal.histories import decoded, heartbeats
 from catchflow.temporal.protocol import REPORT
-from catchflow.worker import RUN_WORKFLOWS
+from catchflow.workflows.part import Part
+from catchflow.workflows.run import Run
 
 
 class _Capture(Interceptor):
@@ -45,7 +46,7 @@ async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
         return None
     capture = _Capture()
     replayer = Replayer(
-        workflows=RUN_WORKFLOWS,
+        workflows=[Run, Part],
         workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=temporal.data_converter,
         namespace=temporal.namespace,

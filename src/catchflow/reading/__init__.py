@@ -1,0 +1,1 @@
+"""Reads runs back from Temporal, for clients and for the watcher."""
