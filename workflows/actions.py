@@ -40,7 +40,7 @@ async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) 
             # An item that a batch has handed back has waited for some of its delay already.
             waited = 0 if execution.clock else max(0, execution.now() - epoch(attempts[-1]["ended_at"]))
             await execution.pause(entry["delay"] - waited, frame.stop, f"{call.path}: wait to retry")
-        async with execution.pending():
+        async with execution.pending:
             rehearsed = {"skipped": execution.clock.skipped, "guards": None} if execution.clock else {}
             await _regular(
                 execution, call.model_copy(update={"attempts": attempts} | rehearsed), entry, frame

@@ -38,7 +38,7 @@ async def approval(execution: Execution, node: Node, frame: Frame, row: Object) 
         }
         body = alert(execution.record(), event="approval", approval=asked)
         start = Start(role="on_error", source=execution.plan.flow.source)
-        async with execution.pending():
+        async with execution.pending:
             await start_run(
                 execution, key, execution.child_id("ask-approval"), body, start, f"{path}: tell the approvers"
             )

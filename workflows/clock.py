@@ -1,7 +1,6 @@
 """The clock of a flow test, which jumps over waits whenever nothing else is under way."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from temporalio import workflow
 
@@ -14,18 +13,14 @@ class SkippingClock:
         # The waits that have passed, in this run and its subflows.
         self.waits: list[float] = []
         self._alarms: list[float] = []
-        self._busy = self._readings = 0
+        # How many activities and children are out.
+        self.busy = 0
+        self._readings = 0
 
     def read(self) -> float:
         """Every step reads the clock, which is how it knows that steps are still running."""
         self._readings += 1
         return workflow.time() + self.skipped
-
-    @contextmanager
-    def standing_still(self) -> Iterator[None]:
-        self._busy += 1
-        yield
-        self._busy -= 1
 
     async def sleep(self, seconds: float, until: Callable[[], bool]) -> bool:
         """Whether the whole time passed."""
@@ -36,9 +31,9 @@ class SkippingClock:
             while quiet < _QUIET_PASSES and not until():
                 readings = self._readings
                 await workflow.wait_condition(
-                    lambda: until() or (not self._busy and alarm == min(self._alarms))
+                    lambda: until() or (not self.busy and alarm == min(self._alarms))
                 )
-                quiet = quiet + 1 if readings == self._readings and not self._busy else 0
+                quiet = quiet + 1 if readings == self._readings and not self.busy else 0
         finally:
             self._alarms.remove(alarm)
         if until():

@@ -1,8 +1,8 @@
 """What the steps of one Temporal workflow share: the interpreter's host, and Temporal's limits."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -36,6 +36,26 @@ _FULL_EVENTS, _FULL_BYTES = 45_000, 42_000_000
 _MAX_PENDING = 1000
 
 
+class _Pending:
+    """Entered around each activity or child that is waited for.
+
+    Not a generator: one that is left open when a worker stops is finalized out of order, with an error.
+    """
+
+    def __init__(self, clock: SkippingClock | None) -> None:
+        self._clock, self._room = clock, asyncio.Semaphore(_MAX_PENDING)
+
+    async def __aenter__(self) -> None:
+        await self._room.acquire()
+        if self._clock:
+            self._clock.busy += 1
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._clock:
+            self._clock.busy -= 1
+        self._room.release()
+
+
 class Execution:
     def __init__(
         self,
@@ -56,7 +76,7 @@ class Execution:
         # How many loops and sets of branches are running steps side by side.
         self.concurrent = 0
         self.clock = None if facts.rehearsal is None else SkippingClock()
-        self._pending = asyncio.Semaphore(_MAX_PENDING)
+        self.pending = _Pending(self.clock)
         # The first attempts of reads that the interpreter has yet to reach, by path.
         self.read_ahead: dict[str, list[Outcome]] = {}
         # Seconds that local activities have held the current workflow task open.
@@ -73,13 +93,6 @@ class Execution:
 
     def now(self) -> float:
         return self.clock.read() if self.clock else workflow.time()
-
-    @asynccontextmanager
-    async def pending(self) -> AsyncIterator[None]:
-        """Around each activity or child that is waited for."""
-        with self.clock.standing_still() if self.clock else nullcontext():
-            async with self._pending:
-                yield
 
     async def pause(
         self,
@@ -176,8 +189,12 @@ class Execution:
 
     async def make_room(self, count: int) -> None:
         while self.spend(0) and self.spend(count) > _TASK_BYTES:
-            with self.clock.standing_still() if self.clock else nullcontext():
-                await workflow.sleep(0.001, summary="next workflow task")
+            if self.clock:
+                # Steps are still running, so the clock of a flow test must not jump meanwhile.
+                self.clock.busy += 1
+            await workflow.sleep(0.001, summary="next workflow task")
+            if self.clock:
+                self.clock.busy -= 1
         if not self.spend(0):
             self.spend(count)
 

@@ -253,7 +253,7 @@ class Lanes:
                 static_summary=f"{self.job.path}: {len(load.values)} items from {next(iter(load.values))}",
             )
             try:
-                async with self.execution.pending():
+                async with self.execution.pending:
                     report = await outcome_of(carrier.started, self.stop)
                 self.parts.remove(carrier.id)
             except ChildWorkflowError as error:

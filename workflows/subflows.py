@@ -55,7 +55,7 @@ async def subflow(execution: Execution, node: Node, frame: Frame, row: Object) -
             resumed_from=entry.get("child") if "resume" in entry else None,
         )
         execution.check_room()
-        async with execution.pending():
+        async with execution.pending:
             frame.stop.check()
             run_id = execution.child_id(node.id)
             entry.update(child=run_id, write=True)

@@ -10,7 +10,7 @@ import uuid
 import aio_pika
 import trustme
 
-from catchflow.temporal.supervisor import free_port, listens
+from catchflow.temporal.supervisor import free_port
 from tests.support.waiting import until
 
 DEBIAN_SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"
@@ -55,7 +55,8 @@ class Rabbit:
                 [server], env=self._env, stdout=log, stderr=log, start_new_session=True
             )
         deadline = time.monotonic() + 120
-        while not (listens(self.port) and listens(self.tls_port)):
+        # Its ports open before it takes connections.
+        while "completed with" not in self._log.read_text():
             assert self._process.poll() is None and time.monotonic() < deadline, self._log.read_text()
             time.sleep(0.1)
 
