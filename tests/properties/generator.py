@@ -1,0 +1,126 @@
+"""Random flows. A step is a dict that `written` turns into a flow file's step, and that the model runs."""
+
+import random
+from itertools import count
+
+
+class Generator:
+    """With `resumable`, only what a resume promises to make good: clean-up can't fail, and undoes one write."""
+
+    def __init__(self, seed, resumable=False):
+        self._chance, self._resumable = random.Random(seed), resumable
+        self._numbers = count()
+
+    def _maybe(self, share):
+        return self._chance.random() < share
+
+    def _id(self, letter="s"):
+        return f"{letter}{next(self._numbers)}"
+
+    def flow(self, depth=0, size=1):
+        """`size` is how many times loops around it run it."""
+        names = []
+        steps = self._block(names, [], depth, size, most=3 if depth else 5)
+        last = [self._cleanup("final", names)] if self._maybe(0.4) else []
+        return {"name": self._id("flow"), "steps": steps, "finally": last, "names": names}
+
+    def _cleanup(self, letter, names):
+        step = {"id": self._id(letter), "kind": "write", "rules": [], "undo": [], "sees": names[-1]}
+        return step | {"risk": 0 if self._resumable else 0.15}
+
+    def _block(self, names, below, depth, size, most=2):
+        ids = [self._id() for _ in range(self._chance.randint(1 if depth else 3, most))]
+        return [self._step(id, names, [*ids[n + 1 :], *below], depth, size) for n, id in enumerate(ids)]
+
+    def _step(self, id, names, below, depth, size):
+        chance, before = self._chance, list(names)
+        kinds = {"write": 9, "read": 5, "set": 2, "fail": 0.7 if depth else 0.1}
+        kinds |= {"if": 3, "loop": 4, "parallel": 2, "flow": 2 / size} if depth < 3 - (size > 10) else {}
+        (kind,) = chance.choices(list(kinds), list(kinds.values()))
+        step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
+        step["risk"] = chance.choice([0, 0, 0.2, 0.7])
+        if kind in ("if", "parallel"):
+            blocks = {name: list(names) for name in (("then", "else") if kind == "if" else ("one", "two"))}
+            reach = below if kind == "if" else []
+            step["blocks"] = {
+                name: self._block(seen, reach, depth + 1, size) for name, seen in blocks.items()
+            }
+            names += [name for seen in blocks.values() for name in seen if name not in before]
+        elif kind == "loop":
+            # Up to ten items run in the workflow, and more in batches.
+            step["count"] = chance.choice(
+                [0, 1, 3, 10, 11, 14] if size == 1 else [0, 2, 11] if size < 4 else [2]
+            )
+            step["lanes"], step["goes_on"] = chance.choice([1, 1, 3]), self._maybe(0.5)
+            step["steps"] = self._block(list(names), [], depth + 1, size * max(step["count"], 1), most=3)
+        elif kind == "flow":
+            step["flow"] = self.flow(depth + 1, size)
+        has_rules = self._maybe(0.8 if step["risk"] and kind != "set" else 0.2)
+        step["rules"] = [self._rule(before, below, size) for _ in range(chance.randint(1, 2) * has_rules)]
+        names.append(id)
+        can_undo = kind == "write" or not self._resumable
+        step["undo"] = [self._cleanup(f"undo_{id}_", names)] if can_undo and self._maybe(0.3) else []
+        return step
+
+    def _rule(self, names, below, size):
+        chance = self._chance
+        (outcome,) = chance.choices(["continue", "fallback", "goto", "stop", "abort"], [4, 4, 4, 1, 0.5])
+        rule = {"when": chance.choice([[404], [422], [404, 422], [404, 422], None]), "then": outcome}
+        if outcome == "goto":
+            rule |= {"goto": chance.choice(below)} if below else {"then": "continue"}
+        return rule | {"steps": self._block(list(names), [], 3, size, most=1) if self._maybe(0.3) else []}
+
+
+def written(flow, url, prefix, files):
+    """Add the flow and its subflows to `files`, by name, and return its name."""
+
+    def block(steps, at):
+        return [step(each, at) for each in steps]
+
+    def step(given, at):
+        id, kind, sees = given["id"], given["kind"], given["sees"]
+        seen = f"{{{{ {sees} }}}}" if sees else None
+        request = {"url": f"{url}/{prefix}/{id}", "query": {"at": at, "risk": str(given["risk"])}}
+        match kind:
+            case "read":
+                body = {"http": request}
+            case "write":
+                body = {"http": request | {"method": "POST", "json": {"saw": seen}}}
+            case "set":
+                body = {"set": [id, seen]}
+            case "fail":
+                body = {"fail": {"code": id}}
+            case "if":
+                holds = f"{{{{ {sees}_error is empty }}}}" if sees else False
+                body = {"if": holds} | {name: block(steps, at) for name, steps in given["blocks"].items()}
+            case "parallel":
+                body = {"parallel": {name: block(steps, at) for name, steps in given["blocks"].items()}}
+            case "loop":
+                body = {
+                    "for_each": list(range(given["count"])),
+                    "as": f"{id}_item",
+                    "concurrency": given["lanes"],
+                    "on_item_error": "continue" if given["goes_on"] else "stop",
+                    "steps": block(given["steps"], f"{at}.{{{{ {id}_item }}}}"),
+                }
+            case "flow":
+                body = {"flow": {"name": written(given["flow"], url, prefix, files), "input": {"at": at}}}
+        rules = {"on_error": [rule(each, id, at) for each in given["rules"]]} if given["rules"] else {}
+        return {"id": id, **body, **rules, "compensate": block(given["undo"], at)}
+
+    def rule(given, id, at):
+        outcomes = {"fallback": {"fallback": f"{id} fell back"}, "goto": {"goto": given.get("goto")}}
+        when = {"when": {"status": given["when"]}} if given["when"] else {}
+        return (
+            when | {"steps": block(given["steps"], at)} | outcomes.get(given["then"], {"then": given["then"]})
+        )
+
+    name, top = f"{prefix}-{flow['name']}", "{{ input.at }}"
+    files[name] = {
+        "name": name,
+        "defaults": {"timeout": "30s", "retry": {"delays": "1ms"}},
+        "steps": block(flow["steps"], top),
+        "finally": block(flow["finally"], top),
+        "output": {name: [f"{{{{ {name} }}}}", f"{{{{ {name}_error.code }}}}"] for name in flow["names"]},
+    }
+    return name

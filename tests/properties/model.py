@@ -1,0 +1,152 @@
+"""What a flow does, by the documentation: no Temporal, no journal, no batches, and none of Catchflow's code."""
+
+import random
+from dataclasses import dataclass
+
+OUTAGE = 400
+_CODES = {404: "not_found", 422: "bad_request", OUTAGE: "bad_request"}
+
+
+def status_of(case, id, at, risk):
+    """How the mock answers this step for this item, every time. 503 is for the first time only."""
+    chance = random.Random(f"{case} {id} {at}")
+    if chance.random() < risk:
+        return chance.choice([404, 422])
+    return 503 if chance.random() < 0.1 else 200
+
+
+@dataclass
+class Failure(Exception):
+    step: str
+    code: str
+    status: int | None = None
+    critical: bool = False
+
+
+@dataclass
+class Jump(Exception):
+    target: str
+
+
+class Model:
+    def __init__(self, case, flow, outage=None):
+        self._case, self._outage = case, outage
+        # Each request as (step, item, status, what a write saw), leaving out retries.
+        self.requests = []
+        # Whether steps ran side by side, and whether one failed while others may have been anywhere.
+        self.is_concurrent = self.is_a_race = False
+        self.has_errors = self.handled_the_outage = False
+        self.output = self.failure = None
+        try:
+            self.output = self._flow(flow, "top")
+        except Failure as failure:
+            self.failure = failure
+        self.status = (
+            "failed" if self.failure else "completed_with_errors" if self.has_errors else "completed"
+        )
+
+    def _flow(self, flow, at):
+        scope, undo = {}, []
+        try:
+            self._block(flow["steps"], scope, at, undo)
+        except Failure:
+            for steps, seen, where in [*reversed(undo), (flow["finally"], scope, at)]:
+                try:
+                    self._block(steps, seen, where, [])
+                except Failure:
+                    continue
+            raise
+        output = {name: list(scope.get(name, (None, ""))) for name in flow["names"]}
+        self._block(flow["finally"], scope, at, [])
+        return output
+
+    def _block(self, steps, scope, at, undo):
+        output = jump = None
+        for step in steps:
+            if not jump or jump.target == step["id"]:
+                try:
+                    output, jump = self._step(step, scope, at, undo), None
+                except Jump as next_jump:
+                    jump = next_jump
+        if jump:
+            raise jump
+        return output
+
+    def _step(self, step, scope, at, undo):
+        jump = output = None
+        try:
+            output = self._perform(step, scope, at, undo)
+        except Failure as failure:
+            return self._recover(step, failure, scope, at, undo)
+        except Jump as leaving:
+            jump = leaving
+        scope[step["id"]] = output, "items_failed" if step["kind"] == "loop" and output["failed"] else ""
+        undo.append((step["undo"], dict(scope), at))
+        if jump:
+            raise jump
+        return output
+
+    def _recover(self, step, failure, scope, at, undo):
+        scope[step["id"]] = None, failure.code
+        rule = next(
+            (rule for rule in step["rules"] if failure.status in (rule["when"] or [failure.status])), None
+        )
+        if failure.critical or not rule:
+            raise failure
+        self.handled_the_outage |= failure.status == OUTAGE
+        self._block(rule["steps"], dict(scope), at, undo)
+        if rule["then"] in ("stop", "abort"):
+            failure.critical = rule["then"] == "abort"
+            raise failure
+        self.has_errors = True
+        output = f"{step['id']} fell back" if rule["then"] == "fallback" else None
+        scope[step["id"]] = output, failure.code
+        if rule["then"] == "goto":
+            raise Jump(rule["goto"])
+        return output
+
+    def _perform(self, step, scope, at, undo):
+        id, kind = step["id"], step["kind"]
+        seen, code = scope.get(step["sees"], (None, ""))
+        match kind:
+            case "read" | "write":
+                status = OUTAGE if (id, at) == self._outage else status_of(self._case, id, at, step["risk"])
+                status = 200 if status == 503 else status
+                self.requests.append((id, at, status, [seen] if kind == "write" else None))
+                if status != 200:
+                    raise Failure(id, _CODES[status], status)
+                return f"{id} at {at}"
+            case "set":
+                return [id, seen]
+            case "fail":
+                raise Failure(id, id)
+            case "if":
+                return self._block(
+                    step["blocks"]["then" if step["sees"] and not code else "else"], scope, at, undo
+                )
+            case "flow":
+                return self._flow(step["flow"], at)
+            case "loop":
+                return self._loop(step, scope, at, undo)
+        self.is_concurrent = True
+        try:
+            return {name: self._block(steps, scope, at, undo) for name, steps in step["blocks"].items()}
+        except Failure:
+            self.is_a_race = True
+            raise
+
+    def _loop(self, step, scope, at, undo):
+        results, failures = [], []
+        self.is_concurrent |= (side_by_side := min(step["lanes"], step["count"]) > 1)
+        for index in range(step["count"]):
+            try:
+                results.append(self._block(step["steps"], dict(scope), f"{at}.{index}", undo))
+            except Failure as failure:
+                if failure.critical or not step["goes_on"]:
+                    self.is_a_race |= side_by_side
+                    raise
+                self.has_errors = True
+                self.handled_the_outage |= failure.status == OUTAGE
+                results.append(None)
+                failures.append([index, failure.step, failure.code])
+        return {"results": results, "failures": failures, "failed": len(failures)}
