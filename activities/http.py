@@ -11,7 +11,7 @@ import httpx
 from catchflow.activities.attempt import Attempt, os_reason
 from catchflow.activities.http_auth import Tokens, basic, credentials
 from catchflow.activities.http_body import encoded, request_body
-from catchflow.activities.http_response import body_fields, content, status_error
+from catchflow.activities.http_response import body_fields, content, headers_of, status_error
 from catchflow.activities.http_transport import Transports
 from catchflow.activities.tls import untrusted
 from catchflow.language.calls import without_userinfo
@@ -106,11 +106,16 @@ async def _request(
     headers |= {name.lower(): value for name, value in http.headers.items()}
     sent = {name: value.strip() for name, value in headers.items() if value is not None}
     for name, value in sent.items():
-        if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value):
+        if value is not _DEFAULT_HEADERS.get(name) and (
+            not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value)
+        ):
             raise invalid_input(
                 f"{attempt.doing} can't be sent: the header {name!r} has a forbidden character."
             )
-    return httpx.Request(http.method, url, headers=httpx.Headers(sent, "utf-8"), content=body or None)
+    encoded_headers = [(name.encode(), value.encode()) for name, value in sent.items()]
+    request = httpx.Request(http.method, url, headers=encoded_headers, content=body or None)
+    request.headers.encoding = "utf-8"
+    return request
 
 
 def _signature(secret: str, body: bytes, attempt: Attempt) -> dict[str, str]:
@@ -189,7 +194,7 @@ def _bad_redirect(how: str, response: httpx.Response, attempt: Attempt) -> StepE
 
 
 def _head(response: httpx.Response) -> Object:
-    return {"status": response.status_code, "headers": dict(response.headers.items()), "body": None}
+    return {"status": response.status_code, "headers": headers_of(response), "body": None}
 
 
 async def _output(response: httpx.Response, attempt: Attempt) -> Object:

@@ -30,9 +30,20 @@ _MAX_ERROR_BODY_BYTES = 2**20
 _ANY_ZLIB = zlib.MAX_WBITS | 32
 
 
+def headers_of(response: httpx.Response) -> dict[str, str]:
+    """Decoded once: httpx would decode them all for each look-up."""
+    if "headers" not in response.extensions:
+        found: dict[str, str] = {}
+        for raw_name, raw_value in response.headers.raw:
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+            found[name] = f"{found[name]}, {value}" if name in found else value
+        response.extensions["headers"] = found
+    return cast(dict[str, str], response.extensions["headers"])
+
+
 async def content(response: httpx.Response, attempt: Attempt, limit: int) -> bytes:
     """httpx's own decoders put no bound on what a small compressed body grows into."""
-    compressed = response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+    compressed = headers_of(response).get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
     inflate = zlib.decompressobj(_ANY_ZLIB) if compressed else None
     data, received = bytearray(), False
     try:
@@ -56,7 +67,7 @@ async def content(response: httpx.Response, attempt: Attempt, limit: int) -> byt
 
 def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Object:
     """JSON parsed, text decoded, and anything else in base64."""
-    media_type, _, parameters = response.headers.get("content-type", "").lower().partition(";")
+    media_type, _, parameters = headers_of(response).get("content-type", "").lower().partition(";")
     media_type, charset = media_type.strip(), _CHARSET.search(parameters)
     try:
         if not _TEXT_TYPES.search(media_type.replace("openxml", "")) and data:
@@ -92,7 +103,7 @@ async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
         f"{attempt.doing} answered {f'{status} {httpx.codes.get_reason_phrase(status)}'.strip()}.",
         type="partner",
         retryable=status in _RETRYABLE,
-        retry_after=_retry_after(response.headers.get("retry-after", "")),
+        retry_after=_retry_after(headers_of(response).get("retry-after", "")),
         suggestion=_SUGGESTIONS.get(code),
         status=status,
         body=body,

@@ -232,7 +232,7 @@ class Interpreter:
             row = {"node": node, "path": frame.prefix[:-1], "input": value}
             item.update(status="failed", error=self.located(failure.error, frame, row))
         # For `catchflow step --from`: what the item's steps read of each other, if that is little.
-        seen = pruned(scope, node.inner_uses)
+        seen = node.inner_uses and pruned(scope, node.inner_uses)
         if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):
             item["seen"] = seen
         if tally := frame.ledger.tally():

@@ -33,7 +33,7 @@ _FEW_ITEMS = 10
 # A workflow must be able to replay its items within one workflow task.
 PART_ITEMS = 4000
 _BATCH_ITEMS_PER_LANE = 100
-_BATCH_ITEMS = 1000
+_BATCH_ITEMS = 2000
 _LOAD_BYTES = 1_000_000
 # Items without I/O never yield by themselves; counting each as this many bytes ends the task now and then.
 _INLINE_ITEM_COST = 500

@@ -2,7 +2,7 @@
 
 import re
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, trimmed
@@ -43,7 +43,7 @@ class StepCall(BaseModel):
     retry: Policy
     guards: Guards | None = None
     # Attempts that were made before this activity was scheduled.
-    attempts: list[Object] = []
+    attempts: list[Object] = Field(default_factory=list)
     # In a flow test, the seconds skipped so far. The workflow then makes the retries, to skip their delays.
     skipped: float | None = None
 

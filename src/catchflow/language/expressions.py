@@ -1,6 +1,7 @@
 """Templates in flows: what they refer to, and their values."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 from urllib.parse import quote
@@ -24,6 +25,7 @@ from catchflow.language.syntax import Path as Path
 from catchflow.language.values import Json, Object, kind_of
 
 Scope = Mapping[str, Json]
+_FEW_PIECES = 8
 
 
 def is_template(value: Json) -> bool:
@@ -62,6 +64,13 @@ class Template:
 
     def url(self, scope: Scope) -> str:
         """An expression at the very start is a URL; any other is percent-encoded."""
+        # The usual URL, of a few plain values, can do without the meter.
+        if self._pieces and len(self._pieces) < _FEW_PIECES and (values := self._looked_up(scope)):
+            parts: list[str] = []
+            with suppress(TypeError, UndefinedError):
+                for piece, value in zip(self._pieces, values, strict=True):
+                    parts.append(value if isinstance(piece, str) else _url_part(value, parts))
+                return "".join(parts).strip()
         return self._run(scope, _url_part).strip()
 
     def _looked_up(self, scope: Scope) -> list[Json] | None:
@@ -117,6 +126,8 @@ parse = lru_cache(maxsize=20_000)(Template)
 
 
 def _url_part(value: Any, before: list[str]) -> str:
+    if type(value) is int and any(before):
+        return str(value)
     so_far, part = "".join(before), as_text(value)
     if not so_far:
         if not isinstance(value, str):

@@ -23,10 +23,12 @@ class Http(Content):
     method: Templated[Method] = "GET"
     url: str = Field("", description="Absolute, or a path below the connection's URL.")
     connection: Name | None = None
-    query: Templated[dict[str, Json]] = {}
-    headers: Templated[dict[str, Text | None]] = {}
+    query: Templated[dict[str, Json]] = Field(default_factory=dict)
+    headers: Templated[dict[str, Text | None]] = Field(default_factory=dict)
     form: Templated[dict[str, Json]] | None = None
-    files: Templated[dict[str, Stored]] = Field({}, description="Sent with `form` as multipart/form-data.")
+    files: Templated[dict[str, Stored]] = Field(
+        default_factory=dict, description="Sent with `form` as multipart/form-data."
+    )
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
 
     @model_validator(mode="after")
