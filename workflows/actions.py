@@ -1,6 +1,5 @@
 """Carries a step that does I/O to its activity."""
 
-import asyncio
 from datetime import timedelta
 
 from temporalio import workflow
@@ -86,9 +85,7 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         outcome = _failed(call, error, execution.now())
         # Temporal has made its last attempt, whatever the policy would have allowed.
         outcome = outcome and outcome | {"delay": None}
-    except asyncio.CancelledError:
-        if not frame.stop.is_set:
-            raise
+    except Stopped:
         outcome = None
     del execution.inbox[activity_id], entry["activity"]
     if outcome is None:

@@ -15,7 +15,7 @@ from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.errors import StepError
 from catchflow.language.journal import Entry
 from catchflow.language.plan import Node, Plan
-from catchflow.language.stop import Stop
+from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object
 from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, Facts
@@ -206,11 +206,18 @@ class Execution:
 
 
 async def outcome_of(handle: "asyncio.Future[T]", stop: Stop) -> T:
-    """Await an activity or a child. At a stop ask it to cancel, and still wait for how it ends."""
+    """Await an activity or a child. At a stop ask it to cancel, and still wait for how it ends.
+
+    Raises Stopped if it had no outcome. CancelledError means only that the SDK is discarding the workflow,
+    and must pass untouched: a terminated run is read from what its replay leaves behind.
+    """
     await workflow.wait_condition(lambda: handle.done() or stop.is_set)
     if not handle.done():
         handle.cancel()
-    return await handle
+        await workflow.wait_condition(handle.done)
+    if handle.cancelled():
+        raise Stopped
+    return handle.result()
 
 
 async def shielded(work: Awaitable[T], stop: Stop) -> T:
@@ -219,5 +226,7 @@ async def shielded(work: Awaitable[T], stop: Stop) -> T:
     try:
         await workflow.wait_condition(task.done)
     except asyncio.CancelledError:
+        if workflow.cancellation_reason() is None:
+            raise
         stop.trigger()
     return await task

@@ -226,9 +226,8 @@ class Lanes:
                     error.cause.last_heartbeat_details if isinstance(error.cause, TemporalTimeout) else []
                 )
                 report = details[0] if details else {}
-            except asyncio.CancelledError:
-                if not self.stop.is_set:
-                    raise
+            except Stopped:
+                pass
         self._take(carrier, report)
         # An item that kills its worker would do so for ever in batches, where its attempts aren't counted.
         self._fruitless_batches = self._fruitless_batches + 1 if len(carrier.pending) == taken else 0

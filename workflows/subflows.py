@@ -1,6 +1,5 @@
 """The `flow` step, and the start of any child run."""
 
-import asyncio
 from typing import Any
 
 from temporalio import workflow
@@ -94,9 +93,6 @@ async def _result(
         return dict(await outcome_of(child, frame.stop))
     except ChildWorkflowError as error:
         cause = error.cause
-    except asyncio.CancelledError:
-        frame.stop.check()
-        raise
     if isinstance(cause, ApplicationError) and cause.details:
         inner, tally = cause.details
         _absorb(tally | {"handled": False}, execution, frame, row)

@@ -204,6 +204,9 @@ async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, ser
             "all",
         )
         assert (await until(can_resume)).in_doubt == [f"all[{stuck}]/send"]
+        # Each reading replays the history, and the order in which a replay is torn down varies.
+        for _ in range(15 if count < 4000 else 2):
+            assert (await effects(flows, record)).in_doubt == [f"all[{stuck}]/send"]
         gate.set()
         assert (await flows.resume(record))["output"]["results"] == list(range(count))
     assert len(service.requests) == count + 2
