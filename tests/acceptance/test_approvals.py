@@ -46,6 +46,13 @@ async def test_any_temporal_client_can_decide(flows, service, how):
         handle = flows.client.cluster.temporal.get_workflow_handle(await flows.start())
         await asked(flows, service)
         await handle.signal("approve", "not a decision")
+
+        # Temporal discards an update that meets another event, and a plain client doesn't send it again.
+        async def is_at_rest():
+            found = (await handle.describe()).raw_description
+            return not found.pending_children and not found.HasField("pending_workflow_task")
+
+        await until(is_at_rest)
         await getattr(handle, how)("approve", {"by": "ann"})
         assert (await flows.client.wait(handle.id))["output"] == {"by": "ann", "comment": None}
 

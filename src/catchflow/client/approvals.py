@@ -18,6 +18,7 @@ from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import STATUS
 
 _ANSWER_SECONDS = 20
+_DISCARDED_UPDATES = 3
 _MAX_DESCENDANTS = 200
 
 
@@ -36,9 +37,7 @@ async def decide(
         raise DecisionError(f"{run_id} has ended, so there is nothing to decide.")
     target = await _waiting_run(temporal, run_id)
     decision = {"by": by, "comment": comment, "step": step}
-    update = temporal.get_workflow_handle(target).execute_update(
-        "approve" if approved else "reject", decision
-    )
+    update = _update(temporal, target, "approve" if approved else "reject", decision)
     try:
         return {"run": target, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
     except WorkflowUpdateFailedError as error:
@@ -52,6 +51,18 @@ async def decide(
         if error.status == RPCStatusCode.NOT_FOUND:
             raise DecisionError(f"{target} has ended, so there is nothing to decide.") from None
         raise
+
+
+async def _update(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
+    """Temporal discards an update, unapplied, if another event arrives in the task that would end the run."""
+    handle = temporal.get_workflow_handle(run_id)
+    for _ in range(_DISCARDED_UPDATES):
+        try:
+            return dict(await handle.execute_update(name, decision))
+        except RPCError as error:
+            if error.status != RPCStatusCode.FAILED_PRECONDITION:
+                raise
+    return dict(await handle.execute_update(name, decision))
 
 
 async def _waiting_run(temporal: Client, run_id: str) -> str:
