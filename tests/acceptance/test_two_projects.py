@@ -1,5 +1,6 @@
 import asyncio
 import base64
+from contextlib import closing
 
 import pytest
 
@@ -19,10 +20,8 @@ FLOW = """
 
 @pytest.fixture
 def other(tmp_path, client, service):
-    (tmp_path / "other").mkdir()
-    other = Flows(tmp_path / "other", client, service)
-    yield other
-    other.close()
+    with closing(Flows(tmp_path / "other", client, service)) as other:
+        yield other
 
 
 async def test_bulk_commands_leave_the_other_project_of_a_namespace_alone(flows, other, service):

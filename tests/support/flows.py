@@ -21,6 +21,7 @@ def steps_of(record):
 
 class Flows:
     def __init__(self, folder, client, service):
+        folder.mkdir(exist_ok=True)
         self.folder, self.client, self.service = folder, client, service
         self.task_queue = f"test-{uuid.uuid4().hex[:8]}"
         # Added to the environment of commands. None removes a variable.

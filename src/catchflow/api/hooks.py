@@ -1,9 +1,6 @@
 """The routes that need no token: webhooks, which are signed, and the health check."""
 
-from datetime import timedelta
-
 from fastapi import APIRouter, Request, Response
-from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
 from catchflow.api.guard import HOOKS
@@ -12,7 +9,6 @@ from catchflow.api.routing import Deployed, answer
 from catchflow.triggers.webhooks import BadSignatureError, NotNowError
 
 router = APIRouter(tags=["Without a token"])
-_HEALTH_TIMEOUT = timedelta(seconds=2)
 
 
 class Delivered(TypedDict):
@@ -43,9 +39,6 @@ async def webhook(request: Request, name: str) -> Response:
 @router.get("/api/health", response_model=Health, responses={503: {"model": Refused}})
 async def health(deployment: Deployed) -> Response:
     """200 while Temporal answers."""
-    try:
-        if await deployment.client.cluster.temporal.service_client.check_health(timeout=_HEALTH_TIMEOUT):
-            return answer({"status": "ok"})
-    except RPCError:
-        pass
-    raise Refusal(503, "unavailable", "Temporal does not answer.")
+    if not await deployment.temporal_answers():
+        raise Refusal(503, "unavailable", "Temporal does not answer.")
+    return answer({"status": "ok"})

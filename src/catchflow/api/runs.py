@@ -1,7 +1,5 @@
 """Routes that read and steer runs. An id may hold slashes, so the longer paths come first."""
 
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import Body, Query, Request, Response
@@ -10,23 +8,16 @@ from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router, check_repeats
-from catchflow.client.listing import MAX_PAGE, Moment
+from catchflow.client.listing import MAX_PAGE, Moment, moment
 from catchflow.client.resuming import AlreadyResumedError
 from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
-from catchflow.language.durations import seconds
 
 router = api_router("Runs")
 
 
 def _moment(value: str) -> Moment:
-    with suppress(ValueError):
-        return timedelta(seconds=seconds(value))
-    with suppress(ValueError):
-        # An unescaped + in a query reads as a space.
-        at = datetime.fromisoformat(value.replace(" ", "+") if "T" in value else value)
-        if 1970 < at.year < 2200:
-            return at if at.tzinfo else at.replace(tzinfo=UTC)
-    raise ValueError("wanted a time such as 2026-03-01T09:00:00Z, or how long ago, such as 2h")
+    # An unescaped + in a query reads as a space.
+    return moment(value.replace(" ", "+") if "T" in value else value)
 
 
 _Moment = Annotated[str, AfterValidator(_moment)]

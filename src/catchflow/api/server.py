@@ -1,7 +1,6 @@
 """Runs the app inside a command's own event loop."""
 
 import asyncio
-import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -9,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from fastapi import FastAPI
 
+from catchflow.activities.attempt import os_reason
 from catchflow.language.errors import CatchflowError
 
 _DRAIN_SECONDS = 10
@@ -19,7 +19,7 @@ def listener(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        reason = os_reason(error)
         raise CatchflowError(
             f"Can't listen on {host} port {port}: {reason}. See --host and --port."
         ) from None

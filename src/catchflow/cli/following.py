@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from catchflow.activities.watch import look_into
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, timeline
+from catchflow.client import Client, endings, timeline
 from catchflow.client.leases import Lease, own_worker
 from catchflow.client.starts import start_once
 from catchflow.language import ids
@@ -51,6 +51,11 @@ class _Progress:
                     say(f"  … {step['path']}: {timeline.progress(step, time.time())}", dim=True)
 
 
+def poll_pause(began: float) -> float:
+    """A large run's record takes a while to make, which is time that its worker doesn't have."""
+    return max(_POLL_SECONDS, min(5.0, 5 * (time.monotonic() - began)))
+
+
 async def follow(client: Client, run_id: str, as_json: bool, leases: Sequence[Lease] = ()) -> int:
     """Show progress and then the outcome, and return the exit code. `leases` are this command's own workers."""
     progress, leaving = _Progress(), asyncio.Event()
@@ -62,8 +67,7 @@ async def follow(client: Client, run_id: str, as_json: bool, leases: Sequence[Le
         began = time.monotonic()
         with suppress(RPCError):
             progress.show(await records.record(client.cluster.temporal, run_id, whole=False))
-        # A large run's record takes a while to make, which is time that its worker doesn't have.
-        patience = max(_POLL_SECONDS, min(5.0, 5 * (time.monotonic() - began)))
+        patience = poll_pause(began)
     if not ended.done():
         ended.cancel()
         say(
@@ -143,7 +147,7 @@ async def _see_rest_out(
 ) -> None:
     if record["detached"]:
         say("Waiting for the subflows that the run didn't wait for.", dim=True)
-    rest = asyncio.create_task(client.release(leases, [record]))
+    rest = asyncio.create_task(endings.release(client.cluster.temporal, leases, [record]))
     await asyncio.wait([rest, left], return_when=asyncio.FIRST_COMPLETED)
     if rest.done() and rest.result():
         return

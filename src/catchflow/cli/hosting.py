@@ -11,12 +11,12 @@ from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
 from catchflow.cli.process import Process, log
-from catchflow.cli.terminal import counted
 from catchflow.client.deployment import Deployment
 from catchflow.client.leases import adopt_leftovers, announced
 from catchflow.language.durations import spoken
 from catchflow.language.problems import LoadError
 from catchflow.language.project import Project
+from catchflow.language.wording import counted
 from catchflow.triggers.reloads import Reloaded, saves
 from catchflow.triggers.schedules import Schedules
 from catchflow.worker import serving

@@ -4,11 +4,10 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from catchflow.cli.terminal import counted
-from catchflow.client.timeline import Event
-from catchflow.language.durations import epoch, spoken
+from catchflow.client.timeline import Event, took
 from catchflow.language.errors import Error
 from catchflow.language.values import Record, bounded, text
+from catchflow.language.wording import counted
 
 Print = Callable[..., None]
 _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -33,10 +32,7 @@ def print_event(event: Event, out: Print, lead: str = "") -> None:
 
 def print_status(record: Record, out: Print) -> None:
     status = record["status"]
-    took = (
-        f" in {spoken(epoch(record['ended_at']) - epoch(record['started_at']))}" if record["ended_at"] else ""
-    )
-    verb = "was cancelled" if status == "cancelled" else status.replace("_", " ") + took
+    verb = "was cancelled" if status == "cancelled" else f"{status.replace('_', ' ')} in {took(record)}"
     verb = verb if record["ended_at"] else f"is {status}"
     out(f"Run {record['id']} {verb}.", fg=_COLOURS.get(status, "yellow"), bold=True)
 

@@ -1,21 +1,18 @@
 """The status port: liveness, readiness and metrics. It answers from before Temporal does until the drain is over."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import timedelta
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, generate_latest
-from temporalio.service import RPCError
 
+from catchflow.activities.attempt import os_reason
 from catchflow.client.deployment import Deployment
 from catchflow.client.gauges import Gauges
 from catchflow.language.errors import CatchflowError
 from catchflow.telemetry.metrics import Metrics
 
-_HEALTH_TIMEOUT = timedelta(seconds=2)
 # With the health check, within Prometheus's default of 10 s for a scrape.
 _GAUGE_SECONDS = 6
 
@@ -31,14 +28,7 @@ class Status:
         self._mistakes = Gauge("catchflow_project_mistakes", "Mistakes in the flow files.", registry=registry)
 
     async def _temporal_answers(self) -> bool:
-        if not self.deployment:
-            return False
-        try:
-            return await self.deployment.client.cluster.temporal.service_client.check_health(
-                timeout=_HEALTH_TIMEOUT
-            )
-        except RPCError:
-            return False
+        return self.deployment is not None and await self.deployment.temporal_answers()
 
     async def _live(self, request: web.Request) -> web.Response:
         """An answer shows that the event loop turns. A restart would not bring Temporal back."""
@@ -74,7 +64,7 @@ class Status:
             try:
                 await web.TCPSite(runner, host, port).start()
             except OSError as error:
-                reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+                reason = os_reason(error)
                 raise CatchflowError(
                     f"Can't listen on {host} port {port}: {reason}. Each process needs a --status-port of its own."
                 ) from None

@@ -28,10 +28,6 @@ def print_json(value: Json) -> None:
     click.echo(to_json(value, indent=2))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def agreed(question: str) -> bool:
     """With nothing on standard input, the answer is no."""
     try:

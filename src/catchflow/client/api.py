@@ -1,24 +1,25 @@
 """The Python client."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventFilterType
+from temporalio.client import WorkflowExecutionStatus
 
 from catchflow.client import (
     approvals,
     dead_letters,
+    endings,
     listing,
+    replays,
     resuming,
     schedules,
     submissions,
     timeline,
 )
-from catchflow.client.leases import Lease, own_worker
+from catchflow.client.leases import own_worker
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
@@ -34,16 +35,12 @@ from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object, Record
+from catchflow.language.values import Json, Object
 from catchflow.reading import records
 from catchflow.temporal import cluster as clusters
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.protocol import TASK_QUEUE, Start
-from catchflow.workflows.ledger import MAX_LINKS
-
-# How long to wait for on-error flows, whose notifiers may be retrying for hours.
-HANDLER_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
@@ -124,36 +121,11 @@ class Client:
 
     async def ended(self, run_id: str) -> None:
         """Return when the run has ended."""
-        handle = self.cluster.temporal.get_workflow_handle(run_id)
-        close = WorkflowHistoryEventFilterType.CLOSE_EVENT
-        await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+        await endings.ended(self.cluster.temporal, run_id)
 
-    async def wait(self, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
+    async def wait(self, run_id: str, handlers: float = endings.HANDLER_SECONDS) -> RunRecord:
         """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
-        await records.describe(self.cluster.temporal, run_id)
-        await self.ended(run_id)
-        record = await self.record(run_id)
-        if running := [link["id"] for link in record["on_failure"] if link["status"] == "running"]:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*map(self.ended, running)), handlers)
-            record = await self.record(run_id)
-        return record
-
-    async def release(self, leases: Sequence[Lease], ended: Iterable[Record]) -> bool:
-        """Let this process's workers finish what the runs left going. True if nothing is left for others."""
-        quiet = all([await self._wait_for_the_rest(record) for record in ended]) if leases else True
-        for lease in leases:
-            lease.is_done = quiet
-        return quiet
-
-    async def _wait_for_the_rest(self, record: Record) -> bool:
-        """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
-        quiet = all(link["status"] != "running" for link in record["on_failure"])
-        for link in record["on_failure"] if quiet else ():
-            quiet &= await self._wait_for_the_rest(await self.wait(link["id"]))
-        for link in record["detached"]:
-            quiet &= await self._wait_for_the_rest(await self.wait(link["id"]))
-        return quiet and max(len(record["detached"]), len(record["on_failure"])) < MAX_LINKS
+        return cast(RunRecord, await endings.final_record(self.cluster.temporal, run_id, handlers))
 
     async def cancel(self, run_id: str) -> bool:
         """Ask a run to stop and clean up. False if it has ended already."""
@@ -196,7 +168,7 @@ class Client:
             record = await self.wait(
                 await self.start(flow, input, submission=submission, task_queue=lease.queue, dry_run=dry_run)
             )
-            await self.release([lease], [record])
+            await endings.release(self.cluster.temporal, [lease], [record])
             return record
 
     async def resume(
@@ -220,13 +192,8 @@ class Client:
         task_queue: str | None = None,
     ) -> list[DeadLetter]:
         """The newest `limit` dead letters that match. Without `task_queue`, of every project in the namespace."""
-        entries: list[Object] = []
-        async with aclosing(
-            dead_letters.matching(self.cluster.temporal, flow, code, run, task_queue)
-        ) as holders:
-            while len(entries) < limit and (held := await anext(holders, None)):
-                entries += held.entries()
-        return cast(list[DeadLetter], entries[:limit])
+        holders = dead_letters.matching(self.cluster.temporal, flow, code, run, task_queue)
+        return cast(list[DeadLetter], await dead_letters.first(holders, limit))
 
     async def dead_letter(self, letter_id: str) -> DeadLetter:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
@@ -236,7 +203,7 @@ class Client:
         """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         async with venues(self.cluster, project) as found:
-            replaying = await dead_letters.prepare_replay(found, held, [] if item is None else [item])
+            replaying = await replays.prepare(found, held, [] if item is None else [item])
             return await self._see_through(found, replaying.start())
 
     async def discard(self, letter_id: str) -> None:
@@ -250,7 +217,7 @@ class Client:
 
     async def _see_through(self, found: Venues, starting: Awaitable[str]) -> RunRecord:
         record = await self.wait(await found.started(starting))
-        await self.release(found.leases, [record])
+        await endings.release(self.cluster.temporal, found.leases, [record])
         return record
 
 

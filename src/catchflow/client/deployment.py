@@ -4,19 +4,24 @@ import asyncio
 from codecs import BOM_UTF8
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
-from catchflow.client import dead_letters, pauses, resuming
+from temporalio.service import RPCError
+
+from catchflow.client import dead_letters, pauses, replays, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.venues import Venue, Venues
 from catchflow.language.errors import CatchflowError, StepError, invalid_input
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
-from catchflow.language.schemas import MAX_SUBMISSION_BYTES, checked_input, refusal
-from catchflow.language.values import Json, digest, nearest, parse_json, size, spoken_size
+from catchflow.language.schemas import checked_input, checked_submission
+from catchflow.language.values import Json, digest, nearest, parse_json
 from catchflow.reading import records
 from catchflow.reading.records import NotFoundError
+
+_HEALTH_TIMEOUT = timedelta(seconds=2)
 
 
 class KeyReusedError(CatchflowError):
@@ -52,6 +57,12 @@ class Deployment:
                 found.append(self.flow(name))
         return found
 
+    async def temporal_answers(self) -> bool:
+        try:
+            return await self.client.cluster.temporal.service_client.check_health(timeout=_HEALTH_TIMEOUT)
+        except RPCError:
+            return False
+
     async def is_paused(self, flow: Flow) -> bool:
         """Whether its triggers must start nothing."""
         cluster = self.client.cluster
@@ -73,8 +84,7 @@ class Deployment:
         """
         input, temporal = {} if input is None else input, self.client.cluster.temporal
         checked_input(input, self.flow(flow).inputs)
-        if mistake := _submission_mistake(submission):
-            raise refusal("Invalid submission", [{"field": "submission", "message": mistake}])
+        _check_submission(submission)
         if key:
             # A rehearsal must not use up the real run's key.
             run_id = f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
@@ -96,9 +106,9 @@ class Deployment:
         """Look at its `effects`, then `start` it. Raises ResumeError."""
         return await resuming.prepare(self._venues(), run_id, step)
 
-    async def replaying(self, held: dead_letters.Held, corrected: list[Json]) -> dead_letters.Replaying:
+    async def replaying(self, held: dead_letters.Held, corrected: list[Json]) -> replays.Replaying:
         """As `resumption`, for dead letters."""
-        return await dead_letters.prepare_replay(self._venues(), held, corrected)
+        return await replays.prepare(self._venues(), held, corrected)
 
     def _venues(self) -> Venues:
         return _DeployedVenues(self.client.cluster, None, AsyncExitStack(), deployment=self)
@@ -130,11 +140,8 @@ def read_json(body: bytes) -> Json:
         raise StepError.of(failure.error, body=[{"field": "body", "message": why}]) from None
 
 
-def _submission_mistake(submission: Json) -> str | None:
-    if submission is None:
-        return None
-    if not isinstance(submission, dict) or not isinstance(submission.get("id"), str | int):
-        return 'wanted a mapping with an id, such as {"id": "42"}'
-    if size(submission) > MAX_SUBMISSION_BYTES:
-        return f"is over {spoken_size(MAX_SUBMISSION_BYTES)}; put the rest in the input"
-    return None
+def _check_submission(submission: Json) -> None:
+    try:
+        checked_submission({"submission": submission})
+    except StepError as failure:
+        raise StepError.of(failure.error, body=[{"field": "submission", "message": str(failure)}]) from None

@@ -9,10 +9,9 @@ from heapq import nlargest
 from temporalio.client import Client, WorkflowExecution
 
 from catchflow.client import listing
-from catchflow.client.resuming import quoted
 from catchflow.client.shapes import RunSummary
 from catchflow.language.durations import timestamp
-from catchflow.temporal.histories import memo_of
+from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS
 
 MAX_RUNS = 50_000

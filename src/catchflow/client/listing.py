@@ -11,13 +11,12 @@ from typing import cast, get_args
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from catchflow.client.resuming import quoted
 from catchflow.client.shapes import RunPage, RunSummary, Status
-from catchflow.language.durations import timestamp
+from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest, nearest, text
 from catchflow.reading import records
-from catchflow.temporal.histories import memo_of
+from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
 
 MAX_PAGE = 1000
@@ -25,6 +24,8 @@ MAX_PAGE = 1000
 _INDEXED_LENGTH = 200
 _MAX_VALUE_LENGTH = 1000
 _MAX_CALLS = 5
+# Temporal counts nanoseconds in 64 bits.
+_YEARS = range(1700, 2250)
 _READ_AT_ONCE = 20
 _IN_TEMPORAL = {
     "running": "'Running'",
@@ -43,6 +44,18 @@ _CUT_OFF = {
 }
 
 Moment = datetime | timedelta
+
+
+def moment(written: str) -> Moment:
+    """How long ago, or a time, which is in UTC unless it has an offset. Raises ValueError."""
+    with suppress(ValueError):
+        return timedelta(seconds=seconds(written))
+    with suppress(ValueError):
+        if (at := datetime.fromisoformat(written)).year in _YEARS:
+            return at if at.tzinfo else at.replace(tzinfo=UTC)
+    raise ValueError(
+        f"wanted how long ago, such as 2h, or a time, such as 2030-01-31T09:00; found {written!r:.60}"
+    )
 
 
 @dataclass(frozen=True)

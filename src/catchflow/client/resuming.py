@@ -17,7 +17,7 @@ from catchflow.language.values import Object
 from catchflow.reading import records
 from catchflow.temporal import protocol
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.histories import quoted as quoted
+from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.protocol import Start
 
 
@@ -85,7 +85,7 @@ def _check_resumable(record: Object, step: str | None) -> None:
 
 async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -> str | None:
     last = None
-    while found := await records.find(temporal, ids.successor_id(run.id, run.run_id)):
+    while found := await find(temporal, ids.successor_id(run.id, run.run_id)):
         run, last = found, found.id
     return last
 
@@ -108,7 +108,7 @@ async def failed_runs(
         is_own = listed.task_queue.startswith(protocol.OWN_QUEUE_PREFIX)
         if not is_own and scope not in (None, listed.task_queue):
             continue
-        if await records.find(temporal, ids.successor_id(listed.id, listed.run_id)):
+        if await find(temporal, ids.successor_id(listed.id, listed.run_id)):
             continue
         try:
             record = await records.record(temporal, listed.id, whole=False)

@@ -6,8 +6,7 @@ from typing import Any
 
 from temporalio.service import RPCError
 
-from catchflow.client import Client, guardrails, pauses
-from catchflow.console.dead_letters import alert_holders
+from catchflow.client import Client, dead_letters, guardrails, pauses
 from catchflow.console.pages import PAGE_SIZE
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object
@@ -21,7 +20,7 @@ async def gather(client: Client, scope: str) -> Object:
         "waiting": client.runs(status="waiting", limit=PAGE_SIZE),
         "circuits": guardrails.circuits(client.cluster),
         "penalties": pauses.penalties(client.cluster),
-        "undelivered": alert_holders(client, scope),
+        "undelivered": dead_letters.undelivered_alerts(client.cluster.temporal, scope),
     }
     return dict(zip(sources, await asyncio.gather(*map(_or_none, sources.values())), strict=True))
 

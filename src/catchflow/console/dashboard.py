@@ -6,10 +6,11 @@ from typing import Annotated
 from fastapi import Query, Request
 from fastapi.responses import Response
 
+from catchflow.api.routing import Deployed
 from catchflow.client import statistics
 from catchflow.client.ended_runs import Ended, Period
 from catchflow.console import banners
-from catchflow.console.pages import PAGE_SIZE, Deployed, ago, new_router, page
+from catchflow.console.pages import PAGE_SIZE, ago, new_router, page
 from catchflow.console.runs import successors
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Object

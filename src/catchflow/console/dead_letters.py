@@ -1,46 +1,20 @@
 """The pages of dead letters."""
 
-import asyncio
-from contextlib import aclosing, suppress
 from typing import Annotated
 
 from fastapi import Query, Request
 from fastapi.responses import Response
 
-from catchflow.client import Client, dead_letters, listing
+from catchflow.api.routing import Deployed
+from catchflow.client import Client, dead_letters
 from catchflow.client.dead_letters import Held
-from catchflow.console.pages import PAGE_SIZE, Deployed, as_json, go_to, link, new_router, page
+from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
 from catchflow.console.resuming import consent
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json, Object, parse_json, size
-from catchflow.reading.records import NotFoundError
-from catchflow.temporal.histories import memo_of
-from catchflow.temporal.protocol import DEAD_LETTERS
+from catchflow.language.values import Json, parse_json, size
 
 router = new_router()
 _MAX_EDITED_BYTES = 200_000
-
-
-async def alert_holders(client: Client, scope: str) -> Object:
-    """The `ids` of the holders of undelivered alerts, without reading any. `is_cut` if there may be more."""
-    query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
-    listed = client.cluster.temporal.list_workflows(query, page_size=listing.MAX_PAGE)
-    await listed.fetch_next_page()
-    memos = {holder.id: await memo_of(holder) for holder in listed.current_page or ()}
-    found = [
-        id for id, memo in memos.items() if (memo.get("kind"), memo.get("scope")) == ("notification", scope)
-    ]
-    return {"ids": found, "is_cut": bool(listed.next_page_token)}
-
-
-async def _alerts(client: Client, scope: str, count: int) -> list[Object]:
-    async def read(holder: str) -> list[Object]:
-        with suppress(NotFoundError):
-            return (await dead_letters.by_id(client.cluster.temporal, [f"{holder}/0"]))[0].entries()
-        return []
-
-    holders = (await alert_holders(client, scope))["ids"][:count]
-    return [entry for entries in await asyncio.gather(*map(read, holders)) for entry in entries]
 
 
 @router.get("/dead-letters")
@@ -49,13 +23,9 @@ async def listed(
 ) -> Response:
     filters = {name: request.query_params.get(name, "").strip() or None for name in ("flow", "code", "run")}
     end = skip + PAGE_SIZE
-    entries = await _alerts(deployment.client, deployment.task_queue, end + 1) if alerts else []
-    matching = dead_letters.matching(
-        deployment.client.cluster.temporal, scope=deployment.task_queue, **filters
-    )
-    async with aclosing(matching) as holders:
-        while not alerts and len(entries) <= end and (held := await anext(holders, None)):
-            entries += held.entries()
+    temporal, kind = deployment.client.cluster.temporal, "notification" if alerts else None
+    holders = dead_letters.matching(temporal, scope=deployment.task_queue, kind=kind, **filters)
+    entries = await dead_letters.first(holders, end + 1)
     return page(
         request,
         "dead_letters",

@@ -7,9 +7,10 @@ from fastapi import Request
 from fastapi.responses import Response
 
 from catchflow.api.refusals import Refusal, refusal_of
+from catchflow.api.routing import Deployed
 from catchflow.client.deployment import Deployment
 from catchflow.console import drawing, editing, input_form
-from catchflow.console.pages import Deployed, Field, go_to, link, new_router, page
+from catchflow.console.pages import Field, go_to, link, new_router, page
 from catchflow.console.step_settings import CUSTOM, KEEP, settings_of
 from catchflow.language import documents, ids
 from catchflow.language.diagram import Diagram

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
-from fastapi import APIRouter, Depends, Form, Request
+from fastapi import APIRouter, Form, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.routing import APIRoute
@@ -16,10 +16,10 @@ from temporalio.service import RPCError
 
 from catchflow.api.refusals import refusal_of
 from catchflow.client import statistics, timeline
-from catchflow.client.deployment import Deployment
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, bounded
+from catchflow.language.wording import counted
 
 PAGE_SIZE = 50
 MAX_SHOWN_BYTES = 20_000
@@ -66,10 +66,6 @@ def _shown(value: Json) -> str:
     return value if isinstance(value, str) and value else as_json(value)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 _templates = Environment(
     loader=PackageLoader("catchflow.console"),
     autoescape=True,
@@ -82,7 +78,7 @@ _templates.globals |= {"link": link, "RANGES": RANGES, "epoch": epoch, "timestam
 _templates.filters |= {
     "shown": _shown,
     "preview": timeline.preview,
-    "counted": _counted,
+    "counted": counted,
     "number": "{:,}".format,
     "percent": statistics.percent,
     "spoken": spoken,
@@ -126,9 +122,4 @@ def new_router() -> APIRouter:
     return APIRouter(include_in_schema=False, route_class=_Route)
 
 
-async def _deployment(request: Request) -> Any:
-    return request.app.state.deployment
-
-
-Deployed = Annotated[Deployment, Depends(_deployment)]
 Field = Annotated[str, Form()]

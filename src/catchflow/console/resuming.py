@@ -5,10 +5,11 @@ import asyncio
 from fastapi import Request
 from fastapi.responses import Response
 
+from catchflow.api.routing import Deployed
 from catchflow.client import resuming
 from catchflow.client.deployment import Deployment
 from catchflow.client.resuming import AlreadyResumedError
-from catchflow.console.pages import Deployed, Field, ago, go_to, link, new_router, page
+from catchflow.console.pages import Field, ago, go_to, link, new_router, page
 from catchflow.language.errors import CatchflowError
 from catchflow.language.resume import Effects
 from catchflow.language.values import Object, Record, digest

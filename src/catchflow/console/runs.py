@@ -8,12 +8,13 @@ from typing import Annotated
 from fastapi import Form, Request
 from fastapi.responses import Response
 
+from catchflow.api.routing import Deployed
 from catchflow.client import Client, approvals, timeline
 from catchflow.client.shapes import RunSummary
-from catchflow.console.pages import PAGE_SIZE, Deployed, Field, ago, go_to, link, new_router, page
+from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page
 from catchflow.console.resuming import starting_points
 from catchflow.language import ids
-from catchflow.reading import records
+from catchflow.temporal.histories import find
 
 router = new_router()
 
@@ -22,8 +23,8 @@ async def successors(client: Client, runs: Sequence[RunSummary]) -> dict[str, st
     """For those of the runs that have been resumed, the run that took over."""
 
     async def successor(run_id: str) -> tuple[str, str]:
-        run = await records.find(client.cluster.temporal, run_id)
-        found = run and await records.find(client.cluster.temporal, ids.successor_id(run.id, run.run_id))
+        run = await find(client.cluster.temporal, run_id)
+        found = run and await find(client.cluster.temporal, ids.successor_id(run.id, run.run_id))
         return run_id, found.id if found else ""
 
     troubled = (run["id"] for run in runs if run["ended_at"] and run["status"] != "completed")

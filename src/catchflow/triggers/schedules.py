@@ -24,7 +24,7 @@ from catchflow.language.durations import spoken
 from catchflow.language.models import Flow
 from catchflow.language.triggers import Trigger
 from catchflow.language.values import digest
-from catchflow.temporal.pausing import PAUSE_NOTE as PAUSE_NOTE
+from catchflow.temporal.pausing import PAUSE_NOTE
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.calendars import cron_spec
 

@@ -3,8 +3,9 @@
 import click
 
 from catchflow.cli import options
-from catchflow.cli.terminal import counted, print_json, say, tell
+from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, guardrails
+from catchflow.language.wording import counted
 
 
 @click.command()

@@ -1,21 +1,21 @@
 """`dlq`."""
 
 from collections.abc import Callable
-from contextlib import aclosing
 from typing import Any
 
 import click
 
 from catchflow.cli import options
-from catchflow.cli.commands.resume import may_go_on
+from catchflow.cli.consent import may_go_on
 from catchflow.cli.reports import print_error
-from catchflow.cli.terminal import agreed, counted, print_json, say, tell
-from catchflow.client import Client, dead_letters
+from catchflow.cli.terminal import agreed, print_json, say, tell
+from catchflow.client import Client, dead_letters, endings, replays
 from catchflow.client.dead_letters import Held
 from catchflow.client.venues import venues
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object, bounded, text
+from catchflow.language.values import Json, bounded, text
+from catchflow.language.wording import counted
 
 
 @click.group()
@@ -78,16 +78,11 @@ async def list_(
 ) -> None:
     """List dead letters, newest first."""
     limit = (0 if as_json else 50) if limit is None else limit
-    entries: list[Object] = []
-    async with aclosing(
-        dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
-    ) as holders:
-        async for held in holders:
-            entries += held.entries()
-            if len(entries) > limit > 0:
-                say(f"Only the first {limit} are listed. Filter them, or pass --limit 0.", dim=True)
-                del entries[limit:]
-                break
+    holders = dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
+    entries = await dead_letters.first(holders, limit + 1 if limit else None)
+    if len(entries) > limit > 0:
+        say(f"Only the first {limit} are listed. Filter them, or pass --limit 0.", dim=True)
+        del entries[limit:]
     if as_json:
         print_json(entries)
         return
@@ -135,7 +130,7 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
     async with venues(client.cluster, project) as found:
         for held in chosen:
             try:
-                replaying = await dead_letters.prepare_replay(found, held, [] if item is None else [item])
+                replaying = await replays.prepare(found, held, [] if item is None else [item])
                 if may_go_on(replaying.effects, choice["yes"]):
                     run_id = await found.started(replaying.start())
                     say(f"Replaying {counted(len(held.held.letters), 'dead letter')} as {run_id}", dim=True)
@@ -144,8 +139,9 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
                 if len(chosen) == 1:
                     raise
                 say(f"{held.id}: {error}", fg="red")
-        await client.release(found.leases, ended)
-    left = [entry for held in chosen for entry in await dead_letters.remaining(client.cluster.temporal, held)]
+        await endings.release(client.cluster.temporal, found.leases, ended)
+    still_held = [await dead_letters.remaining(client.cluster.temporal, held) for held in chosen]
+    left = [entry for held in still_held if held for entry in held.entries()]
     replayed = sum(len(held.held.letters) for held in chosen) - len(left)
     for entry in left[:5]:
         say(f"  {entry['id']}: {entry['error']['message']}", fg="red")

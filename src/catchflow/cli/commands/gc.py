@@ -3,9 +3,10 @@
 import click
 
 from catchflow.cli import options
-from catchflow.cli.terminal import counted, print_json, tell
+from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client, garbage
 from catchflow.language.values import spoken_size
+from catchflow.language.wording import counted
 
 
 @click.command()

@@ -8,14 +8,14 @@ import click
 from pydantic_core import to_json
 
 from catchflow.cli import options
+from catchflow.cli.following import poll_pause
 from catchflow.cli.reports import print_event, print_status
-from catchflow.cli.terminal import counted, print_json, say, tell
+from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, timeline
 from catchflow.client.timeline import Event
 from catchflow.language.values import Object
+from catchflow.language.wording import counted
 from catchflow.reading import records
-
-_POLL_SECONDS = 0.5
 
 
 @click.command()
@@ -41,8 +41,7 @@ async def logs(client: Client, run_id: str, follow: bool, level: str | None, as_
                 print_event(event, tell, f"{event.at} ")
         if record["ended_at"] or not follow:
             break
-        # A large run's record takes a while to make, which is time that its worker doesn't have.
-        await asyncio.sleep(max(_POLL_SECONDS, min(5.0, 5 * (time.monotonic() - began))))
+        await asyncio.sleep(poll_pause(began))
     _print_ending(record)
 
 

@@ -1,45 +1,23 @@
 """`resume`."""
 
 import asyncio
-import sys
 from collections import Counter
 
 import click
 
 from catchflow.cli import options
+from catchflow.cli.consent import may_go_on, print_effects
 from catchflow.cli.following import follow
 from catchflow.cli.reports import print_status
-from catchflow.cli.terminal import agreed, counted, print_json, say
-from catchflow.client import Client, resuming
+from catchflow.cli.terminal import agreed, print_json, say
+from catchflow.client import Client, endings, resuming
 from catchflow.client.venues import Venues, venues
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
-from catchflow.language.resume import Effects
 from catchflow.language.values import Json, Object
+from catchflow.language.wording import counted
 
 _LISTED = 20
-
-
-def print_effects(effects: Effects, lead: str = "") -> None:
-    for paths, title in (
-        (effects.in_doubt, "May have gone through already, and will be sent again"),
-        (effects.repeated, "Finished writes that will be sent again"),
-        (effects.redone, "Compensated, and will be done anew"),
-        (effects.edited, "Edited since it finished; its recorded output is reused"),
-    ):
-        if paths:
-            more = f", and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
-            say(f"{lead}{title}: {', '.join(paths[:_LISTED])}{more}", fg="yellow")
-
-
-def may_go_on(effects: Effects, yes: bool) -> bool:
-    """Repeating a finished write needs a yes. A write in doubt is named, and asked about if someone is there."""
-    print_effects(effects)
-    asks = effects.repeated or (effects.in_doubt and sys.stdin.isatty())
-    if yes or not asks or agreed("Go on?"):
-        return True
-    say("Nothing was sent. Pass --yes to go on without the question.")
-    return False
 
 
 @click.command()
@@ -132,5 +110,5 @@ async def _resume_all(client: Client, found: Venues, run_ids: list[str], rate: f
     if resumed:
         counts = Counter(record["status"].replace("_", " ") for record in resumed)
         say(", ".join(f"{count} {status}" for status, count in counts.items()) + ".", bold=True)
-    await client.release(found.leases, resumed)
+    await endings.release(client.cluster.temporal, found.leases, resumed)
     return resumed

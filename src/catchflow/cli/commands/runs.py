@@ -1,6 +1,5 @@
 """`runs`."""
 
-from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 import click
@@ -10,21 +9,13 @@ from catchflow.cli.tables import print_table
 from catchflow.cli.terminal import print_json, say
 from catchflow.client import Client, listing, timeline
 from catchflow.client.shapes import RunSummary, Status
-from catchflow.language.durations import seconds
 
 
 def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> listing.Moment | None:
-    if value is None:
-        return None
     try:
-        if "-" not in value:
-            return timedelta(seconds=seconds(value))
-        at = datetime.fromisoformat(value)
-    except ValueError:
-        raise click.BadParameter(
-            f"wanted how long ago, such as 2h, or a time, such as 2030-01-31T09:00; found {value!r:.60}"
-        ) from None
-    return at if at.tzinfo else at.replace(tzinfo=UTC)
+        return None if value is None else listing.moment(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

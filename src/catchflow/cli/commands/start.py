@@ -11,7 +11,7 @@ from catchflow.client import Client
 from catchflow.client.leases import is_served
 from catchflow.language.project import Project
 from catchflow.language.values import Json
-from catchflow.reading import records
+from catchflow.temporal.histories import find
 from catchflow.worker import serving
 
 
@@ -45,7 +45,7 @@ async def start(
     served = is_served(client.cluster, task_queue)
     if wait and not served:
         loaded = Project.load(project)
-        if run_id and await records.find(client.cluster.temporal, run_id):
+        if run_id and await find(client.cluster.temporal, run_id):
             # It was started earlier, and may still be waiting for a worker on its queue.
             async with serving(client.cluster, loaded, task_queue):
                 return await follow(client, run_id, as_json)

@@ -6,12 +6,13 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.tables import print_table
-from catchflow.cli.terminal import counted, print_json, tell
+from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client, pauses, statistics
 from catchflow.client.ended_runs import MAX_RUNS, EndedRuns
 from catchflow.client.statistics import RANKED, percent
 from catchflow.language.durations import spoken
 from catchflow.language.values import Object
+from catchflow.language.wording import counted
 
 _BAR_WIDTH = 20
 

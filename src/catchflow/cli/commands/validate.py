@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from catchflow.cli.terminal import counted, print_json, say, tell
+from catchflow.cli.terminal import print_json, say, tell
 from catchflow.language.problems import LoadError, Problem
 from catchflow.language.project import Project
+from catchflow.language.wording import counted
 
 
 @click.command()
