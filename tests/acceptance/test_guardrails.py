@@ -46,7 +46,7 @@ async def test_a_circuit_opens_for_all_runs_and_one_trial_closes_or_reopens_it(f
     async def is_half_open():
         return any(
             (c["name"], c["state"]) == ("y", "half_open")
-            for c in await guardrails.circuits(flows.client.cluster)
+            for c in await guardrails.circuits(flows.client.cluster, flows.task_queue)
         )
 
     gate = threading.Event()

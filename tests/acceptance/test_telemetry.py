@@ -41,11 +41,7 @@ async def test_metrics_and_json_logs_tell_of_each_attempt_and_run_and_of_no_secr
     await until(lambda: len(flows.alerts) == 2)
     await until(lambda: sum(entry["event"] == "run_ended" for entry in log_entries(worker)) == 4)
     await until(lambda: client.dead_letters(run=run_id))
-
-    async def circuit_is_listed():
-        return flows.task_queue in {found["task_queue"] for found in await circuits(client.cluster)}
-
-    await until(circuit_is_listed)
+    await until(lambda: circuits(client.cluster, flows.task_queue))
 
     metrics = await status.metrics()
     assert metrics("runs_total", flow="main", status="failed") == metrics("runs_total", flow="unknown") == 1

@@ -1,10 +1,12 @@
 import asyncio
 import base64
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from catchflow.client.dead_letters import keep_message
+from catchflow.client.guardrails import circuits
 from catchflow.language.errors import invalid_input
 from catchflow.temporal.encryption import KEYS
 from tests.support.flows import Flows
@@ -78,3 +80,45 @@ async def test_a_project_with_keys_of_its_own_disturbs_no_other(flows, other, se
     for project in (flows, other):
         await until(lambda project=project: len(project.command("dlq", "list", "--json").json) == 1)
         assert [project.command(name).returncode for name in ("circuits", "runs", "stats")] == [0, 0, 0]
+
+
+async def test_the_console_shows_only_its_projects_runs_and_other_lists_do_if_asked(flows, other, service):
+    """Each project has a deployed run that waits, and one from `catchflow run` that opens a circuit."""
+    service.on("/*", 503)
+    ids = {}
+    for project, name in ((flows, "ours"), (other, "theirs")):
+        project.write("asking", "steps: [{approval: {message: Go}}]")
+        circuit = f"circuit: {{name: {name}-shop, failures: 1}}"
+        project.write(
+            "calling", f"steps: [{{id: {name}_call, http: {{url: $URL/x}}, retry: none, {circuit}}}]"
+        )
+        async with project.served():
+            ids[project] = {await project.start("asking")}
+            await until(partial(are_listed, project, 1, status="waiting"))
+        ids[project].add(project.command("run", "calling.yaml", "--json").json["id"])
+        await until(partial(are_listed, project, 1, status="failed"))
+        await until(partial(circuits, project.client.cluster, project.task_queue))
+
+    def listed(*options):
+        return {run["id"] for run in flows.command("runs", "--limit", 0, "--json", *options).json}
+
+    assert listed("--task-queue", flows.task_queue) == ids[flows]
+    assert listed() >= ids[flows] | ids[other]
+    figures = flows.command("stats", "--task-queue", flows.task_queue, "--json").json
+    assert [row["step"] for row in figures["steps"]] == ["ours_call"]
+    async with spawned(flows) as http:
+        page = (await http.get("/api/runs", params={"task_queue": other.task_queue})).json()
+        assert {run["id"] for run in page["runs"]} == ids[other]
+        runs = (await http.get("/runs")).text
+        assert {id for id in ids[flows] | ids[other] if id in runs} == ids[flows]
+
+        async def whole_dashboard():
+            text = (await http.get("/")).text
+            return "ours_call" in text and "Couldn't check" not in text and text
+
+        dashboard = await until(whole_dashboard)
+    assert "ours-shop" in dashboard and "<b>1 run waiting" in dashboard and "theirs" not in dashboard
+
+
+async def are_listed(project, count, **filters):
+    return len((await project.client.runs(task_queue=project.task_queue, **filters))["runs"]) == count

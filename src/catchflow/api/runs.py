@@ -34,6 +34,7 @@ class Filters(BaseModel):
     submission: str | None = None
     since: _Moment | None = Field(None, description="Started at or after this time, or within this duration.")
     until: _Moment | None = None
+    task_queue: str | None = Field(None, description="Only this project's runs.")
     limit: int = Field(50, ge=1, le=MAX_PAGE)
     page_token: str | None = None
 

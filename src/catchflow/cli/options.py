@@ -69,6 +69,9 @@ task_queue = click.option(
     show_default=True,
     help="Each project in a namespace has its own.",
 )
+task_queue_filter = click.option(
+    "--task-queue", metavar="NAME", help="Only runs of this project.  [default: the whole namespace]"
+)
 todays_flow = click.option(
     "--flow",
     "project",

@@ -99,9 +99,13 @@ class Client:
         until: listing.Moment | None = None,
         limit: int = 50,
         page_token: str | None = None,
+        task_queue: str | None = None,
     ) -> RunPage:
-        """A page of runs, newest first. `since` and `until` bound their start: a time, or how long ago."""
-        wanted = listing.Filter(status, flow, code, step, submission, since, until)
+        """A page of runs, newest first. `since` and `until` bound their start: a time, or how long ago.
+
+        Without `task_queue`, of every project in the namespace.
+        """
+        wanted = listing.Filter(status, flow, code, step, submission, since, until, task_queue)
         return await listing.page(self.cluster.temporal, wanted, limit, page_token)
 
     async def submission(self, submission_id: str) -> SubmissionRecord:

@@ -43,8 +43,10 @@ class Period:
 
 
 class EndedRuns:
-    def __init__(self, temporal: Client, flow: str | None = None, limit: int = MAX_RUNS) -> None:
-        self._temporal, self._flow, self._limit = temporal, flow, limit
+    def __init__(
+        self, temporal: Client, flow: str | None = None, limit: int = MAX_RUNS, task_queue: str | None = None
+    ) -> None:
+        self._temporal, self._flow, self._limit, self._task_queue = temporal, flow, limit, task_queue
         self._runs: dict[tuple[str, str], Ended] = {}
         # All that ended between these two has been read.
         self._oldest = self._newest = self._begun = 0.0
@@ -54,7 +56,7 @@ class EndedRuns:
         """After `patience` seconds, give what has been read, and go on reading for the next call."""
         end, began = time.time(), time.monotonic()
         start = max(0.0, end - seconds)
-        total = (await self._temporal.count_workflows(_query(flow, start, end))).count
+        total = (await self._temporal.count_workflows(self._query(flow, start, end))).count
         if not self._reading or self._reading.done():
             self._reading = asyncio.create_task(self._catch_up(start, end))
             # A failure that no call waits for is met again by the next one.
@@ -89,7 +91,9 @@ class EndedRuns:
             self._runs = dict(nlargest(self._limit, self._runs.items(), key=lambda pair: pair[1].at))
 
     async def _pages(self, start: float, end: float) -> AsyncIterator[list[Ended]]:
-        listed = self._temporal.list_workflows(_query(self._flow, start, end), page_size=listing.MAX_PAGE)
+        listed = self._temporal.list_workflows(
+            self._query(self._flow, start, end), page_size=listing.MAX_PAGE
+        )
         while True:
             due = time.monotonic() + _PAGE_SECONDS
             await listed.fetch_next_page()
@@ -100,11 +104,11 @@ class EndedRuns:
                 return
             await asyncio.sleep(due - time.monotonic())
 
-
-def _query(flow: str | None, start: float, end: float) -> str:
-    # Timestamps are cut to the millisecond, so the end is rounded up.
-    between = f"CloseTime >= {quoted(timestamp(start))} AND CloseTime <= {quoted(timestamp(end + 0.001))}"
-    return f"{listing.Filter(flow=flow).query()} AND ExecutionStatus != 'Running' AND {between}"
+    def _query(self, flow: str | None, start: float, end: float) -> str:
+        # Timestamps are cut to the millisecond, so the end is rounded up.
+        between = f"CloseTime >= {quoted(timestamp(start))} AND CloseTime <= {quoted(timestamp(end + 0.001))}"
+        wanted = listing.Filter(flow=flow, task_queue=self._task_queue)
+        return f"{wanted.query()} AND ExecutionStatus != 'Running' AND {between}"
 
 
 async def _ended(run: WorkflowExecution) -> Ended:

@@ -66,7 +66,7 @@ class Gauges:
         self._backlog.labels(task_queue).set(found.stats.approximate_backlog_age.seconds)
 
     async def _read_circuits(self, cluster: Cluster, task_queue: str) -> None:
-        ours = [found for found in await guardrails.circuits(cluster) if found["task_queue"] == task_queue]
+        ours = await guardrails.circuits(cluster, task_queue)
         self._circuits.clear()
         for found in sorted(ours, key=lambda found: found["state"] == "closed")[:_MAX_CIRCUITS]:
             self._circuits.labels(task_queue, found["name"]).set(found["state"] != "closed")

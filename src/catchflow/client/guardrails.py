@@ -23,7 +23,7 @@ async def change(
             raise UnreachableError(str(error)) from None
 
 
-async def circuits(cluster: Cluster) -> list[Object]:
+async def circuits(cluster: Cluster, task_queue: str) -> list[Object]:
     """Those in use. `state` is `closed`, `open`, or `half_open` once the next call would be a trial."""
     return [
         {
@@ -36,6 +36,7 @@ async def circuits(cluster: Cluster) -> list[Object]:
             "open_until": until and timestamp(until),
         }
         async for found in Keepers(cluster.temporal).summaries("circuit")
+        if found["scope"] == task_queue
         for until in [found["open_until"]]
     ]
 

@@ -19,8 +19,9 @@ from catchflow.activities.watch import sweep
 from catchflow.language.loader import settings_file
 from catchflow.language.project import Project
 from catchflow.language.values import digest
-from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.cluster import Cluster, scope_of
 from catchflow.temporal.embedded import is_held, try_lock
+from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.worker import DRAIN_SECONDS, run_worker, serving
 
@@ -28,6 +29,7 @@ _POLL_SECONDS = 1.0
 _IDLE_POLLS = 3
 # Writes in flight get their own grace after this.
 _OWN_DRAIN_SECONDS = 0.5
+_NAMING_ITS_PROJECT = f"{OWN_QUEUE_PREFIX}for-"
 
 
 @dataclass
@@ -35,6 +37,21 @@ class Lease:
     queue: str
     # Set it once nothing is left running on the queue.
     is_done: bool = False
+
+
+def _own_prefix(scope: str) -> str:
+    return f"{_NAMING_ITS_PROJECT}{digest(scope)[:8]}-"
+
+
+def of_project(scope: str) -> str:
+    """A visibility term for a project's task queue and those of its commands.
+
+    The queues of runs that 0.1.0 stored name no project, so those runs match for each.
+    """
+    unnamed = (
+        f"TaskQueue STARTS_WITH '{OWN_QUEUE_PREFIX}' AND TaskQueue NOT STARTS_WITH '{_NAMING_ITS_PROJECT}'"
+    )
+    return f"(TaskQueue = {quoted(scope)} OR TaskQueue STARTS_WITH '{_own_prefix(scope)}' OR ({unnamed}))"
 
 
 def _folder(cluster: Cluster) -> Path:
@@ -46,7 +63,7 @@ def _folder(cluster: Cluster) -> Path:
 
 @asynccontextmanager
 async def own_worker(cluster: Cluster, project: Project) -> AsyncIterator[Lease]:
-    lease = Lease(OWN_QUEUE_PREFIX + secrets.token_hex(6))
+    lease = Lease(_own_prefix(scope_of(OWN_QUEUE_PREFIX)) + secrets.token_hex(6))
     file = _folder(cluster) / lease.queue
     with file.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)

@@ -11,6 +11,7 @@ from typing import cast, get_args
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.client.leases import of_project
 from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
@@ -69,17 +70,21 @@ class Filter:
     submission: str | None = None
     since: Moment | None = None
     until: Moment | None = None
+    # A project's. Without it, every workflow in the namespace matches.
+    task_queue: str | None = None
 
     def __post_init__(self) -> None:
         if self.status and self.status not in _IN_TEMPORAL:
             hint = nearest(self.status, _IN_TEMPORAL) or f"; they are {', '.join(get_args(Status))}"
             raise CatchflowError(f"No status is called {self.status!r:.60}{hint}.")
-        if any(len(v or "") > _MAX_VALUE_LENGTH for v in (self.flow, self.code, self.step, self.submission)):
+        values = (self.flow, self.code, self.step, self.submission, self.task_queue)
+        if any(len(value or "") > _MAX_VALUE_LENGTH for value in values):
             raise CatchflowError(f"A filter's value is {_MAX_VALUE_LENGTH:,} characters at most.")
 
     def query(self, indexed: bool = True) -> str:
         """Without `indexed`, only the part that needs none of our search attributes."""
         terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'"]
+        terms += [of_project(self.task_queue)] if self.task_queue else []
         terms += [_equals("WorkflowType", self.flow)] if self.flow else []
         terms += [f"ExecutionStatus IN ({_IN_TEMPORAL[self.status]})"] if self.status else []
         terms += [f"StartTime >= {_time(self.since)}"] if self.since is not None else []

@@ -21,10 +21,12 @@ async def penalty(cluster: Cluster, task_queue: str, flow: str) -> Object:
     )
 
 
-async def penalties(cluster: Cluster) -> list[Object]:
-    """The flows that have points or are paused."""
+async def penalties(cluster: Cluster, task_queue: str | None) -> list[Object]:
+    """The flows that have points or are paused. Without `task_queue`, of every project in the namespace."""
     every = [
-        _standing(k["scope"], k["name"], k) async for k in Keepers(cluster.temporal).summaries("penalties")
+        _standing(k["scope"], k["name"], k)
+        async for k in Keepers(cluster.temporal).summaries("penalties")
+        if task_queue in (None, k["scope"])
     ]
     return [standing for standing in every if standing["points"] or standing["paused"]]
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from temporalio.client import Client, WorkflowExecutionDescription
 
+from catchflow.client.leases import of_project
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
@@ -99,14 +100,12 @@ async def failed_runs(
     """
     terms = ["ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"]
     terms += [f"WorkflowType = {quoted(flow)}"] if flow else []
+    terms += [of_project(scope)] if scope else []
     if since is not None:
         terms.append(f"CloseTime >= {quoted((datetime.now(UTC) - timedelta(seconds=since)).isoformat())}")
     async for listed in temporal.list_workflows(" AND ".join(terms)):
         indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
         if ":" in listed.workflow_type or (code and indexed not in (None, code)):
-            continue
-        is_own = listed.task_queue.startswith(protocol.OWN_QUEUE_PREFIX)
-        if not is_own and scope not in (None, listed.task_queue):
             continue
         if await find(temporal, ids.successor_id(listed.id, listed.run_id)):
             continue
@@ -114,7 +113,7 @@ async def failed_runs(
             record = await records.record(temporal, listed.id, whole=False)
         except CatchflowError:
             continue  # Another application's workflow.
-        if is_own and scope not in (None, record["scope"]):
+        if listed.task_queue != scope and scope not in (None, record["scope"]):
             continue
         if record["role"] in ("run", "detached") and record["status"] == "failed" and not record["dry_run"]:
             if code in (None, record["error"]["code"]):

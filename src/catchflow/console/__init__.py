@@ -11,7 +11,8 @@ from catchflow.console import dashboard, dead_letters, flows, resuming, runs
 
 def install(app: FastAPI) -> None:
     """Add the console to an app from `catchflow.api.app.create_app`."""
-    app.state.ended_runs = EndedRuns(app.state.deployment.client.cluster.temporal)
+    deployment = app.state.deployment
+    app.state.ended_runs = EndedRuns(deployment.client.cluster.temporal, task_queue=deployment.task_queue)
     for pages in (dashboard, runs, resuming, dead_letters, flows):
         app.include_router(pages.router)
     app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -17,9 +17,9 @@ _TIMEOUT_SECONDS = 3
 async def gather(client: Client, scope: str) -> Object:
     """What can't be read is None, and the page says so."""
     sources: dict[str, Awaitable[Any]] = {
-        "waiting": client.runs(status="waiting", limit=PAGE_SIZE),
-        "circuits": guardrails.circuits(client.cluster),
-        "penalties": pauses.penalties(client.cluster),
+        "waiting": client.runs(status="waiting", limit=PAGE_SIZE, task_queue=scope),
+        "circuits": guardrails.circuits(client.cluster, scope),
+        "penalties": pauses.penalties(client.cluster, scope),
         "undelivered": dead_letters.undelivered_alerts(client.cluster.temporal, scope),
     }
     return dict(zip(sources, await asyncio.gather(*map(_or_none, sources.values())), strict=True))

@@ -37,7 +37,12 @@ async def listed(request: Request, deployment: Deployed, since: str = "", after:
     filters = {name: request.query_params.get(name, "").strip() or None for name in names}
     start = None if (back := ago(since)) is None else timedelta(seconds=back)
     found = await deployment.client.runs(
-        since=start, until=None, limit=PAGE_SIZE, page_token=after, **filters
+        since=start,
+        until=None,
+        limit=PAGE_SIZE,
+        page_token=after,
+        task_queue=deployment.task_queue,
+        **filters,
     )
     return page(
         request,

@@ -18,11 +18,7 @@ async def circuits(client: Client, reset: str | None, task_queue: str, as_json: 
     if reset:
         await guardrails.reset_circuit(client.cluster, task_queue, reset)
         say(f"Closed {reset}.")
-    found = [
-        circuit
-        for circuit in await guardrails.circuits(client.cluster)
-        if circuit["task_queue"] == task_queue
-    ]
+    found = await guardrails.circuits(client.cluster, task_queue)
     if as_json:
         print_json(found)
         return

@@ -28,6 +28,7 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> li
     "--since", metavar="WHEN", callback=_moment, help="Started since: 2h, or 2030-01-31T09:00 (UTC)."
 )
 @click.option("--until", metavar="WHEN", callback=_moment, help="Started before; written like --since.")
+@options.task_queue_filter
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="At most; 0 for all.")
 @options.as_json
 @options.connected

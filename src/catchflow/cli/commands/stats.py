@@ -20,6 +20,7 @@ _BAR_WIDTH = 20
 @click.command()
 @options.duration("--since", default="24h", show_default=True, help="Count runs that ended within this time.")
 @click.option("--flow", metavar="NAME", help="Only runs of this flow.")
+@options.task_queue_filter
 @click.option(
     "--limit",
     type=click.IntRange(1),
@@ -29,10 +30,12 @@ _BAR_WIDTH = 20
 )
 @options.as_json
 @options.connected
-async def stats(client: Client, since: float, flow: str | None, limit: int, as_json: bool) -> None:
+async def stats(
+    client: Client, since: float, flow: str | None, task_queue: str | None, limit: int, as_json: bool
+) -> None:
     """Show the error rate over time, what fails most, and how often retries help. Handled failures count."""
-    period = await EndedRuns(client.cluster.temporal, flow, limit).period(since, flow)
-    penalties = statistics.standings(await pauses.penalties(client.cluster), flow)
+    period = await EndedRuns(client.cluster.temporal, flow, limit, task_queue).period(since, flow)
+    penalties = statistics.standings(await pauses.penalties(client.cluster, task_queue), flow)
     figures: Object = statistics.figures(period) | {"penalties": penalties}
     if as_json:
         print_json(figures)
