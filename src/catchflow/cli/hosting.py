@@ -107,6 +107,8 @@ async def hosted(deployment: Deployment, process: Process, works: bool = True) -
     cluster, project = deployment.client.cluster, deployment.project
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, deployment.stopping.set)
+    if process.status:
+        deployment.count_trigger = process.status.metrics.triggered
     async with AsyncExitStack() as stack:
         if works:
             resources = await stack.enter_async_context(_working(deployment, process))
@@ -114,7 +116,7 @@ async def hosted(deployment: Deployment, process: Process, works: bool = True) -
             resources = Resources(cluster, project, await cluster.facts(deployment.task_queue))
         _say_limits(resources)
         host, schedules = Host(deployment, resources, process), Schedules(deployment)
-        keeping = asyncio.create_task(_keep_in_step(schedules, host.changed, await _synced(schedules)))
+        keeping = asyncio.create_task(_keep_in_step(host, schedules, await _synced(host, schedules)))
         stack.callback(keeping.cancel)
         yield host
 
@@ -148,20 +150,22 @@ def _say_limits(resources: Resources) -> None:
         log.info("Temporal's UI is at %s", resources.cluster.ui)
 
 
-async def _synced(schedules: Schedules) -> bool:
+async def _synced(host: Host, schedules: Schedules) -> bool:
     try:
         await schedules.sync()
     except RPCError as error:
         message = "The schedules are not in step with the files: %s. Trying again in %ds."
         log.error(message, error, _RETRY_SECONDS, extra={"event": "schedule_trouble"})
+        for flow in {flow.name for flow, _ in host.deployment.schedules().values()}:
+            host.deployment.count_trigger(flow, "schedule", "unavailable")
         return False
     return True
 
 
-async def _keep_in_step(schedules: Schedules, changed: asyncio.Event, is_synced: bool) -> None:
+async def _keep_in_step(host: Host, schedules: Schedules, is_synced: bool) -> None:
     """Only on a change: if old and new workers each kept at it, they would undo each other during a deploy."""
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(changed.wait(), None if is_synced else _RETRY_SECONDS)
-        changed.clear()
-        is_synced = await _synced(schedules)
+            await asyncio.wait_for(host.changed.wait(), None if is_synced else _RETRY_SECONDS)
+        host.changed.clear()
+        is_synced = await _synced(host, schedules)

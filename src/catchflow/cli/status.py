@@ -45,10 +45,10 @@ class Status:
         self._up.set(is_up := await self._temporal_answers())
         if deployment := self.deployment:
             self.metrics.expect(deployment.project.names)
+            self.metrics.expect_triggers(deployment.flows())
             self._mistakes.set(len(deployment.project.problems()))
             if is_up:
-                reading = self._gauges.refresh(deployment.client.cluster, deployment.task_queue)
-                await asyncio.wait([reading], timeout=_GAUGE_SECONDS)
+                await asyncio.wait([self._gauges.refresh(deployment)], timeout=_GAUGE_SECONDS)
         body = await asyncio.to_thread(generate_latest, self.metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -17,9 +18,11 @@ from catchflow.language.errors import CatchflowError, StepError, invalid_input
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.schemas import checked_input, checked_submission
+from catchflow.language.triggers import Trigger
 from catchflow.language.values import Json, digest, nearest, parse_json
 from catchflow.reading import records
 from catchflow.reading.records import NotFoundError
+from catchflow.temporal.schedule_ids import schedule_id
 
 _HEALTH_TIMEOUT = timedelta(seconds=2)
 
@@ -38,6 +41,8 @@ class Deployment:
     task_queue: str
     is_dev: bool = False
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    # Told a flow, a kind of trigger and how it went. With a status port, that becomes a metric.
+    count_trigger: Callable[[str, str, str], None] = lambda flow, trigger, result: None
 
     def flow(self, name: str) -> Flow:
         """Raises NotFoundError, or LoadError if the flow has mistakes."""
@@ -56,6 +61,15 @@ class Deployment:
             with suppress(CatchflowError):
                 found.append(self.flow(name))
         return found
+
+    def schedules(self) -> dict[str, tuple[Flow, Trigger]]:
+        """The schedules that its flows ask for, by their ids in Temporal."""
+        return {
+            schedule_id(self.task_queue, flow.name, index): (flow, trigger)
+            for flow in self.flows()
+            for index, trigger in enumerate(flow.triggers)
+            if trigger.is_schedule
+        }
 
     async def temporal_answers(self) -> bool:
         try:

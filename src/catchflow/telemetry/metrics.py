@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from catchflow.language.models import Flow
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.telemetry.observer import EndedAttempt, EndedRun
 
@@ -15,6 +16,11 @@ _MAX_CODE_LENGTH = 64
 _NOTIFYING_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
 _NOTIFIERS = ("http", "amqp", "email", "slack", "discord")
 _STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
+_TRIGGER_RESULTS = {
+    "webhook": ("accepted", "bad_input", "bad_signature", "unavailable"),
+    "amqp": ("accepted", "bad_input", "unavailable"),
+    "schedule": ("unavailable",),
+}
 _ATTEMPT_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 _RUN_BUCKETS = (0.1, 0.5, 2.5, 10, 60, 300, 1800, 10_800, 86_400)
 
@@ -55,6 +61,7 @@ class Metrics:
         self._step_errors = counter("step_errors", "Failed attempts.", "flow", "step", "type", "code")
         self._retries = counter("step_retries", "Attempts after the first.", "flow", "step", "result")
         self._notifications = counter("notifications", "Attempts to notify.", "notifier", "result")
+        self._triggers = counter("triggers", "What triggers have met.", "flow", "trigger", "result")
         for notifier in _NOTIFIERS:
             for result in ("delivered", "retrying", "undelivered"):
                 self._notifications.of(notifier, result)
@@ -64,6 +71,15 @@ class Metrics:
         for flow in flows:
             for status in _STATUSES:
                 self._runs.of(flow, status)
+
+    def expect_triggers(self, flows: Iterable[Flow]) -> None:
+        for flow in flows:
+            for kind in {"schedule" if trigger.is_schedule else trigger.kind for trigger in flow.triggers}:
+                for result in _TRIGGER_RESULTS[kind]:
+                    self._triggers.of(flow.name, kind, result)
+
+    def triggered(self, flow: str, trigger: str, result: str) -> None:
+        self._triggers.of(flow, trigger, result).inc()
 
     def attempt_ended(self, attempt: EndedAttempt) -> None:
         call, error = attempt.call, attempt.error

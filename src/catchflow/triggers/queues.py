@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from socket import gaierror
 
-import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
 from aiormq.exceptions import ChannelNotFoundEntity
 from temporalio.service import RPCError
@@ -16,14 +15,12 @@ from catchflow.activities.amqp import _connect as connect_to_broker
 from catchflow.activities.amqp import broker_address
 from catchflow.activities.attempt import Attempt, os_reason
 from catchflow.activities.resources import Resources
-from catchflow.client.dead_letters import keep_message
-from catchflow.client.deployment import Deployment, KeyReusedError, read_json
+from catchflow.client.deployment import Deployment
 from catchflow.language.calls import StepCall
-from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input
-from catchflow.language.problems import LoadError
-from catchflow.language.triggers import Queue, envelope
-from catchflow.language.values import digest, size
-from catchflow.reading.records import NotFoundError
+from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.triggers import Queue
+from catchflow.language.values import digest
+from catchflow.triggers.messages import Messages
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
@@ -97,11 +94,13 @@ class _Consumer:
     async def _back_off(self, reason: str) -> None:
         if reason != self.last_trouble:
             self._log(logging.WARNING, "queue_trouble", f"{reason.rstrip('.')}. Trying again until it works.")
+        self.deployment.count_trigger(self.flow, "amqp", "unavailable")
         self.failures, self.last_trouble = self.failures + 1, reason
         await asyncio.sleep(_DELAYS[min(self.failures, len(_DELAYS)) - 1])
 
     def _log(self, level: int, event: str, message: str) -> None:
-        log.log(level, "Queue %s of %s: %s", self.source.queue, self.flow, message, extra={"event": event})
+        about = {"event": event, "about": {"flow": self.flow}}
+        log.log(level, "Queue %s of %s: %s", self.source.queue, self.flow, message, extra=about)
 
     async def _is_paused(self) -> bool:
         return await self.deployment.is_paused(self.deployment.flow(self.flow))
@@ -152,62 +151,18 @@ class _Consumer:
         """Holds the message while Temporal is away: a quorum queue drops one that is put back 20 times."""
         # Without an id, a redelivery can't be told from a second message that says the same.
         message_id = message.message_id or f"no-id-{secrets.token_hex(8)}"
+        messages = Messages(self.deployment, self.flow, self.source.queue, self.resources.facts.max_bytes)
         while True:
             try:
                 if await self._is_paused():
                     return False
-                await self._take(message, message_id, channel)
+                kept = await messages.take(message, message_id, channel)
+                self.deployment.count_trigger(self.flow, "amqp", "bad_input" if kept else "accepted")
+                if kept:
+                    self._log(logging.WARNING, "message_dead", f"message {message_id} is {kept}")
                 return True
             except RPCError as error:
                 await self._back_off(_reason(error))
-
-    async def _take(
-        self, message: AbstractIncomingMessage, message_id: str, channel: AbstractChannel
-    ) -> None:
-        try:
-            input, submission = envelope(read_json(message.body))
-            await self.deployment.start(
-                self.flow, input, submission, key=("amqp", self.source.queue, message_id)
-            )
-            return
-        except (NotFoundError, LoadError):
-            # The flow was edited away this moment, which is no fault of the message.
-            raise
-        except StepError as failure:
-            error = failure.error
-        except KeyReusedError as reused:
-            error = invalid_input(f"Another message had this id, and started {reused.run_id}.").error
-        except CatchflowError as failure:
-            error = invalid_input(str(failure)).error
-        kept = await self._keep(message, message_id, error, channel)
-        self._log(logging.WARNING, "message_dead", f"message {message_id} is {kept}. {error['message']}")
-
-    async def _keep(
-        self, message: AbstractIncomingMessage, message_id: str, error: Error, channel: AbstractChannel
-    ) -> str:
-        body, deployment = message.body.decode(errors="backslashreplace"), self.deployment
-        if size(body) <= self.resources.facts.max_bytes:
-            await keep_message(
-                deployment.client.cluster,
-                flow=self.flow,
-                task_queue=deployment.task_queue,
-                source=deployment.project.plan(self.flow).flow.source,
-                # Two different bad messages under one id are both kept.
-                message_id=digest(self.source.queue, message_id, body),
-                body=body,
-                error=error | {"message": f"Message {message_id} on {self.source.queue}: {error['message']}"},
-            )
-            return "a dead letter"
-        parked = await channel.declare_queue(f"{self.source.queue}.dead", durable=True)
-        copy = aio_pika.Message(
-            message.body,
-            headers=message.headers,
-            content_type=message.content_type,
-            message_id=message.message_id,
-            delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
-        )
-        await channel.default_exchange.publish(copy, parked.name)
-        return f"too large for a dead letter, and was moved to the queue {parked.name}"
 
 
 def _closed(closing: asyncio.Future[object]) -> str:

@@ -25,7 +25,6 @@ from catchflow.language.models import Flow
 from catchflow.language.triggers import Trigger
 from catchflow.language.values import digest
 from catchflow.temporal.pausing import PAUSE_NOTE
-from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.calendars import cron_spec
 
 log = logging.getLogger(__name__)
@@ -45,13 +44,7 @@ class Schedules:
 
     async def sync(self, prune: bool = False) -> None:
         """With `prune`, also delete the schedules of absent flows that were made from another folder."""
-        queue = self._deployment.task_queue
-        wanted = {
-            schedule_id(queue, flow.name, index): (flow, trigger)
-            for flow in self._deployment.flows()
-            for index, trigger in enumerate(flow.triggers)
-            if trigger.is_schedule
-        }
+        queue, wanted = self._deployment.task_queue, self._deployment.schedules()
         known = await schedules.listed_ids(self._temporal, queue) | self._made | wanted.keys()
         existing = await schedules.described(self._temporal, known)
         self._made |= wanted.keys()

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from standardwebhooks import Webhook as StandardWebhook
 from standardwebhooks import WebhookVerificationError
+from temporalio.service import RPCError
 
 from catchflow.activities.secrets import Secrets
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json
@@ -79,6 +80,8 @@ _SCHEMES: dict[str, Callable[[str, Headers, bytes], str]] = {
 class Webhooks:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._secrets = deployment, Secrets()
+        # Anyone can send a bad signature, so of a series of them only the first is logged.
+        self._badly_signed: set[str] = set()
 
     def announce(self, base_url: str) -> None:
         """Log each webhook's address, and whatever would keep it from working."""
@@ -91,6 +94,31 @@ class Webhooks:
 
     async def receive(self, name: str, headers: Headers, body: bytes) -> tuple[str, bool]:
         """The run's id, and whether it is new. The names of `headers` are in lower case."""
+        try:
+            started = await self._receive(name, headers, body)
+        except NotFoundError:
+            raise
+        except BadSignatureError as error:
+            self._refused(name, "bad_signature", error, is_news=name not in self._badly_signed)
+            self._badly_signed.add(name)
+            raise
+        except (NotNowError, RPCError):
+            self._deployment.count_trigger(name, "webhook", "unavailable")
+            raise
+        except CatchflowError as error:
+            self._refused(name, "bad_input", error)
+            raise
+        self._deployment.count_trigger(name, "webhook", "accepted")
+        self._badly_signed.discard(name)
+        return started
+
+    def _refused(self, flow: str, result: str, error: CatchflowError, is_news: bool = True) -> None:
+        self._deployment.count_trigger(flow, "webhook", result)
+        if is_news:
+            about = {"event": "webhook_refused", "about": {"flow": flow, "reason": result}}
+            log.warning("The webhook of %s refused a delivery. %s", flow, error, extra=about)
+
+    async def _receive(self, name: str, headers: Headers, body: bytes) -> tuple[str, bool]:
         deployment = self._deployment
         try:
             flow = deployment.flow(name)

@@ -1,0 +1,91 @@
+"""What a trigger turns away or drops starts no on-error flow, so a metric and the log must tell of it."""
+
+import hmac
+import logging
+
+from prometheus_client import CollectorRegistry
+
+from catchflow import Project
+from catchflow.client import gauges
+from catchflow.client.deployment import Deployment
+from catchflow.temporal.supervisor import free_port
+from catchflow.triggers.schedules import Schedules
+from tests.support.server import publish, spawned
+from tests.support.status import log_entries, status_of
+from tests.support.waiting import until
+
+SECRET = "hook-3f1c9a7e"
+
+
+async def test_refused_deliveries_and_messages_and_a_lost_broker_are_counted_and_logged(flows, rabbit):
+    queue = await rabbit.queue()
+    flows.write("catchflow", f"connections: {{up: '{rabbit.url}', down: 'amqp://127.0.0.1:{free_port()}/'}}")
+    flows.write("cut-off", "triggers: [{amqp: {connection: down, queue: q}}]\nsteps: [{set: 1}]")
+    flows.write(
+        "main",
+        f"""
+        inputs: {{n: {{type: integer}}}}
+        triggers:
+          - webhook: {{secret: "{{{{ secrets.HOOK }}}}", signature: github}}
+          - amqp: {{connection: up, queue: {queue}}}
+        steps: [{{set: 1}}]
+        """,
+    )
+    flows.env |= {
+        "CATCHFLOW_SECRET_HOOK": SECRET,
+        "CATCHFLOW_STATUS_PORT": "0",
+        "CATCHFLOW_LOG_FORMAT": "json",
+    }
+    async with spawned(flows) as http:
+        status = await status_of(http.process)
+        # Prometheus sees no increase in a series that begins at 1.
+        assert 'flow="main",result="bad_input",trigger="amqp"} 0' in (await status.metrics()).text
+        for secret, body in (("wrong", b"{}"), ("wrong", b"{}"), (SECRET, b"{}"), (SECRET, b'{"n": 1}')):
+            signature = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"
+            await http.post("/hooks/main", content=body, headers={"X-Hub-Signature-256": signature})
+        await http.post("/hooks/made-up", content=b"{}")
+        await publish(rabbit, queue, ("a", b"{"), ("b", {"n": 1}))
+
+        async def counted():
+            metrics = await status.metrics()
+            is_lost = metrics("triggers_total", flow="cut-off", result="unavailable")
+            return is_lost and metrics("triggers_total", trigger="amqp", result="accepted") and metrics
+
+        metrics = await until(counted)
+    results = ("accepted", "bad_input", "bad_signature")
+    assert {
+        trigger: [
+            metrics("triggers_total", flow="main", trigger=trigger, result=result) for result in results
+        ]
+        for trigger in ("webhook", "amqp")
+    } == {"webhook": [1, 1, 2], "amqp": [1, 1, 0]}
+    assert "made-up" not in metrics.text
+    warnings = [entry for entry in log_entries(http.process) if entry["level"] == "warning"]
+    assert [(entry["event"], entry.get("reason")) for entry in warnings if entry.get("flow") == "main"] == [
+        ("webhook_refused", "bad_signature"),
+        ("webhook_refused", "bad_input"),
+        ("message_dead", None),
+    ]
+
+
+async def test_firings_that_a_schedule_skips_are_counted_and_logged(flows, client, monkeypatch, caplog):
+    """With no worker, the first firing's run never ends."""
+    monkeypatch.setattr(gauges, "_FRESH_SECONDS", 0.5)
+    caplog.set_level(logging.WARNING, "catchflow")
+    flows.write("main", "triggers: [{every: 1s}]\nsteps: [{set: 1}]")
+    deployment = Deployment(client, Project.load(flows.folder), flows.task_queue)
+    await Schedules(deployment).sync()
+    read = gauges.Gauges(registry := CollectorRegistry())
+
+    async def is_logged():
+        await read.refresh(deployment)
+        return "The schedule of main skipped" in caplog.text
+
+    try:
+        await until(is_logged)
+    finally:
+        for schedule in deployment.schedules():
+            await client.cluster.temporal.get_schedule_handle(schedule).delete()
+    labels = {"task_queue": flows.task_queue, "flow": "main"}
+    assert registry.get_sample_value("catchflow_dropped_firings", labels | {"reason": "skipped"}) > 0
+    assert registry.get_sample_value("catchflow_dropped_firings", labels | {"reason": "missed"}) == 0
