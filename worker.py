@@ -18,6 +18,7 @@ from temporalio.service import ServiceClient
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from catchflow.activities.batch import batch_activity
+from catchflow.activities.chain import chain_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
 from catchflow.activities.steps import step_activity
@@ -28,7 +29,7 @@ from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
-from catchflow.workflows.batch_host import run_item
+from catchflow.workflows.activity_host import run_item, run_steps
 from catchflow.workflows.dead_letters import Holder
 from catchflow.workflows.keeper import Keeper
 from catchflow.workflows.part import Part
@@ -51,6 +52,7 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
             *run_activities(resources),
             *watch_activities(resources, examined),
             batch_activity(resources, run_item),
+            chain_activity(resources, run_steps),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
         workflow_runner=UnsandboxedWorkflowRunner(),

@@ -15,17 +15,20 @@ from catchflow.language.journal import Entry, is_final, settle
 from catchflow.language.stop import Stopped
 from catchflow.language.values import Json
 from catchflow.temporal.protocol import PENDING
-from catchflow.workflows import reads
-from catchflow.workflows.execution import ONCE, Execution, outcome_of
+from catchflow.workflows import chains, reads
+from catchflow.workflows.execution import HEARTBEAT_TIMEOUT, ONCE, Execution, outcome_of
 from catchflow.workflows.frame import Frame
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 # The step's own deadline is inside the activity. Temporal's only catches a worker that is gone.
 _MARGIN_SECONDS = 15
 
 
 async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
-    execution.check_room()
+    if call.step not in frame.ledger.ahead:
+        execution.check_room()
+        await chains.start(execution, call, frame)
+    if call.step in frame.ledger.ahead:
+        await chains.reach(execution, call, entry, frame)
     call.root = execution.facts.root
     if entry.get("sending"):
         settle(entry, call.lost(entry.get("attempts", []), execution.now()))

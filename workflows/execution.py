@@ -28,6 +28,7 @@ T = TypeVar("T")
 Control = Callable[["Execution", Node, Frame, Object], Awaitable[Json]]
 
 ONCE = RetryPolicy(maximum_attempts=1)
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 # Temporal terminates a workflow whose task carries 4 MB, or whose history passes 51,200 events or 50 MiB,
 # and it allows 2,000 pending activities.
 _TASK_BYTES = 2_500_000
@@ -79,6 +80,8 @@ class Execution:
         self.pending = _Pending(self.clock)
         # The first attempts of reads that the interpreter has yet to reach, by path.
         self.read_ahead: dict[str, list[Outcome]] = {}
+        # The chain that is out: its activity's id, the key of its first step, and its handle.
+        self.chain: tuple[str, str, workflow.ActivityHandle[Any]] | None = None
         # Seconds that local activities have held the current workflow task open.
         self.local_seconds = 0.0
         # The approvals that await a decision, by path, and what was decided for those that no longer do.

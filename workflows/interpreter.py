@@ -49,7 +49,8 @@ class Interpreter:
         return output
 
     async def _step(self, node: Node, frame: Frame) -> Json:
-        frame.stop.check()
+        if not frame.ledger.ahead:
+            frame.stop.check()
         row = frame.ledger.begin(node, frame.prefix + node.id, self._host.now())
         frame.ledger.ran += not node.blocks
         try:
@@ -136,7 +137,7 @@ class Interpreter:
 
     async def _act(self, node: Node, frame: Frame, row: Object) -> Json:
         row["entry"] = entry = frame.entry(node)
-        if not is_final(entry):
+        if node.key in frame.ledger.ahead or not is_final(entry):
             call = StepCall.of(
                 node, frame.scope, self._host.run_id, self.flow.name, row["path"], frame.salt_of(node)
             )

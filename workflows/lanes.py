@@ -9,15 +9,13 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ChildWorkflowError, FailureError
-from temporalio.exceptions import TimeoutError as TemporalTimeout
-from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
+from temporalio.exceptions import ChildWorkflowError, FailureError
+from temporalio.workflow import ParentClosePolicy
 
-from catchflow.language.dry import SHOWN
+from catchflow.language.chains import PURE
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.expressions import pruned
 from catchflow.language.journal import Item, Job, ends_loop
@@ -25,8 +23,8 @@ from catchflow.language.plan import FlowPlan, Node, Plan, walk
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object, size
 from catchflow.temporal.protocol import BATCH, PART, REPORT, Load
-from catchflow.workflows.actions import HEARTBEAT_TIMEOUT
-from catchflow.workflows.execution import ONCE, Execution, outcome_of
+from catchflow.workflows.carriers import last_report, start_carrier
+from catchflow.workflows.execution import Execution, outcome_of
 
 # Up to this many items, each step is an activity of its own, which reads best in Temporal's UI.
 _FEW_ITEMS = 10
@@ -37,7 +35,6 @@ _BATCH_ITEMS = 2000
 _LOAD_BYTES = 1_000_000
 # Items without I/O never yield by themselves; counting each as this many bytes ends the task now and then.
 _INLINE_ITEM_COST = 500
-_BATCHABLE = ("set", "if", "log", "validate", "fail", SHOWN)
 
 
 @dataclass(eq=False)
@@ -209,25 +206,8 @@ class Lanes:
         if len(load.payload.data) > self.execution.max_bytes:
             self._batches = False
         elif not self.stop.is_set:
-            handle = workflow.start_activity(
-                BATCH,
-                load,
-                activity_id=carrier.id,
-                summary=f"{self.job.path}: {taken} items from {next(iter(carrier.pending))}",
-                start_to_close_timeout=timedelta(days=30),
-                heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                retry_policy=ONCE,
-                cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            )
-            try:
-                report = await outcome_of(handle, self.stop)
-            except ActivityError as error:
-                details = (
-                    error.cause.last_heartbeat_details if isinstance(error.cause, TemporalTimeout) else []
-                )
-                report = details[0] if details else {}
-            except Stopped:
-                pass
+            summary = f"{self.job.path}: {taken} items from {next(iter(carrier.pending))}"
+            report = await last_report(start_carrier(BATCH, load, carrier.id, summary), self.stop) or {}
         self._take(carrier, report)
         # An item that kills its worker would do so for ever in batches, where its attempts aren't counted.
         self._fruitless_batches = self._fruitless_batches + 1 if len(carrier.pending) == taken else 0
@@ -272,6 +252,4 @@ class Lanes:
 
 def _is_batchable(node: Node) -> bool:
     steps = list(walk(node.blocks["steps"]))
-    return any(step.effect for step in steps) and all(
-        step.effect or step.kind in _BATCHABLE for step in steps
-    )
+    return any(step.effect for step in steps) and all(step.effect or step.kind in PURE for step in steps)

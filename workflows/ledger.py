@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from catchflow.language.calls import masked
-from catchflow.language.durations import timestamp
+from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error
+from catchflow.language.journal import Entry
 from catchflow.language.plan import Node
 from catchflow.language.values import Object, bounded
 
@@ -18,6 +19,8 @@ _ALL_PREVIEWS_BYTES = 400_000
 class Ledger:
     def __init__(self) -> None:
         self.rows: list[Object] = []
+        # By key, rows for the steps that a chain has reached and the interpreter has not yet passed.
+        self.ahead: dict[str, Object] = {}
         self.log: list[Object] = []
         self.lines_dropped = 0
         # Steps and items that ran, and those among them that failed and were passed over.
@@ -44,6 +47,21 @@ class Ledger:
         row = {"node": node, "path": path, "status": "running", "started": now}
         self.rows.append(row)
         return row
+
+    def foresee(self, node: Node, path: str, entry: Entry) -> None:
+        """It reads no clock, since the last news of a terminated run is taken outside its workflow."""
+        ends = (row["ended"] for row in self.ahead.values() if "ended" in row)
+        started = max(ends, default=self.rows[-1]["started"])
+        self.ahead[node.key] = {
+            "node": node,
+            "path": path,
+            "status": "running",
+            "started": started,
+            "entry": entry,
+        }
+        if "output" in entry:
+            ended = epoch(entry["attempts"][-1]["ended_at"])
+            self.ahead[node.key].update(status="completed", output=entry["output"], ended=ended)
 
     def count_handled(self, error: Error | None) -> None:
         self.has_errors = True
@@ -87,9 +105,11 @@ class Ledger:
 
     def account(self) -> Object:
         """This ledger's part of the run's record."""
-        limit = min(_PREVIEW_BYTES, _ALL_PREVIEWS_BYTES // (2 * len(self.rows) or 1))
+        ahead = dict(self.ahead)
+        rows = [*(row | ahead.pop(row["node"].key, {}) for row in self.rows), *ahead.values()]
+        limit = min(_PREVIEW_BYTES, _ALL_PREVIEWS_BYTES // (2 * len(rows) or 1))
         return {
-            "steps": [_step(row, limit) for row in self.rows],
+            "steps": [_step(row, limit) for row in rows],
             "on_failure": [handler | {"status": "running"} for handler in self.on_failure],
             "cleanup_errors": self.cleanup_errors,
             "held_alert": self.held_alert,

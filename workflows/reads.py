@@ -52,8 +52,9 @@ def _suits(execution: Execution, call: StepCall) -> bool:
 def _ahead(execution: Execution, call: StepCall, frame: Frame) -> Ahead | None:
     flow = execution.plan.flow
     steps: list[Node] = []
-    while node := flow.next_reads.get(steps[-1].key if steps else call.step):
-        if len(steps) + 1 == _MOST_IN_A_ROW or node.timeouts[0] > _MAX_TIMEOUT or frame.journal.get(node.key):
+    while (node := flow.next_step.get(steps[-1].key if steps else call.step)) and node.effect == "read":
+        is_apart = node.guards or node.timeouts[0] > _MAX_TIMEOUT or frame.journal.get(node.key)
+        if is_apart or len(steps) + 1 == _MOST_IN_A_ROW:
             break
         steps.append(node)
     if len(steps) + 1 < _FEWEST_IN_A_ROW:

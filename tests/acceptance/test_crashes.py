@@ -171,3 +171,50 @@ async def test_a_write_whose_worker_was_lost_stays_in_doubt_when_its_retry_is_ca
     await flows.client.cancel(run)
     assert (await flows.client.wait(run))["status"] == "cancelled"
     assert "will be sent again: pay" in flows.command("resume", run, "--dry-run").stderr
+
+
+async def test_a_killed_chain_leaves_one_write_in_doubt_and_repeats_none(flows, service):
+    for name, retry in (("once", ""), ("retried", "retry: {delays: 1ms}")):
+        service.on(f"/{name}/2", Reply(delay=60), 200)
+        steps = [f"{{id: s{n}, http: {{method: POST, url: $URL/{name}/{n}}}, {retry}}}" for n in range(4)]
+        flows.write(name, f"steps: [{', '.join(steps)}]")
+    worker, runs = flows.worker(), [await flows.start(name) for name in ("once", "retried")]
+    await until(lambda: len(service.requests) == 6)
+    kill(worker)
+    flows.worker()
+    once, retried = [await flows.client.wait(run) for run in runs]
+    assert [once["error"][field] for field in ("step", "code", "outcome_unknown")] == [
+        "s2",
+        "worker_lost",
+        True,
+    ]
+    assert [request.path[-1] for request in service.calls("/once/*")] == list("012")
+    assert [request.path[-1] for request in service.calls("/retried/*")] == list("01223")
+    assert (retried["status"], len({request.key for request in service.calls("/retried/2")})) == (
+        "completed",
+        1,
+    )
+
+
+async def test_a_run_that_is_terminated_after_its_batch_timed_out_keeps_the_finished_writes(flows, service):
+    service.on("/15", Reply(delay=60), 200)
+    flows.write(
+        "main",
+        "steps: [{for_each: '{{ range(20) }}', steps: [{http: {method: POST, url: '$URL/{{ item }}'}}]}]",
+    )
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: service.calls("/15"))
+    kill(worker)
+
+    async def has_timed_out():
+        return any(
+            e.HasField("activity_task_timed_out_event_attributes") for e in (await flows.history(run)).events
+        )
+
+    await until(has_timed_out)
+    await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
+    flows.worker()
+    assert flows.command("resume", run).returncode == 0
+    assert Counter(request.path for request in service.requests) == {
+        f"/{n}": 1 + (n == 15) for n in range(20)
+    }

@@ -129,15 +129,19 @@ class FlowPlan(BaseModel):
         return {node.key: node for node in self.nodes()}
 
     @cached_property
-    def next_reads(self) -> dict[str, Node]:
-        """For each read, the read that comes straight after it."""
+    def next_step(self) -> dict[str, Node]:
+        """By a step's key, the one that comes straight after it in its block."""
         inner = (block for node in self.nodes() for block in node.blocks.values())
-        pairs = (pair for block in (self.steps, *inner) for pair in pairwise(block))
-        return {
-            one.key: other
-            for one, other in pairs
-            if one.effect == other.effect == "read" and not other.guards
-        }
+        return {one.key: other for block in (self.steps, *inner) for one, other in pairwise(block)}
+
+    @cached_property
+    def chains(self) -> dict[str, "Plan | None"]:
+        """What `chains.chain_at` has worked out, by the key of the first step."""
+        return {}
+
+    @cached_property
+    def uses(self) -> list[Path]:
+        return [path for node in self.steps for path in node.uses]
 
     @cached_property
     def message_uses(self) -> list[Path]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from temporalio import workflow
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.worker import (
     ExecuteWorkflowInput,
@@ -37,6 +39,20 @@ class _Capture(Interceptor):
         return Inbound
 
 
+def _ends(event: HistoryEvent) -> list[tuple[int, Payloads]]:
+    """The ways in which an activity's end tells how far it got. Those that don't apply to the event are empty."""
+    completed, failed, lost = (
+        event.activity_task_completed_event_attributes,
+        event.activity_task_failed_event_attributes,
+        event.activity_task_timed_out_event_attributes,
+    )
+    return [
+        (completed.scheduled_event_id, completed.result),
+        (failed.scheduled_event_id, failed.failure.application_failure_info.details),
+        (lost.scheduled_event_id, lost.failure.timeout_failure_info.last_heartbeat_details),
+    ]
+
+
 async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
     """The workflow's instance as its history leaves it, or None if no worker has taken it up."""
     history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
@@ -59,12 +75,11 @@ async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
     receive: Callable[[str, Any], None] = capture.instance.execution.receive
     for event in events[done[-1].event_id :]:
         signal = event.workflow_execution_signaled_event_attributes
-        completed = event.activity_task_completed_event_attributes
         if signal.signal_name == REPORT:
             receive(*await decoded(temporal, signal.input.payloads))
-        elif completed.result.payloads:
-            scheduled = events[completed.scheduled_event_id - 1].activity_task_scheduled_event_attributes
-            receive(scheduled.activity_id, *await decoded(temporal, completed.result.payloads))
+        for scheduled_id, news in _ends(event):
+            for found in await decoded(temporal, news.payloads[:1]):
+                receive(events[scheduled_id - 1].activity_task_scheduled_event_attributes.activity_id, found)
     for activity_id, news in (await heartbeats(temporal, run)).items():
         receive(activity_id, news)
     return capture.instance

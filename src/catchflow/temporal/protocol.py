@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 from temporalio.common import SearchAttributeKey
 
-from catchflow.language.journal import Item, Job, Progress
+from catchflow.language.journal import Item, Job, Journal, Progress
 from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object
 
 TASK_QUEUE = "catchflow"
@@ -23,6 +23,7 @@ AFTERMATH = "catchflow:aftermath"
 # Activities, besides one per step kind.
 LOAD = "load flow"
 BATCH = "loop items"
+CHAIN = "steps"
 PENDING = "read attempts"
 ASK = "ask keeper"
 PAUSE = "pause schedules"
@@ -115,3 +116,16 @@ class Load(BaseModel):
     lanes: int
     # How many items may go wrong before the loop must decide whether to go on.
     tolerance: int | None
+
+
+class Chain(BaseModel):
+    """Steps in a row, handed to one activity."""
+
+    run_id: str
+    # Its flow has only these steps.
+    plan: Object
+    facts: Facts
+    scope: Object
+    salt: str
+    prefix: str
+    journal: Journal

@@ -1,0 +1,191 @@
+"""Steps in a row share an activity, and behave as if each had its own."""
+
+import threading
+
+import pytest
+from temporalio.exceptions import ApplicationError
+
+from catchflow.activities import chain
+from catchflow.temporal.protocol import CHAIN
+from tests.support.flows import steps_of
+from tests.support.service import Reply
+from tests.support.waiting import until
+
+
+def posts(*names, **options):
+    """A flow of POSTs. Each sends on what the one before it got."""
+    lines, body = ["steps:"], "0"
+    for name in names:
+        more = options.get(name, "")
+        lines.append(f"  - {{id: {name}, http: {{method: POST, url: $URL/{name}, json: {body}}}, {more}}}")
+        body = f"'{{{{ {name}.body }}}}'"
+    return "\n".join(lines)
+
+
+def paths(service):
+    return "".join(request.path[1:] for request in service.requests)
+
+
+async def activities(flows, run_id):
+    """Each regular activity's type and summary, as Temporal's UI shows them."""
+    converter = flows.client.cluster.temporal.data_converter
+    return [
+        (kind, *await converter.decode([event.user_metadata.summary]))
+        for event in (await flows.history(run_id)).events
+        if (kind := event.activity_task_scheduled_event_attributes.activity_type.name)
+    ]
+
+
+async def running_at(flows, run_id, step):
+    async def is_there():
+        return steps_of(await flows.client.record(run_id)).get(step, {}).get("status") == "running"
+
+    await until(is_there)
+
+
+async def test_a_chain_names_its_steps_and_passes_values_through_the_pure_ones_between(flows, service):
+    record = await flows.run(
+        """
+        steps:
+          - {id: a, http: {method: POST, url: $URL/a}}
+          - {id: name, set: "{{ a.body.path }}{{ input.n }}"}
+          - {if: "{{ name != '/a1' }}", then: [{fail: {code: odd}}], else: [{log: "Got {{ name }}"}]}
+          - {id: b, http: {url: $URL/b}}
+          - {id: c, http: {method: POST, url: $URL/c, json: ["{{ name }}", "{{ b.body.path }}"]}}
+          - {id: d, http: {url: $URL/d}}
+        """,
+        {"n": 1},
+    )
+    assert await activities(flows, record["id"]) == [(CHAIN, "a, b, c")]
+    assert (paths(service), service.requests[2].json) == ("abcd", ["/a1", "/b"])
+    assert [line["message"] for line in record["log"]] == ["Got /a1"]
+    last = steps_of(record)["c"]
+    assert (last["input"]["json"], last["output"]["body"], last["attempts"]) == (
+        ["/a1", "/b"],
+        {"path": "/c"},
+        1,
+    )
+
+
+async def test_two_writes_keep_an_activity_each(flows):
+    record = await flows.run(posts("a", "b"))
+    assert await activities(flows, record["id"]) == [("http", "a"), ("http", "b")]
+
+
+async def test_a_failed_step_is_retried_by_its_own_policy_in_its_own_activity(flows, service):
+    service.on("/b", 503, 503, 200)
+    record = await flows.run(posts(*"abcde", b="retry: {max_attempts: 3, delays: 1ms}"))
+    assert (record["status"], paths(service), steps_of(record)["b"]["attempts"]) == (
+        "completed",
+        "abbbcde",
+        3,
+    )
+    assert len({request.key for request in service.calls("/b")}) == 1
+    assert await activities(flows, record["id"]) == [
+        (CHAIN, "a, b, c, d, e"),
+        ("http", "b"),
+        (CHAIN, "c, d, e"),
+    ]
+    failures = (
+        e.activity_task_failed_event_attributes.failure for e in (await flows.history(record["id"])).events
+    )
+    assert next(filter(None, (failure.message for failure in failures))).startswith("b: POST")
+
+
+async def test_rules_run_once_and_in_the_workflow(flows, service):
+    service.on("/b", 422)
+    rule = "on_error: {steps: [{http: {method: POST, url: $URL/x}}], fallback: {body: 7}}"
+    record = await flows.run(posts(*"abcd", b=rule))
+    assert (record["status"], paths(service), service.calls("/c")[0].json) == (
+        "completed_with_errors",
+        "abxcd",
+        7,
+    )
+
+
+async def test_a_resume_reuses_the_writes_of_a_chain_and_keeps_the_failed_ones_key(flows, service):
+    service.on("/c", 422, 200)
+    failed = await flows.run(posts(*"abcde"))
+    assert (failed["error"]["step"], paths(service)) == ("c", "abc")
+    assert ((await flows.resume(failed))["status"], paths(service)) == ("completed", "abccde")
+    assert len({request.key for request in service.calls("/c")}) == 1
+
+
+async def test_large_answers_end_a_chain_and_lose_nothing(flows, service):
+    service.on("/b", {"text": "x" * 200_000})
+    record = await flows.run(posts(*"abcd"))
+    assert (record["status"], paths(service)) == ("completed", "abcd")
+    assert len(service.calls("/c")[0].json["text"]) == 200_000
+
+
+@pytest.mark.parametrize("signal_seconds", [0.1, 3600], ids=["with news", "without"])
+async def test_a_cancel_records_and_compensates_what_the_chain_did(
+    flows, service, monkeypatch, signal_seconds
+):
+    monkeypatch.setattr(chain, "_SIGNAL_SECONDS", signal_seconds)
+    service.on("/c", Reply(json={}, gate=(gate := threading.Event())))
+    undo = {name: f"compensate: [{{http: {{method: POST, url: $URL/{name.upper()}}}}}]" for name in "abcd"}
+    flows.write("main", posts(*"abcd", **undo))
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.calls("/c"))
+        await flows.client.cancel(run)
+
+        async def has_asked_the_chain():
+            events = (await flows.history(run)).events
+            return any(e.HasField("activity_task_cancel_requested_event_attributes") for e in events)
+
+        await until(has_asked_the_chain)
+        gate.set()
+        record = await flows.client.wait(run)
+    assert (record["status"], paths(service)) == ("cancelled", "abcCBA")
+    assert [steps_of(record)[name]["status"] for name in "abc"] == ["completed"] * 3
+
+
+async def test_the_record_follows_a_slow_chain_and_a_timeout_names_the_slow_step(flows, service):
+    service.on("/c", Reply(gate=(gate := threading.Event())))
+    flows.write("main", "timeout: 8s\n" + posts(*"abcd", c="timeout: 1m"))
+    async with flows.served():
+        run = await flows.start()
+        await running_at(flows, run, "c")
+        record = await flows.client.wait(run)
+        gate.set()
+    assert (record["error"]["code"], record["error"]["step"], paths(service)) == ("run_timeout", "c", "abc")
+
+
+async def test_a_terminated_chain_is_read_from_its_heartbeat(flows, service, monkeypatch):
+    monkeypatch.setattr(chain, "_SIGNAL_SECONDS", 3600)
+    service.on("/c", Reply(gate=(gate := threading.Event())), 200)
+    flows.write("main", posts(*"abcd"))
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.calls("/c"))
+        await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
+        gate.set()
+        record = await flows.client.record(run)
+        assert [step["status"] for step in record["steps"]] == ["completed", "completed", "cancelled"]
+        assert (record["error"]["step"], record["error"]["outcome_unknown"]) == ("c", True)
+        assert ((await flows.resume(record))["status"], paths(service)) == ("completed", "abccd")
+
+
+async def test_a_chain_that_a_worker_could_not_begin_leaves_nothing_in_doubt(flows, service, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("not known here")
+
+    monkeypatch.setattr(chain, "_Chain", refuse)
+    assert ((await flows.run(posts(*"abc")))["status"], paths(service)) == ("completed", "abc")
+
+
+async def test_a_chain_that_is_failed_by_hand_leaves_its_write_in_doubt(flows, service):
+    service.on("/a", Reply(gate=(gate := threading.Event())))
+    flows.write("main", posts(*"abc"))
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.requests)
+        handle = flows.client.cluster.temporal.get_async_activity_handle(
+            workflow_id=run, run_id=None, activity_id="a #1"
+        )
+        await handle.fail(ApplicationError("stuck"))
+        record = await flows.client.wait(run)
+        gate.set()
+    assert (record["error"]["outcome_unknown"], paths(service)) == (True, "a")
