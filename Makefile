@@ -23,9 +23,9 @@ chaos: .venv/installed-dev .tools/bin/temporal
 	scripts/install-services.sh
 	$(BIN)/python -m tests.chaos --runs 2000
 
-bench: .venv/installed-dev .tools/bin/temporal
-	$(BIN)/python benchmarks/run.py
-	$(BIN)/python benchmarks/scale.py
+bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
+	scripts/install-services.sh
+	for part in compare failures wide scale console; do $(BIN)/python -m benchmarks.$$part || exit; done
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -45,3 +45,6 @@ lock: .venv/installed-dev
 
 .tools/bin/promtool:
 	scripts/install-promtool.sh
+
+.tools/peers/installed: benchmarks/peers.txt | .venv/installed
+	scripts/install-peers.sh

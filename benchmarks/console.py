@@ -4,22 +4,18 @@ Lists and statistics read only Temporal's visibility table, so 100 real runs are
 20,000. The server has Temporal's default limit of ten visibility calls a second.
 """
 
-import os
-import platform
 import shutil
 import sqlite3
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 from playwright.sync_api import Page, sync_playwright
 
-from catchflow.temporal import supervisor
+from benchmarks.stage import CATCHFLOW, await_port, heading, staged
+from catchflow.temporal.supervisor import free_port
 
 RUNS, REAL_RUNS, ITEMS, LOADS = 20_000, 100, 100_000, 5
 FLOWS = {
@@ -74,7 +70,7 @@ def measure(http: httpx.Client, page: Page, database: Path) -> None:
     time.sleep(1)
     copy_runs(database)
     page.goto("/flows")
-    print("| Page | Median | Slowest |\n|---|---|---|")
+    heading("Page", "Median", "Slowest")
     report(page, "Dashboard, first load after a start", "/", loads=1)
     began = time.monotonic()
     page.get_by_text(f"Runs ended {RUNS:,}").wait_for(timeout=120_000)
@@ -94,47 +90,20 @@ def measure(http: httpx.Client, page: Page, database: Path) -> None:
 
 
 def main() -> None:
-    port, ui, web = (supervisor.free_port() for _ in range(3))
-    binary, url = shutil.which("temporal") or "temporal", f"http://127.0.0.1:{web}"
-    version = subprocess.check_output([binary, "--version"], text=True).strip()
-    print(f"{os.cpu_count()} cores, {platform.machine()}, load {os.getloadavg()[0]:.1f}, {version}\n")
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        folder = Path(scratch)
-
-        def start(*command: object, **env: str) -> None:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                env=os.environ | env,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-
-        (folder / "flows").mkdir()
+    web = free_port()
+    url = f"http://127.0.0.1:{web}"
+    with (
+        staged([], settings={"frontend.namespaceRPS.visibility": 10}) as stage,
+        sync_playwright() as playwright,
+    ):
         for name, text in FLOWS.items():
-            (folder / "flows" / f"{name}.yaml").write_text(text)
-        server = supervisor.command(binary, folder / "temporal.db", port, ui)
-        limit = "--dynamic-config-value=frontend.namespaceRPS.visibility="
-        start(*(f"{limit}10" if word.startswith(limit) else word for word in server))
-        while not supervisor.listens(port):
-            time.sleep(0.1)
-        time.sleep(1)
-        settings = {
-            "TEMPORAL_ADDRESS": f"127.0.0.1:{port}",
-            "CATCHFLOW_STORE": str(folder / "store"),
-            "CATCHFLOW_HOME": str(folder / "home"),
-        }
-        catchflow = (sys.executable, "-m", "catchflow")
-        start(*catchflow, "worker", folder / "flows", **settings)
-        start(*catchflow, "serve", folder / "flows", "--no-worker", "--port", web, **settings)
-        while not supervisor.listens(web):
-            time.sleep(0.1)
-        http = stack.enter_context(httpx.Client(base_url=url, timeout=120, trust_env=False))
-        browser = stack.enter_context(sync_playwright()).chromium.launch(
-            executable_path=shutil.which("chromium")
-        )
-        measure(http, browser.new_page(base_url=url), folder / "temporal.db")
+            (stage.folder / "flows" / f"{name}.yaml").write_text(text)
+        stage.worker()
+        stage.start(*CATCHFLOW, "serve", stage.folder / "flows", "--no-worker", "--port", web)
+        await_port(web)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
+            measure(http, browser.new_page(base_url=url), stage.folder / "temporal.db")
 
 
 if __name__ == "__main__":

@@ -1,24 +1,47 @@
-"""The service that every contender calls. It counts requests, so that none can skip any."""
+"""The service that every contender calls. It counts requests, so that none can skip any.
+
+`?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, and `?bytes=N` pads the answer.
+"""
 
 import asyncio
 import sys
+import time
 
 import uvloop
 from aiohttp import web
 
 calls = 0
+flaked: set[str] = set()
+# When each refusal and each alert arrived.
+times: dict[str, list[float]] = {"refused": [], "alerts": []}
+
+
+def is_chosen(request: web.BaseRequest, option: str) -> bool:
+    return option in request.query and int(request.path[1:]) % int(request.query[option]) == 0
 
 
 async def answer(request: web.BaseRequest) -> web.Response:
     global calls
     if request.path == "/calls":
-        counted, calls = calls, 0
-        return web.json_response(counted)
+        return web.json_response(calls)
+    if request.path == "/reset":
+        counted, calls = web.json_response({"calls": calls, **times}), 0
+        for kept in (flaked, *times.values()):
+            kept.clear()
+        return counted
     calls += 1
-    await request.read()
-    if "fail" in request.query and int(request.path[1:]) % int(request.query["fail"]) == 0:
+    async for _ in request.content.iter_any():
+        pass
+    if request.path == "/alerts":
+        times["alerts"].append(time.time())
+    if is_chosen(request, "fail"):
+        times["refused"].append(time.time())
         return web.json_response({"error": "refused"}, status=422)
-    return web.json_response({"id": calls, "path": request.path, "ok": True})
+    if is_chosen(request, "flake") and request.path not in flaked:
+        flaked.add(request.path)
+        return web.json_response({"error": "busy"}, status=503)
+    padding = {"padding": "x" * int(request.query["bytes"])} if "bytes" in request.query else {}
+    return web.json_response({"id": calls, "path": request.path, "ok": True, **padding})
 
 
 async def main() -> None:

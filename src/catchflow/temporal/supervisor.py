@@ -36,13 +36,16 @@ _SETTINGS = {
 _SEARCH_ATTRIBUTES = ("CatchflowStatus", "CatchflowFailedStep", "CatchflowErrorCode", "CatchflowSubmission")
 
 
-def command(binary: str, database: Path, port: int, ui_port: int) -> list[str]:
+def command(
+    binary: str, database: Path, port: int, ui_port: int, settings: dict[str, object] | None = None
+) -> list[str]:
     """The tuned server. Tests and benchmarks start theirs with it too."""
+    settings = _SETTINGS | (settings or {})
     return [
         *(binary, "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"),
         *("--port", str(port), "--ui-port", str(ui_port), "--db-filename", str(database)),
         *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"),
-        *(f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in _SETTINGS.items()),
+        *(f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in settings.items()),
         *(f"--search-attribute={name}=Keyword" for name in _SEARCH_ATTRIBUTES),
     ]
 

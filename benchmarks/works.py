@@ -1,0 +1,69 @@
+"""The jobs that every contender is given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    methods: list[str]
+    runs: int = 1
+    at_once: int = 1
+    items: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "loop" if self.items else "chain"
+
+    @property
+    def calls(self) -> int:
+        return self.runs * len(self.methods) * (self.items or 1)
+
+    def given(self, url: str) -> dict[str, Any]:
+        return {"url": url, "methods": self.methods, "items": list(range(self.items))}
+
+    def flow(self) -> dict[str, Any]:
+        if self.items:
+            return loop(self.name, self.methods)
+        steps = [call(number, method, str(number)) for number, method in enumerate(self.methods)]
+        return {"name": self.name, "steps": steps, "output": _body_of_last(steps)}
+
+
+def call(number: int, method: str, path: str, **options: Any) -> dict[str, Any]:
+    request = {"method": method, "url": "{{ input.url }}/" + path}
+    return {
+        "id": f"call{number}",
+        "http": request | ({"json": {"n": 1}} if method == "POST" else {}),
+        **options,
+    }
+
+
+def loop(
+    name: str, methods: list[str], query: str = "", step: dict[str, Any] | None = None, **options: Any
+) -> dict[str, Any]:
+    """`step` holds options for each step inside, and `options` are the loop's."""
+    steps = [call(n, method, "{{ item }}" + query, **step or {}) for n, method in enumerate(methods)]
+    each = {
+        "for_each": "{{ input.items }}",
+        "concurrency": 20,
+        "steps": steps,
+        "output": _body_of_last(steps),
+    }
+    return {"name": name, "steps": [{"id": "all", **each, **options}], "output": "{{ all.results }}"}
+
+
+def _body_of_last(steps: list[dict[str, Any]]) -> str:
+    return "{{ " + steps[-1]["id"] + ".body }}"
+
+
+WORKS = [
+    Work("ten-gets", ["GET"] * 10, runs=96, at_once=32),
+    Work("ten-gets-alone", ["GET"] * 10, runs=15),
+    Work("eight-gets-two-posts", (["GET"] * 4 + ["POST"]) * 2, runs=96, at_once=32),
+    Work("ten-posts", ["POST"] * 10, runs=96, at_once=32),
+    Work("ten-posts-alone", ["POST"] * 10, runs=15),
+    Work("loop-of-gets", ["GET"], items=2000),
+    Work("loop-of-posts", ["POST"], items=2000),
+    Work("loop-of-three-steps", ["GET", "GET", "POST"], items=600),
+]
