@@ -15,6 +15,7 @@ from catchflow.language.linker import MAX_SUBFLOW_DEPTH
 from catchflow.language.models import MAX_CONCURRENCY
 from catchflow.language.retries import MAX_ATTEMPTS
 from catchflow.language.sandbox import MAX_INTEGER_BITS, MAX_ITERATIONS
+from catchflow.language.schema_costs import MAX_DEFINITIONS, MAX_LOOKAROUND_CHARACTERS
 from catchflow.language.schemas import checked_input
 from catchflow.language.syntax import MAX_EXPRESSION_NODES
 from catchflow.language.values import MAX_DEPTH, parse_json
@@ -52,6 +53,23 @@ def schema(given, data):
     checked_input({"a": data}, {"a": given})
 
 
+def chain(length, link):
+    links = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(length)}
+    return {"$ref": "#/$defs/d0", "$defs": links | {f"d{length}": {"type": "string"}}}
+
+
+def twice(inner):
+    return {"allOf": [inner, inner]}
+
+
+def list_of(inner):
+    return {"items": inner}
+
+
+def nested(depth, innermost=1):
+    return [nested(depth - 1, innermost)] if depth else innermost
+
+
 def evaluate(template):
     render(template, {"wide": {f"field_{n}": n for n in range(199)}, "big": list(range(200_000))})
 
@@ -65,6 +83,8 @@ def step(text):
 
 
 _ALIASES = "[&a0 [x], " + ", ".join(f"&a{n + 1} [*a{n}, *a{n}]" for n in range(60)) + "]"
+_BRANCH = {"type": "array", "items": {"$ref": "#"}}
+_TREE = {"oneOf": [{"type": "integer"}, _BRANCH | {"maxItems": 1}, _BRANCH | {"minItems": 2}]}
 _WORK = "more work"
 # By name: what is tried, and OK or words of the refusal. None allows either.
 CASES = {
@@ -113,7 +133,43 @@ CASES = {
     "growth in a filter": (lambda: evaluate("{{ big | map('replace', '1', 'x' * 10**6) | length }}"), _WORK),
     "unclosed tags": (lambda: evaluate("{{ ('<a>x' * 10**6) | striptags | length }}"), None),
     "backtracking pattern": (lambda: schema({"pattern": "^(a+)+\\1$"}, "a" * 5000 + "b"), "Invalid input"),
+    "backtracking in many texts": (
+        lambda: schema({"items": {"not": {"pattern": "^(a|aa)+\\1(?<!a)$"}}}, ["a" * 40] * 10**4),
+        "slow to match",
+    ),
+    "lookaround at its length": (lambda: schema({"pattern": "a(?!b)"}, "a" * MAX_LOOKAROUND_CHARACTERS), OK),
+    "lookaround past its length": (lambda: schema({"pattern": "(?=.*x)a"}, "a" * 10**6), "too much text"),
+    "lookaround that reads once": (
+        lambda: schema({"allOf": [{"pattern": r"^(?!\s*$).+"}, {"pattern": "^((?!<b>).)*$"}]}, "a" * 10**5),
+        OK,
+    ),
     "schema that refers to itself": (lambda: schema({"allOf": [{"$ref": "#"}]}, 1), None),
+    "references that double, within the count": (lambda: schema(chain(14, twice), 1), "Invalid input"),
+    "references that double, past the count": (lambda: schema(chain(40, twice), 1), "subschemas"),
+    "references that double with the value's depth": (
+        lambda: schema(chain(40, lambda inner: twice({"items": inner})), nested(40)),
+        "not of type",
+    ),
+    "unevaluated fields at each level": (
+        lambda: schema(chain(20, lambda inner: inner | {"unevaluatedProperties": False}), {"a": 1}),
+        "subschemas",
+    ),
+    "definitions at their count": (lambda: schema(chain(MAX_DEFINITIONS - 1, list_of), []), OK),
+    "definitions past their count": (lambda: schema(chain(4 * MAX_DEFINITIONS, list_of), []), "subschemas"),
+    "recursive schema, deep value": (lambda: schema(_TREE, nested(MAX_DEPTH - 1)), OK),
+    "recursive schema, deep mismatch": (lambda: schema(_TREE, nested(MAX_DEPTH - 1, "x")), "does not fit"),
+    "a mismatch in every row": (
+        lambda: schema(list_of({"required": list("abcdefghij")}), [{}] * 10**6),
+        'a[1]: "j" is a required',
+    ),
+    "a mismatch in the last row": (
+        lambda: schema(list_of({"type": "integer"}), [1] * 10**5 + ["x"]),
+        'a[100000]: "x" is not of type',
+    ),
+    "unique, close and large integers": (
+        lambda: schema({"uniqueItems": True}, [10**30 + n for n in range(10**5)] + [{"a": 1}, {"a": 1.0}]),
+        "uniqueItems",
+    ),
 }
 
 if __name__ == "__main__":

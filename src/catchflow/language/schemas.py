@@ -1,34 +1,47 @@
 """Checks of what a run is started with, and the JSON Schema checks of `validate` steps."""
 
+import re
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
-from typing import NoReturn
 
 import jsonschema_rs
 from pydantic_core import from_json, to_json
 
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.problems import dotted
-from catchflow.language.values import Json, Object, bounded, check_depth, kind_of, nearest, size, spoken_size
+from catchflow.language.schema_checker import Checker
+from catchflow.language.schema_costs import (
+    size_mistake,
+)
+from catchflow.language.values import (
+    Json,
+    Object,
+    bounded,
+    check_depth,
+    kind_of,
+    nearest,
+    size,
+    spoken_size,
+)
 
 MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_FINDINGS = 20
+_LONG_NUMBER = re.compile(rb"[0-9]{18}")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
-def _no_remote(uri: str) -> NoReturn:
-    raise ValueError("a schema can't refer to other documents")
-
-
 @lru_cache(maxsize=2000)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(from_json(schema), validate_formats=True, retriever=_no_remote)
+def _checker(schema: bytes, has_long_numbers: bool) -> Checker:
+    return Checker(from_json(schema), has_long_numbers)
 
 
 def schema_mistake(schema: Object) -> str | None:
     try:
-        _validator(to_json(schema))
+        checker = _checker(to_json(schema), False)
+        if excess := size_mistake(checker.subschemas):
+            return f"the schema is too costly to check: {excess}"
+        checker.compiled()
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         wanted = schema.get("type")
         if isinstance(wanted, str) and wanted not in _TYPES:
@@ -39,9 +52,11 @@ def schema_mistake(schema: Object) -> str | None:
 
 def mismatches(value: Json, schema: Object, name: str) -> list[Object]:
     """`{field, message}` for each part of the value that doesn't fit."""
+    written = to_json(schema)
+    checker = _checker(written, b"uniqueItems" in written and bool(_LONG_NUMBER.search(to_json(value))))
     return [
-        {"field": dotted((name, *found.instance_path)), "message": bounded(found.message, 200)}
-        for found in islice(_validator(to_json(schema)).iter_errors(value), _MAX_FINDINGS)
+        {"field": dotted((name, *at)), "message": bounded(message, 200)}
+        for at, message in islice(checker.mismatches(value), _MAX_FINDINGS)
     ]
 
 
