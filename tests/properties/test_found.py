@@ -1,4 +1,4 @@
-"""The smallest case of each fault that the random flows, or the chaos run, brought to light."""
+"""The smallest case of each fault that the random flows, the fuzzer or the chaos run brought to light."""
 
 import threading
 
@@ -89,3 +89,9 @@ async def test_a_decision_that_no_worker_answers_says_so(flows, monkeypatch):
 def test_the_root_of_a_negative_number_is_an_error_and_not_text():
     with pytest.raises(StepError, match="not a finite number"):
         render("{{ n ** 0.5 }}", {"n": -8})
+
+
+def test_a_slice_of_a_literal_number_fails_without_a_warning_from_python(recwarn):
+    with pytest.raises(StepError, match="not subscriptable"):
+        render("{{ 1[1:] }}", {})
+    assert not recwarn.list

@@ -1,10 +1,30 @@
+import re
+import warnings
+
 import pytest
 
-from tests.properties import fuzz
+from tests.properties.fuzz import faults
+from tests.properties.fuzz_targets import TARGETS
 
 
 @pytest.mark.parametrize(
-    ("target", "count"), [(fuzz.loader, 400), (fuzz.expressions, 3000), (fuzz.durations, 3000)]
+    ("target", "count"), [("loader", 400), ("expressions", 3000), ("durations", 3000), ("schemas", 500)]
 )
-def test_no_input_crashes_or_hangs(target, count, tmp_path):
-    assert fuzz.faults(target, count, "", tmp_path) == []
+def test_no_input_crashes_or_hangs(target, count):
+    assert list(faults(TARGETS[target], count)) == []
+
+
+_TROUBLE = {
+    "backtracking": lambda: re.match("(a+)+b", "a" * 100),
+    "warning": lambda: warnings.warn("odd", SyntaxWarning, stacklevel=1),
+}
+
+
+def troubled(chance, _):
+    yield (name := chance.choice(list(_TROUBLE)))
+    _TROUBLE[name]()
+
+
+def test_a_hang_and_a_warning_are_reported_with_their_inputs():
+    found = " ".join(faults(troubled, 2, seed=1, cpu_seconds=0.5))
+    assert "hangs for 'backtracking'" in found and "SyntaxWarning('odd')) for 'warning'" in found

@@ -216,10 +216,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "sum": _sum,
             "tojson": lambda value: text([plain(value)])[1:-1],
             "urlencode": _urlencode,
-            # Inserted by expressions.py. The space keeps templates from writing them.
+            # Inserted by syntax.py. The space keeps templates from writing them.
             " charge": lambda value, meter, deep: meter.charge(value, deep),
             " iterate": lambda values, meter: meter.iterate(values),
             " method": _method,
+            " same": lambda value: value,
             " error": lambda error: _NO_ERROR if error is None else error,
             " emit": lambda value, emit: emit(value),
         }

@@ -134,8 +134,11 @@ class Metering(NodeTransformer):
                 node.expr = _through(node.expr, " charge", meter, nodes.Const(False))
         if isinstance(node, nodes.Filter | nodes.Test) and node.node:
             node.node = _through(node.node, " charge", meter, nodes.Const(False))
-        is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
-        if is_slice or isinstance(node, nodes.Filter | nodes.Call | nodes.Concat | nodes.BinExpr):
+        if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
+            # Python would print a warning as it compiles a slice of a literal number.
+            node.node = _through(node.node, " same")
+            return _through(node, " charge", meter, nodes.Const(False))
+        if isinstance(node, nodes.Filter | nodes.Call | nodes.Concat | nodes.BinExpr):
             return _through(node, " charge", meter, nodes.Const(False))
         if isinstance(node, nodes.List | nodes.Dict) or (
             isinstance(node, nodes.Tuple) and node.ctx == "load"
