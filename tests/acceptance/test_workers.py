@@ -1,11 +1,16 @@
 import asyncio
 import os
+import re
 import signal
+import socket
 import threading
+from contextlib import suppress
+
+import psutil
 
 from tests.support.server import said
 from tests.support.service import Reply
-from tests.support.status import log_entries, status_of
+from tests.support.status import StatusPort, log_entries, status_of
 from tests.support.tls_proxy import forwarding
 from tests.support.waiting import until
 
@@ -84,3 +89,67 @@ async def test_with_reload_a_save_is_enough(flows, client):
         return (await client.wait(await flows.start()))["output"] == 2
 
     await until(is_reloaded)
+
+
+async def two_processes(flows, *args):
+    worker = flows.spawn("worker", "--processes", 2, "--log-format", "json", *args)
+    await said(worker, " on task queue ", times=2)
+    pids = re.search(r"Started 2 processes: (\d+), (\d+)", worker.log.read_text()).groups()
+    return worker, [psutil.Process(int(pid)) for pid in pids]
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def two_free_ports():
+    """Below those that the system hands out, so that nothing takes them meanwhile."""
+    for port in range(20_000 + os.getpid() % 5000 * 2, 32_000, 2):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port, port + 1
+    raise AssertionError("no two ports in a row are free")
+
+
+async def test_several_processes_have_ports_in_a_row_and_all_reload_and_drain(flows, service, client):
+    gate, ports = threading.Event(), two_free_ports()
+    service.on("/pay", Reply(json="paid", gate=gate))
+    flows.write("main", "steps: [{set: old}]")
+    worker, children = await two_processes(flows, "--status-port", ports[0], "--drain", "3m")
+    for port in ports:
+        await StatusPort(port).says("/readyz", "ok")
+    flows.write("main", "steps: [{http: {method: POST, url: $URL/pay}, timeout: 3m}]")
+    worker.send_signal(signal.SIGHUP)
+    await said(worker, "Reloaded 1 flow.", times=2)
+
+    run_id = await flows.start()
+    await until(lambda: service.requests)
+    worker.terminate()
+    await said(worker, "Steps in flight get 3m", times=2)
+    gate.set()
+    assert await asyncio.to_thread(worker.wait) == 0 and all(map(has_ended, children))
+    assert not [entry for entry in log_entries(worker) if entry["event"] == "process_lost"]
+    async with flows.served():
+        assert (await client.wait(run_id))["output"]["body"] == "paid" and len(service.requests) == 1
+
+
+async def test_a_process_that_dies_ends_the_others_and_the_command(flows):
+    flows.write("main", "steps: [{set: 1}]")
+    worker, (first, second) = await two_processes(flows)
+    first.kill()
+    assert await asyncio.to_thread(worker.wait) == 1 and has_ended(second)
+    (lost,) = (entry for entry in log_entries(worker) if entry["event"] == "process_lost")
+    assert lost["message"] == f"Process {first.pid} was ended by signal 9. The others are stopping."
+
+
+async def test_no_process_outlives_a_killed_command(flows):
+    flows.write("main", "steps: [{set: 1}]")
+    worker, children = await two_processes(flows)
+    worker.kill()
+    await until(lambda: all(map(has_ended, children)), 120)
+    assert worker.log.read_text().count('"event":"draining"') == 2

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, fields
@@ -92,7 +93,15 @@ class Process:
     traces: "Traces | None" = field(init=False, default=None)
     observers: Observers | None = field(init=False, default=None)
 
-    def begin(self) -> None:
+    def carry_out(self, command: Callable[["Process"], None]) -> None:
+        self._begin()
+        try:
+            command(self)
+        except CatchflowError as error:
+            log.error("%s", error, extra={"event": "fatal"})
+            sys.exit(error.exit_code)
+
+    def _begin(self) -> None:
         observers: list[Observer] = []
         if self.log_format == "json":
             log_as_json(self.log_level, functools.partial(_redacted, Secrets()))
@@ -165,12 +174,7 @@ def process_options(command: Callable[..., None]) -> Callable[..., None]:
         process = Process(
             **{option.name: given.pop(option.name) for option in fields(Process) if option.init}
         )
-        process.begin()
-        try:
-            command(process, **given)
-        except CatchflowError as error:
-            log.error("%s", error, extra={"event": "fatal"})
-            raise click.exceptions.Exit(error.exit_code) from None
+        process.carry_out(functools.partial(command, **given))
 
     for option in reversed(_OPTIONS):
         option(wrapper)
