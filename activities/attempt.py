@@ -3,45 +3,37 @@
 import asyncio
 import importlib
 import os
-import re
-import socket
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
 
 from catchflow.activities.guards import Deferred, Guarding
+from catchflow.activities.reach import Reach
 from catchflow.activities.resources import Resources
-from catchflow.activities.secrets import Redactor, redactor
 from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
-from catchflow.language.expressions import Scope, parse, render_fields, templates_in, uses_of
 from catchflow.language.fields import RENDERED
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.problems import explained
-from catchflow.language.settings import Connection
-from catchflow.language.values import Json, Object, nearest, size, text
+from catchflow.language.values import Json, Object, size
 from catchflow.telemetry.observer import EndedAttempt
 
 # How long a write in flight may take to finish once its run is being stopped.
 WRITE_GRACE_SECONDS = 10.0
-_SECRET_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\bsecrets\b.*?\}\}", re.DOTALL)
 
 
-class Attempt:
+class Attempt(Reach):
     """What a step kind's `perform(fields, attempt)` works with."""
 
     def __init__(self, call: StepCall, before: list[Object], resources: Resources) -> None:
+        super().__init__(resources, f"The {call.kind} step")
         self.call = call
-        self.resources = resources
         self.number = len(before) + 1
         self.max_bytes = resources.facts.max_bytes
-        # What is being tried, on what: the start of error messages.
-        self.doing = f"The {call.kind} step"
         # Set it just before a request leaves. From then on, a write that gets no answer is in doubt.
         self.sent = False
         # Set it once a write is known to be done. If reading the rest then fails, this is the output.
@@ -49,33 +41,6 @@ class Attempt:
         # With tracing on, the header that ties a request to this attempt's span.
         self.traceparent: str | None = None
         self._before = before
-        self._hidden: set[str] = set()
-
-    @property
-    def redact(self) -> Redactor:
-        return redactor(self.resources.secrets.distinctive | self._hidden)
-
-    def hide(self, *credentials: str | None) -> None:
-        self._hidden.update(filter(None, credentials))
-
-    def connection(self, name: str) -> Connection:
-        known = self.resources.project.settings.connections
-        if name not in known:
-            message = f"The worker's catchflow.yaml has no connection {name!r}{nearest(name, known)}."
-            raise StepError("unknown_connection", message, type="validation")
-        # A rate limit is in the step's plan, and no longer has the form that it was written in.
-        written = {key: value for key, value in known[name].written().items() if key != "rate_limit"}
-        return Connection.model_validate(self._resolved(written, {}))
-
-    async def addresses(self, host: str, port: int) -> list[str]:
-        """Look a host up, and check it against the policy. Connect to these, since a second look-up may differ."""
-        policy = self.resources.project.settings.policy
-        policy.check_host(host)
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
-        for address in addresses:
-            policy.check_host(host, address)
-        return addresses
 
     def unanswered(self, code: str, what_happened: str) -> StepError:
         """A timeout or a lost connection."""
@@ -146,26 +111,6 @@ class Attempt:
             failure = too_large(f"{self.doing} ran, but its result", self.max_bytes)
             raise StepError.of(failure.error, outcome_unknown=call.effect != "read")
         return output
-
-    def _resolved(self, fields: Object, scope: Scope) -> Object:
-        names = {str(path[1]) for path in uses_of(fields) if path[0] == "secrets"}
-        secrets = {name: self.resources.secrets[name] for name in names}
-        self.hide(*secrets.values())
-        scope = {**scope, "secrets": secrets}
-        # What a filter makes of a secret is as good as the secret.
-        for _, template in templates_in(fields):
-            for expression in _SECRET_EXPRESSION.findall(template):
-                with suppress(ValueError, StepError):
-                    self.hide(text(parse(expression).value(scope)))
-        try:
-            return render_fields(fields, scope)
-        except StepError as failure:
-            if failure.error["code"] == "missing_value":
-                raise
-            # The reason may quote part of a secret.
-            raise StepError.of(
-                failure.error, message=failure.error["message"].split("`: ")[0] + "`."
-            ) from None
 
     def _explained(self, error: BaseException) -> StepError:
         if isinstance(error, StepError):

@@ -4,26 +4,26 @@ import ssl
 from functools import lru_cache
 from pathlib import Path
 
-from catchflow.activities.attempt import Attempt
+from catchflow.activities.reach import Reach
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.settings import Connection
 
 
-def tls_context(connection: Connection | None, attempt: Attempt) -> ssl.SSLContext:
+def tls_context(connection: Connection | None, reach: Reach) -> ssl.SSLContext:
     """The system's trust, or only the connection's `ca_file`. Paths are relative to the project."""
     names = (connection.ca_file, connection.cert_file, connection.key_file) if connection else (None,) * 3
     try:
-        return _context(*(attempt.resources.project.root / name if name else None for name in names))
+        return _context(*(reach.resources.project.root / name if name else None for name in names))
     except OSError as error:
         files = ", ".join(filter(None, names))
-        raise invalid_input(f"{attempt.doing} can't load its TLS files ({files}): {error}") from None
+        raise invalid_input(f"{reach.doing} can't load its TLS files ({files}): {error}") from None
 
 
-def untrusted(error: BaseException, attempt: Attempt) -> StepError:
+def untrusted(error: BaseException, reach: Reach) -> StepError:
     reason = getattr(error, "verify_message", "it is not trusted").rstrip(".")
     return StepError(
         "tls_error",
-        f"{attempt.doing} met a certificate that can't be verified: {reason}.",
+        f"{reach.doing} met a certificate that can't be verified: {reason}.",
         type="connection",
         suggestion="For a private certificate authority, give the connection a `ca_file`.",
     )

@@ -21,8 +21,7 @@ from catchflow.language.resume import ResumeError
 from catchflow.language.values import Json, Object, bounded
 from catchflow.reading.replays import replayed
 from catchflow.temporal import protocol
-from catchflow.temporal.histories import closing_marker, decoded, heartbeats
-from catchflow.temporal.histories import find as find
+from catchflow.temporal.histories import closing_marker, decoded, find, heartbeats
 from catchflow.temporal.protocol import OFFLOAD_BYTES
 from catchflow.workflows.records import blank_record
 
