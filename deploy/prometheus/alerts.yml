@@ -34,6 +34,28 @@ groups:
         annotations:
           summary: "An alert about {{ $labels.flow }} was never delivered. See `catchflow dlq list`."
 
+  # Without a run there is no on-error flow.
+  - name: catchflow-triggers
+    rules:
+      - alert: CatchflowTriggerFailing
+        expr: |
+          sum by (flow, trigger) (increase(catchflow_triggers_total{result=~"unavailable|bad_signature"}[15m])) > 0
+          unless sum by (flow, trigger) (increase(catchflow_triggers_total{result="accepted"}[15m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.trigger }} trigger of {{ $labels.flow }} starts nothing. The log says why."
+      - alert: CatchflowTriggerInputRefused
+        expr: sum by (flow, trigger) (increase(catchflow_triggers_total{result="bad_input"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.trigger }} trigger of {{ $labels.flow }} got input that can't start it."
+      - alert: CatchflowFiringsDropped
+        expr: max by (task_queue, flow, reason) (delta(catchflow_dropped_firings[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The schedule of {{ $labels.flow }} {{ $labels.reason }} firings. See `catchflow schedules`."
+
   - name: catchflow-health
     rules:
       - alert: CatchflowBacklog

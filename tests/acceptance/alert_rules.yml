@@ -10,6 +10,9 @@ tests:
       - {series: 'catchflow_runs_total{flow="f", status="failed"}', values: 0+1x90}
       - {series: 'catchflow_notifications_total{notifier="http", result="retrying"}', values: 0+1x90}
       - {series: 'catchflow_notifications_total{notifier="http", result="delivered"}', values: 0+1x90}
+      - {series: 'catchflow_triggers_total{flow="f", trigger="webhook", result="accepted"}', values: 0+1x90}
+      - {series: 'catchflow_triggers_total{flow="f", trigger="webhook", result="bad_signature"}', values: 0+1x90}
+      - {series: 'catchflow_dropped_firings{task_queue="q", flow="f", reason="skipped"}', values: 7x90}
     promql_expr_test:
       - {expr: &firing 'group by (alertname) (ALERTS{alertstate="firing"})', eval_time: 80m, exp_samples: []}
 
@@ -33,6 +36,9 @@ tests:
       - {series: 'catchflow_runs_total{flow="f", status="failed"}', values: 0+1x90}
       - {series: 'catchflow_notifications_total{notifier="http", result="retrying"}', values: 0+1x90}
       - {series: 'catchflow_notifications_total{notifier="http", result="delivered"}', values: 0x90}
+      - {series: 'catchflow_triggers_total{flow="f", trigger="amqp", result="unavailable"}', values: 0+6x90}
+      - {series: 'catchflow_triggers_total{flow="f", trigger="webhook", result="bad_input"}', values: 0+1x90}
+      - {series: 'catchflow_dropped_firings{task_queue="q", flow="f", reason="skipped"}', values: 0+1x90}
     promql_expr_test:
       - expr: *firing
         eval_time: 80m
@@ -41,6 +47,9 @@ tests:
           - {labels: '{alertname="CatchflowNoWorkerPolling"}', value: 1}
           - {labels: '{alertname="CatchflowAlertsFailing"}', value: 1}
           - {labels: '{alertname="CatchflowAlertUndelivered"}', value: 1}
+          - {labels: '{alertname="CatchflowTriggerFailing"}', value: 1}
+          - {labels: '{alertname="CatchflowTriggerInputRefused"}', value: 1}
+          - {labels: '{alertname="CatchflowFiringsDropped"}', value: 1}
           - {labels: '{alertname="CatchflowBacklog"}', value: 1}
           - {labels: '{alertname="CatchflowRunsFailing"}', value: 1}
           - {labels: '{alertname="CatchflowCircuitOpen"}', value: 1}
