@@ -44,7 +44,8 @@ async def _with_retries(call: StepCall, info: activity.Info, resources: Resource
             ending = asyncio.create_task(wind_down(work, call))
     outcome = ending.result()
     if "error" in outcome and call.skipped is None:
-        activity.heartbeat(outcome["attempts"])
+        if outcome["delay"] is not None:
+            activity.heartbeat(outcome["attempts"])
         raise _failure(outcome)
     return outcome
 

@@ -230,3 +230,13 @@ def test_a_duration_is_in_range_or_refused(value):
 
 def test_every_exported_name_exists():
     assert all(getattr(catchflow, name) for name in catchflow.__all__)
+
+
+def test_an_owner_that_cannot_be_mailed_is_refused_with_its_line(tmp_path):
+    write(
+        tmp_path,
+        catchflow="connections: {mail: {url: 'smtp://localhost'}}",
+        a="name: a\nowner: the ops team\nsteps: [{set: 1}]",
+    )
+    ((line, message),) = mistakes(tmp_path / "a.yaml")
+    assert line == 2 and "wanted an address, found 'the ops team'" in message

@@ -132,7 +132,7 @@ class Linker:
             )
             plan.alerting = default.alerting | (setting.alerting if setting else {})
             setting, where = default, self._default_place
-        owner = self._owner_notifiers(flow)
+        owner = self._owner_notifiers(flow, place / "owner", problems)
         plan.owner_mail = self._included(
             flow.name, f"owner of {flow.name}", OWNER_MAIL, owner, place / "owner"
         )
@@ -146,11 +146,18 @@ class Linker:
             )
         return plan
 
-    def _owner_notifiers(self, flow: Flow) -> list[Notifier]:
+    def _owner_notifiers(self, flow: Flow, place: Place, problems: list[Problem]) -> list[Notifier]:
         """By the first mail connection, if the flow has an owner and the project has one."""
         for name, connection in self._project.settings.connections.items() if flow.owner else ():
             if connection.sender or connection.url.lower().startswith("smtp"):
-                return [Notifier.model_validate({"email": {"connection": name, "to": flow.owner}})]
+                try:
+                    return [Notifier.model_validate({"email": {"connection": name, "to": flow.owner}})]
+                except ValueError:
+                    message = (
+                        f"the owner is mailed through {name!r}: wanted an address, found {flow.owner!r:.80}"
+                    )
+                    problems.append(place.problem(message))
+                    break
         return []
 
     def _refer(self, user: str, name: str, place: Place, problems: list[Problem]) -> Flow | None:
