@@ -1,8 +1,8 @@
 """One activity that runs many of a loop's items, so that each step doesn't cost Temporal an activity.
 
-Each lane takes one item at a time through the interpreter. An item that must wait for a retry is handed
-back to the workflow, with its lane. After a time no lane takes a new item, and the workflow gets the
-unstarted items and idle lanes back, so that a slow item holds up nothing but its own lane.
+Each lane takes one item at a time through the interpreter. An item that must wait half a second or more for
+a retry is handed back to the workflow, with its lane. After a time no lane takes a new item, and the workflow
+gets the unstarted items and idle lanes back, so that a slow item holds up nothing but its own lane.
 """
 
 import time
@@ -25,6 +25,7 @@ from catchflow.temporal.protocol import BATCH, Load
 RunItem = Callable[[FlowPlan, Load, str, Item, Act, Stop], Awaitable[None]]
 
 _TAKING_SECONDS = 2.0
+_RETRY_SECONDS = 0.5
 
 
 def batch_activity(resources: Resources, run_item: RunItem) -> Callable[[Load], Awaitable[None]]:
@@ -62,7 +63,7 @@ class _Batch(Carrier):
 
     async def take_items(self) -> None:
         facts = self._load.facts
-        attempt = self.lane(lambda: self._reports.commit(index, item))
+        attempt = self.lane(lambda: self._reports.commit(index, item), _RETRY_SECONDS)
 
         async def act(call: StepCall, entry: Entry) -> None:
             if not facts.has_store and size(item) > facts.max_bytes:

@@ -1,4 +1,4 @@
-"""What batches and chains share: one activity makes the first attempts of many steps, in one lane or several.
+"""What batches and chains share: one activity makes the attempts of many steps, in one lane or several.
 
 Before a write, and before any step that follows one, a lane waits until Temporal holds its results so far
 and the name of the write. So a lost worker leaves one write in doubt per lane, and none is sent twice.
@@ -20,6 +20,7 @@ from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.errors import CatchflowError
 from catchflow.language.journal import Entry, is_final, settle
 from catchflow.language.stop import Stop, Stopped
+from catchflow.language.values import Object
 
 # Makes a step's attempts for the interpreter. Raises Stopped.
 Act = Callable[[StepCall, Entry], Awaitable[None]]
@@ -82,14 +83,25 @@ class Carrier:
             for work, call in attempts.items():
                 self._resources.spawn(wind_down(work, call))
 
-    def lane(self, commit: Callable[[], Awaitable[None]]) -> Act:
-        """`commit` returns once Temporal holds the lane's entries, or else with the carrier stopped."""
+    def lane(self, commit: Callable[[], Awaitable[None]], patience: float = 0) -> Act:
+        """`commit` returns once Temporal holds the lane's entries, or else with the carrier stopped.
+
+        A retry that is due in less than `patience` seconds is made here; any other is the workflow's.
+        """
         has_written = False
 
         async def act(call: StepCall, entry: Entry) -> None:
-            nonlocal has_written
             if entry.get("sending") or entry.get("attempts") or entry.get("deferred"):
                 raise HandBack
+            await attempt(call, entry)
+            while not is_final(entry):
+                if entry.get("delay", patience) >= patience:
+                    raise HandBack
+                await asyncio.sleep(entry["delay"])
+                await attempt(call, entry)
+
+        async def attempt(call: StepCall, entry: Entry) -> None:
+            nonlocal has_written
             if is_write := call.effect != "read":
                 entry["sending"] = True
             if is_write or has_written:
@@ -97,19 +109,17 @@ class Carrier:
             if self.stop.is_set:
                 entry.pop("sending", None)
                 raise Stopped
-            outcome = await self._attempt(call)
+            outcome = await self._attempt(call, entry.get("attempts", []))
             has_written = is_write
             if self.stop.is_set and not is_write and "error" in outcome:
                 raise Stopped
             settle(entry, outcome)
-            if not is_final(entry):
-                raise HandBack
 
         return act
 
-    async def _attempt(self, call: StepCall) -> Outcome:
+    async def _attempt(self, call: StepCall, before: list[Object]) -> Outcome:
         call.root = self._root
-        work = asyncio.create_task(Attempt(call, [], self._resources).run())
+        work = asyncio.create_task(Attempt(call, before, self._resources).run())
         self._attempts[work] = call
         outcome = await work
         self._attempts.pop(work, None)

@@ -59,10 +59,10 @@ async def test_retries_rules_and_keys_work_alike_at_every_size(flows, service, c
 
     def write(request):
         tries[number(request)] += 1
-        return (
-            503
-            if number(request) in (2, 7) and tries[number(request)] == 1
-            else Reply(json=request.json, delay=0.002)
+        # In a batch, the first is retried in its lane and the second is handed back.
+        busy = {2: Reply(503), 7: Reply(503, headers={"Retry-After": "1"})}
+        return (tries[number(request)] == 1 and busy.get(number(request))) or Reply(
+            json=request.json, delay=0.002
         )
 
     service.on("/read/3", 404)

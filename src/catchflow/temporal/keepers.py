@@ -28,6 +28,7 @@ class Keepers:
     temporal: Client
     _waiting: dict[str, list[tuple[Object, "asyncio.Future[Json]"]]] = field(default_factory=dict)
     _senders: set["asyncio.Task[None]"] = field(default_factory=set)
+    _looks: dict[str, "asyncio.Task[Object | None]"] = field(default_factory=dict)
 
     async def ask(
         self, scope: str, kind: str, name: str, operation: str, id: str = "", **arguments: Json
@@ -75,8 +76,17 @@ class Keepers:
         del self._waiting[keeper]
 
     async def summary(self, scope: str, kind: str, name: str) -> Object | None:
-        """The keeper's state from its memo, which costs no workflow task and needs no worker."""
-        keeper = await find(self.temporal, keeper_id(scope, kind, name))
+        """The keeper's state from its memo, which costs no workflow task and needs no worker.
+
+        Those who ask while a look is under way share its answer.
+        """
+        if (keeper := keeper_id(scope, kind, name)) not in self._looks:
+            self._looks[keeper] = look = asyncio.create_task(self._look(keeper))
+            look.add_done_callback(lambda _: self._looks.pop(keeper))
+        return await asyncio.shield(self._looks[keeper])
+
+    async def _look(self, workflow_id: str) -> Object | None:
+        keeper = await find(self.temporal, workflow_id)
         if not keeper or keeper.status != WorkflowExecutionStatus.RUNNING:
             return None
         found: Object | None = await keeper.memo_value(SUMMARY, None)
