@@ -77,6 +77,12 @@ def test_one_step_runs_alone_on_given_values_or_on_those_of_a_run(flows, service
     assert flows.command("step", "main.yaml", "base").returncode == 1 and not flows.alerts
 
 
+async def test_a_steps_input_replaces_a_past_runs_that_was_no_mapping(flows):
+    record = await flows.run('steps: [{id: echo, set: "{{ input }}"}]', [1])
+    alone = flows.command("step", "main.yaml", "echo", "--from", record["id"], "-i", '{"n": 2}', "--json")
+    assert alone.json["output"] == {"n": 2}
+
+
 SYNC = """
 timeout: 4h
 on_failure: {notify: [{http: {url: "$URL/alerts?k={{ secrets.KEY }}"}}]}

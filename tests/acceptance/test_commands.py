@@ -33,6 +33,11 @@ def test_a_newcomers_first_commands_work_on_the_embedded_server(embedded):
     assert not servers(embedded)
     assert embedded.command("show", failed.json["id"], "--json").json == failed.json
     assert embedded.command("start", "hello", "--wait").stdout == "Hello, world!\n"
+    assert "See --project" in embedded.command("start", "goodbye", "--wait").stderr
+    assert (
+        embedded.command("resume", failed.json["id"], "--dry-run", "--json").json["id"] == failed.json["id"]
+    )
+    assert "(did you mean 'resume'?)" in embedded.command("resmue").stderr
 
 
 def test_bad_files_and_usage_exit_with_2_and_bad_input_with_1(flows):

@@ -31,7 +31,8 @@ def example(flows, service):
 @pytest.mark.parametrize("folder", sorted(path.name for path in EXAMPLES.iterdir()))
 def test_every_example_is_valid_and_has_a_test(folder):
     assert Project.load(EXAMPLES / folder).problems() == []
-    assert any(folder in file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    tests = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    assert f'"{folder}"' in tests or f"examples/{folder}" in tests
 
 
 def test_the_demo_shows_retries_a_failure_an_alert_and_a_resume(embedded):

@@ -77,6 +77,7 @@ async def test_values_stay_text_in_the_query_and_pages_join_up(flows, client, na
     [
         ({"status": "faild"}, "did you mean 'failed'"),
         ({"limit": 0}, "1 to 1,000"),
+        ({"task_queue": "a\0"}, "control characters"),
         ({"page_token": "x"}, "page token"),
         ({"page_token": "anVuaw=="}, "page token"),
     ],

@@ -81,9 +81,9 @@ class Flows:
             text=True,
             timeout=200,
         )
-        assert "Traceback (most recent call last)" not in result.stderr.replace("Trace   Traceback", ""), (
-            result.stderr
-        )
+        # pytest shows it if the test fails.
+        print(f"$ catchflow {' '.join(map(str, args))[:200]} -> {result.returncode}\n{result.stderr[-3000:]}")
+        assert "Traceback (most recent call last)" not in result.stderr.replace("Trace   Traceback", "")
         result.json = json.loads(result.stdout) if "--json" in args and result.stdout else None
         return result
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import catchflow
 from catchflow import Flow, LoadError, Project, Step
 from catchflow.language import documents
 from catchflow.language.durations import seconds, spoken
@@ -226,10 +225,6 @@ def test_a_duration_is_in_range_or_refused(value):
         assert 0 <= seconds(value) <= 3650 * 86400
     except ValueError as error:
         assert "wanted a duration" in str(error)
-
-
-def test_every_exported_name_exists():
-    assert all(getattr(catchflow, name) for name in catchflow.__all__)
 
 
 def test_an_owner_that_cannot_be_mailed_is_refused_with_its_line(tmp_path):

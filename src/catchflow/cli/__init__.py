@@ -9,6 +9,7 @@ import click
 from catchflow.cli import commands
 from catchflow.cli.terminal import say
 from catchflow.language.errors import CatchflowError
+from catchflow.language.values import nearest
 
 
 class _Commands(click.Group):
@@ -20,6 +21,13 @@ class _Commands(click.Group):
             return None
         name = cmd_name.replace("-", "_")
         return getattr(import_module(f"{commands.__name__}.{name}"), name)  # type: ignore[no-any-return]
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # click looks for a near name only among commands that are loaded.
+        known = self.list_commands(ctx)
+        if args[0] not in known and not ctx.resilient_parsing and (hint := nearest(args[0], known)):
+            ctx.fail(f"No such command {args[0]!r}{hint}.")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -80,6 +80,9 @@ class Filter:
         values = (self.flow, self.code, self.step, self.submission, self.task_queue)
         if any(len(value or "") > _MAX_VALUE_LENGTH for value in values):
             raise CatchflowError(f"A filter's value is {_MAX_VALUE_LENGTH:,} characters at most.")
+        # Temporal would take it for a fault of its own, and be retried for 10 s.
+        if self.task_queue and not self.task_queue.isprintable():
+            raise CatchflowError("A task queue's name has no control characters.")
 
     def query(self, indexed: bool = True) -> str:
         """Without `indexed`, only the part that needs none of our search attributes."""

@@ -78,7 +78,7 @@ class RunRecord(TypedDict):
     ended_at: str | None
     url: str | None
     owner: str | None
-    role: Literal["run", "subflow", "detached", "on_error", "replay"]
+    role: Literal["run", "subflow", "detached", "on_error", "replay", "test"]
     log_level: str
     dry_run: bool
     approvals: list[Object]

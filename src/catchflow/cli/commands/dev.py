@@ -12,5 +12,5 @@ from catchflow.cli.web import run_server, web_options
 @web_options
 @process_options
 def dev(process: Process, **settings: Any) -> None:
-    """Work on a project: Temporal, a worker, the API and the console, reloading on save."""
+    """Work on a project, reloading on save. Runs Temporal, a worker, the API and the console."""
     run_server(process, **settings, is_dev=True)

@@ -20,7 +20,7 @@ from catchflow.language.wording import counted
 
 @click.group()
 def dlq() -> None:
-    """Dead letters: failed items and undelivered alerts, kept until replayed or discarded."""
+    """List, replay and discard dead letters. They are failed items, undelivered alerts and bad messages."""
 
 
 def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -123,7 +123,7 @@ async def show(client: Client, letter_id: str, as_json: bool) -> None:
 @options.todays_flow
 @options.connected
 async def replay(client: Client, item: Json, project: Project | None, as_json: bool, **choice: Any) -> int:
-    """Run dead letters again on today's definition. Those that succeed leave; no finished write is repeated."""
+    """Run dead letters again, on today's definition. Those that succeed leave; no finished write is repeated."""
     if item is not None and len(choice["letter_ids"]) != 1:
         raise click.UsageError("--item corrects one dead letter: give exactly one id.")
     chosen, ended = await _chosen(client, "Replay", **choice), []

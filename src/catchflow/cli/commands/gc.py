@@ -17,7 +17,7 @@ from catchflow.language.wording import counted
 @options.as_json
 @options.connected
 async def gc(client: Client, older_than: float, dry_run: bool, as_json: bool) -> None:
-    """Remove stored values that no retained run or dead letter needs."""
+    """Remove the stored values that no run or dead letter needs."""
     found = await garbage.collect(client.cluster, older_than, dry_run)
     if as_json:
         print_json(found)

@@ -25,7 +25,7 @@ from catchflow.reading import records
 @options.as_json
 @options.connected
 async def logs(client: Client, run_id: str, follow: bool, level: str | None, as_json: bool) -> None:
-    """Show a run's log: each start, failed attempt, retry and success, with times in UTC."""
+    """Show a run's log. It has each start, failed attempt, retry and success, with times in UTC."""
     printed: Counter[tuple[str, ...]] = Counter()
     while True:
         began = time.monotonic()

@@ -32,7 +32,7 @@ _WAIT_SECONDS = 15
 @options.as_json
 @options.connected
 async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool) -> int:
-    """Send a marked sample alert through a flow's real on-error flow.
+    """Send a sample alert through a flow's real on-error flow.
 
     FLOW is a file, which is served here, or the name of a flow that the workers have.
     """

@@ -49,7 +49,7 @@ async def resume(
     yes: bool,
     as_json: bool,
 ) -> int:
-    """Go on from a run's failed step, on today's definition, reusing all that it has finished."""
+    """Go on from a run's failed step. Uses today's definition, and reuses all that the run has finished."""
     in_bulk = flow_name or code or since is not None
     if bool(run_id) == bool(in_bulk) or (step and in_bulk):
         raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
@@ -59,6 +59,8 @@ async def resume(
             if dry_run:
                 print_effects(resumption.effects)
                 say(f"{run_id} can be resumed.")
+                if as_json:
+                    print_json(resumption.record)
                 return 0
             if not may_go_on(resumption.effects, yes):
                 return 1

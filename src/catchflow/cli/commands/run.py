@@ -19,7 +19,7 @@ from catchflow.temporal.protocol import Start
 @click.option("--dry-run", is_flag=True, help="Run the reads, and only show the writes and notifications.")
 @options.as_json
 def run(file: Path, input: Json, submission: Json, dry_run: bool, as_json: bool) -> None:
-    """Run one flow here, with live progress, and wait for it and its on-error flows."""
+    """Run one flow here, with live progress. Waits for it and its on-error flows."""
     project = Project.load(file)
     if (name := project.entry) is None:
         raise CatchflowError(

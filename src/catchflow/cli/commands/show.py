@@ -17,7 +17,7 @@ from catchflow.language.wording import counted
 @options.as_json
 @options.connected
 async def show(client: Client, run_id: str, as_json: bool) -> None:
-    """Show a run: its steps with their inputs and outputs, attempts and errors."""
+    """Show a run's steps, with their values, attempts and errors."""
     record = await client.record(run_id)
     if as_json:
         print_json(record)

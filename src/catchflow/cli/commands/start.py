@@ -9,6 +9,7 @@ from catchflow.cli.following import follow, run_here
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client
 from catchflow.client.leases import is_served
+from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.values import Json
 from catchflow.temporal.histories import find
@@ -49,6 +50,10 @@ async def start(
             # It was started earlier, and may still be waiting for a worker on its queue.
             async with serving(client.cluster, loaded, task_queue):
                 return await follow(client, run_id, as_json)
+        if name not in loaded.names:
+            raise CatchflowError(
+                f"No worker is running, and in {loaded.root} {loaded.not_found(name)}. See --project."
+            )
         loaded.plan(name)
         return await run_here(client, loaded, name, input, run_id, submission, as_json)
     run_id, is_new = await client.start_once(

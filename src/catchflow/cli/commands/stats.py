@@ -33,7 +33,7 @@ _BAR_WIDTH = 20
 async def stats(
     client: Client, since: float, flow: str | None, task_queue: str | None, limit: int, as_json: bool
 ) -> None:
-    """Show the error rate over time, what fails most, and how often retries help. Handled failures count."""
+    """Show error rates, what fails most, and how retries help. Handled failures count."""
     period = await EndedRuns(client.cluster.temporal, flow, limit, task_queue).period(since, flow)
     penalties = statistics.standings(await pauses.penalties(client.cluster, task_queue), flow)
     figures: Object = statistics.figures(period) | {"penalties": penalties}

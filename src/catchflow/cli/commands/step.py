@@ -37,7 +37,7 @@ def step(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Run one step alone, with its retries but without its error rules. A write is really sent."""
+    """Run one step alone. Its retries apply, and its error rules don't. A write is really sent."""
     project = Project.load(file)
     if project.entry is None:
         raise CatchflowError(f"{file} is a folder. Name one flow's file.")
@@ -58,7 +58,8 @@ def step(
         if run_id:
             scope = await scope_of_step(client.cluster.temporal, run_id, node, item)
         if input is not None:
-            scope["input"] = scope["input"] | input if isinstance(input, dict) else input
+            are_mappings = isinstance(input, dict) and isinstance(scope["input"], dict)
+            scope["input"] = scope["input"] | input if are_mappings else input
         scope |= values or {}
         _check_given(node, scope)
         stored = (

@@ -12,6 +12,6 @@ from catchflow.client import Client, pauses
 @options.task_queue
 @options.connected
 async def unpause(client: Client, flow: str, task_queue: str) -> None:
-    """Start the triggers of a flow that its timeouts have paused, and clear its penalty points."""
+    """Start a paused flow's triggers again. Clears its penalty points."""
     was_paused = await pauses.unpause(client.cluster, task_queue, flow)
     tell(f"The triggers of {flow} start runs again." if was_paused else f"{flow} is not paused.")

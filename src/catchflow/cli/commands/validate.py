@@ -15,7 +15,7 @@ from catchflow.language.wording import counted
 @click.argument("paths", metavar="[PATH]...", type=Path, nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print the mistakes as JSON.")
 def validate(paths: tuple[Path, ...], as_json: bool) -> None:
-    """Check flow files or projects, and list every mistake with its file and line."""
+    """Check flow files or projects. Lists every mistake with its file and line."""
     problems: list[Problem] = []
     flows = 0
     for path in paths or [Path()]:

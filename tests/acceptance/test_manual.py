@@ -1,0 +1,121 @@
+"""The README and docs/ say nothing that the product would refuse, and their main examples run as written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from pydantic import ValidationError
+
+import catchflow
+import catchflow.client
+from catchflow import Flow, Settings, Step
+from catchflow.cli import main
+from catchflow.language import documents
+from catchflow.rehearsal.cases import CaseFile
+from tests.support.server import said
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+each_page = pytest.mark.parametrize("page", PAGES)
+
+
+def text(page):
+    return (ROOT / page).read_text()
+
+
+def blocks(page, language):
+    return [code for named, code in FENCED.findall(text(page)) if named == language]
+
+
+def block(page, language, holding):
+    return next(code for code in blocks(page, language) if holding in code)
+
+
+def test_the_exported_names_are_these_and_the_manual_explains_each():
+    exported = "CatchflowError Client Flow LoadError Project ResumeError Settings Step StepContext StepError"
+    assert catchflow.__all__ == [*exported.split(), "connect", "run", "step"]
+    assert all(getattr(module, name) for module in (catchflow, catchflow.client) for name in module.__all__)
+    assert [name for name in catchflow.__all__ if not re.search(rf"`{name}\b", text("docs/api.md"))] == []
+
+
+def test_the_readme_lists_every_page_and_the_command_page_every_command():
+    assert [page for page in PAGES[1:] if f"({page})" not in text("README.md")] == []
+    commands = main.list_commands(click.Context(main))
+    assert [name for name in commands if not re.search(f"`{name}[ `]", text("docs/commands.md"))] == []
+
+
+@each_page
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCED.sub("", text(page))):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", FENCED.sub("", target.read_text()), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    context = click.Context(main)
+    for line in re.findall(r"(?:^|`|\$ )catchflow ([a-z][^`#\n]*)", text(page), re.MULTILINE):
+        command, words = main, line.split()
+        while isinstance(command, click.Group) and words:
+            command = command.get_command(context, words.pop(0))
+            assert command, line
+        known = {name for option in command.params for name in option.opts}
+        assert set(re.findall(r"--[a-z-]+", line)) <= known, line
+
+
+def mistakes_in(data):
+    """A block is steps, or some keys of a flow, of a step, of catchflow.yaml or of a file of cases."""
+    steps = data if isinstance(data, list) else [{"set": 1}]
+    keys = {} if isinstance(data, list) else data
+    found = []
+    for model, rest in (
+        (Flow, {"name": "a", "steps": steps}),
+        (Step, {"http": {"url": "https://example.com"}}),
+        (Settings, {}),
+        (CaseFile, {}),
+    )[: 4 if keys else 1]:
+        try:
+            model.model_validate(rest | keys)
+            return []
+        except ValidationError as error:
+            found.append(error)
+    return found
+
+
+@each_page
+def test_yaml_fits_the_language(page, tmp_path):
+    for code in blocks(page, "yaml"):
+        # Lines that all set one key are alternatives.
+        are_alternatives = len({line.partition(":")[0] for line in code.splitlines()}) == 1
+        for part in code.splitlines() if are_alternatives else [code]:
+            (file := tmp_path / "block.yaml").write_text(part)
+            assert mistakes_in(documents.read(file)[0]) == [], part
+
+
+def python(flows, *args):
+    result = subprocess.run(
+        [sys.executable, *args], cwd=flows.folder, env=flows.environment(), capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_readmes_flow_passes_the_tests_that_the_manual_gives(flows):
+    flows.write("order-sync", block("README.md", "yaml", "name: order-sync"))
+    flows.write("order-sync.test.yaml", block("docs/testing.md", "yaml", "cases:"))
+    assert "1 passed, 0 failed" in flows.command("test").stderr
+    flows.write("test_order_sync.py", block("docs/testing.md", "python", "run_flow"))
+    assert "1 passed" in python(flows, "-m", "pytest")
+
+
+async def test_the_python_client_runs_the_starter_flow(embedded):
+    embedded.command("init")
+    await said(embedded.worker(), "Serving")
+    assert python(embedded, "-c", block("docs/api.md", "python", "connect()")) == "completed Hello, world!\n"
