@@ -12,13 +12,16 @@ from aiormq import exceptions
 from pydantic_core import to_json
 from yarl import URL
 
-from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.attempt import Attempt
+from catchflow.activities.endpoints import network_error
+from catchflow.activities.reach import Reach
 from catchflow.activities.tls import tls_context
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Amqp
 from catchflow.language.values import Json
 
-_Key = tuple[str, ssl.SSLContext | None]
+# A broker's URL with its login, and for amqps what to trust.
+Address = tuple[str, ssl.SSLContext | None]
 _CLOSE_SECONDS = 1
 
 
@@ -26,21 +29,21 @@ class Brokers:
     """One connection per broker. Each publish has a channel to itself, since an error closes the channel."""
 
     def __init__(self) -> None:
-        self._connections: dict[_Key, AbstractConnection] = {}
-        self._idle: defaultdict[_Key, list[AbstractChannel]] = defaultdict(list)
-        self._locks: defaultdict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._connections: dict[Address, AbstractConnection] = {}
+        self._idle: defaultdict[Address, list[AbstractChannel]] = defaultdict(list)
+        self._locks: defaultdict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def channel(self, key: _Key, attempt: Attempt) -> AbstractChannel:
+    async def channel(self, key: Address, attempt: Attempt) -> AbstractChannel:
         async with self._locks[key]:
             if key not in self._connections or not _is_open(self._connections[key]):
                 self._idle[key].clear()
-                self._connections[key] = await _connect(key, attempt)
+                self._connections[key] = await connect_to_broker(key, attempt)
         while self._idle[key]:
             if not (channel := self._idle[key].pop()).is_closed:
                 return channel
         return await self._connections[key].channel(publisher_confirms=True, on_return_raises=True)
 
-    def release(self, key: _Key, channel: AbstractChannel) -> None:
+    def release(self, key: Address, channel: AbstractChannel) -> None:
         self._idle[key].append(channel)
 
     async def aclose(self) -> None:
@@ -49,9 +52,9 @@ class Brokers:
                 await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
 
 
-async def _connect(key: _Key, attempt: Attempt) -> AbstractConnection:
+async def connect_to_broker(key: Address, reach: Reach) -> AbstractConnection:
     url = URL(key[0])
-    *others, last = await attempt.addresses(url.host or "", url.port or 0)
+    *others, last = await reach.addresses(url.host or "", url.port or 0)
     if key[1]:
         # By name, which the certificate must then bear out.
         return await aio_pika.connect(url, ssl_context=key[1])
@@ -65,18 +68,18 @@ def _is_open(connection: AbstractConnection) -> bool:
     return bool(connection.transport and not connection.transport.connection.is_closed)
 
 
-def broker_address(url: str | None, connection_name: str | None, attempt: Attempt) -> _Key:
-    connection = attempt.connection(connection_name) if connection_name else None
+def broker_address(url: str | None, connection_name: str | None, reach: Reach) -> Address:
+    connection = reach.connection(connection_name) if connection_name else None
     try:
         address = URL(connection.url if connection else url or "")
     except ValueError:
         address = URL()
     if address.scheme not in Amqp.schemes or not address.host:
-        raise invalid_input(f"{attempt.doing} needs a URL that starts with amqp:// or amqps://.")
+        raise invalid_input(f"{reach.doing} needs a URL that starts with amqp:// or amqps://.")
     if connection and connection.auth and (login := connection.auth.basic):
         address = address.with_user(login.username).with_password(login.password)
-    attempt.hide(address.password)
-    return str(address), tls_context(connection, attempt) if address.scheme == "amqps" else None
+    reach.hide(address.password)
+    return str(address), tls_context(connection, reach) if address.scheme == "amqps" else None
 
 
 async def perform(amqp: Amqp, attempt: Attempt) -> Json:
@@ -128,7 +131,4 @@ def _explained(error: Exception, attempt: Attempt) -> StepError:
             return refused("bad_request", f"was refused: {error}")
         case exceptions.AuthenticationError() | exceptions.ProbableAuthenticationError():
             return refused("unauthorized", "failed: the broker refused the login", "Check the credentials.")
-    cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
-    reason = os_reason(cause) if isinstance(cause, OSError) else str(cause) or type(cause).__name__
-    verb = "lost its connection" if attempt.sent else "could not connect"
-    return attempt.unanswered("connection_failed", f"{verb}: {reason}")
+    return network_error(error, attempt, is_connected=attempt.sent)

@@ -75,7 +75,8 @@ async def test_tls_is_verified_against_the_connections_authority(flows, rabbit):
     )
     flow = "steps: [{amqp: {connection: %s, routing_key: %s, body: hi}, retry: none}]"
     assert (await flows.run(flow % ("trusted", queue)))["status"] == "completed"
-    assert "certificate" in (await flows.run(flow % ("other", queue)))["error"]["message"]
+    error = (await flows.run(flow % ("other", queue)))["error"]
+    assert error["code"] == "tls_error" and "ca_file" in error["suggestion"]
     assert len(await rabbit.messages(queue)) == 1
 
 

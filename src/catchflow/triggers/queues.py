@@ -11,12 +11,11 @@ from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMe
 from aiormq.exceptions import ChannelNotFoundEntity
 from temporalio.service import RPCError
 
-from catchflow.activities.amqp import _connect as connect_to_broker
-from catchflow.activities.amqp import broker_address
-from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.amqp import broker_address, connect_to_broker
+from catchflow.activities.attempt import os_reason
+from catchflow.activities.reach import Reach
 from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment
-from catchflow.language.calls import StepCall
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.triggers import Queue
 from catchflow.language.values import digest
@@ -71,12 +70,10 @@ class _Consumer:
 
     async def run(self) -> None:
         while True:
-            # Connections, their secrets and their TLS files are read as for an `amqp` step.
-            attempt = Attempt(StepCall.model_construct(kind="amqp"), [], self.resources)  # type: ignore[call-arg]
-            attempt.doing = "The trigger"
+            reach = Reach(self.resources, "The trigger")
             try:
                 await self._wait_while_paused()
-                connection = await self._connect(attempt)
+                connection = await self._connect(reach)
                 try:
                     await self._consume(connection)
                 finally:
@@ -84,7 +81,7 @@ class _Consumer:
                     with suppress(Exception):
                         await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
             except Exception as error:  # Whatever went wrong, the queue must not be left without a consumer.
-                await self._back_off(attempt.redact(_reason(error)))
+                await self._back_off(reach.redact(_reason(error)))
             except asyncio.CancelledError:
                 # aiormq also cancels the calls that are under way when a connection drops.
                 if (task := asyncio.current_task()) and task.cancelling():
@@ -111,11 +108,11 @@ class _Consumer:
             while await self._is_paused():
                 await asyncio.sleep(_PAUSE_POLL_SECONDS)
 
-    async def _connect(self, attempt: Attempt) -> AbstractConnection:
+    async def _connect(self, reach: Reach) -> AbstractConnection:
         self.resources.project.settings.policy.check_step("trigger", self.source.connection)
         self.resources.secrets.refresh()
-        address = broker_address(None, self.source.connection, attempt)
-        return await asyncio.wait_for(connect_to_broker(address, attempt), _CONNECT_SECONDS)
+        address = broker_address(None, self.source.connection, reach)
+        return await asyncio.wait_for(connect_to_broker(address, reach), _CONNECT_SECONDS)
 
     async def _open(self, connection: AbstractConnection) -> AbstractQueue:
         try:
