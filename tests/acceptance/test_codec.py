@@ -4,14 +4,10 @@ import subprocess
 
 from catchflow.temporal.embedded import shared_server
 from catchflow.temporal.encryption import KEYS
-from tests.support.server import spawned
+from tests.support.server import bearer, spawned
 
 OPERATOR, READER = "o" * 20, "r" * 20
 PLAIN = {"payloads": [{"metadata": {"encoding": base64.b64encode(b"json/plain").decode()}, "data": "NDI="}]}
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
 
 
 async def test_temporals_cli_and_ui_read_encrypted_runs_through_the_codec_and_only_with_a_token(

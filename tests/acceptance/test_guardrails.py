@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from catchflow.client import guardrails, pauses
+from tests.support.flows import ended
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -14,10 +15,6 @@ async def two_workers(flows):
     workers = [flows.worker(), flows.worker()]
     await until(lambda: all("Serving" in worker.log.read_text() for worker in workers))
     return workers
-
-
-async def ended(flows, name="main", input=None):
-    return await flows.client.wait(await flows.start(name, input))
 
 
 async def test_a_circuit_opens_for_all_runs_and_one_trial_closes_or_reopens_it(flows, service):

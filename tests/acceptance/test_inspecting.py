@@ -3,11 +3,11 @@
 import json
 import re
 import threading
-import uuid
 
 import pytest
 
 from catchflow import Project
+from tests.support.flows import unique
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -21,7 +21,7 @@ steps:
 
 @pytest.fixture
 def name():
-    return f"flow-{uuid.uuid4().hex[:8]}"
+    return unique()
 
 
 async def run(flows, name, n, text=FLOW):

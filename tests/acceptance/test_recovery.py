@@ -1,8 +1,7 @@
-import uuid
-
 import pytest
 
 from catchflow.client import dead_letters
+from tests.support.flows import unique
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -21,7 +20,7 @@ steps:
 @pytest.fixture
 def name():
     """Dead letters and failed runs are listed across tests, so each has a flow of its own."""
-    return f"flow-{uuid.uuid4().hex[:8]}"
+    return unique()
 
 
 async def listed(flows, name, count):

@@ -4,7 +4,8 @@ from playwright.async_api import expect
 
 from catchflow.client.dead_letters import keep_message
 from catchflow.language.errors import invalid_input
-from tests.support.console import ended, has_status, lists, press, shows, unique
+from tests.support.console import has_status, lists, press, shows
+from tests.support.flows import ended, unique
 from tests.support.service import Reply
 
 LOOP = """

@@ -5,7 +5,8 @@ from playwright.async_api import expect
 from catchflow import Project
 from catchflow.client.starts import start_once
 from catchflow.temporal.protocol import Start
-from tests.support.console import has_status, lists, press, shows, unique
+from tests.support.console import has_status, lists, press, shows
+from tests.support.flows import unique
 
 FLOW = """\
 # Keeps billing in step.

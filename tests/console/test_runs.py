@@ -6,7 +6,8 @@ from urllib.parse import quote
 from playwright.async_api import expect
 
 from catchflow.api.access import Access, Caller
-from tests.support.console import ended, has_status, lists, press, shows, unique
+from tests.support.console import has_status, lists, press, shows
+from tests.support.flows import ended, unique
 from tests.support.service import Reply
 from tests.support.waiting import until
 

@@ -8,6 +8,7 @@ import pytest
 from catchflow import Project
 from catchflow.api.access import Access, Caller
 from catchflow.client.shapes import ErrorRecord, RunRecord
+from tests.support.flows import unique
 from tests.support.server import in_process, run_count
 from tests.support.waiting import until
 
@@ -220,7 +221,7 @@ async def test_the_openapi_page_needs_nothing_from_elsewhere(http):
 
 @pytest.mark.parametrize(("verb", "status"), [("approve", "completed"), ("reject", "failed")])
 async def test_a_waiting_run_is_listed_and_decided_once(flows, client, verb, status):
-    name = f"gate-{uuid.uuid4().hex[:8]}"
+    name = unique()
     flows.write(name, "steps: [{id: gate, approval: {message: 'Pay?'}, timeout: 1h}]")
     async with in_process(flows, Access({"x" * 16: Caller("portal", True)})) as http:
         http.headers["Authorization"] = f"Bearer {'x' * 16}"

@@ -3,14 +3,10 @@ import pytest
 from catchflow import CatchflowError
 from catchflow.api import access
 from catchflow.api.access import Access
-from tests.support.server import in_process
+from tests.support.server import bearer, in_process
 
 OPERATOR, READER = "operator-token-0123456789", "reader-token-0123456789"
 START = "/api/flows/main/runs"
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
 
 
 @pytest.fixture

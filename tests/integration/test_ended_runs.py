@@ -1,11 +1,10 @@
 """The runs that statistics are made from: read once, in pages, and never passed off as all when they aren't."""
 
-import uuid
-
 import pytest
 
 from catchflow.client import ended_runs, listing, statistics
 from catchflow.client.ended_runs import EndedRuns
+from tests.support.flows import unique
 from tests.support.waiting import until
 
 HOUR = 3600
@@ -15,7 +14,7 @@ HOUR = 3600
 async def finish(flows, monkeypatch):
     """Ends runs of the flow `finish.name`, which lists give two at a time."""
     monkeypatch.setattr(listing, "MAX_PAGE", 2)
-    name = f"flow-{uuid.uuid4().hex[:8]}"
+    name = unique()
     flows.write(name, "inputs: {n: {type: integer}}\nsteps: [{set: 1}]")
     done = []
 

@@ -1,4 +1,3 @@
-import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,6 +6,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 import catchflow
 from catchflow import CatchflowError, Project
 from catchflow.temporal.cluster import Cluster
+from tests.support.flows import unique
 from tests.support.waiting import until
 
 FLOW = """
@@ -24,7 +24,7 @@ AWKWARD = ["it's", 'say "hi"', "back\\slash\\", "x' OR WorkflowType != 'y", "100
 
 @pytest.fixture
 def name(flows):
-    name = f"listed-{uuid.uuid4().hex[:8]}"
+    name = unique()
     flows.write(name, FLOW.format(name=name))
     return name
 
@@ -54,6 +54,16 @@ async def test_runs_are_filtered_by_status_code_step_and_time(flows, client, nam
     await lists(client, [], flow=name, until=timedelta(hours=1))
     (failed,) = (await client.runs(flow=name, code="boom"))["runs"]
     assert (failed["flow"], failed["status"], failed["step"]) == (name, "failed", "broken")
+
+
+async def test_runs_whose_commands_queue_names_no_project_are_listed_with_each(flows, client, name):
+    """As 0.1.0 stored those of `catchflow run`."""
+    stored = await client.start(name, task_queue="catchflow-own-3f9a1c27be04")
+    elsewhere = await client.start(name, task_queue=f"{flows.task_queue}-other")
+    await lists(client, [stored, elsewhere], flow=name)
+    await lists(client, [stored], flow=name, task_queue=flows.task_queue)
+    for run_id in (stored, elsewhere):
+        await client.cluster.temporal.get_workflow_handle(run_id).terminate()
 
 
 async def test_values_stay_text_in_the_query_and_pages_join_up(flows, client, name):

@@ -1,18 +1,8 @@
 """What tests do with a page of the console."""
 
-import uuid
-
 from playwright.async_api import expect
 
 from tests.support.waiting import until
-
-
-def unique():
-    return f"flow-{uuid.uuid4().hex[:8]}"
-
-
-async def ended(flows, name="main", input=None, **options):
-    return await flows.client.wait(await flows.start(name, input, **options))
 
 
 async def press(page, name, scope=None):

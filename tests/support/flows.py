@@ -19,6 +19,15 @@ def steps_of(record):
     return {step["id"]: step for step in record["steps"]}
 
 
+def unique():
+    """A flow's name, for what is listed across the tests of one server."""
+    return f"flow-{uuid.uuid4().hex[:8]}"
+
+
+async def ended(flows, name="main", input=None, **options):
+    return await flows.client.wait(await flows.start(name, input, **options))
+
+
 class Flows:
     def __init__(self, folder, client, service):
         folder.mkdir(exist_ok=True)

@@ -15,6 +15,10 @@ from catchflow.client.deployment import Deployment
 from tests.support.waiting import until
 
 
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 async def said(process, text, times=1):
     def has_said():
         assert process.poll() is None, process.log.read_text()

@@ -58,19 +58,12 @@ class CodecEndpoint:
         await response(scope, receive, send)
 
     def _admit(self, request: Request) -> None:
-        if not self._access.knows_host(request.headers.get("host", "")):
-            raise Refusal(
-                403, "foreign_host", "This server does not go by that name. Add it with --allow-host."
-            )
+        self._guard.check_host(request)
         if request.headers.get("origin") not in (None, *self._origins):
             raise Refusal(403, "cross_site", "Only the site that CATCHFLOW_UI_URL names may use the codec.")
-        if not (caller := self._guard.caller(request)):
-            message = "Send a token in the header `Authorization: Bearer TOKEN`, or sign in to the console."
-            raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        self._guard.check_caller(request, operates=request.scope["path"] == ENCODE)
         if request.method != "POST":
             raise Refusal(405, "method_not_allowed", "The codec takes POST.", {"Allow": "POST"})
-        if request.scope["path"] == ENCODE and not caller.may_operate:
-            raise Refusal(403, "forbidden", "This token can only read. That needs an operator's token.")
 
     async def _convert(self, path: str, body: bytes) -> Payloads:
         try:

@@ -56,25 +56,33 @@ class Guard:
         return await answer(scope, receive, send_protected)
 
     def _admit(self, request: Request) -> None:
-        path, host = request.scope["path"], request.headers.get("host", "")
+        path = request.scope["path"]
         # A webhook proves itself by its signature, and comes through whatever proxy or tunnel leads here.
         if path.startswith(HOOKS) and request.method == "POST":
             return
-        if not self._access.knows_host(host):
-            message = f"This server does not go by the name {host!r:.100}. Add it with --allow-host."
-            raise Refusal(403, "foreign_host", message)
+        self.check_host(request)
         if _is_cross_site(request):
             raise Refusal(403, "cross_site", "Requests from other sites are refused.")
         if path in _WITHOUT_TOKEN:
             return
-        if not (caller := self.caller(request)):
-            message = "Send a valid token in the header `Authorization: Bearer TOKEN`."
-            raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        if request.method not in _READING and not caller.may_operate:
-            raise Refusal(403, "forbidden", "This token can only read. That needs an operator's token.")
-        request.state.caller = caller
+        request.state.caller = self.check_caller(request, operates=request.method not in _READING)
 
-    def caller(self, request: Request) -> Caller | None:
+    def check_host(self, request: Request) -> None:
+        if not self._access.knows_host(host := request.headers.get("host", "")):
+            message = f"This server does not go by the name {host!r:.100}. Add it with --allow-host."
+            raise Refusal(403, "foreign_host", message)
+
+    def check_caller(self, request: Request, operates: bool) -> Caller:
+        if not (caller := self._caller(request)):
+            message = (
+                "Send a valid token in the header `Authorization: Bearer TOKEN`, or sign in to the console."
+            )
+            raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        if operates and not caller.may_operate:
+            raise Refusal(403, "forbidden", "This token can only read. That needs an operator's token.")
+        return caller
+
+    def _caller(self, request: Request) -> Caller | None:
         if not self._access.tokens:
             return _LOCAL
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
