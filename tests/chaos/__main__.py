@@ -1,4 +1,4 @@
-"""python -m tests.chaos [--runs N] [--seed S]"""
+"""python -m tests.chaos [--runs N] [--large N] [--seed S]"""
 
 import argparse
 import asyncio
@@ -15,11 +15,13 @@ parser = argparse.ArgumentParser(
     prog="python -m tests.chaos", description="Check the guarantees under faults."
 )
 parser.add_argument("--runs", type=int, default=2000)
+parser.add_argument("--large", type=int, help="runs that are loops in parts; one in 250 by default")
 parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 folder = Path(tempfile.mkdtemp(prefix="catchflow-chaos-"))
 print(f"Seed {options.seed}. The logs and Temporal's database are in {folder}, and stay if a check fails.")
-evidence = asyncio.run(chaos(folder, options.runs, options.seed, say=partial(print, flush=True)))
+large = -(-options.runs // 250) if options.large is None else options.large
+evidence = asyncio.run(chaos(folder, options.runs, large, options.seed, say=partial(print, flush=True)))
 for name, figure in figures(evidence).items():
     print(f"{name}: {figure}")
 broken = violations(evidence)

@@ -1,8 +1,9 @@
 """The guarantees. Each check yields what breaks it, and none uses Catchflow's code."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
-from tests.chaos.project import ITEMS
+from tests.chaos.project import CUT_AT, ITEMS, LANES, LARGE, WRITES
 
 _RETRIED = ("read", "retried", "large")
 # What a fault may do to a run, and what its flow is written to do.
@@ -29,7 +30,8 @@ def _by_path(arrivals):
 
 def every_run_ends(evidence):
     for run in evidence.executions.values():
-        if (run.is_run or run.is_handler) and run.status not in ("completed", "failed"):
+        ends = ("completed", "failed", "terminated") if run.type in CUT_AT else ("completed", "failed")
+        if (run.is_run or run.is_handler or run.is_part) and run.status not in ends:
             yield f"{run.id} is {run.status}"
 
 
@@ -48,13 +50,32 @@ def no_recorded_result_is_fetched_again(evidence):
 
 
 def no_write_without_a_retry_is_sent_twice(evidence):
-    resumed = {id.partition("~")[0] for id in evidence.resumed}
+    """But for a resume, which sends once more what was refused, and what it named as in doubt."""
+    resumes = defaultdict(list)
+    for resume in evidence.resumes:
+        resumes[resume.run].append(resume)
     for path, arrivals in _by_path([*evidence.requests, *evidence.messages]).items():
-        first = arrivals[0]
-        # A resume sends the refused write again, as it is meant to.
-        allowed = 1 + (first.treatment == "refuse" and first.run in resumed)
-        if first.treatment not in _RETRIED and len(arrivals) > allowed:
-            yield f"{path} came {len(arrivals)} times"
+        for earlier, later in pairwise(arrivals if arrivals[0].treatment not in _RETRIED else ()):
+            between = (
+                r for r in resumes[later.run] if later.receipt and earlier.receipt < r.at <= later.receipt
+            )
+            if not any(later.treatment == "refuse" or later.step in resume.in_doubt for resume in between):
+                yield f"{path} came {len(arrivals)} times"
+
+
+def few_answered_writes_are_in_doubt(evidence):
+    """A termination, and each fault while the run lasted, may lose one answer per lane."""
+    by_run = defaultdict(list)
+    for arrival in evidence.requests:
+        by_run[arrival.run].append(arrival)
+    for resume in evidence.resumes:
+        before = [arrival for arrival in by_run[resume.run] if arrival.receipt < resume.at]
+        last = {arrival.step: arrival.receipt for arrival in before}
+        lost = [step for step in resume.in_doubt if last.get(step) in evidence.answered]
+        flow, since = evidence.accepted[resume.run], before[0].receipt if before else 0
+        blows = (flow in CUT_AT) + sum(since <= end and start <= resume.at for start, end in evidence.strikes)
+        if len(lost) > LANES.get(flow, 1) * blows:
+            yield f"{resume.id} has {len(lost)} answered writes in doubt after {blows} faults"
 
 
 def each_write_has_one_key_of_its_own(evidence):
@@ -67,13 +88,9 @@ def each_write_has_one_key_of_its_own(evidence):
 
 
 def every_failed_run_has_one_on_error_run(evidence):
-    handlers = Counter(
-        run.input["flow_run"]["id"]
-        for run in evidence.executions.values()
-        if run.is_handler and "event" not in run.input
-    )
+    handlers = evidence.handlers()
     for run in _runs(evidence):
-        if handlers[run.id] != (run.status == "failed"):
+        if handlers[run.id] != run.has_failed:
             yield f"{run.id} is {run.status} and has {handlers[run.id]} on-error runs"
 
 
@@ -84,25 +101,35 @@ def every_failed_run_is_alerted_under_one_id(evidence):
             if "event" not in body:
                 ids[body["flow_run"]["id"]].add(id)
         for run in _runs(evidence):
-            if len(ids[run.id]) != (run.status == "failed"):
+            if len(ids[run.id]) != run.has_failed:
                 yield f"{run.id} is {run.status} and has {len(ids[run.id])} alerts by {notifier}"
+
+
+def _follows(arrival, quoted):
+    """The same run and item, and in a chain of writes the step before."""
+    (id, _, item), (quoted_id, _, quoted_item) = arrival.step.partition("/"), quoted.step.partition("/")
+    is_next = not id.startswith("w") or quoted_id == f"w{int(id[1:]) - 1}"
+    return (arrival.run, item) == (quoted.run, quoted_item) and is_next
 
 
 def every_outcome_is_true(evidence):
     """A completed run did all its work, and a failed one names a cause that it could have had."""
     published = {message.path for message in evidence.messages}
+    sent = {(arrival.run, arrival.step) for arrival in evidence.requests}
     for run in _runs(evidence, "completed"):
         name = run.input["name"]
-        if run.id.partition("~")[0] != run.id and run.id not in evidence.resumed:
+        if run.type != evidence.accepted[name]:
             continue
         if len(run.result) != ITEMS.get(run.type, 1) or run.type in ("undone", "dropped", "rejected"):
             yield f"{run.id} completed with {run.result}"
         for index, receipt in enumerate(run.result):
-            if receipt is None and run.type in ("batched_loop", "letters"):
+            if receipt is None and run.type in ("batched_loop", "letters", "cut_loop", *LARGE):
                 continue
             arrival = evidence.requests[receipt]
             if arrival.run != name or (run.type in ITEMS and not arrival.path.endswith(f"/c/{index}")):
                 yield f"result {index} of {run.id} is the answer to {arrival.path}"
+        if run.type.endswith("writes") and any((name, f"w{n}") not in sent for n in range(len(WRITES))):
+            yield f"{run.id} completed without one of its steps"
         if run.type == "chain" and not {f"/once/{name}/publish", f"/retried/{name}/publish"} <= published:
             yield f"{run.id} completed, but the queue lacks a message of it"
     for run in _runs(evidence, "failed"):
@@ -113,6 +140,8 @@ def every_outcome_is_true(evidence):
         ):
             yield f"{run.id} failed with {error['code']}: {error['message']}"
     for arrival in evidence.requests:
+        if arrival.after is not None and not _follows(arrival, evidence.requests[arrival.after]):
+            yield f"{arrival.path} quotes the answer to {evidence.requests[arrival.after].path}"
         if arrival.path.endswith("/gated") and evidence.accepted[arrival.run] == "rejected":
             yield f"{arrival.path} was sent without approval"
 
@@ -129,6 +158,7 @@ CHECKS = (
     every_run_ends,
     no_recorded_result_is_fetched_again,
     no_write_without_a_retry_is_sent_twice,
+    few_answered_writes_are_in_doubt,
     each_write_has_one_key_of_its_own,
     every_failed_run_has_one_on_error_run,
     every_failed_run_is_alerted_under_one_id,
@@ -148,7 +178,9 @@ def figures(evidence):
     writes = _by_path(arrival for arrival in arrivals if arrival.treatment != "read")
     return {
         "accepted runs": len(evidence.accepted),
-        "resumed runs": len(evidence.resumed),
+        "resumes": len(evidence.resumes),
+        "writes that resumes named as in doubt": sum(len(resume.in_doubt) for resume in evidence.resumes),
+        "parts": sum(run.is_part for run in evidence.executions.values()),
         "runs with subflows and resumes": dict(Counter(run.status for run in runs)),
         "failures": dict(Counter(run.result["code"] for run in _runs(evidence, "failed"))),
         "faults": dict(evidence.faults),

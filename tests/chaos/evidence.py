@@ -31,22 +31,47 @@ class Execution:
     def is_run(self):
         return ":" not in self.type and not self.is_handler
 
+    @property
+    def is_part(self):
+        return self.type == "catchflow:part"
+
+    @property
+    def has_failed(self):
+        return self.status in ("failed", "terminated")
+
+
+@dataclass
+class Resume:
+    id: str
+    # The first run of its line, the length of the mock's ledger as it started, and the steps that it said were in doubt.
+    run: str
+    at: int
+    in_doubt: set
+
 
 @dataclass
 class Evidence:
-    # Each accepted run's flow, by its id, and the runs that resumed some of them.
+    # Each accepted run's flow, by its id, and the resumes of some of them.
     accepted: dict = field(default_factory=dict)
-    resumed: list = field(default_factory=list)
+    resumes: list = field(default_factory=list)
     executions: dict = field(default_factory=dict)
     requests: list = field(default_factory=list)
+    answered: set = field(default_factory=set)
     messages: list = field(default_factory=list)
     # By notifier: each delivered alert's id and body.
     alerts: dict = field(default_factory=dict)
     deaths: list = field(default_factory=list)
+    # For each fault, the part of the mock's ledger that was written while it lasted.
+    strikes: list = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     # Where a secret was found, and how many places of each kind were searched.
     leaks: list = field(default_factory=list)
     searched: Counter = field(default_factory=Counter)
+
+    def handlers(self):
+        """How many on-error runs each run has."""
+        found = (run.input for run in self.executions.values() if run.is_handler)
+        return Counter(alert["flow_run"]["id"] for alert in found if "event" not in alert)
 
     def search(self, kind, name, data):
         self.searched[kind] += 1
@@ -67,7 +92,12 @@ class Evidence:
 
     async def read_histories(self, temporal, also):
         """Every workflow that Temporal lists, and in case its list lags, all that descends from a run."""
-        wanted = {*also, *self.accepted, *self.resumed, *[run.id async for run in temporal.list_workflows()]}
+        wanted = {
+            *also,
+            *self.accepted,
+            *(resume.id for resume in self.resumes),
+            *[run.id async for run in temporal.list_workflows()],
+        }
         at_once = asyncio.Semaphore(20)
 
         async def read(id):

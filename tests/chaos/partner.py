@@ -27,13 +27,22 @@ class Arrival:
     def run(self):
         return self.path.split("/")[2]
 
+    @property
+    def step(self):
+        """Its id, and in a loop a slash and the item's index."""
+        return self.path.split("/", 3)[3]
+
 
 class Partner:
     def __init__(self, seed):
         self.ledger, self.mischief = [], Counter()
         # Each delivered alert's id and body.
         self.alerts = []
-        self.is_repaired = False
+        # The receipts that it sent back.
+        self.answered = set()
+        # By run: the step that gets no good answer, and whether it has come.
+        self.held, self.reached = {}, set()
+        self.refuses = self.misbehaves = True
         self._seed, self._seen = seed, Counter()
         self.service = Service()
         self.service.on("/alerts", self._alert)
@@ -42,7 +51,7 @@ class Partner:
     def _trouble(self, name):
         self._seen[name] += 1
         draw = random.Random(f"{self._seed} {name} {self._seen[name]}").random()
-        if draw >= _DROPS + _STALLS or self.is_repaired:
+        if draw >= _DROPS + _STALLS or not self.misbehaves:
             return None
         self.mischief["dropped connections" if draw < _DROPS else "stalls"] += 1
         return Reply(drop=True) if draw < _DROPS else Reply(delay=_STALL_SECONDS, drop=True)
@@ -59,12 +68,16 @@ class Partner:
         self.ledger.append(arrival)
         treatment = arrival.treatment
         body = {"receipt": arrival.receipt, "echo": [request.headers["Authorization"], request.raw_path]}
+        if self.held.get(arrival.run) == arrival.step:
+            self.reached.add(arrival.run)
+            return Reply(delay=_STALL_SECONDS, drop=True)
         if treatment == "drop":
             return Reply(drop=True)
-        if (treatment == "refuse" and not self.is_repaired) or (
-            treatment == "picky" and request.path.endswith("3")
-        ):
+        if (treatment == "refuse" and self.refuses) or (treatment == "picky" and request.path.endswith("3")):
             return Reply(422, body)
+        if trouble := self._trouble(request.path):
+            return trouble
+        self.answered.add(arrival.receipt)
         # A large answer goes to the object store. The delay keeps requests in flight when a fault strikes.
         padding = {"padding": "x" * 80_000} if treatment == "large" else {}
-        return self._trouble(request.path) or Reply(json=body | padding, delay=0.05)
+        return Reply(json=body | padding, delay=0.05)

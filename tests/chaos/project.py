@@ -7,12 +7,38 @@ the step before it, which is how the mock learns, without asking Catchflow, that
 import json
 from collections import Counter
 
+from catchflow.workflows.lanes import PART_ITEMS
+
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
-# How many of every 20 runs.
+# How many of every 25 runs. Those named cut_ are terminated.
 MIX = Counter(
     chain=5, small_loop=2, batched_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
-) + Counter(undone=1, dropped=1, approved=1, rejected=1)
-ITEMS = {"small_loop": 3, "batched_loop": 24, "letters": 12}
+) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
+LARGE = ("cut_parts", "parts")
+ITEMS = {"small_loop": 3, "batched_loop": 24, "letters": 12, "cut_loop": 24} | dict.fromkeys(
+    LARGE, PART_ITEMS + 100
+)
+LANES = dict.fromkeys(LARGE, 100) | dict.fromkeys(ITEMS.keys() - LARGE, 4)
+# The mock fails this request until its run has been terminated.
+CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_parts": f"b/{PART_ITEMS - 50}"}
+WRITES = [
+    "once",
+    "once",
+    "retried",
+    "retried",
+    "once",
+    "read",
+    "once",
+    "retried",
+    "once",
+    "once",
+    "read",
+    "read",
+    "read",
+    "retried",
+    "once",
+    "once",
+]
 RETRY = {"max_attempts": 20, "delays": "1s"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
 
@@ -31,9 +57,14 @@ def publish(id, queue, after, **options):
     return {"amqp": {"connection": "broker", "routing_key": queue, "json": body}} | options
 
 
-def loop(last, **options):
-    steps = [call("read", "a", looped=True), call("retried", "b", "a", True), call(last, "c", "b", True)]
-    each = {"for_each": "{{ range(input.items) }}", "concurrency": 4, "output": "{{ c.body.receipt }}"}
+def loop(last, reads=True, **options):
+    steps = [call("read", "a", looped=True)] * reads
+    steps += [call("retried", "b", "a" if reads else None, True), call(last, "c", "b", True)]
+    each = {
+        "for_each": "{{ range(input.items) }}",
+        "concurrency": "{{ input.lanes }}",
+        "output": "{{ c.body.receipt }}",
+    }
     return {"steps": [{"id": "each", "steps": steps} | each | options], "output": "{{ each.results }}"}
 
 
@@ -46,6 +77,7 @@ def flows(writes):
         return ending(call("retried", "a"), child, call("once", "z", "child"))
 
     gate = ending(call("retried", "a"), {"approval": "Go on?"}, call("once", "gated", "a"))
+    chain = ending(*(call(how, f"w{n}", f"w{n - 1}" if n else None) for n, how in enumerate(WRITES)))
     left = [call("retried", "b", "a"), call("once", "c", "b")]
     right = [{"wait": "200ms"}, call("large", "d", "a"), call("once", "e", "d")]
     return {
@@ -57,6 +89,10 @@ def flows(writes):
             publish("retried", writes, "c", retry=RETRY),
             call("once", "d", "c"),
         ),
+        "writes": chain,
+        "cut_writes": chain,
+        "cut_loop": loop("once", on_item_error="continue"),
+        **dict.fromkeys(LARGE, loop("once", reads=False, on_item_error="continue")),
         "small_loop": loop("once"),
         "batched_loop": loop("once", on_item_error="continue"),
         "letters": loop("picky", on_item_error="dead_letter"),

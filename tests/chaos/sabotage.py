@@ -1,7 +1,13 @@
 """The `catchflow` command with its guarantees broken from outside, to show that the checks notice."""
 
+import logging
+import os
 import runpy
+import signal
+import sys
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from catchflow.activities.attempt import Attempt
 from catchflow.language.retries import Policy
@@ -25,8 +31,19 @@ async def alert_never_or_twice(self, *args, **options):
         await send(replace(self, execution_id="another"), *args, **options)
 
 
+def first_to_serve_stops(record):
+    if getattr(record, "event", None) == "serving":
+        with suppress(FileExistsError):
+            Path(sys.argv[-1]).with_name("has-stopped").touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGTERM)
+    return True
+
+
+logging.getLogger("catchflow").addFilter(first_to_serve_stops)
 Policy.next_delay = resend_writes_in_doubt
 Run._restore = forget_what_was_done
 Ending.send = alert_never_or_twice
 Attempt.redact = property(lambda _: lambda value: value)
-runpy.run_module("catchflow", run_name="__main__")
+with suppress(SystemExit):
+    runpy.run_module("catchflow", run_name="__main__")
+sys.exit(3)

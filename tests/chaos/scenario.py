@@ -1,37 +1,46 @@
-"""Starts runs in rounds, strikes one fault in each, waits for the calm, and gathers the evidence."""
+"""Starts runs in rounds, strikes one fault in each, waits for the calm, resumes in the same way, and gathers the evidence."""
 
 import asyncio
 import json
 import os
 import random
+import re
 import time
 from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
+from itertools import cycle, islice
 from unittest.mock import patch
 
 from temporalio.service import RPCError
 
 import catchflow
+from catchflow.activities.watch import watcher_id
+from catchflow.client import resuming
 from catchflow.client.approvals import DecisionError
+from catchflow.client.resuming import AlreadyResumedError
+from catchflow.client.venues import venues
+from catchflow.language.errors import CatchflowError
 from catchflow.temporal.cluster import UnreachableError
-from tests.chaos.evidence import Evidence
+from catchflow.temporal.protocol import TASK_QUEUE
+from tests.chaos.evidence import Evidence, Resume
 from tests.chaos.partner import Arrival, Partner
-from tests.chaos.project import ITEMS, MIX, write_project
+from tests.chaos.project import CUT_AT, ITEMS, LANES, LARGE, MIX, write_project
 from tests.chaos.stage import FAULTS, Stage
 from tests.support.flows import CATCHFLOW
 from tests.support.rabbit import Rabbit
 
 _RUNS_PER_FAULT = 100
 _MOST_OPEN = 120
-_MOST_RESUMES = 50
+_RESUMED = {"refused", "nested_refused", "writes", "small_loop", *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
 _OPEN = "ExecutionStatus = 'Running' AND WorkflowType != 'catchflow:dead-letters' AND WorkflowType != 'catchflow:keeper' AND WorkflowType != 'catchflow:watcher'"
 
 
-async def patiently(function, *args, **options):
+async def patiently(function, *args, errors=(RPCError, UnreachableError), **options):
     """As any caller must while Temporal restarts."""
     for _ in range(100):
-        with suppress(RPCError, UnreachableError):
+        with suppress(*errors):
             return await function(*args, **options)
         await asyncio.sleep(1)
     return await function(*args, **options)
@@ -43,28 +52,37 @@ class Scenario:
         self._chance = random.Random(seed)
         self.evidence = Evidence()
 
-    async def play(self, runs, faults):
-        kinds = list(MIX.elements())
-        kinds = [kinds[number % len(kinds)] for number in range(runs)]
+    async def play(self, runs, large, faults, resume_faults):
+        kinds = list(islice(cycle(MIX.elements()), runs - large))
         self._chance.shuffle(kinds)
-        rounds = max(len(faults), runs // _RUNS_PER_FAULT, 1)
+        # Evenly over the rounds, which take the runs in order.
+        for number, kind in zip(range(large), cycle(LARGE)):
+            kinds.insert(number * runs // large, kind)
+        starts = [partial(self._start, f"run-{number}", kind) for number, kind in enumerate(kinds)]
         async with asyncio.TaskGroup() as tasks:
-            approver = tasks.create_task(self._approve(tasks))
-            for number in range(rounds):
-                await self._until_open(_MOST_OPEN)
-                share = range(number, runs, rounds)
-                striking = (
-                    self._strike(faults[number % len(faults)], len(share)) if faults else asyncio.sleep(0)
-                )
-                await asyncio.gather(striking, *(self._start(f"run-{n}", kinds[n]) for n in share))
-                self._say(f"round {number + 1} of {rounds}: {len(self._partner.ledger)} requests so far")
-            await self._calm()
-            approver.cancel()
-        await self._resume()
+            operator = tasks.create_task(self._operate(tasks))
+            await self._rounds("starts", starts, faults)
+            operator.cancel()
+        self._partner.refuses, self._partner.held = False, {}
+        await self._rounds("resumes", self._resumes(), resume_faults)
+        self._partner.misbehaves = False
+        await self._rounds("second resumes", self._resumes(), ())
+
+    async def _rounds(self, name, starts, faults):
+        rounds = max(len(faults), len(starts) // _RUNS_PER_FAULT, 1)
+        for number in range(rounds):
+            await self._until_open(_MOST_OPEN)
+            share = starts[number * len(starts) // rounds : (number + 1) * len(starts) // rounds]
+            striking = [self._strike(faults[number % len(faults)], len(share))] if faults else []
+            await asyncio.gather(*striking, *(start() for start in share))
+            self._say(f"{name}, round {number + 1} of {rounds}: {len(self._partner.ledger)} requests so far")
         await self._calm()
 
     async def _start(self, name, kind):
-        await patiently(self._client.start, kind, {"name": name, "items": ITEMS.get(kind)}, id=name)
+        if kind in CUT_AT:
+            self._partner.held[name] = CUT_AT[kind]
+        input = {"name": name, "items": ITEMS.get(kind), "lanes": LANES.get(kind)}
+        await patiently(self._client.start, kind, input, id=name)
         self.evidence.accepted[name] = kind
 
     async def _strike(self, fault, runs):
@@ -73,23 +91,37 @@ class Scenario:
         due = len(ledger) + self._chance.randint(runs, 2 * runs)
         while len(ledger) < due and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
+        start = len(ledger)
         await self._stage.strike(fault, self._chance)
+        self.evidence.strikes.append((start, len(ledger)))
 
-    async def _approve(self, tasks):
-        """Decide each approval whose request reaches the mock, as a person would."""
+    async def _terminate(self, name):
+        async def terminate():
+            handle = self._client.cluster.temporal.get_workflow_handle(name)
+            # The answer to an earlier try may have been lost.
+            if not (await handle.describe()).close_time:
+                await handle.terminate()
+
+        await patiently(terminate)
+
+    async def _operate(self, tasks):
+        """Decide each approval whose request reaches the mock, and terminate each run that is held there."""
 
         async def decide(run):
             decision = self._client.approve if run["flow"] == "approved" else self._client.reject
             with suppress(DecisionError):
                 await patiently(decision, run["id"], by="chaos")
 
-        read = 0
+        read, cut = 0, set()
         while True:
+            for name in self._partner.reached - cut:
+                cut.add(name)
+                tasks.create_task(self._terminate(name))
             for _, body in self._partner.alerts[read:]:
                 read += 1
                 if body.get("event") == "approval":
                     tasks.create_task(decide(body["flow_run"]))
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.05)
 
     async def _until_open(self, most):
         fewest, deadline = float("inf"), float("inf")
@@ -105,26 +137,61 @@ class Scenario:
 
     async def _calm(self):
         """Temporal's list lags, so only the histories can say that all has ended."""
-        evidence = self.evidence
+        evidence, temporal = self.evidence, self._client.cluster.temporal
+        deadline = None
         while True:
             has_ended = await self._until_open(0)
             known = evidence.executions
             going = {id for id, run in known.items() if run.status == "running"}
             evidence.executions = {id: run for id, run in known.items() if id not in going}
-            await evidence.read_histories(self._client.cluster.temporal, going)
-            runs = (run for run in evidence.executions.values() if run.is_run or run.is_handler)
-            if not has_ended or all(run.status != "running" for run in runs):
+            await evidence.read_histories(temporal, going)
+            runs = [
+                run for run in evidence.executions.values() if run.is_run or run.is_handler or run.is_part
+            ]
+            handlers, deadline = evidence.handlers(), deadline or time.monotonic() + _PATIENCE_SECONDS
+            if has_ended and any(run.status == "running" for run in runs):
+                continue
+            is_reported = all(handlers[run.id] for run in runs if run.status == "terminated")
+            if is_reported or not has_ended or time.monotonic() > deadline:
                 return
+            # Sooner than the watcher's own 20 s.
+            await temporal.get_schedule_handle(watcher_id(TASK_QUEUE)).trigger()
+            await asyncio.sleep(0.5)
 
-    async def _resume(self):
-        self._partner.is_repaired = True
-        runs = [self.evidence.executions[id] for id in self.evidence.accepted]
-        refused = [run.id for run in runs if run.status == "failed" and run.result["status"] == 422]
-        for id in refused[:_MOST_RESUMES]:
-            self.evidence.resumed.append((await self._client.resume(id))["id"])
+    def _resumes(self):
+        """For the latest run of each line that failed, if it is of a kind that can complete."""
+        evidence = self.evidence
+        latest = {name: name for name in evidence.accepted} | {r.run: r.id for r in evidence.resumes}
+        runs = {name: evidence.executions[id] for name, id in latest.items()}
+        return [
+            partial(self._resume, name, run.id)
+            for name, run in runs.items()
+            if run.has_failed and run.type in _RESUMED
+        ]
+
+    async def _resume(self, name, id):
+        async def prepared():
+            async with venues(self._client.cluster) as found:
+                return await resuming.prepare(found, id)
+
+        # A worker that has just been killed leaves the request for today's definition unanswered.
+        resumption = await patiently(prepared, errors=(RPCError, CatchflowError))
+        in_doubt = {
+            re.sub(r".*?(?:\[(\d+)\])?/(\w+)$", r"\2/\1", path).rstrip("/")
+            for path in resumption.effects.in_doubt
+        }
+        at = len(self._partner.ledger)
+        try:
+            successor = await patiently(resumption.start)
+        except AlreadyResumedError as error:
+            # The answer to the first try was lost.
+            successor = error.successor
+        self.evidence.resumes.append(Resume(successor, name, at, in_doubt))
 
 
-async def chaos(folder, runs, seed, faults=FAULTS, worker=(CATCHFLOW,), say=lambda _: None):
+async def chaos(
+    folder, runs, large, seed, faults=FAULTS, resume_faults=FAULTS, worker=(CATCHFLOW,), say=lambda _: None
+):
     """Return the evidence. Logs, the database and the store stay in the folder."""
     async with AsyncExitStack() as stack:
         (folder / "rabbit").mkdir()
@@ -138,9 +205,10 @@ async def chaos(folder, runs, seed, faults=FAULTS, worker=(CATCHFLOW,), say=lamb
         stack.enter_context(patch.dict(os.environ, stage.env, clear=True))
         client = await stack.enter_async_context(catchflow.connect())
         scenario = Scenario(stage, partner, client, seed, say)
-        await scenario.play(runs, faults)
+        await scenario.play(runs, large, faults, resume_faults)
+        await stage.stop_workers()
         evidence = scenario.evidence
-        evidence.requests, evidence.deaths = partner.ledger, stage.deaths
+        evidence.requests, evidence.answered, evidence.deaths = partner.ledger, partner.answered, stage.deaths
         evidence.faults = stage.struck + partner.mischief
         evidence.messages = [
             Arrival(key=m.message_id, **json.loads(m.body)) for m in await rabbit.messages(writes)

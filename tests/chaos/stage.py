@@ -61,7 +61,7 @@ class Stage:
         args = [*self._worker_command, "worker", str(self.folder / "project")]
         worker = self._spawn("worker", args, self.env | SECRETS)
         await until(lambda: worker.poll() is not None or "Serving" in worker.log.read_text(), _START_SECONDS)
-        assert worker.poll() is None, worker.log.read_text()
+        assert "Serving" in worker.log.read_text(), worker.log.read_text()
         self._workers.append(worker)
 
     async def start(self):
@@ -81,12 +81,19 @@ class Stage:
             await asyncio.to_thread(self._rabbit.kill)
             await asyncio.to_thread(self._rabbit.start)
         else:
-            worker = self._workers.pop(chance.randrange(2))
-            worker.send_signal(signal.SIGKILL if fault == "worker killed" else signal.SIGTERM)
-            await until(lambda: worker.poll() is not None, _START_SECONDS)
-            if fault == "worker terminated" and worker.returncode:
-                self.deaths.append(f"{worker.log.name} ended with {worker.returncode} on SIGTERM")
+            number = signal.SIGKILL if fault == "worker killed" else signal.SIGTERM
+            await self._stop_worker(self._workers.pop(chance.randrange(2)), number)
             await self._start_worker()
+
+    async def _stop_worker(self, worker, number):
+        worker.send_signal(number)
+        await until(lambda: worker.poll() is not None, _START_SECONDS)
+        if number == signal.SIGTERM and worker.returncode:
+            self.deaths.append(f"{worker.log.name} ended with {worker.returncode} on SIGTERM")
+
+    async def stop_workers(self):
+        await self.replace_dead_workers()
+        await asyncio.gather(*(self._stop_worker(worker, signal.SIGTERM) for worker in self._workers))
 
     async def replace_dead_workers(self):
         for worker in [worker for worker in self._workers if worker.poll() is not None]:

@@ -11,18 +11,23 @@ pytestmark = pytest.mark.timeout(900)
 
 
 async def test_the_guarantees_hold_while_everything_is_killed(tmp_path):
-    evidence = await chaos(tmp_path, runs=40, seed=1)
+    evidence = await chaos(tmp_path, runs=40, large=1, seed=1, resume_faults=["worker killed"])
     assert violations(evidence) == {}, figures(evidence)
     assert len(evidence.accepted) == 40 and all(evidence.faults[fault] for fault in FAULTS)
     assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 40
+    ends = {(run.type, run.status) for run in evidence.executions.values()}
+    assert {("cut_parts", "terminated"), ("cut_parts", "completed"), ("catchflow:part", "completed")} <= ends
 
 
 async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     worker = (sys.executable, "-P", str(Path(__file__).with_name("sabotage.py")))
-    evidence = await chaos(tmp_path, runs=20, seed=1, faults=(), worker=worker)
+    evidence = await chaos(tmp_path, runs=25, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
     broken = {name: " ".join(found) for name, found in violations(evidence).items()}
     assert "came again after its receipt" in broken["no_recorded_result_is_fetched_again"]
     assert "/drop/" in broken["no_write_without_a_retry_is_sent_twice"]
+    assert "/once/" in broken["no_write_without_a_retry_is_sent_twice"]
+    assert "ended by itself" in broken["no_worker_dies_unasked"]
+    assert "ended with 3 on SIGTERM" in broken["no_worker_dies_unasked"]
     assert "has the keys" in broken["each_write_has_one_key_of_its_own"]
     for count in (0, 2):
         assert f"has {count} on-error runs" in broken["every_failed_run_has_one_on_error_run"]
@@ -35,6 +40,9 @@ async def test_the_checks_notice_each_broken_guarantee(tmp_path):
         run for run in evidence.executions.values() if run.type == "chain" and run.status == "completed"
     )
     first.status, second.result = "running", first.result
+    resume = next(resume for resume in evidence.resumes if evidence.accepted[resume.run] == "cut_loop")
+    resume.in_doubt |= {f"b/{index}" for index in range(10)}
     broken = violations(evidence)
+    assert resume.id in " ".join(broken["few_answered_writes_are_in_doubt"])
     assert broken["every_run_ends"] == [f"{first.id} is running"]
     assert any(second.id in line for line in broken["every_outcome_is_true"])
