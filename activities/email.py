@@ -1,5 +1,6 @@
 """The `email` step."""
 
+import asyncio
 import logging
 import socket
 from contextlib import suppress
@@ -12,7 +13,7 @@ from ipaddress import ip_address
 import aiosmtplib
 
 from catchflow.activities.attempt import Attempt
-from catchflow.activities.blobs import load_all
+from catchflow.activities.blobs import Blob, load_all
 from catchflow.activities.endpoints import Endpoint, endpoint, network_error, no_tls, open_socket
 from catchflow.activities.notices import notice
 from catchflow.activities.tls import tls_context
@@ -91,13 +92,18 @@ async def _message(email: Email, sender: Address, attempt: Attempt) -> EmailMess
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(said.body + (f"\n\nOpen the run: {said.link}" if said.link else ""))
     for blob in await load_all(email.attachments, attempt):
-        media, _, charset = str(blob.content_type).partition("; charset=")
-        # These two may not be sent in base64, and only base64 keeps every byte.
-        is_composite = media.startswith(("multipart/", "message/"))
-        maintype, subtype = ("application/octet-stream" if is_composite else media).split("/")
-        params = {"charset": charset} if charset else {}
-        message.add_attachment(blob.data, maintype, subtype, filename=_literal(blob.name), params=params)
+        # Encoding 100 MiB takes seconds, for which the worker's other steps could send no heartbeat.
+        await asyncio.to_thread(_attach, blob, message)
     return message
+
+
+def _attach(blob: Blob, message: EmailMessage) -> None:
+    media, _, charset = str(blob.content_type).partition("; charset=")
+    # These two may not be sent in base64, and only base64 keeps every byte.
+    is_composite = media.startswith(("multipart/", "message/"))
+    maintype, subtype = ("application/octet-stream" if is_composite else media).split("/")
+    params = {"charset": charset} if charset else {}
+    message.add_attachment(blob.data, maintype, subtype, filename=_literal(blob.name), params=params)
 
 
 def is_private(is_encrypted: bool, peer: str) -> bool:
@@ -124,7 +130,8 @@ async def _send(
     needs_utf8 = not "".join([sender, *to]).isascii()
     if needs_utf8 and not smtp.supports_extension("smtputf8"):
         raise aiosmtplib.SMTPNotSupported("it takes no addresses with letters beyond ASCII")
-    data = message.as_bytes(policy=message.policy.clone(utf8=needs_utf8))  # type: ignore[call-arg]
+    policy = message.policy.clone(utf8=needs_utf8)  # type: ignore[call-arg]  # The stubs lack `utf8`.
+    data = await asyncio.to_thread(message.as_bytes, policy=policy)
     limit = smtp.esmtp_extensions.get("size", "").strip()
     if limit.isdecimal() and 0 < int(limit) < len(data):
         sizes = f"{spoken_size(len(data))}, and the server takes {spoken_size(int(limit))}"

@@ -15,31 +15,9 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 _UNSEEN = {"head", "script", "style", "noscript", "template", "svg", "iframe"}
 _BLOCKS = {"address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dl", "dt"}
-_BLOCKS |= {
-    "fieldset",
-    "figcaption",
-    "figure",
-    "footer",
-    "form",
-    "header",
-    "hr",
-    "legend",
-    "li",
-    "main",
-    "nav",
-}
-_BLOCKS |= {
-    "ol",
-    "option",
-    "p",
-    "pre",
-    "section",
-    "summary",
-    "table",
-    "tr",
-    "ul",
-    *(f"h{n}" for n in "123456"),
-}
+_BLOCKS |= {"fieldset", "figcaption", "figure", "footer", "form", "header", "hr", "legend", "li", "main"}
+_BLOCKS |= {"nav", "ol", "option", "p", "pre", "section", "summary", "table", "tr", "ul"}
+_BLOCKS |= {"h1", "h2", "h3", "h4", "h5", "h6"}
 
 
 class RefusedError(Exception):

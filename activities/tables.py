@@ -63,8 +63,13 @@ def _unreadable(name: str, line: int, why: str, suggestion: str | None = None) -
     return StepError("parse_error", f"{name}, line {line}: {why}.", type="data", suggestion=suggestion)
 
 
+def _lines(source: str) -> Iterator[str]:
+    """With their endings. StringIO would take four bytes for each character."""
+    return io.TextIOWrapper(io.BytesIO(source.encode()), "utf-8", newline="")
+
+
 def from_lines(source: str, name: str) -> Iterator[Object]:
-    for number, line in enumerate(io.StringIO(source, newline=None), 1):
+    for number, line in enumerate(_lines(source), 1):
         if not line.strip():
             continue
         try:
@@ -80,10 +85,8 @@ def from_lines(source: str, name: str) -> Iterator[Object]:
 def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str | None) -> Iterator[Object]:
     """Every cell is text. With `columns`, the header is the first row that has them all."""
     if "\0" in source:
-        line, hint = (
-            source.count("\n", 0, source.index("\0")) + 1,
-            "Save it as CSV in UTF-8, or name its `encoding`.",
-        )
+        line = source.count("\n", 0, source.index("\0")) + 1
+        hint = "Save it as CSV in UTF-8, or name its `encoding`."
         raise _unreadable(name, line, "it has a NUL character, so it is not plain text", hint)
     if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', source, re.IGNORECASE):
         source, delimiter = source[declared.end() :], delimiter or declared[1]
@@ -98,21 +101,22 @@ def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str |
         twice = next(column for at, column in enumerate(header) if column and places[column] != at)
         raise _unreadable(name, header_line, f"two columns are named {twice!r}", "Rename one of them.")
     width = max(places.values()) + 1
+    folded = [_folded(cell) for cell in header[:width]]
     for line, cells in _rows(source, name, delimiter):
         if line <= header_line:
             continue
-        unnamed = [
-            at for at, cell in enumerate(cells) if (at >= len(header) or not header[at]) and cell.strip()
-        ]
-        if unnamed and not (columns and unnamed[-1] < len(header)):
-            why = f"cell {unnamed[-1] + 1} has no column in the header on line {header_line}"
-            raise _unreadable(name, line, why, f"Name the column, or quote cells that hold {delimiter!r}.")
+        if len(cells) > len(header) or len(places) < len(header):
+            filled = (at for at, cell in enumerate(cells) if cell.strip())
+            unnamed = [at for at in filled if at >= len(header) or not (header[at] or columns)]
+            if unnamed:
+                why = f"cell {unnamed[-1] + 1} has no column in the header on line {header_line}"
+                raise _unreadable(
+                    name, line, why, f"Name the column, or quote cells that hold {delimiter!r}."
+                )
         if len(cells) < width:
             why = f"it has {len(cells)} of the {width} cells that the header on line {header_line} has"
             raise _unreadable(name, line, why, "Complete the row, or remove it if it is a note or a total.")
-        if [_folded(cell) for cell in cells[:width]] == [
-            _folded(cell) for cell in header[:width]
-        ] and width > 1:
+        if width > 1 and all(_folded(cell) == column for cell, column in zip(cells, folded, strict=False)):
             raise _unreadable(name, line, "it repeats the header", "Remove that line.")
         yield {column: _unguarded(cells[at]) for column, at in places.items()}
 
@@ -128,10 +132,8 @@ def _without_padding(source: str, delimiter: str) -> str:
 
 def _rows(source: str, name: str, delimiter: str) -> Iterator[_Row]:
     """Those with something in them."""
-    reader, line = (
-        csv.reader(io.StringIO(source, newline=""), delimiter=delimiter, strict=True, skipinitialspace=True),
-        1,
-    )
+    reader = csv.reader(_lines(source), delimiter=delimiter, strict=True, skipinitialspace=True)
+    line = 1
     try:
         for cells in reader:
             if _filled(cells):
@@ -146,9 +148,7 @@ def _delimiter(source: str, name: str) -> str:
     """The one that splits the most rows into the same number of cells."""
     scores = {}
     for delimiter in _DELIMITERS:
-        rows = islice(
-            csv.reader(io.StringIO(source, newline=""), delimiter=delimiter, skipinitialspace=True), _TOP_ROWS
-        )
+        rows = islice(csv.reader(_lines(source), delimiter=delimiter, skipinitialspace=True), _TOP_ROWS)
         widths = [len(cells) for cells in rows if len(cells) > 1]
         scores[delimiter] = max(map(widths.count, widths), default=0)
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
