@@ -1,6 +1,7 @@
 """Inputs at, past and costly within each limit. `python -m tests.properties.limits NAME` tries one under caps."""
 
 import json
+import os
 import resource
 import sys
 import tempfile
@@ -20,8 +21,13 @@ from catchflow.language.schemas import checked_input
 from catchflow.language.syntax import MAX_EXPRESSION_NODES
 from catchflow.language.values import MAX_DEPTH, parse_json
 
-MEMORY_BYTES, CPU_SECONDS = 2 * 2**30, 30
+_MEMORY_BYTES = 2 * 2**30
 OK = "accepted"
+
+
+def cap(pid, seconds):
+    resource.prlimit(pid, resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, seconds))
 
 
 def load(*texts):
@@ -173,8 +179,7 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    cap(os.getpid(), seconds=30)
     try:
         CASES[sys.argv[1]][0]()
         print(OK)

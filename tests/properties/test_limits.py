@@ -1,5 +1,4 @@
 import json
-import resource
 import subprocess
 import sys
 import uuid
@@ -13,7 +12,7 @@ from catchflow.language.schemas import MAX_SUBMISSION_BYTES
 from catchflow.language.values import MAX_DEPTH
 from catchflow.workflows.ledger import MAX_LOG_LINES
 from catchflow.workflows.loops import MAX_ITEMS
-from tests.properties.limits import CASES, MEMORY_BYTES
+from tests.properties.limits import CASES, cap
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -37,8 +36,7 @@ async def test_the_limits_of_a_run_hold_on_a_worker_under_those_caps(flows, serv
     flows.write("lines", loop(f"range({MAX_LOG_LINES + 5})", "log: x"))
     flows.write("value", "steps: [{id: a, set: \"{{ 'x' * 10**7 }}\"}, {set: [" + "'{{ a }}', " * 11 + "]}]")
     worker = flows.worker()
-    resource.prlimit(worker.pid, resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    resource.prlimit(worker.pid, resource.RLIMIT_CPU, (120, 120))
+    cap(worker.pid, seconds=120)
     assert len((await ended("steps"))["steps"]) == MAX_STEPS
     assert (await ended("lanes"))["output"][
         "successful"
