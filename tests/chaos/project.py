@@ -20,7 +20,7 @@ ITEMS = {"small_loop": 3, "batched_loop": 24, "letters": 12, "cut_loop": 24} | d
 )
 LANES = dict.fromkeys(LARGE, 100) | dict.fromkeys(ITEMS.keys() - LARGE, 4)
 # The mock fails this request until its run has been terminated.
-CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_parts": f"b/{PART_ITEMS - 50}"}
+CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_parts": f"b/{PART_ITEMS // 2}"}
 WRITES = [
     "once",
     "once",

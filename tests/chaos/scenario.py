@@ -30,6 +30,8 @@ from tests.support.flows import CATCHFLOW
 from tests.support.rabbit import Rabbit
 
 _RUNS_PER_FAULT = 100
+# A fault strikes after a request or two for each run of its round. A loop in parts counts as this many runs.
+_LARGE_WEIGHT = 300
 _MOST_OPEN = 120
 _RESUMED = {"refused", "nested_refused", "writes", "small_loop", *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
@@ -58,7 +60,7 @@ class Scenario:
         # Evenly over the rounds, which take the runs in order.
         for number, kind in zip(range(large), cycle(LARGE)):
             kinds.insert(number * runs // large, kind)
-        starts = [partial(self._start, f"run-{number}", kind) for number, kind in enumerate(kinds)]
+        starts = [(kind, partial(self._start, f"run-{number}", kind)) for number, kind in enumerate(kinds)]
         async with asyncio.TaskGroup() as tasks:
             operator = tasks.create_task(self._operate(tasks))
             await self._rounds("starts", starts, faults)
@@ -73,8 +75,9 @@ class Scenario:
         for number in range(rounds):
             await self._until_open(_MOST_OPEN)
             share = starts[number * len(starts) // rounds : (number + 1) * len(starts) // rounds]
-            striking = [self._strike(faults[number % len(faults)], len(share))] if faults else []
-            await asyncio.gather(*striking, *(start() for start in share))
+            weight = sum(_LARGE_WEIGHT if kind in LARGE else 1 for kind, _ in share)
+            striking = [self._strike(faults[number % len(faults)], weight)] if faults else []
+            await asyncio.gather(*striking, *(start() for _, start in share))
             self._say(f"{name}, round {number + 1} of {rounds}: {len(self._partner.ledger)} requests so far")
         await self._calm()
 
@@ -85,10 +88,10 @@ class Scenario:
         await patiently(self._client.start, kind, input, id=name)
         self.evidence.accepted[name] = kind
 
-    async def _strike(self, fault, runs):
+    async def _strike(self, fault, weight):
         """In the thick of this round's requests."""
         ledger, deadline = self._partner.ledger, time.monotonic() + 30
-        due = len(ledger) + self._chance.randint(runs, 2 * runs)
+        due = len(ledger) + self._chance.randint(weight, 2 * weight)
         while len(ledger) < due and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         start = len(ledger)
@@ -164,7 +167,7 @@ class Scenario:
         latest = {name: name for name in evidence.accepted} | {r.run: r.id for r in evidence.resumes}
         runs = {name: evidence.executions[id] for name, id in latest.items()}
         return [
-            partial(self._resume, name, run.id)
+            (run.type, partial(self._resume, name, run.id))
             for name, run in runs.items()
             if run.has_failed and run.type in _RESUMED
         ]

@@ -11,10 +11,11 @@ pytestmark = pytest.mark.timeout(900)
 
 
 async def test_the_guarantees_hold_while_everything_is_killed(tmp_path):
-    evidence = await chaos(tmp_path, runs=40, large=1, seed=1, resume_faults=["worker killed"])
+    first, then = ["worker killed", "worker terminated", "RabbitMQ killed"], ["Temporal killed"]
+    evidence = await chaos(tmp_path, runs=26, large=1, seed=1, faults=first, resume_faults=then)
     assert violations(evidence) == {}, figures(evidence)
-    assert len(evidence.accepted) == 40 and all(evidence.faults[fault] for fault in FAULTS)
-    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 40
+    assert len(evidence.accepted) == 26 and all(evidence.faults[fault] for fault in FAULTS)
+    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 26
     ends = {(run.type, run.status) for run in evidence.executions.values()}
     assert {("cut_parts", "terminated"), ("cut_parts", "completed"), ("catchflow:part", "completed")} <= ends
 
