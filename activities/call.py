@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import os
 import traceback
 from collections.abc import Callable
 from functools import cache, partial, wraps
@@ -80,5 +81,8 @@ def _as_json(result: Any, attempt: Attempt) -> Json:
 
 
 def _trace(error: BaseException) -> str:
-    """The innermost frames, which are the user's."""
-    return "".join(traceback.format_exception(error, limit=-8, chain=False))
+    """Only the user's frames, and the innermost of those."""
+    shown = traceback.TracebackException.from_exception(error, limit=-8)
+    ours = (__file__, os.path.dirname(anyio.__file__))
+    shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+    return "".join(shown.format(chain=False))

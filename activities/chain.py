@@ -14,6 +14,7 @@ from temporalio import activity
 from catchflow.activities.carrier import Act, Carrier
 from catchflow.activities.resources import Resources
 from catchflow.language.calls import StepCall
+from catchflow.language.durations import epoch
 from catchflow.language.errors import StepError
 from catchflow.language.journal import Entry, Journal
 from catchflow.language.stop import Stop, Stopped
@@ -26,6 +27,8 @@ RunSteps = Callable[[Chain, Act, Stop], Awaitable[None]]
 
 # How far the run's record may lag behind.
 _SIGNAL_SECONDS = 0.5
+# A cancel that came during a step of this length stops the next write, however busy the workers are.
+_LOOK_SECONDS = 0.02
 # Each heartbeat repeats the whole report.
 _REPORT_BYTES = OFFLOAD_BYTES // 2
 
@@ -45,6 +48,7 @@ class _Chain(Carrier):
         self._chain, self._path = chain, ""
         self._reached: Journal = {}
         self._signalled, self._signalled_at = 1, time.monotonic()
+        self._unlooked = 0.0
         # Or an older heartbeat could overtake a newer one.
         self._lock = asyncio.Lock()
 
@@ -54,6 +58,8 @@ class _Chain(Carrier):
         async def act(call: StepCall, entry: Entry) -> None:
             self._reached[call.step], self._path = entry, call.path
             await attempt(call, entry)
+            made = entry["attempts"][-1]
+            self._unlooked += epoch(made["ended_at"]) - epoch(made["started_at"])
             if size(self._reached) > _REPORT_BYTES:
                 self.stop.trigger()
 
@@ -64,6 +70,9 @@ class _Chain(Carrier):
         # The workflow has recorded that the first step is being sent.
         if len(self._reached) > 1:
             await self._send(self.uplink.beat)
+        if self._unlooked > _LOOK_SECONDS:
+            self._unlooked = 0
+            await self.uplink.guarded(self.uplink.look_for_cancel)
 
     async def _send(self, send: Callable[[object], Awaitable[None]]) -> None:
         async with self._lock:

@@ -41,6 +41,11 @@ class Uplink:
         await self._activity.heartbeat(report)
         self._beat_at = time.monotonic()
 
+    async def look_for_cancel(self) -> None:
+        """A heartbeat tells of a cancel only once the workflow has passed it on."""
+        if (await self._workflow.describe()).raw_description.workflow_extended_info.cancel_requested:
+            self._stop.trigger()
+
     async def signal(self, report: Json) -> None:
         await self._workflow.signal(REPORT, args=[self._info.activity_id, report])
 

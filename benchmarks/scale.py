@@ -46,7 +46,11 @@ async def measure(stage: Stage, flow: dict[str, Any], count: int) -> None:
 
 def main() -> None:
     chosen = [flow for flow in LOOPS if flow["name"] in sys.argv] or LOOPS
-    with staged([flow | {"output": "{{ all.total }}"} for flow in chosen]) as stage:
+    for flow in chosen:
+        # Each item keeps its whole response, as it does by default.
+        del flow["steps"][0]["output"]
+        flow["output"] = "{{ all.total }}"
+    with staged(chosen) as stage:
         heading("Work", "Items", "Time", "The worker's peak memory")
         for count in [int(word) for word in sys.argv if word.isdecimal()] or (10_000, 100_000):
             for flow in chosen:

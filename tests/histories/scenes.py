@@ -58,6 +58,16 @@ FLOWS = {
     "expired": "steps: [{approval: Go on, timeout: 10ms}]",
     "waiting": f"concurrency: {{limit: 5}}\nsteps: [{{{UNDONE}}}, {{id: nap, wait: 1000d}}]\nfinally: [{{{POST}}}]",
     "timed-out": "timeout: 200ms\npause_after: 1\nsteps: [{wait: 1h}]",
+    "chain": f"""
+        steps:
+          - {{{UNDONE}}}
+          - {{log: between}}
+          - {{http: {{method: POST, url: $URL/slow}}}}
+          - {{http: {{method: POST, url: $URL/chained}}, retry: {{delays: 1ms}}}}
+          - {{{POST}}}
+          - {{http: {{url: $URL/a}}}}
+          - {{http: {{method: POST, url: "$URL/{{{{ input.last }}}}"}}, timeout: 2m}}
+        """,
     "in-doubt": "steps: [{http: {method: POST, url: $URL/dropped}}]",
     "guarded": "steps: [{http: {connection: shop, url: guarded}, cost: 1, retry: none, on_error: {cached: 1h}}]",
     "one-at-a-time": "concurrency: {limit: 1}\nsteps: [{http: {url: $URL/gate}, timeout: 2m}]",
@@ -79,7 +89,9 @@ class Scenes:
             "/missing": [404],
             "/large": [{"text": "x" * 80_000}],
             "/items/bad": [422],
-            "/items/flaky": [503, 200],
+            "/items/flaky": [Reply(503, headers={"Retry-After": "1"}), 200],
+            "/chained": [503, 200],
+            "/stalled": [Reply(delay=100)],
             "/mended": [422, 200],
             "/dropped": [Reply(drop=True)],
             "/guarded": [200, 503],
@@ -88,7 +100,14 @@ class Scenes:
             flows.service.on(path, *replies)
 
     async def play(self):
-        for scene in (self._steps, self._recovery, self._people, self._shared_state, self._cut_off):
+        for scene in (
+            self._steps,
+            self._chains,
+            self._recovery,
+            self._people,
+            self._shared_state,
+            self._cut_off,
+        ):
             await scene()
 
     async def _ended(self, run_id, status):
@@ -124,6 +143,15 @@ class Scenes:
             "child", args=arguments, id="dry-run", task_queue=self._flows.task_queue
         )
         await self._ended("dry-run", "completed")
+
+    async def _chains(self):
+        await self._run("chain", "completed", {"last": "write"})
+        await self._run("chain", "failed", {"last": "missing"})
+        cancelled, terminated = [await self._flows.start("chain", {"last": "stalled"}) for _ in range(2)]
+        await until(lambda: len(self._service.calls("/stalled")) == 2)
+        await self._temporal.get_workflow_handle(terminated).terminate()
+        await self._client.cancel(cancelled)
+        await self._ended(cancelled, "cancelled")
 
     async def _recovery(self):
         resumed = await self._client.resume((await self._run("undone", "failed"))["id"])

@@ -1,6 +1,7 @@
 """Steps in a row share an activity, and behave as if each had its own."""
 
 import threading
+import time
 
 import pytest
 from temporalio.exceptions import ApplicationError
@@ -128,14 +129,8 @@ async def test_a_cancel_records_and_compensates_what_the_chain_did(
     flows.write("main", posts(*"abcd", **undo))
     async with flows.served():
         run = await flows.start()
-        await until(lambda: service.calls("/c"))
+        await until(lambda: service.calls("/c") and time.time() > service.calls("/c")[0].at + 0.3)
         await flows.client.cancel(run)
-
-        async def has_asked_the_chain():
-            events = (await flows.history(run)).events
-            return any(e.HasField("activity_task_cancel_requested_event_attributes") for e in events)
-
-        await until(has_asked_the_chain)
         gate.set()
         record = await flows.client.wait(run)
     assert (record["status"], paths(service)) == ("cancelled", "abcCBA")

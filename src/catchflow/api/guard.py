@@ -16,6 +16,8 @@ HOOKS = "/hooks/"
 UPLOADS = "/api/uploads"
 _READING = ("GET", "HEAD")
 _WITHOUT_TOKEN = ("/api/health", "/login", "/logout")
+# An upload's boundaries and headers, which come on top of its file.
+_FORM_BYTES = 4096
 _MAX_LOGIN_BYTES = 8192
 _LOCAL = Caller("local", may_operate=True)
 # A route that sets one of these itself keeps its own.
@@ -93,7 +95,7 @@ class Guard:
     def _body_limit(self, path: str) -> int:
         if path in _WITHOUT_TOKEN:
             return _MAX_LOGIN_BYTES
-        return MAX_STORED_BYTES if path == UPLOADS else self._access.max_body
+        return MAX_STORED_BYTES + _FORM_BYTES if path == UPLOADS else self._access.max_body
 
 
 def _is_cross_site(request: Request) -> bool:
