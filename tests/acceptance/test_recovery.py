@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from catchflow.client import dead_letters
@@ -54,6 +56,27 @@ async def test_failed_items_are_kept_until_replayed_or_discarded(flows, service,
     }
     assert await listed(flows, name, 0) == []
     assert [r.path for r in service.requests[8:]] == ["/send/bad1", "/send/fixed", "/v2/bad3"]
+
+
+@pytest.mark.parametrize(("setting", "at_once"), [("", 3), ("concurrency: {limit: 1}", 1)])
+async def test_the_letters_of_several_runs_replay_together_unless_the_flow_has_a_limit(
+    flows, service, name, setting, at_once
+):
+    service.on("/send", 422)
+    steps = (
+        "steps: [{for_each: [1], on_item_error: dead_letter, steps: [{http: {url: $URL/send}, timeout: 2m}]}]"
+    )
+    flows.write(name, f"{setting}\n{steps}")
+    async with flows.served():
+        for _ in range(3):
+            await flows.client.wait(await flows.start(name))
+        await listed(flows, name, 3)
+        service.on("/send", Reply(delay=0.5, gate=(gate := threading.Event())))
+        replay = flows.spawn("dlq", "replay", "--flow-name", name, "--yes")
+        await until(lambda: service.in_flight == at_once)
+        gate.set()
+        await until(lambda: replay.poll() is not None)
+    assert (replay.returncode, service.most_in_flight) == (0, at_once)
 
 
 async def test_an_undeliverable_alert_is_a_dead_letter_and_only_its_notifier_is_replayed(

@@ -7,6 +7,7 @@ import pytest
 from temporalio.exceptions import ApplicationError
 
 from catchflow.activities import chain
+from catchflow.reading.replays import replayed
 from catchflow.temporal.protocol import CHAIN
 from tests.support.flows import steps_of
 from tests.support.service import Reply
@@ -184,3 +185,14 @@ async def test_a_chain_that_is_failed_by_hand_leaves_its_write_in_doubt(flows, s
         record = await flows.client.wait(run)
         gate.set()
     assert (record["error"]["outcome_unknown"], paths(service)) == (True, "a")
+
+
+async def test_a_history_from_before_chains_replays_with_an_activity_for_each_write(flows, monkeypatch):
+    with monkeypatch.context() as before:
+        before.setattr("catchflow.workflows.chains.chain_at", lambda *_: None)
+        run = (await flows.run(posts(*"abc")))["id"]
+    temporal = flows.client.cluster.temporal
+    assert await activities(flows, run) == [("http", name) for name in "abc"]
+    assert (await replayed(temporal, await temporal.get_workflow_handle(run).describe())).record()[
+        "status"
+    ] == "completed"

@@ -35,6 +35,11 @@ class Replaying:
     _input: Json
     _start: Start
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether its flow limits how many runs go at once. A replay takes no slot, so it must go alone."""
+        return bool(self._venue.plan.flow.concurrency)
+
     async def start(self) -> str:
         """Return the id of the replay's run. A holder has one replay at a time."""
         run_id, held = _replay_id(self.chosen), self.chosen.held

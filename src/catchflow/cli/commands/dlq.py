@@ -1,5 +1,6 @@
 """`dlq`."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted
+
+_REPLAYS_AT_ONCE = 8
 
 
 @click.group()
@@ -126,7 +129,7 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
     """Run dead letters again, on today's definition. Those that succeed leave; no finished write is repeated."""
     if item is not None and len(choice["letter_ids"]) != 1:
         raise click.UsageError("--item corrects one dead letter: give exactly one id.")
-    chosen, ended = await _chosen(client, "Replay", **choice), []
+    chosen, waits = await _chosen(client, "Replay", **choice), []
     async with venues(client.cluster, project) as found:
         for held in chosen:
             try:
@@ -134,12 +137,15 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
                 if may_go_on(replaying.effects, choice["yes"]):
                     run_id = await found.started(replaying.start())
                     say(f"Replaying {counted(len(held.held.letters), 'dead letter')} as {run_id}", dim=True)
-                    ended.append(await client.wait(run_id))
+                    waits.append(asyncio.create_task(client.wait(run_id)))
+                    at_once = 1 if replaying.is_limited else _REPLAYS_AT_ONCE
+                    if len(waits) >= at_once:
+                        await asyncio.wait([waits[-at_once]])
             except CatchflowError as error:
                 if len(chosen) == 1:
                     raise
                 say(f"{held.id}: {error}", fg="red")
-        await endings.release(client.cluster.temporal, found.leases, ended)
+        await endings.release(client.cluster.temporal, found.leases, await asyncio.gather(*waits))
     still_held = [await dead_letters.remaining(client.cluster.temporal, held) for held in chosen]
     left = [entry for held in still_held if held for entry in held.entries()]
     replayed = sum(len(held.held.letters) for held in chosen) - len(left)
