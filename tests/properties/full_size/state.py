@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 @pytest.mark.parametrize("has_store", [True, False], ids=["store", "no store"])
 async def test_the_queue_for_a_slot(flows, capped, monkeypatch, has_store):
-    """All but the first and last run in the queue are only names."""
+    """Only the first and last in the queue are real runs."""
 
     async def acquire(number):
         run = [str(number).ljust(MAX_ID_LENGTH, "x"), "00000000-0000-4000-8000-000000000000"]
