@@ -46,6 +46,8 @@ async def measure(stage: Stage, works: list[Work], names: list[str]) -> None:
                 for name, run in runs.items():
                     seconds[name].append(await timed(partial(run, work), work.runs, work.at_once))
                     stage.check_calls(work.calls)
+                    # What a server still does after a run's end must not slow the next contender.
+                    await asyncio.sleep(0.3)
             # The first round warms up.
             report(work, [found[1:] for found in seconds.values()])
 
