@@ -48,7 +48,7 @@ class _Chain(Carrier):
         self._chain, self._path = chain, ""
         self._reached: Journal = {}
         self._signalled, self._signalled_at = 1, time.monotonic()
-        self._unlooked = 0.0
+        self._was_slow = False
         # Or an older heartbeat could overtake a newer one.
         self._lock = asyncio.Lock()
 
@@ -59,7 +59,7 @@ class _Chain(Carrier):
             self._reached[call.step], self._path = entry, call.path
             await attempt(call, entry)
             made = entry["attempts"][-1]
-            self._unlooked += epoch(made["ended_at"]) - epoch(made["started_at"])
+            self._was_slow = epoch(made["ended_at"]) - epoch(made["started_at"]) > _LOOK_SECONDS
             if size(self._reached) > _REPORT_BYTES:
                 self.stop.trigger()
 
@@ -70,8 +70,7 @@ class _Chain(Carrier):
         # The workflow has recorded that the first step is being sent.
         if len(self._reached) > 1:
             await self._send(self.uplink.beat)
-        if self._unlooked > _LOOK_SECONDS:
-            self._unlooked = 0
+        if self._was_slow:
             await self.uplink.guarded(self.uplink.look_for_cancel)
 
     async def _send(self, send: Callable[[object], Awaitable[None]]) -> None:

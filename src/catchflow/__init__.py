@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from catchflow.client import Client, connect, run
     from catchflow.language.custom import StepContext, step
-    from catchflow.language.errors import CatchflowError, StepError
+    from catchflow.language.errors import CatchflowError, ResumeError, StepError
     from catchflow.language.models import Flow, Step
     from catchflow.language.problems import LoadError
     from catchflow.language.project import Project
-    from catchflow.language.resume import ResumeError
     from catchflow.language.settings import Settings
 
 __all__ = [
@@ -33,11 +32,10 @@ __all__ = [
 _MODULES = {
     "client": ("Client", "connect", "run"),
     "language.custom": ("StepContext", "step"),
-    "language.errors": ("CatchflowError", "StepError"),
+    "language.errors": ("CatchflowError", "ResumeError", "StepError"),
     "language.models": ("Flow", "Step"),
     "language.problems": ("LoadError",),
     "language.project": ("Project",),
-    "language.resume": ("ResumeError",),
     "language.settings": ("Settings",),
 }
 

@@ -11,9 +11,8 @@ from typing_extensions import TypedDict
 
 from catchflow.client.approvals import DecisionError
 from catchflow.client.deployment import KeyReusedError
-from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.problems import LoadError, dotted
-from catchflow.language.resume import ResumeError
 from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import UnreachableError
 

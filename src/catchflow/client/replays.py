@@ -9,10 +9,10 @@ from catchflow.client.dead_letters import Held, discard, remaining
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
-from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.journal import Progress, State
 from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Node, Plan
-from catchflow.language.resume import Carry, Effects, ResumeError
+from catchflow.language.resume import Carry, Effects
 from catchflow.language.schemas import checked_input
 from catchflow.language.triggers import envelope
 from catchflow.language.values import Json, parse_json

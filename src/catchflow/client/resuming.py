@@ -11,9 +11,9 @@ from catchflow.client.leases import of_project
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
-from catchflow.language.errors import CatchflowError
+from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.journal import Progress, State
-from catchflow.language.resume import Carry, Effects, ResumeError
+from catchflow.language.resume import Carry, Effects
 from catchflow.language.values import Object
 from catchflow.reading import records
 from catchflow.temporal import protocol

@@ -1,7 +1,7 @@
 """Which steps in a row may share one activity."""
 
 from catchflow.language.dry import SHOWN
-from catchflow.language.plan import FlowPlan, Node, Plan, walk
+from catchflow.language.plan import FlowPlan, Node, Plan, stored_plan, walk
 
 # Steps that need neither Temporal nor I/O, and so give the same result wherever they run.
 PURE = ("set", "if", "log", "validate", "fail", SHOWN)
@@ -16,11 +16,15 @@ def chain_at(flow: FlowPlan, key: str) -> Plan | None:
     """The steps from this write to the last one that can be reached without a wait, subflow or branch of I/O."""
     if key not in flow.chains:
         steps = _steps_from(flow, flow.by_key[key])
-        while steps and not _is_write(steps[-1]):
+        while steps and not steps[-1].is_write:
             steps.pop()
-        is_long = len(names(steps)) >= _FEWEST_STEPS and sum(map(_is_write, steps)) >= _FEWEST_WRITES
+        is_long = (
+            len(names(steps)) >= _FEWEST_STEPS and sum(node.is_write for node in steps) >= _FEWEST_WRITES
+        )
         alone = FlowPlan(name=flow.name, steps=[_without_rules(node) for node in steps])
-        flow.chains[key] = Plan(root=flow.name, flows={flow.name: alone}) if is_long else None
+        # Parsed anew, since a copied step keeps whatever this process had cached about its rules.
+        plan = Plan(root=flow.name, flows={flow.name: alone})
+        flow.chains[key] = stored_plan(plan.stored) if is_long else None
     return flow.chains[key]
 
 
@@ -38,10 +42,6 @@ def _steps_from(flow: FlowPlan, node: Node | None) -> list[Node]:
         steps.append(node)
         node = flow.next_step.get(node.key)
     return steps
-
-
-def _is_write(node: Node) -> bool:
-    return node.effect not in (None, "read")
 
 
 def _without_rules(node: Node) -> Node:

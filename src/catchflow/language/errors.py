@@ -30,6 +30,10 @@ class CatchflowError(Exception):
     exit_code = 2
 
 
+class ResumeError(CatchflowError):
+    """The run can't be resumed, or not as it is defined today."""
+
+
 class StepError(CatchflowError):
     """A step failed. Raise it from a custom step to choose the code and whether it is retried."""
 

@@ -62,6 +62,18 @@ class Job(BaseModel):
     undo: bool = False
 
 
+def items_of(entry: Entry) -> list[Item]:
+    return list(entry.get("items", {}).values())
+
+
+def entries_of(journal: Journal) -> Iterator[tuple[str, Entry]]:
+    """Every entry, in loops too."""
+    for key, entry in journal.items():
+        yield key, entry
+        for item in items_of(entry):
+            yield from entries_of(item.get("steps", {}))
+
+
 def settle(entry: Entry, outcome: Object) -> None:
     """Put an attempt's outcome in place of the one before."""
     for key in ("sending", "error", "delay", "deferred"):

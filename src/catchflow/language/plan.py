@@ -60,6 +60,10 @@ class Node(BaseModel):
     late: list[str] = []
     guards: Guards | None = None
 
+    @property
+    def is_write(self) -> bool:
+        return self.kind == "flow" or self.effect in ("write", "idempotent")
+
     def inner(self) -> Iterator["Node"]:
         for block in (*self.blocks.values(), *(rule.steps for rule in self.rules), self.compensate):
             yield from walk(block)

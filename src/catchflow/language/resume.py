@@ -1,16 +1,13 @@
-"""Decides what a resumed run reuses and what it does again, and refuses edits that make reuse unsafe."""
+"""Decides what a resumed run reuses and what it does again."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from catchflow.language.errors import CatchflowError
-from catchflow.language.journal import Entry, Item, Journal, Progress, State
+from catchflow.language.edits import edited_steps
+from catchflow.language.errors import ResumeError
+from catchflow.language.journal import Entry, Journal, Progress, State, entries_of, items_of
 from catchflow.language.plan import FlowPlan, Node, Plan, walk
 from catchflow.language.values import nearest
-
-
-class ResumeError(CatchflowError):
-    """The run can't be resumed, or not as it is defined today."""
 
 
 @dataclass
@@ -53,7 +50,7 @@ class Carry:
             after = _following(self._old.steps, nodes[step]) or []
             carry = replace(self, _target=nodes[step], _after=frozenset(node.key for node in walk(after)))
         journal = await carry.journal(self.state.journal)
-        self._check_edits(journal)
+        self.effects.edited += edited_steps(self._old, self.today.flow, journal, self.prefix)
         return Progress.model_construct(run=self.state.run, salt=self.state.salt, journal=journal)
 
     async def journal(self, journal: Journal) -> Journal:
@@ -156,7 +153,7 @@ class Carry:
         """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
         tainted, stale = {node.id for node in walk(undone)}, set()
         for node in self._old.nodes() if undone else ():
-            if not _is_write(node) and not node.blocks and any(path[0] in tainted for path in node.uses):
+            if not node.is_write and not node.blocks and any(path[0] in tainted for path in node.uses):
                 tainted.add(node.id)
                 stale.add(node.key)
         return stale
@@ -165,42 +162,8 @@ class Carry:
         if entry.get("write") and ("output" in entry or "child" in entry or _is_in_doubt(entry)):
             yield self.prefix + node.id
         elif count := len(entry.get("items", ())):
-            for inner in filter(_is_write, walk(node.blocks["steps"])):
+            for inner in (inner for inner in walk(node.blocks["steps"]) if inner.is_write):
                 yield f"{self.prefix}{node.id}/{inner.id} (up to {count:,} items)"
-
-    def _check_edits(self, journal: Journal) -> None:
-        old, new = self._old, self.today.flow
-        old_loops, new_loops = _loops_around(old), _loops_around(new)
-        added = [node for node in new.nodes() if _is_write(node) and node.key not in old.by_key]
-        for node in _finished(old, journal):
-            now, path = new.by_key.get(node.key), self.prefix + node.id
-            if now is None:
-                if _is_write(node) and added:
-                    how = (
-                        "Restore its id"
-                        if node.key.endswith(node.id)
-                        else "It has no id, so restore it as it was"
-                    )
-                    raise ResumeError(
-                        f"The write {path} has finished but is no longer in the flow, and {added[0].id} is new. "
-                        f"If they are the same, it would be sent twice. {how}."
-                    )
-            elif now.kind != node.kind or (node.kind == "flow" and now.body["name"] != node.body["name"]):
-                raise ResumeError(
-                    f"{path} has finished as {_what(node)} and is now {_what(now)}, so its output can't be reused. "
-                    f"Undo that, or run it again with `--step {node.id}`."
-                )
-            elif _is_write(node) and old_loops[node.key] != new_loops[node.key]:
-                raise ResumeError(
-                    f"The write {path} has finished and has since moved into or out of a loop, or its loop "
-                    "has another id, so it would be sent again. Move it back."
-                )
-            elif node.kind == "for_each" and now.body["items"] != node.body["items"]:
-                raise ResumeError(
-                    f"Items of {path} have finished, and its list has since been edited. Undo that."
-                )
-            elif node.effect and now.body != node.body and not old_loops[node.key]:
-                self.effects.edited.append(path)
 
 
 def _blank(entry: Entry) -> Entry:
@@ -216,14 +179,6 @@ def _pending_undo(entry: Entry) -> Entry:
     return {"undo": {"scope": entry["undo"]["scope"]}} if "undo" in entry else {}
 
 
-def _is_write(node: Node) -> bool:
-    return node.kind == "flow" or node.effect in ("write", "idempotent")
-
-
-def _what(node: Node) -> str:
-    return f"the subflow {node.body['name']}" if node.kind == "flow" else f"a step of kind {node.kind}"
-
-
 def _is_in_doubt(entry: Entry) -> bool:
     errors = (attempt["error"] for attempt in entry.get("attempts", ()))
     return "output" not in entry and (
@@ -231,26 +186,14 @@ def _is_in_doubt(entry: Entry) -> bool:
     )
 
 
-def _items(entry: Entry) -> list[Item]:
-    return list(entry.get("items", {}).values())
-
-
-def _entries(journal: Journal) -> Iterator[tuple[str, Entry]]:
-    """Every entry, in loops too."""
-    for key, entry in journal.items():
-        yield key, entry
-        for item in _items(entry):
-            yield from _entries(item.get("steps", {}))
-
-
 def _has_errors(entry: Entry) -> bool:
-    failed = (item.get("status") == "failed" for item in _items(entry))
+    failed = (item.get("status") == "failed" for item in items_of(entry))
     return bool(entry.get("handled") or entry.get("troubled")) or any(failed)
 
 
 def _has_failed(journal: Journal, target: Node | None) -> bool:
     key = target and target.key
-    return any(found == key and ("error" in e or _has_errors(e)) for found, e in _entries(journal))
+    return any(found == key and ("error" in e or _has_errors(e)) for found, e in entries_of(journal))
 
 
 def _holds_undone(node: Node, journal: Journal) -> bool:
@@ -259,26 +202,7 @@ def _holds_undone(node: Node, journal: Journal) -> bool:
 
 
 def _has_undone(journal: Journal) -> bool:
-    return any(_undo(entry).get("steps") is not None for _, entry in _entries(journal))
-
-
-def _finished(flow: FlowPlan, journal: Journal) -> list[Node]:
-    """The steps with a result to reuse. A completed item keeps no journal, so all its steps count."""
-    keys = {}
-    for key, entry in _entries(journal):
-        if key in flow.by_key and ("output" in entry or "resume" in entry or entry.get("items")):
-            keys[key] = flow.by_key[key]
-            if any(item.get("status") == "completed" for item in _items(entry)):
-                keys |= {node.key: node for node in walk(keys[key].blocks["steps"]) if _is_write(node)}
-    return list(keys.values())
-
-
-def _loops_around(flow: FlowPlan) -> dict[str, list[str]]:
-    around: dict[str, list[str]] = {node.key: [] for node in flow.nodes()}
-    for loop in flow.nodes():
-        for node in walk(loop.blocks["steps"]) if loop.kind == "for_each" else ():
-            around[node.key].append(loop.key)
-    return around
+    return any(_undo(entry).get("steps") is not None for _, entry in entries_of(journal))
 
 
 def _following(block: list[Node], target: Node) -> list[Node] | None:

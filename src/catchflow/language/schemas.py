@@ -11,9 +11,7 @@ from pydantic_core import from_json, to_json
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.problems import dotted
 from catchflow.language.schema_checker import Checker
-from catchflow.language.schema_costs import (
-    size_mistake,
-)
+from catchflow.language.schema_costs import size_mistake
 from catchflow.language.values import (
     Json,
     Object,

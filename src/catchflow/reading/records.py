@@ -14,10 +14,9 @@ from temporalio.service import RPCError
 
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
-from catchflow.language.errors import CatchflowError, Error, StepError
+from catchflow.language.errors import CatchflowError, Error, ResumeError, StepError
 from catchflow.language.journal import Journal, State
 from catchflow.language.plan import FORMAT, FlowPlan, Plan
-from catchflow.language.resume import ResumeError
 from catchflow.language.values import Json, Object, bounded
 from catchflow.reading.replays import replayed
 from catchflow.temporal import protocol
