@@ -67,8 +67,8 @@ class _Chain(Carrier):
             await run_steps(self._chain, act, self.stop)
 
     async def _commit(self) -> None:
-        # The workflow has recorded that the first step is being sent.
-        if len(self._reached) > 1:
+        # The workflow has recorded that the first step is being sent, but may have given a late chain up.
+        if len(self._reached) > 1 or self.uplink.is_beat_due:
             await self._send(self.uplink.beat)
         if self._was_slow:
             await self.uplink.guarded(self.uplink.look_for_cancel)

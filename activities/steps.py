@@ -6,11 +6,17 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.activities.attempt import Attempt, wind_down
 from catchflow.activities.resources import Resources
+from catchflow.activities.uplink import Uplink
 from catchflow.language.calls import Outcome, StepCall
+from catchflow.language.errors import CatchflowError
+from catchflow.language.stop import Stop
+from catchflow.language.values import Json
 
 _HEARTBEAT_SECONDS = 2.0
 
@@ -34,6 +40,8 @@ async def _with_retries(call: StepCall, info: activity.Info, resources: Resource
             raise _failure(outcome)
         attempts = outcome["attempts"]
         activity.heartbeat(attempts)
+    if call.effect != "read" and await _was_given_up(Uplink(resources.cluster.temporal, Stop()), attempts):
+        raise ApplicationError("Temporal gave this attempt up before it began.")
     work = asyncio.create_task(Attempt(call, attempts, resources).run())
     ending = work
     while not ending.done():
@@ -48,6 +56,16 @@ async def _with_retries(call: StepCall, info: activity.Info, resources: Resource
             activity.heartbeat(outcome["attempts"])
         raise _failure(outcome)
     return outcome
+
+
+async def _was_given_up(uplink: Uplink, attempts: Json) -> bool:
+    """A task may wait in a busy worker past its heartbeat timeout. By then the run has gone on without it."""
+    try:
+        if uplink.is_beat_due:
+            await uplink.beat(attempts)
+    except (AsyncActivityCancelledError, RPCError, CatchflowError) as error:
+        return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
+    return False
 
 
 def _failure(outcome: Outcome) -> ApplicationError:

@@ -24,7 +24,8 @@ class Uplink:
         self._activity = temporal.get_async_activity_handle(task_token=info.task_token).with_context(context)
         self._workflow = temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
         self._stop = stop
-        self._beat_at = time.monotonic()
+        # Temporal counts from when it handed the task out, which may since have waited in a busy worker.
+        self._beat_at = time.monotonic() - max(0, time.time() - info.started_time.timestamp())
 
     @property
     def is_beat_due(self) -> bool:

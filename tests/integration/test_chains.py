@@ -1,5 +1,6 @@
 """Steps in a row share an activity, and behave as if each had its own."""
 
+import asyncio
 import threading
 import time
 
@@ -196,3 +197,24 @@ async def test_a_history_from_before_chains_replays_with_an_activity_for_each_wr
     assert (await replayed(temporal, await temporal.get_workflow_handle(run).describe())).record()[
         "status"
     ] == "completed"
+
+
+async def test_a_chain_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
+    flows, service, monkeypatch
+):
+    carry, has_ended, is_over = chain._Chain.carry, asyncio.Event(), asyncio.Event()
+
+    async def late(self, lanes):
+        await has_ended.wait()
+        try:
+            await carry(self, lanes)
+        finally:
+            is_over.set()
+
+    monkeypatch.setattr(chain._Chain, "carry", late)
+    flows.write("main", posts(*"abc", a="retry: {delays: 1ms}"))
+    async with flows.served():
+        assert (await flows.client.wait(await flows.start()))["status"] == "completed"
+        has_ended.set()
+        await is_over.wait()
+    assert paths(service) == "abc"

@@ -1,9 +1,11 @@
 """The smallest case of each fault that the random flows, the fuzzer or the chaos run brought to light."""
 
+import asyncio
 import threading
 
 import pytest
 
+from catchflow.activities import steps
 from catchflow.client import approvals
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
@@ -95,3 +97,26 @@ def test_a_slice_of_a_literal_number_fails_without_a_warning_from_python(recwarn
     with pytest.raises(StepError, match="not subscriptable"):
         render("{{ 1[1:] }}", {})
     assert not recwarn.list
+
+
+async def test_an_attempt_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
+    flows, service, monkeypatch
+):
+    with_retries, has_ended, is_over = steps._with_retries, asyncio.Event(), asyncio.Event()
+
+    async def late(call, info, resources):
+        if info.attempt > 1:
+            return await with_retries(call, info, resources)
+        await has_ended.wait()
+        try:
+            return await with_retries(call, info, resources)
+        finally:
+            is_over.set()
+
+    monkeypatch.setattr(steps, "_with_retries", late)
+    flows.write("main", f"steps: [{{http: {{{POST}/pay}}, retry: {{delays: 1ms}}}}]")
+    async with flows.served():
+        assert (await flows.client.wait(await flows.start()))["status"] == "completed"
+        has_ended.set()
+        await is_over.wait()
+    assert paths(service) == "pay"
