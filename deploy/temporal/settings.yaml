@@ -4,7 +4,7 @@ history.timerProcessorMaxPollRPS: [{value: 10000}]
 history.visibilityProcessorMaxPollRPS: [{value: 10000}]
 # The console, the watcher and the gauges all list workflows.
 frontend.namespaceRPS.visibility: [{value: 200}]
-# Otherwise a worker that is stopping may drop a task on its way to it, and that write is then in doubt.
-frontend.enableCancelWorkerPollsOnShutdown: [{value: true}]
+# Hands a step straight to the worker that scheduled it. A task that goes to a stopping worker's poll can be lost.
+system.enableActivityEagerExecution: [{value: true}]
 # The most that PostgreSQL's columns hold.
 limit.maxIDLength: [{value: 255}]
