@@ -96,7 +96,7 @@ async def serving(
     observers: Observers | None = None,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
-    resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers)
+    resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers, drain=drain)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose, drain)
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))

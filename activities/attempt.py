@@ -139,10 +139,10 @@ def _performer(kind: str) -> Callable[[Any, Attempt], Awaitable[Json]]:
     return importlib.import_module(f"catchflow.activities.{kind}").perform  # type: ignore[no-any-return]
 
 
-async def wind_down(work: "asyncio.Task[Outcome]", call: StepCall) -> Outcome:
+async def wind_down(work: "asyncio.Task[Outcome]", call: StepCall, drain: float = 0) -> Outcome:
     """End an attempt that is no longer wanted. A write first gets time to finish and be recorded."""
     if call.effect != "read":
-        await asyncio.wait([work], timeout=WRITE_GRACE_SECONDS)
+        await asyncio.wait([work], timeout=drain + WRITE_GRACE_SECONDS)
     work.cancel()
     return await work
 

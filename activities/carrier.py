@@ -76,12 +76,14 @@ class Carrier:
             await self.end()
 
     def _wind_down_if_stopped(self) -> None:
-        if activity.is_worker_shutdown():
+        drain = 0.0
+        if activity.is_worker_shutdown() and not self.stop.is_set:
+            drain = self._resources.drain
             self.stop.trigger()
         if self.stop.is_set:
             attempts, self._attempts = self._attempts, {}
             for work, call in attempts.items():
-                self._resources.spawn(wind_down(work, call))
+                self._resources.spawn(wind_down(work, call, drain))
 
     def lane(self, commit: Callable[[], Awaitable[None]], patience: float = 0) -> Act:
         """`commit` returns once Temporal holds the lane's entries, or else with the carrier stopped.

@@ -33,6 +33,8 @@ class Resources:
     # In flow tests, gives the function that answers an attempt in place of its step kind's.
     stand_in: Callable[[Any], Callable[[Any, Any], Awaitable[Any]] | None] | None = None
     observers: Observers | None = None
+    # How many seconds steps in flight get when the worker stops.
+    drain: float = 0
     _pools: dict[Hashable, Any] = field(default_factory=dict)
     _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     _background: set[asyncio.Task[Any]] = field(default_factory=set)

@@ -57,6 +57,18 @@ async def test_sigterm_lets_a_write_finish_and_records_it(flows, service):
     assert ((await flows.client.wait(run))["output"]["body"], len(service.requests)) == ({"id": 1}, 1)
 
 
+async def test_sigterm_gives_a_write_in_a_chain_the_whole_drain_and_starts_no_other(flows, service):
+    service.on("/1", Reply(delay=12))
+    steps = [f"{{http: {{method: POST, url: $URL/{n}}}, timeout: 1m}}" for n in range(3)]
+    flows.write("main", f"steps: [{', '.join(steps)}]")
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: service.calls("/1"))
+    worker.send_signal(signal.SIGTERM)
+    assert (worker.wait(60), len(service.requests)) == (0, 2)
+    flows.worker()
+    assert ((await flows.client.wait(run))["status"], len(service.requests)) == ("completed", 3)
+
+
 async def test_branches_that_fail_as_the_timeout_fires_alert_once_by_the_stored_handler(flows, service):
     gate = threading.Event()
     service.on("/branch/*", Reply(400, gate=gate))
