@@ -56,14 +56,22 @@ async def test_runs_are_filtered_by_status_code_step_and_time(flows, client, nam
     assert (failed["flow"], failed["status"], failed["step"]) == (name, "failed", "broken")
 
 
-async def test_runs_whose_commands_queue_names_no_project_are_listed_with_each(flows, client, name):
-    """As 0.1.0 stored those of `catchflow run`."""
-    stored = await client.start(name, task_queue="catchflow-own-3f9a1c27be04")
-    elsewhere = await client.start(name, task_queue=f"{flows.task_queue}-other")
-    await lists(client, [stored, elsewhere], flow=name)
-    await lists(client, [stored], flow=name, task_queue=flows.task_queue)
-    for run_id in (stored, elsewhere):
-        await client.cluster.temporal.get_workflow_handle(run_id).terminate()
+@pytest.fixture
+async def own_namespace(client, name, monkeypatch):
+    """Has `catchflow.connect` use a new namespace, without the search attributes."""
+    request = RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period=timedelta(days=1))
+    await client.cluster.temporal.workflow_service.register_namespace(request)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", name)
+    monkeypatch.setattr(Cluster, "_register_search_attributes", Cluster._has_search_attributes)
+
+
+async def test_runs_whose_commands_queue_names_no_project_are_listed_with_each(flows, name, own_namespace):
+    """As 0.1.0 stored those of `catchflow run`. In the shared namespace, it would be in other tests' lists."""
+    async with catchflow.connect() as client:
+        stored = await client.start(name, task_queue="catchflow-own-3f9a1c27be04")
+        elsewhere = await client.start(name, task_queue=f"{flows.task_queue}-other")
+        await lists(client, [stored, elsewhere], flow=name)
+        await lists(client, [stored], flow=name, task_queue=flows.task_queue)
 
 
 async def test_values_stay_text_in_the_query_and_pages_join_up(flows, client, name):
@@ -97,13 +105,7 @@ async def test_a_bad_filter_is_named(client, wanted, message):
         await client.runs(**wanted)
 
 
-async def test_filters_work_where_the_search_attributes_cannot_be_registered(
-    flows, client, name, monkeypatch
-):
-    request = RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period=timedelta(days=1))
-    await client.cluster.temporal.workflow_service.register_namespace(request)
-    monkeypatch.setenv("TEMPORAL_NAMESPACE", name)
-    monkeypatch.setattr(Cluster, "_register_search_attributes", Cluster._has_search_attributes)
+async def test_filters_work_where_the_search_attributes_cannot_be_registered(flows, name, own_namespace):
     async with catchflow.connect() as bare:
         project, ids = Project.load(flows.folder), {}
         for how in ("ok", "fail", "limp"):

@@ -11,5 +11,7 @@ async def until(condition, timeout=60):
         found = await found if inspect.isawaitable(found) else found
         if found:
             return found
-        assert time.monotonic() < deadline, f"still not true after {timeout}s: {inspect.getsource(condition)}"
+        assert time.monotonic() < deadline, (
+            f"still not true after {timeout}s: {inspect.getsource(getattr(condition, 'func', condition))}"
+        )
         await asyncio.sleep(0.05)
