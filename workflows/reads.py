@@ -1,4 +1,8 @@
-"""Gives a read its first attempt as a local activity, which costs Temporal a tenth of a regular one."""
+"""Gives a read its first attempt as a local activity, which costs Temporal a tenth of a regular one.
+
+Temporal repeats a local activity whose workflow task is lost, so the only write that may be one is a
+notification, which is delivered at least once in any case.
+"""
 
 from datetime import timedelta
 
@@ -9,7 +13,7 @@ from catchflow.language.calls import Ahead, Outcome, StepCall
 from catchflow.language.durations import epoch
 from catchflow.language.errors import internal_error
 from catchflow.language.expressions import pruned
-from catchflow.language.plan import Node
+from catchflow.language.plan import INCLUDED_HANDLER, Node
 from catchflow.language.values import size
 from catchflow.temporal.protocol import OFFLOAD_BYTES
 from catchflow.workflows.execution import ONCE, Execution
@@ -21,6 +25,10 @@ _BYTES_PER_TASK = 500_000
 # From this many reads in a row, they share one local activity, whose summary names them all.
 _FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 3, 20
 _REPORT_MARGIN_SECONDS = 3
+# The notifiers whose receivers can tell a repeat by its id.
+_WITH_IDS = ("http", "amqp")
+# The record holds the alert several times. It must not need the store, whose outage would repeat the task.
+_ALERT_BYTES = OFFLOAD_BYTES // 4
 
 
 async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> Outcome | None:
@@ -40,12 +48,22 @@ async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> O
 def _suits(execution: Execution, call: StepCall) -> bool:
     """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
     return (
-        call.effect == "read"
-        and not (call.guards or execution.clock)
-        and not execution.concurrent
+        not (call.guards or execution.clock)
         and call.timeout(1) <= _MAX_TIMEOUT
         and execution.spend(0) < _BYTES_PER_TASK
         and execution.local_seconds < _SECONDS_PER_TASK
+        and (not execution.concurrent if call.effect == "read" else _is_lone_notification(execution, call))
+    )
+
+
+def _is_lone_notification(execution: Execution, call: StepCall) -> bool:
+    flow = execution.plan.flow
+    return (
+        flow.name == INCLUDED_HANDLER
+        and len(flow.steps[0].blocks) == 1
+        and call.kind in _WITH_IDS
+        and size(call.fields) < _ALERT_BYTES
+        and workflow.patched("local-notification")
     )
 
 

@@ -32,6 +32,8 @@ _SETTINGS = {
     "history.rps": 100_000,
     "matching.rps": 100_000,
     "system.enableActivityEagerExecution": True,
+    # As on a real cluster. The dev server would read its search attributes from SQLite at each use.
+    "system.forceSearchAttributesCacheRefreshOnRead": False,
 }
 _SEARCH_ATTRIBUTES = ("CatchflowStatus", "CatchflowFailedStep", "CatchflowErrorCode", "CatchflowSubmission")
 
