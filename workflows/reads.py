@@ -1,7 +1,7 @@
 """Gives a read its first attempt as a local activity, which costs Temporal a tenth of a regular one.
 
 Temporal repeats a local activity whose workflow task is lost, so the only write that may be one is a
-notification, which is delivered at least once in any case.
+notification whose policy would send it again after a lost worker too.
 """
 
 from datetime import timedelta
@@ -57,12 +57,14 @@ def _suits(execution: Execution, call: StepCall) -> bool:
 
 
 def _is_lone_notification(execution: Execution, call: StepCall) -> bool:
-    flow = execution.plan.flow
+    plan = execution.plan
     return (
-        flow.name == INCLUDED_HANDLER
-        and len(flow.steps[0].blocks) == 1
+        # A user's flow may take that name, but is then also its plan's key.
+        plan.flow.name == INCLUDED_HANDLER != plan.root
+        and len(plan.flow.steps[0].blocks) == 1
         and call.kind in _WITH_IDS
         and size(call.fields) < _ALERT_BYTES
+        and call.lost([], execution.now())["delay"] is not None
         and workflow.patched("local-notification")
     )
 

@@ -75,6 +75,29 @@ async def test_notifiers_are_independent_and_retried_under_one_id_without_delayi
     assert len({request.key for request in service.calls("/down")}) == len(flows.alerts) == 1
 
 
+@pytest.mark.parametrize(
+    ("retry", "replies", "activities"),
+    [
+        ("deliver", [200], 0),
+        ("deliver", [Reply(delay=0.6)], 0),
+        ("{delays: [1ms, 1ms]}", [503, 503, 200], 1),
+        ("none", [200], 1),
+    ],
+)
+async def test_a_lone_notifier_needs_an_activity_only_to_retry_or_if_it_must_not_repeat(
+    flows, service, retry, replies, activities
+):
+    service.on("/alerts", *replies)
+    notifier = f"{{http: {{url: $URL/alerts}}, retry: {retry}}}"
+    record = await flows.run(f"on_failure: {{notify: [{notifier}]}}\nsteps: [{{fail: x}}]")
+    (handler,) = record["on_failure"]
+    events = (await flows.history(handler["id"])).events
+    scheduled = sum(event.HasField("activity_task_scheduled_event_attributes") for event in events)
+    assert (handler["status"], scheduled, len(flows.alerts)) == ("completed", activities, len(replies))
+    (key,) = {request.key for request in service.requests}
+    assert key
+
+
 async def test_a_subflows_output_errors_and_timeout_reach_its_caller(flows):
     flows.write("fine", "steps: [{fail: x, on_error: continue}, {set: '{{ input.n + 1 }}'}]")
     flows.write("slow", "timeout: 1h\nsteps: [{wait: 1h}]")
