@@ -15,7 +15,7 @@ if __name__ == "__main__":
 
 from temporalio.client import Client
 from temporalio.service import ServiceClient
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import FixedSizeSlotSupplier, UnsandboxedWorkflowRunner, Worker, WorkerTuner
 
 from catchflow.activities.batch import batch_activity
 from catchflow.activities.chain import chain_activity
@@ -28,6 +28,7 @@ from catchflow.language.project import Project
 from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster, UnreachableError
+from catchflow.temporal.intake import Intake
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
 from catchflow.workflows.activity_host import run_item, run_steps
 from catchflow.workflows.dead_letters import Holder
@@ -42,7 +43,7 @@ STATE_WORKFLOWS = [Holder, Keeper]
 DRAIN_SECONDS = 30.0
 
 
-def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
+def run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker:
     return Worker(
         resources.cluster.temporal,
         task_queue=task_queue,
@@ -60,11 +61,15 @@ def run_worker(resources: Resources, task_queue: str, drain: float) -> Worker:
         # two-second deadlock check, which a 100 MiB value would trip. Expressions have bounds of their own.
         debug_mode=True,
         interceptors=[resources.observers] if resources.observers else [],
-        max_concurrent_activities=1000,
-        max_concurrent_local_activities=1000,
+        tuner=WorkerTuner.create_composite(
+            workflow_supplier=FixedSizeSlotSupplier(100),
+            activity_supplier=intake,
+            local_activity_supplier=FixedSizeSlotSupplier(1000),
+            nexus_supplier=FixedSizeSlotSupplier(1),
+        ),
         max_heartbeat_throttle_interval=timedelta(seconds=2),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
-        graceful_shutdown_timeout=timedelta(seconds=drain),
+        graceful_shutdown_timeout=timedelta(seconds=resources.drain),
     )
 
 
@@ -94,13 +99,14 @@ async def serving(
     task_queue: str = TASK_QUEUE,
     drain: float = DRAIN_SECONDS,
     observers: Observers | None = None,
+    intake: Intake | None = None,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
     resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers, drain=drain)
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(resources.aclose, drain)
+        stack.push_async_callback(resources.aclose)
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
-        await stack.enter_async_context(run_worker(resources, task_queue, drain))
+        await stack.enter_async_context(run_worker(resources, task_queue, intake or Intake()))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await install_watcher(cluster.temporal, task_queue)
         yield resources

@@ -57,8 +57,8 @@ class Resources:
         task.add_done_callback(self._background.discard)
         return task
 
-    async def aclose(self, patience: float) -> None:
+    async def aclose(self) -> None:
         if self._background:
-            for task in (await asyncio.wait(self._background, timeout=patience))[1]:
+            for task in (await asyncio.wait(self._background, timeout=self.drain))[1]:
                 task.cancel()
         await self._closing.aclose()

@@ -4,10 +4,12 @@ import signal
 import threading
 from collections import Counter
 
+import pytest
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from catchflow.worker import RUN_WORKFLOWS
 from tests.support.flows import steps_of
+from tests.support.server import said
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -67,6 +69,40 @@ async def test_sigterm_gives_a_write_in_a_chain_the_whole_drain_and_starts_no_ot
     assert (worker.wait(60), len(service.requests)) == (0, 2)
     flows.worker()
     assert ((await flows.client.wait(run))["status"], len(service.requests)) == ("completed", 3)
+
+
+async def test_busy_workers_stop_without_leaving_a_write_in_doubt(flows, service):
+    # Temporal hands three activities straight to the worker that scheduled them. The others are polled for.
+    branches = [f"b{n}: [{{http: {{method: POST, url: $URL/{n}}}}}]" for n in range(30)]
+    flows.write("main", f"steps: [{{parallel: {{{', '.join(branches)}}}}}]")
+    runs = [await flows.start() for _ in range(30)]
+    for _ in range(5):
+        worker, wanted = flows.worker(), min(len(service.requests) + 30, 900)
+        await said(worker, "Serving")
+        await until(lambda wanted=wanted: len(service.requests) >= wanted)
+        worker.send_signal(signal.SIGTERM)
+        assert worker.wait(60) == 0
+    flows.worker()
+    assert {(await flows.client.wait(run))["status"] for run in runs} == {"completed"}
+    assert len(service.requests) == len({request.key for request in service.requests}) == 900
+
+
+@pytest.mark.parametrize("seconds", [0, 1], ids=["in the handler's task", "in the background"])
+async def test_an_alert_whose_worker_is_killed_is_sent_again_under_its_id(flows, service, seconds):
+    def kill_the_worker(request):
+        threading.Timer(seconds, worker.kill).start()
+        return Reply(delay=60)
+
+    service.on("/alerts", kill_the_worker, 200)
+    notifier = "{http: {url: $URL/alerts}, timeout: 3s, retry: {delays: 1ms}}"
+    flows.write("main", f"on_failure: {{notify: [{notifier}]}}\nsteps: [{{fail: x}}]")
+    worker = flows.worker()
+    run = await flows.start()
+    await until(worker.poll)
+    flows.worker()
+    assert (await flows.client.wait(run, handlers=60))["on_failure"][0]["status"] == "completed"
+    first, second = service.requests
+    assert (first.key, first.json) == (second.key, second.json)
 
 
 async def test_branches_that_fail_as_the_timeout_fires_alert_once_by_the_stored_handler(flows, service):

@@ -22,8 +22,9 @@ from catchflow.language.values import digest
 from catchflow.temporal.cluster import Cluster, scope_of
 from catchflow.temporal.embedded import is_held, try_lock
 from catchflow.temporal.histories import quoted
+from catchflow.temporal.intake import Intake
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
-from catchflow.worker import DRAIN_SECONDS, run_worker, serving
+from catchflow.worker import run_worker, serving
 
 _POLL_SECONDS = 1.0
 _IDLE_POLLS = 3
@@ -117,13 +118,14 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
         if not is_ours or not try_lock(held):
             return
         query, idle = f"TaskQueue = '{file.name}' AND ExecutionStatus = 'Running'", 0
-        async with run_worker(resources, file.name, DRAIN_SECONDS):
+        async with run_worker(resources, file.name, intake := Intake()):
             await sweep(resources.cluster.temporal, file.name, None)
             # Visibility lags, so one empty answer is not enough.
             while idle < _IDLE_POLLS and not stopping.is_set():
                 await _pause(stopping, _POLL_SECONDS if idle else 5 * _POLL_SECONDS)
                 with suppress(RPCError):
                     idle = 0 if (await resources.cluster.temporal.count_workflows(query)).count else idle + 1
+            await intake.close()
         if idle >= _IDLE_POLLS:
             file.unlink()
 
