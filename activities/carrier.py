@@ -19,7 +19,7 @@ from catchflow.activities.uplink import Uplink
 from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.errors import CatchflowError
 from catchflow.language.journal import Entry, is_final, settle
-from catchflow.language.stop import Stop, Stopped
+from catchflow.language.stop import Stopped
 from catchflow.language.values import Object
 
 # Makes a step's attempts for the interpreter. Raises Stopped.
@@ -35,8 +35,8 @@ class HandBack(Stopped):
 
 class Carrier:
     def __init__(self, resources: Resources, root: str) -> None:
-        self.stop = Stop()
-        self.uplink = Uplink(resources.cluster.temporal, self.stop)
+        self.uplink = Uplink(resources.cluster.temporal)
+        self.stop = self.uplink.stop
         self._resources, self._root = resources, root
         self._attempts: dict[asyncio.Task[Outcome], StepCall] = {}
 

@@ -11,10 +11,10 @@ from temporalio.service import RPCError
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.resources import Resources
+from catchflow.activities.uplink import Uplink
 from catchflow.language.calls import Ahead, Outcome, StepCall
 from catchflow.language.errors import StepError
 from catchflow.language.values import size
-from catchflow.temporal.protocol import REPORT
 
 # A local activity holds up its run's timers and cancellation, so a slower read goes on in the background.
 _SECONDS = 0.25
@@ -30,14 +30,12 @@ def reads_activity(resources: Resources) -> Callable[[Sequence[RawValue]], Await
         call, *ahead = activity.payload_converter().from_payloads(
             [arg.payload for arg in args], [StepCall, Ahead]
         )
-        return await _first_attempts(call, ahead[0] if ahead else None, activity.info(), resources)
+        return await _first_attempts(call, ahead[0] if ahead else None, resources)
 
     return reads
 
 
-async def _first_attempts(
-    call: StepCall, ahead: Ahead | None, info: activity.Info, resources: Resources
-) -> list[Outcome | None]:
+async def _first_attempts(call: StepCall, ahead: Ahead | None, resources: Resources) -> list[Outcome | None]:
     """Stops at the first read that fails, whose rules are the workflow's affair. None is for a slow one."""
     outcomes: list[Outcome | None] = []
     deadline, room = time.monotonic() + _SECONDS, _BYTES
@@ -45,7 +43,7 @@ async def _first_attempts(
     while True:
         work = asyncio.create_task(Attempt(call, [], resources).run())
         if not (await asyncio.wait([work], timeout=_SECONDS))[0]:
-            resources.spawn(_report(work, info, resources))
+            resources.spawn(_report(work, call, Uplink(resources.cluster.temporal)))
             return [*outcomes, None]
         outcomes.append(outcome := work.result())
         node = next(following, None)
@@ -63,10 +61,9 @@ async def _first_attempts(
             return outcomes
 
 
-async def _report(work: "asyncio.Task[Outcome]", info: activity.Info, resources: Resources) -> None:
-    run = resources.cluster.temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+async def _report(work: "asyncio.Task[Outcome]", call: StepCall, uplink: Uplink) -> None:
     try:
-        await run.signal(REPORT, args=[info.activity_id, await work])
+        await uplink.signal(await work)
     except RPCError as error:
         # Either the run has ended, or its timer will count this attempt as lost.
-        _log.debug("Could not report %s of %s: %s", info.activity_id, info.workflow_id, error)
+        _log.debug("Could not report %s of %s: %s", call.path, call.run_id, error)

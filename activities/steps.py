@@ -15,7 +15,6 @@ from catchflow.activities.resources import Resources
 from catchflow.activities.uplink import Uplink
 from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.errors import CatchflowError
-from catchflow.language.stop import Stop
 from catchflow.language.values import Json
 
 _HEARTBEAT_SECONDS = 2.0
@@ -40,7 +39,7 @@ async def _with_retries(call: StepCall, info: activity.Info, resources: Resource
             raise _failure(outcome)
         attempts = outcome["attempts"]
         activity.heartbeat(attempts)
-    if call.effect != "read" and await _was_given_up(Uplink(resources.cluster.temporal, Stop()), attempts):
+    if call.effect != "read" and await _was_given_up(Uplink(resources.cluster.temporal), attempts):
         raise ApplicationError("Temporal gave this attempt up before it began.")
     work = asyncio.create_task(Attempt(call, attempts, resources).run())
     ending = work

@@ -1,4 +1,4 @@
-"""How a batch or a chain reports to Temporal. Unlike the SDK's heartbeats, each call waits for the server's answer."""
+"""How an activity reports to Temporal. Unlike the SDK's heartbeats, each call waits for the server's answer."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -18,12 +18,13 @@ _HEARTBEAT_SECONDS = 1.0
 
 
 class Uplink:
-    def __init__(self, temporal: Client, stop: Stop) -> None:
+    def __init__(self, temporal: Client) -> None:
         self._info = info = activity.info()
         context = WorkflowSerializationContext(temporal.namespace, str(info.workflow_id))
         self._activity = temporal.get_async_activity_handle(task_token=info.task_token).with_context(context)
         self._workflow = temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
-        self._stop = stop
+        # Set once the work should end.
+        self.stop = Stop()
         # Temporal counts from when it handed the task out, which may since have waited in a busy worker.
         self._beat_at = time.monotonic() - max(0, time.time() - info.started_time.timestamp())
 
@@ -36,7 +37,7 @@ class Uplink:
         try:
             await send()
         except (AsyncActivityCancelledError, RPCError, CatchflowError):
-            self._stop.trigger()
+            self.stop.trigger()
 
     async def beat(self, report: Json) -> None:
         await self._activity.heartbeat(report)
@@ -45,7 +46,7 @@ class Uplink:
     async def look_for_cancel(self) -> None:
         """A heartbeat tells of a cancel only once the workflow has passed it on."""
         if (await self._workflow.describe()).raw_description.workflow_extended_info.cancel_requested:
-            self._stop.trigger()
+            self.stop.trigger()
 
     async def signal(self, report: Json) -> None:
         await self._workflow.signal(REPORT, args=[self._info.activity_id, report])

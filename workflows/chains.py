@@ -15,7 +15,7 @@ from catchflow.language.stop import Stopped
 from catchflow.language.values import size
 from catchflow.temporal.protocol import CHAIN, OFFLOAD_BYTES, Chain
 from catchflow.workflows.carriers import last_report, start_carrier
-from catchflow.workflows.execution import Execution
+from catchflow.workflows.execution import Execution, RunningChain
 from catchflow.workflows.frame import Frame
 
 
@@ -47,7 +47,8 @@ async def start(execution: Execution, call: StepCall, frame: Frame) -> None:
     execution.inbox[activity_id] = lambda report: _take(plan, frame, report)
     _take(plan, frame, {call.step: {"sending": True}})
     summary = frame.prefix[-100:] + ", ".join(names(steps))
-    execution.chain = activity_id, call.step, start_carrier(CHAIN, argument, activity_id, summary)
+    handle = start_carrier(CHAIN, argument, activity_id, summary)
+    execution.chain = RunningChain(activity_id, call.step, handle)
 
 
 def _take(plan: Plan, frame: Frame, report: Journal) -> None:
@@ -63,13 +64,12 @@ def _take(plan: Plan, frame: Frame, report: Journal) -> None:
 async def reach(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
     """Wait until the chain has gone past this step, or has ended. Raises Stopped."""
     ahead = frame.ledger.ahead
-    if execution.chain:
-        activity_id, first, handle = execution.chain
-        await workflow.wait_condition(lambda: len(ahead) > 1 or handle.done() or frame.stop.is_set)
+    if chain := execution.chain:
+        await workflow.wait_condition(lambda: len(ahead) > 1 or chain.handle.done() or frame.stop.is_set)
         if len(ahead) == 1:
-            report = await last_report(handle, frame.stop)
+            report = await last_report(chain.handle, frame.stop)
             # Without one, no worker has begun it.
-            execution.inbox.pop(activity_id)({first: {}} if report is None else report)
+            execution.inbox.pop(chain.activity_id)({chain.first_step: {}} if report is None else report)
             execution.chain = None
     del ahead[call.step]
     if frame.stop.is_set and not ("attempts" in entry or "sending" in entry):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate
@@ -35,6 +35,12 @@ _TASK_BYTES = 2_500_000
 _HEAVY_EVENTS, _HEAVY_BYTES = 8_000, 8_000_000
 _FULL_EVENTS, _FULL_BYTES = 45_000, 42_000_000
 _MAX_PENDING = 1000
+
+
+class RunningChain(NamedTuple):
+    activity_id: str
+    first_step: str
+    handle: workflow.ActivityHandle[Any]
 
 
 class _Pending:
@@ -80,8 +86,7 @@ class Execution:
         self.pending = _Pending(self.clock)
         # The first attempts of reads that the interpreter has yet to reach, by path.
         self.read_ahead: dict[str, list[Outcome]] = {}
-        # The chain that is out: its activity's id, the key of its first step, and its handle.
-        self.chain: tuple[str, str, workflow.ActivityHandle[Any]] | None = None
+        self.chain: RunningChain | None = None
         # Seconds that local activities have held the current workflow task open.
         self.local_seconds = 0.0
         # The approvals that await a decision, by path, and what was decided for those that no longer do.

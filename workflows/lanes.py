@@ -196,12 +196,10 @@ class Lanes:
 
     async def _run_batch(self, carrier: _Carrier) -> None:
         flow, taken = self.execution.plan.flow, len(carrier.pending)
-        alone = FlowPlan(name=flow.name, messages=flow.messages, steps=[self.node])
+        plan = FlowPlan(name=flow.name, messages=flow.messages, steps=[self.node]).alone()
         scope = pruned(self.job.scope, [*self.node.item_uses, *flow.message_uses, ("error",)])
         job = self.job.model_copy(update={"scope": scope})
-        load = await self.execution.argument(
-            self._load(carrier, Plan(root=flow.name, flows={flow.name: alone}), job)
-        )
+        load = await self.execution.argument(self._load(carrier, plan, job))
         report: Object = {}
         if len(load.payload.data) > self.execution.max_bytes:
             self._batches = False

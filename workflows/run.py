@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from urllib.parse import quote
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -15,7 +14,7 @@ from catchflow.language.durations import spoken, timestamp
 from catchflow.language.errors import Error, StepError, internal_error, invalid_input
 from catchflow.language.expressions import render
 from catchflow.language.journal import Progress, State
-from catchflow.language.plan import FlowPlan, Plan, stored_plan
+from catchflow.language.plan import FlowPlan, stored_plan
 from catchflow.language.schemas import checked_input, checked_submission
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object, bounded, size, text
@@ -51,7 +50,7 @@ class Run(Hosting):
         self._stop, self._ledger = Stop(), Ledger()
         self._frame = Frame({}, {}, self._ledger, self._stop, salt=f"{info.workflow_id}/{info.run_id}")
         # Until the plan is loaded, so that a run has a record from its first moment.
-        blank = Plan(root=info.workflow_type, flows={info.workflow_type: FlowPlan(name=info.workflow_type)})
+        blank = FlowPlan(name=info.workflow_type).alone()
         nothing = Facts(has_store=False, has_search_attributes=False, url=None)
         self.execution = new_execution(info.workflow_id, blank, nothing)
 
@@ -133,7 +132,7 @@ class Run(Hosting):
             "id": info.workflow_id,
             "flow": info.workflow_type,
             "started_at": timestamp(self._started),
-            "url": self._url(),
+            "url": self.execution.facts.url_of(info.workflow_id),
             "status": "running",
         }
 
@@ -256,10 +255,6 @@ class Run(Hosting):
             {"output": self._output, "tally": tally} if is_awaited else self._output
         )
 
-    def _url(self) -> str | None:
-        url = self.execution.facts.url
-        return url and url.replace("{id}", quote(self.execution.run_id, safe=""))
-
     @property
     def scope(self) -> Object:
         return self._frame.scope
@@ -300,7 +295,7 @@ class Run(Hosting):
             "parent": self.start.parent,
             "resumed_from": self.start.resumed_from,
             "ended_at": self._ended and timestamp(self._ended),
-            "url": self._url(),
+            "url": self.execution.facts.url_of(self.execution.run_id),
             "cut": ["input"] * (input is not self._input) + ["output"] * (output is not self._output),
             **self._ledger.account(),
         }

@@ -1,7 +1,6 @@
 """Reports the runs that can't report themselves: terminated, timed out by Temporal, or stuck."""
 
 from datetime import timedelta
-from urllib.parse import quote
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -55,9 +54,7 @@ class Aftermath:
         plan, facts = stored_plan(found["plan"]), Facts.model_validate(found["facts"])
         execution = new_execution(workflow_id, plan, facts)
         execution.submission, execution.slot = record["submission"], found.get("slot")
-        record["url"] = record["url"] or (
-            facts.url and facts.url.replace("{id}", quote(workflow_id, safe=""))
-        )
+        record["url"] = record["url"] or facts.url_of(workflow_id)
         ending = Ending(
             execution,
             Start.model_validate(found["start"] or {}),

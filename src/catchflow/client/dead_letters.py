@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, trimmed
-from catchflow.language.plan import FlowPlan, Plan
+from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object, digest
 from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster
@@ -176,7 +176,7 @@ async def keep_message(
         task_queue=task_queue,
         source=source,
         created_at=now,
-        plan=Plan(root=flow, flows={flow: FlowPlan(name=flow)}),
+        plan=FlowPlan(name=flow).alone(),
         submission=None,
         job=None,
         letters={"0": {"value": body, "error": trimmed(error) | {"flow": flow, "timestamp": now}}},

@@ -21,9 +21,8 @@ def chain_at(flow: FlowPlan, key: str) -> Plan | None:
         is_long = (
             len(names(steps)) >= _FEWEST_STEPS and sum(node.is_write for node in steps) >= _FEWEST_WRITES
         )
-        alone = FlowPlan(name=flow.name, steps=[_without_rules(node) for node in steps])
+        plan = FlowPlan(name=flow.name, steps=[_without_rules(node) for node in steps]).alone()
         # Parsed anew, since a copied step keeps whatever this process had cached about its rules.
-        plan = Plan(root=flow.name, flows={flow.name: alone})
         flow.chains[key] = stored_plan(plan.stored) if is_long else None
     return flow.chains[key]
 

@@ -48,7 +48,7 @@ class Linker:
                 except LoadError:
                     continue
                 return Plan(root=name, flows=flows | {name: FlowPlan(name=name, handler=key)})
-        return Plan(root=name, flows={name: FlowPlan(name=name)})
+        return FlowPlan(name=name).alone()
 
     @property
     def _default_place(self) -> Place:

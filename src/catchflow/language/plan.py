@@ -151,6 +151,9 @@ class FlowPlan(BaseModel):
     def message_uses(self) -> list[Path]:
         return uses_of(self.messages)
 
+    def alone(self) -> "Plan":
+        return Plan(root=self.name, flows={self.name: self})
+
     def needs(self) -> list[str]:
         """The keys of the flows that it can start, but for the default handler."""
         started = [node.body["name"] for node in self.nodes() if node.kind == "flow"]

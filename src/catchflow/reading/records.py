@@ -16,7 +16,7 @@ from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, ResumeError, StepError
 from catchflow.language.journal import Journal, State
-from catchflow.language.plan import FORMAT, FlowPlan, Plan
+from catchflow.language.plan import FORMAT, FlowPlan
 from catchflow.language.values import Json, Object, bounded
 from catchflow.reading.replays import replayed
 from catchflow.temporal import protocol
@@ -189,7 +189,7 @@ async def _unstarted(temporal: Client, run: WorkflowExecutionDescription) -> Sta
     progress = start.progress.model_dump() if start.progress else {}
     return State.model_validate(
         {"run": {}, "salt": start.salt or f"{run.id}/{run.run_id}", "journal": {}, **progress}
-        | {"plan": start.plan or Plan(root=name, flows={name: FlowPlan(name=name)}), "steps_done": False}
+        | {"plan": start.plan or FlowPlan(name=name).alone(), "steps_done": False}
         | {"input": input, "submission": options.get("submission") if isinstance(options, dict) else None}
     )
 

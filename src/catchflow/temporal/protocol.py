@@ -1,6 +1,7 @@
 """The names and messages that workflows, activities and clients agree on. They are stored in histories."""
 
 from typing import Literal
+from urllib.parse import quote
 
 from pydantic import BaseModel
 from temporalio.common import SearchAttributeKey
@@ -71,6 +72,9 @@ class Facts(BaseModel):
     @property
     def max_bytes(self) -> int:
         return MAX_STORED_BYTES if self.has_store else MAX_INLINE_BYTES
+
+    def url_of(self, run_id: str) -> str | None:
+        return self.url and self.url.replace("{id}", quote(run_id, safe=""))
 
 
 class Replay(BaseModel):
