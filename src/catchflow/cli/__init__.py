@@ -1,5 +1,6 @@
 """The `catchflow` command. Exit 0: completed. Exit 1: failed or cancelled. Exit 2: a bad flow file or usage."""
 
+import gc
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -20,7 +21,12 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         name = cmd_name.replace("-", "_")
-        return getattr(import_module(f"{commands.__name__}.{name}"), name)  # type: ignore[no-any-return]
+        # Imports make much and free nothing. Frozen, what they made is spared later walks too, and one at exit.
+        gc.disable()
+        command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        gc.freeze()
+        gc.enable()
+        return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         # click looks for a near name only among commands that are loaded.
