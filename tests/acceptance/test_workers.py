@@ -91,6 +91,17 @@ async def test_with_reload_a_save_is_enough(flows, client):
     await until(is_reloaded)
 
 
+async def test_a_worker_lets_go_of_the_values_of_ended_runs(flows, service, client):
+    service.on("/large", {"text": "x" * 10**7})
+    flows.write("main", "steps: [{http: {url: $URL/large}}]\noutput: null")
+    worker, held = psutil.Process(flows.worker().pid), []
+    for _ in range(50):
+        await client.ended(await flows.start())
+        held.append(worker.memory_info().rss)
+    # Keeping each value would add 250 MB.
+    assert min(held[30:]) - held[5] < 120 * 10**6
+
+
 async def two_processes(flows, *args):
     worker = flows.spawn("worker", "--processes", 2, "--log-format", "json", *args)
     await said(worker, " on task queue ", times=2)

@@ -1,7 +1,6 @@
 """Options and plumbing that commands share."""
 
 import functools
-import gc
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -12,6 +11,7 @@ import click
 import uvloop
 from temporalio.service import RPCError
 
+from catchflow.cli.collecting import paced_collector
 from catchflow.client import Client, connect
 from catchflow.language.durations import seconds
 from catchflow.language.project import Project
@@ -82,11 +82,9 @@ todays_flow = click.option(
 
 
 async def reporting_rpc_errors(work: Callable[[Client], Awaitable[int | None]], client: Client) -> int | None:
-    # Python's default of 700 has the collector walk a large loop's results again and again.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
     try:
-        return await work(client)
+        with paced_collector():
+            return await work(client)
     except RPCError as error:
         raise UnreachableError(f"Temporal at {client.cluster.address} gave an error: {error}") from None
 
