@@ -12,8 +12,9 @@ from catchflow.language.settings import Connection
 def tls_context(connection: Connection | None, reach: Reach) -> ssl.SSLContext:
     """The system's trust, or only the connection's `ca_file`. Paths are relative to the project."""
     names = (connection.ca_file, connection.cert_file, connection.key_file) if connection else (None,) * 3
+    ca, cert, key = (reach.resources.project.root / name if name else None for name in names)
     try:
-        return _context(*(reach.resources.project.root / name if name else None for name in names))
+        return _context(ca, cert, key, tuple(file.stat().st_mtime_ns for file in (ca, cert, key) if file))
     except OSError as error:
         files = ", ".join(filter(None, names))
         raise invalid_input(f"{reach.doing} can't load its TLS files ({files}): {error}") from None
@@ -30,7 +31,10 @@ def untrusted(error: BaseException, reach: Reach) -> StepError:
 
 
 @lru_cache(maxsize=100)
-def _context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+def _context(
+    ca_file: Path | None, cert_file: Path | None, key_file: Path | None, saved_at: tuple[int, ...]
+) -> ssl.SSLContext:
+    """`saved_at` only keys the cache, so that a renewed certificate is taken up."""
     context = ssl.create_default_context(cafile=ca_file)
     if cert_file:
         context.load_cert_chain(cert_file, key_file)

@@ -27,14 +27,14 @@ _FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 3, 20
 _REPORT_MARGIN_SECONDS = 3
 # The notifiers whose receivers can tell a repeat by its id.
 _WITH_IDS = ("http", "amqp")
-# The record holds the alert several times. It must not need the store, whose outage would repeat the task.
-_ALERT_BYTES = OFFLOAD_BYTES // 4
+# For the alert and its request. The record must not need the store, whose outage would repeat the task.
+_ALERT_BYTES = OFFLOAD_BYTES // 2
 
 
 async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> Outcome | None:
     """None if the step is better off as a regular activity."""
     if call.path not in execution.read_ahead:
-        if not _suits(execution, call):
+        if not _suits(execution, call, frame):
             return None
         await _read(execution, call, frame)
     arrived = execution.read_ahead.pop(call.path)
@@ -45,25 +45,29 @@ async def first_attempt(execution: Execution, call: StepCall, frame: Frame) -> O
     return arrived[0] if arrived else call.lost([], execution.now())
 
 
-def _suits(execution: Execution, call: StepCall) -> bool:
+def _suits(execution: Execution, call: StepCall, frame: Frame) -> bool:
     """A local activity holds its workflow task open, which delays other steps, timers and cancellation."""
+    if (
+        call.guards
+        or execution.clock
+        or call.timeout(1) > _MAX_TIMEOUT
+        or execution.spend(0) >= _BYTES_PER_TASK
+        or execution.local_seconds >= _SECONDS_PER_TASK
+    ):
+        return False
     return (
-        not (call.guards or execution.clock)
-        and call.timeout(1) <= _MAX_TIMEOUT
-        and execution.spend(0) < _BYTES_PER_TASK
-        and execution.local_seconds < _SECONDS_PER_TASK
-        and (not execution.concurrent if call.effect == "read" else _is_lone_notification(execution, call))
+        not execution.concurrent if call.effect == "read" else _is_lone_notification(execution, call, frame)
     )
 
 
-def _is_lone_notification(execution: Execution, call: StepCall) -> bool:
+def _is_lone_notification(execution: Execution, call: StepCall, frame: Frame) -> bool:
     plan = execution.plan
     return (
         # A user's flow may take that name, but is then also its plan's key.
         plan.flow.name == INCLUDED_HANDLER != plan.root
         and len(plan.flow.steps[0].blocks) == 1
         and call.kind in _WITH_IDS
-        and size(call.fields) < _ALERT_BYTES
+        and size([frame.scope["input"], call.fields]) < _ALERT_BYTES
         and call.lost([], execution.now())["delay"] is not None
         and workflow.patched("local-notification")
     )

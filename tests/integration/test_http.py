@@ -300,6 +300,20 @@ async def test_a_private_authority_is_trusted_only_by_its_connection(flows):
     )
 
 
+async def test_a_renewed_tls_file_is_taken_up_without_a_restart(flows):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    secure, statuses = Service(context), []
+    flows.write("catchflow", f"connections: {{shop: {{url: '{secure.url}', ca_file: ca.pem}}}}")
+    flows.write("main", "steps: [{http: {connection: shop}}]")
+    async with flows.served():
+        for trusted in (trustme.CA(), authority):
+            trusted.cert_pem.write_to_path(flows.folder / "ca.pem")
+            statuses.append((await flows.client.wait(await flows.start()))["status"])
+    secure.close()
+    assert statuses == ["failed", "completed"]
+
+
 async def test_a_connections_proxy_carries_its_requests(flows, service, other):
     flows.write(
         "catchflow", f"connections: {{shop: {{url: $URL, proxy: 'http://ann:pw@127.0.0.1:{other.port}'}}}}"
