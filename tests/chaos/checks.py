@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos.project import CUT_AT, ITEMS, LANES, LARGE, WRITES
+from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, WRITES
 
 _RETRIED = ("read", "retried", "large")
 # What a fault may do to a run, and what its flow is written to do.
@@ -101,7 +101,7 @@ def every_failed_run_is_alerted_under_one_id(evidence):
             if "event" not in body:
                 ids[body["flow_run"]["id"]].add(id)
         for run in _runs(evidence):
-            if len(ids[run.id]) != run.has_failed:
+            if len(ids[run.id]) != (run.has_failed and (notifier == "http" or run.type not in HTTP_ALONE)):
                 yield f"{run.id} is {run.status} and has {len(ids[run.id])} alerts by {notifier}"
 
 

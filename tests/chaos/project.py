@@ -41,6 +41,8 @@ WRITES = [
 ]
 RETRY = {"max_attempts": 20, "delays": "1s"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
+# A lone notifier has its first attempt as a local activity.
+HTTP_ALONE = ("refused", "writes", "undone")
 
 
 def call(treatment, id, after=None, looped=False, **options):
@@ -124,5 +126,5 @@ def write_project(folder, mock_url, broker_url, writes, alerts):
     folder.mkdir()
     (folder / "catchflow.yaml").write_text(json.dumps(settings))
     for name, flow in flows(writes).items():
-        flow = {"name": name, "on_failure": {"notify": notify}} | flow
+        flow = {"name": name, "on_failure": {"notify": notify[:1] if name in HTTP_ALONE else notify}} | flow
         (folder / f"{name}.yaml").write_text(json.dumps(flow))
