@@ -37,8 +37,9 @@ async def alerts(stage: Stage, temporal: Client) -> None:
             delays[name].append(1000 * (seen["alerts"][0] - seen["refused"][0]))
     heading("Failures", *CONTENDERS)
     row("From the refusal to its alert, ms", *(spread(found[1:]) for found in delays.values()))
-    for _ in range(ROUNDS):
-        for name in CONTENDERS:
+    for number in range(ROUNDS):
+        # Each turn meets a larger database, and the timers that the last one left.
+        for name in CONTENDERS[:: (-1) ** (number + 1)]:
             rates[name].append(TOGETHER / await timed(partial(fail, stage, temporal, name, TOGETHER)))
     row(f"{TOGETHER:,} runs failing together, alerts/s", *map(spread, rates.values()))
 

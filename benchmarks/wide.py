@@ -125,6 +125,13 @@ async def payloads(stage: Stage) -> Rows:
     worker = stage.worker()
     figures = [f"{await run(stage, 'copy', 2, bytes=n * 10**6)}, {megabytes(worker)} MB" for n in (5, 50)]
     yield "Get 5 and 50 MB of JSON, and post it on", figures
+    worker.terminate()
+    worker.wait()
+    worker, figures = stage.worker(), []
+    for count in (10, 90):
+        await timed(partial(run, stage, "copy", 2, bytes=5 * 10**6), count // 2)
+        figures.append(f"{megabytes(worker)} MB")
+    yield "… the worker's memory over 10 and 100 such runs of 5 MB", figures
 
 
 async def guards(stage: Stage) -> Rows:
