@@ -72,6 +72,8 @@ FLOWS = {
     "guarded": "steps: [{http: {connection: shop, url: guarded}, cost: 1, retry: none, on_error: {cached: 1h}}]",
     "one-at-a-time": "concurrency: {limit: 1}\nsteps: [{http: {url: $URL/gate}, timeout: 2m}]",
     "grouped": "on_failure: {after: 2, group: 3s, on_recovery: true}\nsteps: [{if: '{{ input.fails }}', then: [{fail: x}]}]",
+    "slow-alert": "on_failure: {notify: [{http: {url: $URL/slow}}]}\nsteps: [{fail: x}]",
+    "retried-alert": "on_failure: {notify: [{http: {url: $URL/busy}}]}\nsteps: [{fail: x}]",
     "undelivered": "on_failure: {notify: [{http: {url: $URL/missing}, retry: none}]}\nsteps: [{fail: x}]",
 }
 
@@ -86,6 +88,7 @@ class Scenes:
         for path, replies in {
             "/slow": [Reply(delay=0.6)],
             "/flaky": [503, 503, 200],
+            "/busy": [503, 200],
             "/missing": [404],
             "/large": [{"text": "x" * 80_000}],
             "/items/bad": [422],
@@ -136,7 +139,9 @@ class Scenes:
             await self._run(flow, "completed")
         for flow in ("small-loop", "batches"):
             await self._run(flow, "completed_with_errors")
-        for flow in ("budget", "expired", "timed-out", "in-doubt", "undelivered", "unknown"):
+        for flow in ("budget", "expired", "timed-out", "in-doubt", "unknown"):
+            await self._run(flow, "failed")
+        for flow in ("slow-alert", "retried-alert", "undelivered"):
             await self._run(flow, "failed")
         arguments = [{}, {}, Start(dry_run=True)]
         await self._temporal.start_workflow(
