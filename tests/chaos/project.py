@@ -42,7 +42,7 @@ WRITES = [
 RETRY = {"max_attempts": 20, "delays": "1s"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
 # A lone notifier has its first attempt as a local activity.
-HTTP_ALONE = ("refused", "writes", "undone")
+HTTP_ALONE = ("refused", "writes", "dropped")
 
 
 def call(treatment, id, after=None, looped=False, **options):
