@@ -83,7 +83,7 @@ async def test_busy_workers_stop_without_leaving_a_write_in_doubt(flows, service
         worker.send_signal(signal.SIGTERM)
         assert worker.wait(60) == 0
     flows.worker()
-    assert {(await flows.client.wait(run))["status"] for run in runs} == {"completed"}
+    assert [error for run in runs if (error := (await flows.client.wait(run))["error"])] == []
     assert len(service.requests) == len({request.key for request in service.requests}) == 900
 
 

@@ -26,33 +26,34 @@ class Intake(CustomSlotSupplier):
 
     def __init__(self) -> None:
         self._held: set[SlotPermit] = set()
-        self._polling: set[SlotPermit] = set()
-        self._quiet_at = 0.0
+        # Those of open polls, and of eager activities that have been asked for.
+        self._awaited: set[SlotPermit] = set()
+        self._busy_at = 0.0
         self._is_closed = False
 
     async def close(self) -> None:
-        """Open no further poll, and wait until the open ones are answered or the queue is quiet."""
+        """Ask for no further task, and wait until those asked for have come or the queue is quiet."""
         self._is_closed = True
-        while self._polling and time.monotonic() < self._quiet_at:
+        while self._awaited and time.monotonic() < self._busy_at + _QUIET_SECONDS:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while not (permit := self.try_reserve_slot(ctx)):
             await asyncio.sleep(_LOOK_SECONDS)
-        self._polling.add(permit)
         return permit
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         if self._is_closed or len(self._held) >= _SLOTS:
             return None
+        self._busy_at = time.monotonic()
         self._held.add(permit := SlotPermit())
+        self._awaited.add(permit)
         return permit
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        if ctx.permit in self._polling:
-            self._quiet_at = time.monotonic() + _QUIET_SECONDS
-            self._polling.discard(ctx.permit)
+        self._busy_at = time.monotonic()
+        self._awaited.discard(ctx.permit)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         self._held.discard(ctx.permit)
-        self._polling.discard(ctx.permit)
+        self._awaited.discard(ctx.permit)
