@@ -39,7 +39,7 @@ async def alerts(stage: Stage, temporal: Client) -> None:
     row("From the refusal to its alert, ms", *(spread(found[1:]) for found in delays.values()))
     for number in range(ROUNDS):
         # Each turn meets a larger database, and the timers that the last one left.
-        for name in CONTENDERS[:: (-1) ** (number + 1)]:
+        for name in CONTENDERS if number % 2 else reversed(CONTENDERS):
             rates[name].append(TOGETHER / await timed(partial(fail, stage, temporal, name, TOGETHER)))
     row(f"{TOGETHER:,} runs failing together, alerts/s", *map(spread, rates.values()))
 

@@ -129,6 +129,7 @@ async def payloads(stage: Stage) -> Rows:
     worker.wait()
     worker, figures = stage.worker(), []
     for count in (10, 90):
+        # Each `run` makes two, with its warm-up.
         await timed(partial(run, stage, "copy", 2, bytes=5 * 10**6), count // 2)
         figures.append(f"{megabytes(worker)} MB")
     yield "… the worker's memory over 10 and 100 such runs of 5 MB", figures

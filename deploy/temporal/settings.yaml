@@ -4,7 +4,7 @@ history.timerProcessorMaxPollRPS: [{value: 10000}]
 history.visibilityProcessorMaxPollRPS: [{value: 10000}]
 # The console, the watcher and the gauges all list workflows.
 frontend.namespaceRPS.visibility: [{value: 200}]
-# Hands a step straight to the worker that scheduled it. A task that goes to a stopping worker's poll can be lost.
+# Hands a step straight to the worker that scheduled it.
 system.enableActivityEagerExecution: [{value: true}]
 # The most that PostgreSQL's columns hold.
 limit.maxIDLength: [{value: 255}]

@@ -162,8 +162,9 @@ class Carry:
         if entry.get("write") and ("output" in entry or "child" in entry or _is_in_doubt(entry)):
             yield self.prefix + node.id
         elif count := len(entry.get("items", ())):
-            for inner in (inner for inner in walk(node.blocks["steps"]) if inner.is_write):
-                yield f"{self.prefix}{node.id}/{inner.id} (up to {count:,} items)"
+            for inner in walk(node.blocks["steps"]):
+                if inner.is_write:
+                    yield f"{self.prefix}{node.id}/{inner.id} (up to {count:,} items)"
 
 
 def _blank(entry: Entry) -> Entry:
