@@ -1,6 +1,6 @@
 """Wires the workflows and activities to a task queue. `python worker.py DIR` serves a project."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
@@ -43,7 +43,20 @@ STATE_WORKFLOWS = [Holder, Keeper]
 DRAIN_SECONDS = 30.0
 
 
-def run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker:
+@asynccontextmanager
+async def run_worker(
+    resources: Resources, task_queue: str, is_done: Callable[[], bool] | None = None
+) -> AsyncIterator[None]:
+    """On leaving, waits some seconds for tasks on their way here, unless `is_done` says that none can be."""
+    async with _run_worker(resources, task_queue, intake := Intake()):
+        try:
+            yield
+        finally:
+            if not (is_done and is_done()):
+                await intake.close()
+
+
+def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker:
     return Worker(
         resources.cluster.temporal,
         task_queue=task_queue,
@@ -99,14 +112,14 @@ async def serving(
     task_queue: str = TASK_QUEUE,
     drain: float = DRAIN_SECONDS,
     observers: Observers | None = None,
-    intake: Intake | None = None,
+    is_done: Callable[[], bool] | None = None,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
     resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers, drain=drain)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose)
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
-        await stack.enter_async_context(run_worker(resources, task_queue, intake or Intake()))
+        await stack.enter_async_context(run_worker(resources, task_queue, is_done))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await install_watcher(cluster.temporal, task_queue)
         yield resources

@@ -1,5 +1,6 @@
 """Workers are real processes here, and are really killed."""
 
+import re
 import signal
 import threading
 from collections import Counter
@@ -85,6 +86,23 @@ async def test_busy_workers_stop_without_leaving_a_write_in_doubt(flows, service
     flows.worker()
     assert [error for run in runs if (error := (await flows.client.wait(run))["error"])] == []
     assert len(service.requests) == len({request.key for request in service.requests}) == 900
+
+
+async def test_a_busy_command_stops_without_leaving_a_write_in_doubt(flows, service):
+    # A body with branches is not batched, so each write is a task.
+    branches = [f"b{n}: [{{http: {{method: POST, url: $URL/{n}}}}}]" for n in range(15)]
+    body = f"[{{parallel: {{{', '.join(branches)}}}}}]"
+    flows.write("main", f"steps: [{{for_each: {list(range(10))}, concurrency: 10, steps: {body}}}]")
+    runs = []
+    for _ in range(4):
+        wanted, command = len(service.requests) + 10, flows.spawn("run", "main.yaml")
+        await until(lambda wanted=wanted: len(service.requests) >= wanted)
+        command.send_signal(signal.SIGTERM)
+        command.wait(60)
+        runs.append(re.search(r"Run (\S+)", command.log.read_text())[1])
+    flows.worker()
+    assert [error for run in runs if (error := (await flows.client.wait(run))["error"])] == []
+    assert len(service.requests) == len({request.key for request in service.requests}) == 600
 
 
 @pytest.mark.parametrize("seconds", [0, 1], ids=["in the handler's task", "in the background"])

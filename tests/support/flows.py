@@ -67,7 +67,8 @@ class Flows:
     @asynccontextmanager
     async def served(self):
         """Serve the folder on this test's task queue, in this process."""
-        async with serving(self.client.cluster, Project.load(self.folder), self.task_queue, drain=1):
+        project = Project.load(self.folder)
+        async with serving(self.client.cluster, project, self.task_queue, drain=1, is_done=lambda: True):
             yield
 
     async def start(self, name="main", input=None, **options):

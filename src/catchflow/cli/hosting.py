@@ -17,7 +17,6 @@ from catchflow.language.durations import spoken
 from catchflow.language.problems import LoadError
 from catchflow.language.project import Project
 from catchflow.language.wording import counted
-from catchflow.temporal.intake import Intake
 from catchflow.triggers.reloads import Reloaded, saves
 from catchflow.triggers.schedules import Schedules
 from catchflow.worker import serving
@@ -124,9 +123,9 @@ async def hosted(deployment: Deployment, process: Process, works: bool = True) -
 
 @asynccontextmanager
 async def _working(deployment: Deployment, process: Process) -> AsyncIterator[Resources]:
-    cluster, task_queue, intake = deployment.client.cluster, deployment.task_queue, Intake()
+    cluster, task_queue = deployment.client.cluster, deployment.task_queue
     async with serving(
-        cluster, deployment.project, task_queue, process.drain, process.observers, intake
+        cluster, deployment.project, task_queue, process.drain, process.observers
     ) as resources:
         adopting = asyncio.create_task(adopt_leftovers(resources, deployment.stopping))
         try:
@@ -137,7 +136,6 @@ async def _working(deployment: Deployment, process: Process) -> AsyncIterator[Re
                 spoken(process.drain),
                 extra={"event": "draining"},
             )
-            await intake.close()
         finally:
             deployment.stopping.set()
             resources.spawn(asyncio.wait_for(adopting, None))

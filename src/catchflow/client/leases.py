@@ -22,7 +22,6 @@ from catchflow.language.values import digest
 from catchflow.temporal.cluster import Cluster, scope_of
 from catchflow.temporal.embedded import is_held, try_lock
 from catchflow.temporal.histories import quoted
-from catchflow.temporal.intake import Intake
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.worker import run_worker, serving
 
@@ -70,7 +69,9 @@ async def own_worker(cluster: Cluster, project: Project) -> AsyncIterator[Lease]
         fcntl.flock(held, fcntl.LOCK_EX)
         print(project.root, end="", file=held, flush=True)
         try:
-            async with serving(cluster, project, lease.queue, _OWN_DRAIN_SECONDS):
+            async with serving(
+                cluster, project, lease.queue, _OWN_DRAIN_SECONDS, is_done=lambda: lease.is_done
+            ):
                 yield lease
         finally:
             if lease.is_done:
@@ -118,14 +119,13 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
         if not is_ours or not try_lock(held):
             return
         query, idle = f"TaskQueue = '{file.name}' AND ExecutionStatus = 'Running'", 0
-        async with run_worker(resources, file.name, intake := Intake()):
+        async with run_worker(resources, file.name):
             await sweep(resources.cluster.temporal, file.name, None)
             # Visibility lags, so one empty answer is not enough.
             while idle < _IDLE_POLLS and not stopping.is_set():
                 await _pause(stopping, _POLL_SECONDS if idle else 5 * _POLL_SECONDS)
                 with suppress(RPCError):
                     idle = 0 if (await resources.cluster.temporal.count_workflows(query)).count else idle + 1
-            await intake.close()
         if idle >= _IDLE_POLLS:
             file.unlink()
 

@@ -101,7 +101,9 @@ class Rehearsal:
             queue = OWN_QUEUE_PREFIX + secrets.token_hex(6)
             self._workers[project] = (
                 queue,
-                await self._stack.enter_async_context(serving(client.cluster, project, queue, 0)),
+                await self._stack.enter_async_context(
+                    serving(client.cluster, project, queue, 0, is_done=lambda: True)
+                ),
             )
         queue, resources = self._workers[project]
         resources.facts = resources.facts.model_copy(update={"rehearsal": mocks.decisions, "url": None})
