@@ -1,15 +1,20 @@
-"""Each test process has one real Temporal server, and starts RabbitMQ if a test asks for it."""
+"""Each test process has one real Temporal server, and starts RabbitMQ or S3 if a test asks for it."""
 
 import os
+import subprocess
+import sys
 
+import httpx
 import pytest
 from hypothesis import settings
 
 import catchflow
 from catchflow.temporal.embedded import shared_server
+from catchflow.temporal.supervisor import free_port, listens
 from tests.support.flows import Flows
 from tests.support.rabbit import Rabbit
 from tests.support.service import Service
+from tests.support.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -41,7 +46,6 @@ def service():
 
 @pytest.fixture
 def flows(tmp_path, client, service):
-    (tmp_path / "project").mkdir()
     flows = Flows(tmp_path / "project", client, service)
     yield flows
     flows.close()
@@ -60,3 +64,25 @@ def rabbit(tmp_path_factory):
     rabbit = Rabbit(tmp_path_factory.mktemp("rabbit"))
     yield rabbit
     rabbit.close()
+
+
+@pytest.fixture(scope="session")
+async def s3_url():
+    """A local S3 server, which takes any credentials."""
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            await until(lambda: listens(port), 120)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(s3_url):
+    """The URL of an S3 server with one empty bucket, `catchflow`."""
+    with httpx.Client(base_url=s3_url, trust_env=False, timeout=60) as http:
+        http.post("/moto-api/reset").raise_for_status()
+        http.put("/catchflow").raise_for_status()
+    return s3_url

@@ -5,6 +5,7 @@ from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from catchflow.activities.watch import watcher_id
+from tests.support.flows import run_of
 from tests.support.mail import Mail
 from tests.support.service import Reply
 from tests.support.waiting import until
@@ -78,7 +79,7 @@ async def test_the_run_command_alerts_for_its_own_terminated_run(flows):
     flows.write("main", "steps: [{wait: 1h}]")
     command = flows.spawn("run", "main.yaml")
     await until(lambda: "waiting 1h" in command.log.read_text())
-    await flows.client.cluster.temporal.get_workflow_handle(command.log.read_text().split()[1]).terminate()
+    await flows.client.cluster.temporal.get_workflow_handle(run_of(command)).terminate()
     assert command.wait(60) == 1 and len(flows.alerts) == 1
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from catchflow.client import approvals
+from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.protocol import STATUS
 from tests.support.waiting import until
 
@@ -90,3 +91,16 @@ async def test_an_approval_expires_and_by_default_asks_the_flows_notifiers(flows
     record = await flows.run("steps: [{approval: Sure?, timeout: 500ms, on_error: continue}]")
     assert (record["status"], record["error"]["code"]) == ("failed", "expired")
     assert sorted(alert.get("event", "failed") for alert in flows.alerts) == ["approval", "failed"]
+
+
+async def test_a_decision_that_no_worker_answers_says_so(flows, monkeypatch):
+    async def is_waiting():
+        return (await flows.client.record(run))["status"] == "waiting"
+
+    flows.write("main", "steps: [{approval: Go on}]")
+    async with flows.served():
+        run = await flows.start()
+        await until(is_waiting)
+    monkeypatch.setattr(approvals, "_ANSWER_SECONDS", 1)
+    with pytest.raises(UnreachableError, match="No worker answered"):
+        await flows.client.approve(run, by="ops")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from tests.support import ftp, mail
+from tests.support.certificates import server_tls
 from tests.support.service import Reply
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,7 +30,7 @@ def test_the_ftp_check_mails_operations_only_when_it_cannot_list(flows, tmp_path
     }
     with (
         ftp.ftp_server(outbox.parent, flows.folder / "ftp.pem") as url,
-        mail.Mail(starttls=mail.server_tls(flows.folder)) as smtp,
+        mail.Mail(starttls=server_tls(flows.folder)) as smtp,
     ):
         servers = {
             "ftps://files.example.com": f"{url}\n    ca_file: ftp.pem",

@@ -16,10 +16,8 @@ import httpx
 import pytest
 import yaml
 
-from catchflow.temporal.supervisor import free_port, listens
 from tests.support.server import said
 from tests.support.status import log_entries, status_of
-from tests.support.waiting import until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 UNIT = DEPLOY / "systemd/catchflow-worker@.service"
@@ -63,19 +61,6 @@ def test_prometheus_can_parse_every_query_of_the_dashboard(tmp_path):
     rules = [{"record": f"q{n}", "expr": q.replace("$__rate_interval", "1m")} for n, q in enumerate(QUERIES)]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     passes("promtool", "check", "rules", tmp_path / "rules.yml")
-
-
-@pytest.fixture(scope="module")
-async def s3():
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            await until(lambda: listens(port), 120)
-            httpx.put(f"http://127.0.0.1:{port}/catchflow", trust_env=False).raise_for_status()
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from catchflow import Project
+from tests.support.flows import run_of
 from tests.support.mail import Mail
 from tests.support.waiting import until
 
@@ -86,7 +87,7 @@ async def test_approval(example, service):
     command = flows.spawn("run", "refund.yaml", "-i", '{"amount": 500}')
     (asked,) = await until(lambda: service.calls("/slack"))
     assert "Refund 500?" in json.dumps(asked.json)
-    assert flows.command("approve", command.log.read_text().split()[1], "--by", "ann").returncode == 0
+    assert flows.command("approve", run_of(command), "--by", "ann").returncode == 0
     assert command.wait(60) == 0 and service.calls("/refunds")[0].json == {
         "amount": 500,
         "approved_by": "ann",

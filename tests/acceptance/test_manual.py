@@ -119,3 +119,9 @@ async def test_the_python_client_runs_the_starter_flow(embedded):
     embedded.command("init")
     await said(embedded.worker(), "Serving")
     assert python(embedded, "-c", block("docs/api.md", "python", "connect()")) == "completed Hello, world!\n"
+
+
+def test_every_test_that_the_docs_name_exists():
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", text("docs/proof.md"))
+    missing = [test for file, test in named if f"def {test}(" not in text(f"tests/{file}")]
+    assert named and not missing

@@ -4,32 +4,18 @@ import dataclasses
 import io
 import uuid
 
-import httpx
 import pytest
-from moto.server import ThreadedMotoServer
 from obstore.store import S3Store
 
-from catchflow import Project
 from catchflow.activities import dataset_segments
 from catchflow.temporal.attachments import put_upload
-from catchflow.worker import serving
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    httpx.put(f"{url}/flows", trust_env=False, timeout=60).raise_for_status()
-    keys = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
-    yield S3Store("flows", endpoint=url, client_options={"allow_http": True}, **keys)
-    server.stop()
 
 
 @pytest.fixture(params=["folder", "s3"])
-def cluster(request, client):
-    store = request.getfixturevalue("s3") if request.param == "s3" else client.cluster.store
-    return dataclasses.replace(client.cluster, store=store)
+def cluster(request, client, s3):
+    keys = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
+    bucket = S3Store("catchflow", endpoint=s3, client_options={"allow_http": True}, **keys)
+    return dataclasses.replace(client.cluster, store=bucket) if request.param == "s3" else client.cluster
 
 
 async def test_appends_that_are_concurrent_and_retried_neither_double_nor_lose_rows(
@@ -54,7 +40,7 @@ async def test_appends_that_are_concurrent_and_retried_neither_double_nor_lose_r
         """,
     )
     flows.write("read", f"steps: [{{dataset: {{read: d{name}}}}}]")
-    async with serving(cluster, Project.load(flows.folder), flows.task_queue, 1):
+    async with flows.served(cluster):
         await asyncio.gather(*[flows.client.wait(await flows.start()) for _ in range(3)])
         read = (await flows.client.wait(await flows.start("read")))["output"]
     assert sorted(str(row["n"]) for row in read["rows"]) == sorted([*"01234567", *["same"] * 8] * 3)
@@ -78,7 +64,7 @@ async def test_rows_are_read_in_order_and_in_pages_and_exported(flows, cluster):
         output: ["{{ page }}", "{{ again }}", "{{ typo_error.code }}", "{{ nofile_error.code }}"]
         """,
     )
-    async with serving(cluster, Project.load(flows.folder), flows.task_queue, 1):
+    async with flows.served(cluster):
         record = await flows.client.wait(await flows.start())
     page = {"rows": [{"n": 1}, {"n": 2}, {"n": 3}], "total": 5}
     assert record["output"] == [page, page, "not_found", "not_found"]

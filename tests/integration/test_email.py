@@ -4,7 +4,8 @@ import pytest
 
 from catchflow.activities import email
 from catchflow.temporal.attachments import put_upload
-from tests.support.mail import PASSWORD, Mail, server_tls
+from tests.support.certificates import server_tls
+from tests.support.mail import PASSWORD, Mail
 
 LOGIN = f"auth: {{basic: {{username: bot, password: {PASSWORD}}}}}"
 HELLO = "steps: [{email: {connection: mail, to: a@example.com, subject: Hi, body: Hello}}]"

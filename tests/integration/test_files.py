@@ -5,10 +5,8 @@ import uuid
 
 import pytest
 
-from catchflow import Project
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.payloads import folder_of
-from catchflow.worker import serving
 from tests.support.service import Reply
 
 DATA = bytes(range(256)) * 100
@@ -102,6 +100,6 @@ async def test_an_attachment_is_where_gc_keeps_and_removes_it_with_its_run(flows
 async def test_without_a_store_the_refusal_is_clear(flows, service, step):
     flows.write("main", f"steps: [{{{step}}}]")
     cluster = dataclasses.replace(flows.client.cluster, store=None)
-    async with serving(cluster, Project.load(flows.folder), flows.task_queue, drain=1):
+    async with flows.served(cluster):
         error = (await flows.client.wait(await flows.start()))["error"]
     assert (error["code"], service.requests) == ("no_store", []) and "CATCHFLOW_STORE" in error["suggestion"]

@@ -9,8 +9,8 @@ from pyftpdlib.filesystems import AbstractedFS
 from pyftpdlib.handlers import FTPHandler
 
 from catchflow.activities import ftp, ftp_classic
+from tests.support.certificates import server_tls
 from tests.support.ftp import LOGIN, PASSWORD, ftp_server, sftp_server
-from tests.support.mail import server_tls
 
 LIST = "steps: [{ftp: {connection: partner, list: in}, retry: none}]"
 PUT = "steps: [{ftp: {connection: partner, put: in/new.txt, body: hello}}]"

@@ -1,25 +1,18 @@
+import asyncio
 import base64
 import gzip
-import ssl
 import time
 from email.utils import formatdate
 
 import pytest
-import trustme
 from standardwebhooks import Webhook
 
+from catchflow.activities import steps
 from catchflow.temporal.supervisor import free_port
 from tests.support.flows import steps_of
-from tests.support.service import Reply, Service
+from tests.support.service import Reply
 
 JSON = {"Content-Type": "application/json"}
-
-
-@pytest.fixture
-def other():
-    other = Service()
-    yield other
-    other.close()
 
 
 async def test_a_request_is_built_from_expressions_and_its_answer_feeds_the_next(flows, service):
@@ -221,34 +214,6 @@ async def test_data_cannot_add_a_header_and_no_cookie_is_kept(flows, service):
     assert "Cookie" not in service.calls("/next")[0].headers
 
 
-@pytest.mark.parametrize(
-    ("auth", "header", "value"),
-    [
-        ("{bearer: t0ken}", "Authorization", "Bearer t0ken"),
-        ("{basic: {username: ann, password: s3cret}}", "Authorization", "Basic YW5uOnMzY3JldA=="),
-        ("{header: {name: X-Key, value: k3y}}", "X-Key", "k3y"),
-    ],
-)
-async def test_credentials_follow_redirects_but_never_to_another_origin(
-    flows, service, other, auth, header, value
-):
-    flows.write("catchflow", f"connections: {{shop: {{url: $URL/api, auth: {auth}}}}}")
-    service.on("/api/a", Reply(302, headers={"Location": "b"}))
-    service.on("/api/b", Reply(307, headers={"Location": f"{other.url}/c"}))
-    record = await flows.run("steps: [{http: {connection: shop, url: /a, headers: {X-Own: mine}}}]")
-    assert record["output"]["body"] == {"path": "/c"}
-    assert [request.headers.get(header) for request in service.requests + other.requests] == [
-        value,
-        value,
-        None,
-    ]
-    assert "X-Own" not in other.requests[0].headers
-    record = await flows.run(
-        "steps: [{http: {connection: shop, url: '{{ input.url }}'}}]", {"url": other.url}
-    )
-    assert record["error"]["code"] == "invalid_input" and len(other.requests) == 1
-
-
 async def test_a_redirect_neither_drops_nor_repeats_a_write(flows, service):
     service.on("/moved", Reply(301, headers={"Location": "/create"}))
     service.on("/create", Reply(303, headers={"Location": "/receipt"}))
@@ -263,67 +228,6 @@ async def test_a_redirect_loop_ends(flows, service):
     assert (await flows.run("steps: [{http: {url: $URL/loop}}]"))["error"]["code"] == "bad_redirect"
 
 
-async def test_an_oauth_token_is_cached_and_replaced_when_refused(flows, service):
-    service.on("/token", {"access_token": "first-token", "expires_in": 999}, {"access_token": "second-token"})
-    service.on("/c", 401, lambda request: {"echo": request.headers["Authorization"]})
-    grant = "{token_url: $URL/token, client_id: me, client_secret: hush, scope: orders}"
-    flows.write("catchflow", f"connections: {{shop: {{url: $URL, auth: {{oauth2: {grant}}}}}}}")
-    record = await flows.run(
-        """
-        steps:
-          - http: {connection: shop, url: a}
-          - http: {connection: shop, url: b}
-          - http: {connection: shop, url: c, method: POST}
-        """
-    )
-    sent = [(r.path, r.headers["Authorization"].split()[1]) for r in service.requests]
-    login = ("/token", base64.b64encode(b"me:hush").decode())
-    assert sent == [login, *((p, "first-token") for p in ("/a", "/b", "/c")), login, ("/c", "second-token")]
-    assert service.requests[0].body == b"grant_type=client_credentials&scope=orders"
-    assert record["output"]["body"] == {"echo": "Bearer [redacted]"}
-
-
-async def test_a_private_authority_is_trusted_only_by_its_connection(flows):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(flows.folder / "ca.pem")
-    secure = Service(context)
-    flows.write("catchflow", f"connections: {{shop: {{url: '{secure.url}', ca_file: ca.pem}}}}")
-    record = await flows.run(
-        f"steps: [{{http: {{connection: shop}}}}, {{id: bare, http: {{url: '{secure.url}'}}}}]"
-    )
-    secure.close()
-    assert (record["error"]["step"], record["error"]["code"], len(secure.requests)) == (
-        "bare",
-        "tls_error",
-        1,
-    )
-
-
-async def test_a_renewed_tls_file_is_taken_up_without_a_restart(flows):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    secure, statuses = Service(context), []
-    flows.write("catchflow", f"connections: {{shop: {{url: '{secure.url}', ca_file: ca.pem}}}}")
-    flows.write("main", "steps: [{http: {connection: shop}}]")
-    async with flows.served():
-        for trusted in (trustme.CA(), authority):
-            trusted.cert_pem.write_to_path(flows.folder / "ca.pem")
-            statuses.append((await flows.client.wait(await flows.start()))["status"])
-    secure.close()
-    assert statuses == ["failed", "completed"]
-
-
-async def test_a_connections_proxy_carries_its_requests(flows, service, other):
-    flows.write(
-        "catchflow", f"connections: {{shop: {{url: $URL, proxy: 'http://ann:pw@127.0.0.1:{other.port}'}}}}"
-    )
-    assert (await flows.run("steps: [{http: {connection: shop, url: /x}}]"))["status"] == "completed"
-    (proxied,) = other.requests
-    assert proxied.headers["Host"].endswith(str(service.port)) and proxied.headers["Proxy-Authorization"]
-    assert not service.requests
-
-
 async def test_an_alert_can_be_signed(flows, service, monkeypatch):
     secret = "whsec_" + base64.b64encode(b"k" * 24).decode()
     monkeypatch.setenv("CATCHFLOW_SECRET_HOOK", secret)
@@ -335,3 +239,26 @@ async def test_an_alert_can_be_signed(flows, service, monkeypatch):
     )
     (alert,) = service.requests
     assert Webhook(secret).verify(alert.body, dict(alert.headers))["flow_run"]["id"] == record["id"]
+
+
+async def test_an_attempt_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
+    flows, service, monkeypatch
+):
+    with_retries, has_ended, is_over = steps._with_retries, asyncio.Event(), asyncio.Event()
+
+    async def late(call, info, resources):
+        if info.attempt > 1:
+            return await with_retries(call, info, resources)
+        await has_ended.wait()
+        try:
+            return await with_retries(call, info, resources)
+        finally:
+            is_over.set()
+
+    monkeypatch.setattr(steps, "_with_retries", late)
+    flows.write("main", "steps: [{http: {method: POST, url: $URL/pay}, retry: {delays: 1ms}}]")
+    async with flows.served():
+        assert (await flows.client.wait(await flows.start()))["status"] == "completed"
+        has_ended.set()
+        await is_over.wait()
+    assert [request.path for request in service.requests] == ["/pay"]

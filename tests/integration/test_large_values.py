@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import boto3
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
@@ -8,7 +5,6 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 import catchflow
 from catchflow.client import garbage
-from catchflow.temporal.supervisor import free_port, listens
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -28,29 +24,14 @@ async def without_store(flows, monkeypatch):
 
 
 @pytest.fixture
-async def on_s3(flows, monkeypatch):
-    port = free_port()
-    server = subprocess.Popen(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL
-    )
-    try:
-        await until(lambda: listens(port))
-        settings = {
-            "ACCESS_KEY_ID": "a",
-            "SECRET_ACCESS_KEY": "b",
-            "DEFAULT_REGION": "us-east-1",
-            "ALLOW_HTTP": "true",
-        }
-        for name, value in (settings | {"ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        monkeypatch.setenv("CATCHFLOW_STORE", "s3://values/team")
-        flows.s3 = boto3.client("s3")
-        flows.s3.create_bucket(Bucket="values")
-        async with catchflow.connect() as flows.client:
-            yield flows
-    finally:
-        server.kill()
-        server.wait()
+async def on_s3(flows, s3, monkeypatch):
+    keys = {"ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b", "DEFAULT_REGION": "us-east-1"}
+    for name, value in (keys | {"ENDPOINT_URL": s3, "ALLOW_HTTP": "true"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv("CATCHFLOW_STORE", "s3://catchflow/team")
+    flows.s3 = boto3.client("s3")
+    async with catchflow.connect() as flows.client:
+        yield flows
 
 
 async def test_50_mb_pass_between_steps_and_out_of_the_run(flows, service):
@@ -66,7 +47,7 @@ async def test_large_values_go_to_s3_and_a_resume_finds_them(on_s3, service):
     service.on("/copy", 400, 200)
     record = await on_s3.resume(await on_s3.run(PASS_ON))
     assert (len(record["output"]), len(service.calls("/big"))) == (5_000_000, 1)
-    assert on_s3.s3.list_objects_v2(Bucket="values", Prefix="team/payloads/")["KeyCount"] > 0
+    assert on_s3.s3.list_objects_v2(Bucket="catchflow", Prefix="team/payloads/")["KeyCount"] > 0
 
 
 async def test_large_outputs_add_up_and_the_alert_stays_small(flows, service):
@@ -124,7 +105,7 @@ async def test_gc_removes_only_what_no_retained_run_needs(on_s3, service):
     service.on("/big", {"text": "x" * 100_000})
     gone, kept = await on_s3.run(PASS_ON), await on_s3.run(PASS_ON)
     cluster = on_s3.client.cluster
-    on_s3.s3.put_object(Bucket="values", Key="team/files/mine.txt", Body=b"mine")
+    on_s3.s3.put_object(Bucket="catchflow", Key="team/files/mine.txt", Body=b"mine")
     await until(lambda: _is_listed(cluster, kept["id"]))
     assert (await garbage.collect(cluster, 0, dry_run=False))["removed"] == 0
     execution = WorkflowExecution(workflow_id=gone["id"])
@@ -140,7 +121,7 @@ async def test_gc_removes_only_what_no_retained_run_needs(on_s3, service):
     found = await garbage.collect(cluster, 0, dry_run=False)
     assert found["removed"] == found["kept"] > 0
     assert (await on_s3.client.record(kept["id"]))["output"] == "x" * 100_000
-    assert on_s3.s3.get_object(Bucket="values", Key="team/files/mine.txt")["Body"].read() == b"mine"
+    assert on_s3.s3.get_object(Bucket="catchflow", Key="team/files/mine.txt")["Body"].read() == b"mine"
 
 
 async def _is_listed(cluster, run_id):

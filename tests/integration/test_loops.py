@@ -128,7 +128,8 @@ async def test_a_slow_item_and_a_backing_off_item_hold_up_no_other(flows, servic
     async with flows.served():
         run = await flows.start(input={"count": count})
         await until(lambda: len({request.path for request in list(service.requests)}) == count, timeout=120)
-        await until(shows_progress) if count < 4000 else None
+        if count < 4000:
+            await until(shows_progress)
         gate.set()
         record = await flows.client.wait(run)
     assert record["output"]["successful"] == count and len(service.calls("/0")) == 1
@@ -218,3 +219,10 @@ async def test_a_failing_branch_stops_its_siblings_but_their_writes_are_recorded
         "bad",
         [],
     )
+
+
+async def test_a_loop_that_is_given_a_number_fails_at_once_and_alerts_once(flows):
+    flows.alert_to_service()
+    record = await flows.run("steps: [{for_each: '{{ input.n }}', steps: [{set: 1}]}]", {"n": 5})
+    assert record["error"]["code"] == "expression_error" and "input.n" in record["error"]["message"]
+    assert [alert["flow_run"]["id"] for alert in flows.alerts] == [record["id"]]

@@ -233,3 +233,45 @@ async def test_a_flows_error_budget(flows, budget, status, steps):
     )
     assert (record["status"], len(record["steps"])) == (status, steps)
     assert status != "failed" or record["error"]["code"] == "error_budget"
+
+
+async def test_a_rules_steps_do_not_undo_what_another_branch_did_meanwhile(flows, service):
+    second_is_in_its_rule, first_has_gone_on = threading.Event(), threading.Event()
+    first_is_in_its_rule = threading.Event()
+    service.on("/one", 404)
+    service.on("/two", Reply(404, gate=first_is_in_its_rule))
+    service.on("/rule/one", lambda _: first_is_in_its_rule.set() or Reply(gate=second_is_in_its_rule))
+    service.on("/rule/two", lambda _: second_is_in_its_rule.set() or Reply(gate=first_has_gone_on))
+    service.on("/on", lambda _: first_has_gone_on.set() or 200)
+    record = await flows.run(
+        """
+        defaults: {timeout: 1m}
+        steps:
+          - parallel:
+              left:
+                - {id: one, http: {url: $URL/one}, on_error: {steps: [{http: {url: $URL/rule/one}}], fallback: 1}}
+                - http: {url: $URL/on}
+              right:
+                - {id: two, http: {url: $URL/two}, on_error: {steps: [{http: {url: $URL/rule/two}}], fallback: 2}}
+        output: "{{ [one, two] }}"
+        """
+    )
+    assert record["output"] == [1, 2]
+
+
+async def test_a_cancel_while_a_subflow_starts_runs_no_later_step(flows, service):
+    flows.alert_to_service()
+    flows.write("child", "steps: [{wait: 1h}, {http: {url: $URL/never}}]")
+    flows.write("main", "steps: [{flow: child, on_error: continue}, {http: {url: $URL/never}}]")
+    async with flows.served():
+        # The start takes milliseconds, so it is aimed at several times.
+        for _ in range(5):
+            handle = flows.client.cluster.temporal.get_workflow_handle(await flows.start())
+            async for event in handle.fetch_history_events(wait_new_event=True):
+                if event.HasField("start_child_workflow_execution_initiated_event_attributes"):
+                    await handle.cancel()
+                    break
+            record = await flows.client.wait(handle.id)
+            child = await flows.client.wait(record["steps"][0]["child"])
+            assert (record["status"], child["status"]) == ("cancelled", "cancelled")
+    assert service.requests == []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,11 @@ def steps_of(record):
 def unique():
     """A flow's name, for what is listed across the tests of one server."""
     return f"flow-{uuid.uuid4().hex[:8]}"
+
+
+def run_of(command):
+    """The id of the run that a spawned command follows."""
+    return re.search(r"^Run (\S+)", command.log.read_text(), re.MULTILINE)[1]
 
 
 async def ended(flows, name="main", input=None, **options):
@@ -65,10 +71,10 @@ class Flows:
         return await self.client.resume(record["id"], **options)
 
     @asynccontextmanager
-    async def served(self):
+    async def served(self, cluster=None):
         """Serve the folder on this test's task queue, in this process."""
-        project = Project.load(self.folder)
-        async with serving(self.client.cluster, project, self.task_queue, drain=1, is_done=lambda: True):
+        cluster, project = cluster or self.client.cluster, Project.load(self.folder)
+        async with serving(cluster, project, self.task_queue, drain=1, is_done=lambda: True):
             yield
 
     async def start(self, name="main", input=None, **options):

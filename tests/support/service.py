@@ -122,3 +122,8 @@ class Service:
 
 def _matches(pattern, path):
     return path.startswith(pattern[:-1]) if pattern.endswith("*") else path == pattern
+
+
+def paths(service):
+    """Of the requests that steps sent, in order."""
+    return [request.path for request in service.requests if request.path != "/alerts"]

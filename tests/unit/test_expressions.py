@@ -115,3 +115,14 @@ def test_a_pruned_scope_holds_only_what_is_read():
     assert pruned(SCOPE, parse("{{ order.zip }} {{ order.items[0].n }}").uses) == {
         "order": {"zip": "007", "items": SCOPE["order"]["items"]}
     }
+
+
+def test_the_root_of_a_negative_number_is_an_error_and_not_text():
+    with pytest.raises(StepError, match="not a finite number"):
+        render("{{ n ** 0.5 }}", {"n": -8})
+
+
+def test_a_slice_of_a_literal_number_fails_without_a_warning_from_python(recwarn):
+    with pytest.raises(StepError, match="not subscriptable"):
+        render("{{ 1[1:] }}", {})
+    assert not recwarn.list
