@@ -45,14 +45,14 @@ DRAIN_SECONDS = 30.0
 
 @asynccontextmanager
 async def run_worker(
-    resources: Resources, task_queue: str, is_done: Callable[[], bool] | None = None
+    resources: Resources, task_queue: str, is_done: Callable[[], bool] = lambda: False
 ) -> AsyncIterator[None]:
     """On leaving, waits some seconds for tasks on their way here, unless `is_done` says that none can be."""
     async with _run_worker(resources, task_queue, intake := Intake()):
         try:
             yield
         finally:
-            if not (is_done and is_done()):
+            if not is_done():
                 await intake.close()
 
 
@@ -112,7 +112,7 @@ async def serving(
     task_queue: str = TASK_QUEUE,
     drain: float = DRAIN_SECONDS,
     observers: Observers | None = None,
-    is_done: Callable[[], bool] | None = None,
+    is_done: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
     resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers, drain=drain)

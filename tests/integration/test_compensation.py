@@ -75,4 +75,5 @@ async def test_a_resume_redoes_what_was_undone_inside_a_step_that_was_continued_
         f"steps: [{{{block}: [{inner}], on_error: continue}}, {{http: {{method: POST, url: $URL/last}}}}]"
     )
     assert (await flows.resume(record))["status"] == "completed_with_errors"
-    assert " ".join(paths(service)) == "/book /missing /last /undo /book /missing /last"
+    sent = [request.path for request in service.requests]
+    assert sent == ["/book", "/missing", "/last", "/undo", "/book", "/missing", "/last"]

@@ -221,4 +221,5 @@ async def test_a_finished_loops_failed_items_stay_failed_through_a_resume_that_e
         """
     )
     assert (await flows.resume(await flows.resume(record)))["status"] == "completed_with_errors"
-    assert " ".join(paths(service)) == "/first /item /last /first /first /last"
+    sent = [request.path for request in service.requests]
+    assert sent == ["/first", "/item", "/last", "/first", "/first", "/last"]

@@ -127,7 +127,7 @@ def _loop_alone(today: Plan, held: Letters) -> Plan:
         messages=flow.messages,
         steps=[Node(id=loop.id, key=loop.key, kind=loop.kind, body=body, blocks=loop.blocks)],
     )
-    return Plan(root=today.root, flows=today.flows | {today.root: alone})
+    return today.with_flow(alone)
 
 
 async def _settled(temporal: Client, chosen: Held) -> Held:

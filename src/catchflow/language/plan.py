@@ -184,6 +184,10 @@ class Plan(BaseModel):
     def _subplans(self) -> dict[tuple[str, bool], "Plan"]:
         return {}
 
+    def with_flow(self, flow: FlowPlan) -> "Plan":
+        """With this in place of its root flow."""
+        return Plan(root=self.root, flows=self.flows | {self.root: flow})
+
     def of(self, key: str, handling: bool = False) -> "Plan":
         """The part of this plan that one of its flows needs. Below a handler, the default one doesn't apply."""
         if (key, handling) not in self._subplans:

@@ -10,7 +10,7 @@ from catchflow.client import Client
 from catchflow.client.scopes import scope_of_step
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import pruned
-from catchflow.language.plan import FlowPlan, Node, Plan
+from catchflow.language.plan import FlowPlan, Node
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, nearest
 from catchflow.temporal.protocol import Start
@@ -62,9 +62,7 @@ def step(
             scope["input"] = scope["input"] | input if are_mappings else input
         scope |= values or {}
         _check_given(node, scope)
-        stored = (
-            Plan(root=plan.root, flows=plan.flows | {plan.root: alone}).of(plan.root, handling=True).stored
-        )
+        stored = plan.with_flow(alone).of(plan.root, handling=True).stored
         start = Start(role="test", plan=stored, scope=pruned(scope, node.uses), dry_run=dry_run)
         return await run_here(client, project, plan.flow.name, {}, None, None, as_json, start)
 
