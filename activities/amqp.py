@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq import exceptions
-from pydantic_core import to_json
 from yarl import URL
 
 from catchflow.activities.attempt import Attempt
@@ -18,7 +17,7 @@ from catchflow.activities.reach import Reach
 from catchflow.activities.tls import tls_context
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Amqp
-from catchflow.language.values import Json
+from catchflow.language.values import Json, to_json
 
 # A broker's URL with its login, and for amqps what to trust.
 Address = tuple[str, ssl.SSLContext | None]

@@ -41,6 +41,12 @@ class Attempt(Reach):
         # With tracing on, the header that ties a request to this attempt's span.
         self.traceparent: str | None = None
         self._before = before
+        self._deadline: asyncio.Timeout | None = None
+
+    def progressed(self) -> None:
+        """Call it as a transfer moves bytes. Unless its author set a timeout, it ends only when it stalls."""
+        if self.call.is_timeout_idle and self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + self.call.timeout(self.number))
 
     def unanswered(self, code: str, what_happened: str) -> StepError:
         """A timeout or a lost connection."""
@@ -104,8 +110,11 @@ class Attempt(Reach):
             name = values.get("connection")
             await guards.admit([values, name and self.connection(name).written()])
             self._started = time.time()
-        async with asyncio.timeout(call.timeout(self.number)):
-            output = await perform(fields, self)
+        try:
+            async with asyncio.timeout(call.timeout(self.number)) as self._deadline:
+                output = await perform(fields, self)
+        finally:
+            self._deadline = None
         output = self.redact(output)
         if size(output) > self.max_bytes:
             failure = too_large(f"{self.doing} ran, but its result", self.max_bytes)

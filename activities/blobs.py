@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pydantic_core import to_json
-
 from catchflow.activities.attempt import Attempt
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds.content import Content, Reference
-from catchflow.language.values import MAX_STORED_BYTES, Object
+from catchflow.language.values import MAX_STORED_BYTES, Object, to_json
 from catchflow.temporal.attachments import BINARY, attachment_id, key_of, reference
 from catchflow.temporal.store import first_line
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import anyio.to_thread
 from pydantic import ConfigDict, ValidationError, validate_call
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError
 
 from catchflow.activities.attempt import Attempt
 from catchflow.language.custom import StepContext
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Call
 from catchflow.language.problems import explained
-from catchflow.language.values import Json, Object, nearest, parse_json
+from catchflow.language.values import Json, Object, nearest, parse_json, to_json
 
 
 async def perform(call: Call, attempt: Attempt) -> Json:

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from obstore.exceptions import AlreadyExistsError
-from pydantic_core import from_json
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.blobs import listing, storage
 from catchflow.activities.tables import to_lines
 from catchflow.language.errors import StepError, too_large
-from catchflow.language.values import MAX_STORED_BYTES, Object
+from catchflow.language.values import MAX_STORED_BYTES, Object, from_json
 
 T = TypeVar("T")
 R = TypeVar("R")

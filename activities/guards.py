@@ -4,14 +4,13 @@ import asyncio
 import logging
 import time
 
-from pydantic_core import from_json, to_json
 from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
 from catchflow.language.calls import Outcome, StepCall
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
-from catchflow.language.values import Json, Object, digest
+from catchflow.language.values import Json, Object, digest, from_json, to_json
 from catchflow.temporal.cluster import Cluster
 
 _NOTE_SECONDS = 5

@@ -7,13 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic_core import from_json, to_json
-
 from catchflow.activities.attempt import Attempt
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds import Html
 from catchflow.language.kinds.computing import Page
-from catchflow.language.values import Json, spoken_size
+from catchflow.language.values import Json, from_json, spoken_size, to_json
 
 MAX_PAGE_BYTES = 20 * 2**20
 MAX_MEMORY_BYTES = 2**30

@@ -10,11 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
-from pydantic_core import to_json
-
 from catchflow.language.calls import REDACTED
 from catchflow.language.errors import StepError
-from catchflow.language.values import Json, nearest
+from catchflow.language.values import Json, nearest, to_json
 
 _PREFIX = "CATCHFLOW_SECRET_"
 _REREAD_SECONDS = 1.0

@@ -6,10 +6,18 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from pydantic_core import to_json
-
 from catchflow.language.errors import StepError, too_large
-from catchflow.language.values import MAX_STORED_BYTES, Json, Object, kind_of, nearest, parse_json, size, text
+from catchflow.language.values import (
+    MAX_STORED_BYTES,
+    Json,
+    Object,
+    kind_of,
+    nearest,
+    parse_json,
+    size,
+    text,
+    to_json,
+)
 
 _DELIMITERS = ",;\t|"
 # The header and the delimiter are looked for in this many rows.

@@ -21,6 +21,7 @@ from catchflow.workflows.frame import Frame
 
 # The step's own deadline is inside the activity. Temporal's only catches a worker that is gone.
 _MARGIN_SECONDS = 15
+_LONGEST_TRANSFER = timedelta(days=1)
 
 
 async def act(execution: Execution, call: StepCall, entry: Entry, frame: Frame) -> None:
@@ -61,9 +62,9 @@ async def _regular(execution: Execution, call: StepCall, entry: Entry, frame: Fr
         argument,
         activity_id=activity_id,
         summary=call.path,
-        start_to_close_timeout=timedelta(
-            seconds=max(call.timeouts) + _MARGIN_SECONDS * (5 if call.guards else 1)
-        ),
+        start_to_close_timeout=_LONGEST_TRANSFER
+        if call.is_timeout_idle
+        else timedelta(seconds=max(call.timeouts) + _MARGIN_SECONDS * (5 if call.guards else 1)),
         heartbeat_timeout=HEARTBEAT_TIMEOUT,
         retry_policy=RetryPolicy(
             initial_interval=first_delay,

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
-from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal, Refused, refusal_of
@@ -18,7 +17,7 @@ from catchflow.client.deployment import Deployment, read_json
 from catchflow.client.shapes import RunRecord
 from catchflow.language.errors import StepError
 from catchflow.language.resume import Effects
-from catchflow.language.values import Json
+from catchflow.language.values import Json, to_json
 
 MAX_WAIT_SECONDS = 3600
 _MAX_LISTED = 20

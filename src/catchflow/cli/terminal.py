@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 import click
-from pydantic_core import to_json
 
-from catchflow.language.values import Json
+from catchflow.language.values import Json, to_json
 
 # Data from other systems must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from pathlib import Path as FilePath
 
-from pydantic_core import from_json, to_json
 from ruamel.yaml.error import YAMLError
 
 from catchflow.language import documents, loader
@@ -16,7 +15,7 @@ from catchflow.language.models import Flow, Notifier
 from catchflow.language.problems import LoadError, Source
 from catchflow.language.project import Project
 from catchflow.language.splicing import dumped, with_key
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, from_json, to_json
 
 
 def version(file: FilePath) -> str:

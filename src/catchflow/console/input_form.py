@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic_core import to_json
-
 from catchflow.language.schemas import refusal
-from catchflow.language.values import Json, Object, parse_json, text
+from catchflow.language.values import Json, Object, parse_json, text, to_json
 
 # The field for the whole input of a flow that declares none.
 WHOLE = "input"

@@ -10,7 +10,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
@@ -18,7 +17,7 @@ from catchflow.api.refusals import refusal_of
 from catchflow.client import statistics, timeline
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json, bounded
+from catchflow.language.values import Json, bounded, to_json
 from catchflow.language.wording import counted
 
 PAGE_SIZE = 50

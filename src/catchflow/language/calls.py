@@ -40,6 +40,7 @@ class StepCall(BaseModel):
     # The idempotency key of a write.
     key: str
     timeouts: list[float]
+    is_timeout_idle: bool = False
     retry: Policy
     guards: Guards | None = None
     # Attempts that were made before this activity was scheduled.
@@ -68,6 +69,7 @@ class StepCall(BaseModel):
             effect=node.effect,
             key="" if node.effect == "read" else digest(salt, fields, kept),
             timeouts=node.timeouts,
+            is_timeout_idle=node.is_timeout_idle,
             retry=node.retry,
             guards=node.guards,
         )

@@ -196,7 +196,8 @@ class Compiler:
             if self._references.check_templates(value, here / name, context.names | {"secrets"}):
                 node.late = [*node.late, name]
         node.effect = self._custom_effect(action, here) if isinstance(action, Call) else action.effect()
-        node.timeouts = self._setting("timeout", step, place)[0] or [DEFAULT_TIMEOUT]
+        timeouts = self._setting("timeout", step, place)[0]
+        node.timeouts, node.is_timeout_idle = timeouts or [DEFAULT_TIMEOUT], not timeouts
         node.retry = self._policy(*self._setting("retry", step, place))
         if name := node.body.get("connection"):
             self._check_connection(name, action, here / "connection")

@@ -6,12 +6,11 @@ from itertools import pairwise
 from typing import Literal
 
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json
 
 from catchflow.language.expressions import Path, uses_of
 from catchflow.language.kinds.action import Effect
 from catchflow.language.retries import Policy
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, from_json, to_json
 
 FORMAT = 1
 INCLUDED_HANDLER = "catchflow-on-error"
@@ -55,6 +54,8 @@ class Node(BaseModel):
     compensate: list["Node"] = []
     effect: Effect | None = None
     timeouts: list[float] = []
+    # The author gave no timeout, so a transfer has it anew each time that it makes progress.
+    is_timeout_idle: bool = False
     retry: Policy | None = None
     # Fields that use secrets, and so are evaluated inside the activity.
     late: list[str] = []

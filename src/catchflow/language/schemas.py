@@ -6,7 +6,6 @@ from functools import lru_cache
 from itertools import islice
 
 import jsonschema_rs
-from pydantic_core import from_json, to_json
 
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.problems import dotted
@@ -17,10 +16,12 @@ from catchflow.language.values import (
     Object,
     bounded,
     check_depth,
+    from_json,
     kind_of,
     nearest,
     size,
     spoken_size,
+    to_json,
 )
 
 MAX_SUBMISSION_BYTES = 32 * 1024

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json as from_json
+from pydantic_core import to_json as to_json
 
 Json = Any
 Object = dict[str, Any]

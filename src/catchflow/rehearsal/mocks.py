@@ -5,14 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx
-from pydantic_core import to_json
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.http_response import status_error
 from catchflow.activities.secrets import Secrets
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.plan import Plan
-from catchflow.language.values import Json, Object, nearest
+from catchflow.language.values import Json, Object, nearest, to_json
 from catchflow.rehearsal.cases import Answer, Case
 
 # These touch nothing outside the worker, so they run unless mocked.

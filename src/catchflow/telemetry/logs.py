@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable
 
-from pydantic_core import to_json
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from catchflow.language.durations import timestamp
-from catchflow.language.values import Json, Object, bounded
+from catchflow.language.values import Json, Object, bounded, to_json
 from catchflow.telemetry.observer import EndedAttempt, EndedRun
 
 _MAX_MESSAGE_BYTES = 1000

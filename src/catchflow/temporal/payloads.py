@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.common import RawValue
@@ -23,7 +22,7 @@ from temporalio.exceptions import ApplicationError
 
 from catchflow.language.errors import CatchflowError
 from catchflow.language.ids import family
-from catchflow.language.values import Json, digest
+from catchflow.language.values import Json, digest, from_json, to_json
 from catchflow.temporal.encryption import Keyring
 from catchflow.temporal.protocol import OFFLOAD_BYTES
 from catchflow.temporal.store import first_line

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 
 import click
-from pydantic_core import to_json
 
 from catchflow.cli import options
 from catchflow.cli.following import poll_pause
@@ -13,7 +12,7 @@ from catchflow.cli.reports import print_event, print_status
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, timeline
 from catchflow.client.timeline import Event
-from catchflow.language.values import Object
+from catchflow.language.values import Object, to_json
 from catchflow.language.wording import counted
 from catchflow.reading import records
 
