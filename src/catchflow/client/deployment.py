@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from temporalio.service import RPCError
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client import dead_letters, pauses, replays, resuming
 from catchflow.client.api import Client
@@ -72,10 +73,15 @@ class Deployment:
         }
 
     async def temporal_answers(self) -> bool:
+        """Asks within the namespace, since a Temporal Cloud API key may not call the server's health check."""
+        temporal = self.client.cluster.temporal
+        request = DescribeNamespaceRequest(namespace=temporal.namespace)
         try:
-            return await self.client.cluster.temporal.service_client.check_health(timeout=_HEALTH_TIMEOUT)
-        except RPCError:
-            return False
+            await temporal.workflow_service.describe_namespace(request, timeout=_HEALTH_TIMEOUT)
+        except RPCError as error:
+            # Throttling is an answer. Taking every process out of service for it would turn webhooks away.
+            return error.status == RPCStatusCode.RESOURCE_EXHAUSTED
+        return True
 
     async def is_paused(self, flow: Flow) -> bool:
         """Whether its triggers must start nothing."""

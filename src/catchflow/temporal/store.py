@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 
+class StoreUnavailableError(CatchflowError):
+    """The object store did not take or give an object. That is no fault of the request, which may be sent again."""
+
+    exit_code = 1
+
+
 def open_store(location: str) -> "ObjectStore":
     """Open a folder, or a URL such as `s3://bucket/prefix` with the provider's standard settings."""
     from obstore.exceptions import BaseError
