@@ -1,11 +1,13 @@
 """Workflow ids. All that descends from a run shares its id as a prefix, up to `~`."""
 
+import re
 import secrets
 
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest
 
 MAX_ID_LENGTH = 150
+_EXACT = re.compile(r"(.+)~([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", re.DOTALL)
 
 
 def new_run_id(flow: str) -> str:
@@ -17,6 +19,17 @@ def check_run_id(run_id: str) -> None:
         raise CatchflowError(
             f"A run's id is 1 to {MAX_ID_LENGTH} printable bytes without '~'; found {run_id!r}."
         )
+
+
+def exact(workflow_id: str, execution: str) -> str:
+    """Names a run whose id has since been used again. An id alone means the newest run that has it."""
+    return f"{workflow_id}~{execution}"
+
+
+def located(run_id: str) -> tuple[str, str | None]:
+    """The workflow id that a run's id stands for, and Temporal's run id if it is an `exact` one."""
+    found = _EXACT.fullmatch(run_id)
+    return (found[1], found[2]) if found else (run_id, None)
 
 
 def family(workflow_id: str) -> str:

@@ -1,0 +1,17 @@
+"""Tells open workflows from closed ones. One that is paused in Temporal is not running, but is still open."""
+
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
+
+# Terms of visibility queries. None names the status Paused, which older servers refuse.
+_ENDS = "('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'TimedOut')"
+OPEN = f"ExecutionStatus NOT IN {_ENDS}"
+CLOSED = f"ExecutionStatus IN {_ENDS}"
+PAUSED = f"{OPEN} AND ExecutionStatus != 'Running'"
+
+
+def is_paused(run: WorkflowExecution) -> bool:
+    return run.status == WorkflowExecutionStatus.PAUSED
+
+
+def is_open(run: WorkflowExecution) -> bool:
+    return run.status == WorkflowExecutionStatus.RUNNING or is_paused(run)
