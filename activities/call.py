@@ -11,14 +11,13 @@ from typing import Any
 
 import anyio.to_thread
 from pydantic import ConfigDict, ValidationError, validate_call
-from pydantic_core import PydanticSerializationError
 
 from catchflow.activities.attempt import Attempt
 from catchflow.language.custom import StepContext
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Call
 from catchflow.language.problems import explained
-from catchflow.language.values import Json, Object, nearest, parse_json, to_json
+from catchflow.language.values import Json, Object, check_depth, json_of, nearest
 
 
 async def perform(call: Call, attempt: Attempt) -> Json:
@@ -70,8 +69,10 @@ def _checker(function: Callable[..., Any]) -> Callable[..., Object]:
 
 def _as_json(result: Any, attempt: Attempt) -> Json:
     try:
-        return parse_json(to_json(result))
-    except (PydanticSerializationError, ValueError) as error:
+        value = json_of(result)
+        check_depth(value)
+        return value
+    except ValueError as error:
         raise StepError(
             "parse_error",
             f"{attempt.doing} ran, but its result is not JSON: {error}",

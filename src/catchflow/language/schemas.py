@@ -7,6 +7,7 @@ from itertools import islice
 
 import jsonschema_rs
 
+from catchflow.language.codec import with_decimals
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.problems import dotted
 from catchflow.language.schema_checker import Checker
@@ -26,13 +27,13 @@ from catchflow.language.values import (
 
 MAX_SUBMISSION_BYTES = 32 * 1024
 _MAX_FINDINGS = 20
-_LONG_NUMBER = re.compile(rb"[0-9]{18}")
+_LONG_NUMBER = re.compile(rb"[0-9.]{17}")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
 @lru_cache(maxsize=2000)
 def _checker(schema: bytes, has_long_numbers: bool) -> Checker:
-    return Checker(from_json(schema), has_long_numbers)
+    return Checker(with_decimals(from_json(schema)), has_long_numbers)
 
 
 def schema_mistake(schema: Object) -> str | None:
@@ -55,7 +56,7 @@ def mismatches(value: Json, schema: Object, name: str) -> list[Object]:
     checker = _checker(written, b"uniqueItems" in written and bool(_LONG_NUMBER.search(to_json(value))))
     return [
         {"field": dotted((name, *at)), "message": bounded(message, 200)}
-        for at, message in islice(checker.mismatches(value), _MAX_FINDINGS)
+        for at, message in islice(checker.mismatches(with_decimals(value)), _MAX_FINDINGS)
     ]
 
 

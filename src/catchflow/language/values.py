@@ -5,8 +5,12 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic_core import from_json as from_json
-from pydantic_core import to_json as to_json
+from catchflow.language.codec import canonical_json
+from catchflow.language.codec import from_json as from_json
+from catchflow.language.codec import json_of as json_of
+from catchflow.language.codec import to_json as to_json
+from catchflow.language.codec import whole_text as whole_text
+from catchflow.language.numbers import positional
 
 Json = Any
 Object = dict[str, Any]
@@ -17,11 +21,12 @@ MAX_DEPTH = 100
 # With an object store, and without one, when a value must fit Temporal's 2 MiB payload.
 MAX_STORED_BYTES = 100 * 2**20
 MAX_INLINE_BYTES = 1_800_000
+_CONTAINERS = frozenset({dict, list})
 
 
 def parse_json(data: str | bytes) -> Json:
-    """Read outside JSON, keeping big integers exact. Raises ValueError."""
-    value = from_json(data, allow_inf_nan=False)
+    """Read outside JSON, which may be nested too deeply. Raises ValueError."""
+    value = from_json(data)
     if len(data) > 2 * MAX_DEPTH:
         check_depth(value)
     return value
@@ -33,14 +38,13 @@ def check_depth(value: Json) -> None:
 
 
 def _is_deeper(value: Json, levels: int) -> bool:
-    level = [value]
+    level = [value] if isinstance(value, dict | list) else []
     for _ in range(levels):
         level = [
             child
             for parent in level
-            if isinstance(parent, dict | list)
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
+            if type(child) in _CONTAINERS
         ]
         if not level:
             return False
@@ -56,9 +60,11 @@ def spoken_size(count: int) -> str:
 
 
 def text(value: Json) -> str:
-    """A value inside text: null is nothing, and all but strings are JSON."""
+    """A value inside text: null is nothing, a number has no exponent, and all else but a string is JSON."""
     if isinstance(value, str):
         return value
+    if isinstance(value, float):
+        return positional(value)
     return "" if value is None else to_json(value).decode()
 
 
@@ -77,7 +83,7 @@ def _is_shallow(value: Json, data: bytes) -> bool:
 
 
 def digest(*values: Json) -> str:
-    return hashlib.sha256(to_json(values)).hexdigest()[:32]
+    return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
 
 
 def kind_of(value: Json) -> str:
