@@ -7,6 +7,7 @@ from temporalio.client import Client
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal.embedded import shared_server
 from catchflow.temporal.encryption import KEYS, Keyring
+from tests.support.server import spawned
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -79,6 +80,31 @@ async def test_a_run_from_before_encryption_can_be_resumed_under_it(embedded, se
     )
     failed = flows.command("run", "main.yaml", "--json").json
     assert flows.command("resume", failed["id"], "--json", **{KEYS: NEW}).json["output"] == 100_000
+
+
+async def test_files_uploads_and_datasets_are_encrypted_and_older_ones_stay_readable(embedded):
+    flows = embedded
+    flows.write(
+        "main",
+        """
+        steps:
+          - file: {write: "notes/{{ input.who }}.txt", body: "{{ input.text }}"}
+          - dataset: {append: people, rows: [{text: "{{ input.text }}"}]}
+          - {id: files, file: {list: notes}}
+          - {id: people, dataset: {read: people}}
+          - {id: old, file: {read: notes/old.txt}}
+          - {id: upload, file: {read: "{{ input.upload }}"}}
+        output: ["{{ files | map(attribute='size') | list }}", "{{ people.rows }}", "{{ old }}", "{{ upload }}"]
+        """,
+    )
+    before = '{"who": "old", "text": "open", "upload": "notes/old.txt"}'
+    assert flows.command("run", "main.yaml", "--input", before).returncode == 0
+    async with spawned(flows, **{KEYS: NEW}) as http:
+        upload = (await http.post("/api/uploads", files={"file": ("a.txt", PRIVATE.encode())})).json()
+        given = {"input": {"who": "new", "text": PRIVATE, "upload": upload}}
+        record = (await http.post("/api/flows/main/runs?wait=true&timeout=100", json=given)).json()
+    assert record["output"] == [[len(PRIVATE), 4], [{"text": "open"}, {"text": PRIVATE}], "open", PRIVATE]
+    assert len(stored(flows)) == 5 and not any(PRIVATE.encode() in data for data in stored(flows))
 
 
 @pytest.mark.parametrize("keys", ["a:c2hvcnQ=", OLD.removeprefix("a:"), f"{OLD},{OLD}", "a:" + "é" * 44])

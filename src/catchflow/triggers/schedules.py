@@ -24,6 +24,7 @@ from catchflow.language.durations import spoken
 from catchflow.language.models import Flow
 from catchflow.language.triggers import Trigger
 from catchflow.language.values import digest
+from catchflow.temporal.encryption import Keyring
 from catchflow.temporal.pausing import PAUSE_NOTE
 from catchflow.triggers.calendars import cron_spec
 
@@ -63,6 +64,9 @@ class Schedules:
             "folder": self._folder,
             "fingerprint": digest(trigger.model_dump(), trigger.cron and year),
         }
+        # A new key rewrites the schedule, so that the old key can be retired.
+        if key := Keyring.configured().current:
+            origin["key"] = key
         # An update makes Temporal forget the firings that it has yet to catch up on.
         if found and await schedules.origin(self._temporal, found) == origin:
             return
