@@ -28,7 +28,7 @@ def run_flow() -> Iterator[Callable[..., Outcome]]:
         def run(source: Path | str | Project, flow: str | None = None, **fields: Any) -> Outcome:
             project, case = source if isinstance(source, Project) else load(source), Case(**fields)
             outcome = portal.call(stage.run, project, flow or project.entry or "", case)
-            if "expect" in fields and (found := outcome.mismatches(case.expect)):
+            if found := outcome.mismatches(case.expect) if "expect" in fields else outcome.missing_mocks:
                 pytest.fail("\n".join(found), pytrace=False)
             return outcome
 

@@ -43,6 +43,8 @@ class Mocks:
         self._handlers = {flow.name for flow in plan.flows.values() if "on_error" in flow.roles}
         # The path and the fields of each attempt.
         self.calls: list[tuple[str, Object]] = []
+        # By path, why a step fails the case even where the run goes on, as it does in clean-up.
+        self.missing: dict[str, str] = {}
 
     @property
     def decisions(self) -> dict[str, Object]:
@@ -64,6 +66,9 @@ class Mocks:
             return None
         if answer is None and call.flow in self._handlers:
             answer = Answer()
+        if answer is None:
+            message = f"The step {call.path} has no mock. Give it one under `mocks`, or `real` to run it."
+            raise StepError("not_mocked", self.missing.setdefault(call.path, message), type="internal")
         return lambda _, attempt: _answer(answer, attempt)
 
 
@@ -74,10 +79,7 @@ def _names(path: str) -> list[str]:
     return [path, *([step + items[-1]] if items else []), _ITEM.sub("", path), step]
 
 
-async def _answer(answer: Answer | None, attempt: Attempt) -> Json:
-    if answer is None:
-        message = f"The step {attempt.call.path} has no mock. Give it one under `mocks`, or `real` to run it."
-        raise StepError("not_mocked", message, type="internal")
+async def _answer(answer: Answer, attempt: Attempt) -> Json:
     attempt.doing = f"The mock of {attempt.call.path}"
     if error := answer.error:
         attempt.sent = error.code == "timeout"

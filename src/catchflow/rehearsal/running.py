@@ -35,6 +35,11 @@ class Outcome:
     def waits(self) -> list[float]:
         return list(self.record["waits"])
 
+    @property
+    def missing_mocks(self) -> list[str]:
+        """A sentence for each step that was reached without a mock."""
+        return list(self._mocks.missing.values())
+
     def calls(self, step: str) -> list[Object]:
         """The fields of each attempt of a step, named as in `mocks`."""
         return self._mocks.requests(step)
@@ -44,8 +49,9 @@ class Outcome:
         # A failure that the case doesn't mention is never taken for a pass.
         status = expect.status or ("failed" if expect.error else "completed" if error else record["status"])
         found = list(_differences("status", status, record["status"]))
-        if error and (found or error["code"] == "not_mocked"):
+        if error and found and error["code"] != "not_mocked":
             found.append(f"the run failed at {error['path']}: {error['message']}")
+        found += self.missing_mocks
         if expect.given("output") and expect.output != record["output"]:
             found.append(f"output: expected {_shown(expect.output)}, found {_shown(record['output'])}")
         if expect.error:
@@ -112,8 +118,10 @@ class Rehearsal:
         await client.wait(run_id, _HANDLER_SECONDS)
         temporal = client.cluster.temporal
         record = await records.record(temporal, run_id)
-        for link in record["detached"]:
-            await client.wait(link["id"], _HANDLER_SECONDS)
+        started = [*record["detached"], *record["on_failure"]]
+        for link in started:
+            ended = await client.wait(link["id"], _HANDLER_SECONDS)
+            started += [*ended["detached"], *ended["on_failure"]]
         alerts = [(await records.record(temporal, link["id"]))["input"] for link in record["on_failure"]]
         return Outcome(record, alerts, mocks)
 
