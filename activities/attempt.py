@@ -12,13 +12,16 @@ from pydantic import ValidationError
 
 from catchflow.activities.guards import Deferred, Guarding
 from catchflow.activities.reach import Reach
+from catchflow.activities.redacted_output import attempt_redactor, redact_logs
 from catchflow.activities.resources import Resources
 from catchflow.language.calls import Outcome, StepCall
+from catchflow.language.credentials import indexes_of, mask, without_echoes
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
 from catchflow.language.fields import RENDERED
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.problems import explained
+from catchflow.language.redaction import Redactor
 from catchflow.language.values import Json, Object, size
 from catchflow.telemetry.observer import EndedAttempt
 
@@ -60,6 +63,9 @@ class Attempt(Reach):
 
     async def run(self) -> Outcome:
         """Never raises: when it is cancelled, that too is an outcome."""
+        redact_logs()
+        # It is not reset: each attempt is a task of its own, and a thread that it leaves behind may still log.
+        attempt_redactor.set(lambda: Redactor(*self._finders(), *indexes_of(self.call.credentials)))
         if not (observers := self.resources.observers):
             return await self._outcome()
         self.traceparent = observers.traceparent(self.call.run_id)
@@ -137,8 +143,11 @@ class Attempt(Reach):
         )
 
     def _redacted(self, failure: StepError) -> StepError:
-        fields = ("code", "message", "suggestion", "body", "stack_trace")
-        failure.error.update(zip(fields, self.redact([failure.error[name] for name in fields]), strict=True))
+        error, fields = failure.error, ("message", "suggestion", "body", "stack_trace")
+        error.update(zip(fields, self.redact.strictly([error[name] for name in fields]), strict=True))
+        error["code"] = self.redact(error["code"])
+        # The message goes straight to the log and to Temporal's UI.
+        failure.error = without_echoes(error | {"message": mask(error["message"])}, self.call.credentials)
         return failure
 
 

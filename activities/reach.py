@@ -6,9 +6,10 @@ import socket
 from contextlib import suppress
 
 from catchflow.activities.resources import Resources
-from catchflow.activities.secrets import Redactor, redactor
+from catchflow.activities.secrets import finders
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import Scope, parse, render_fields, templates_in, uses_of
+from catchflow.language.redaction import Finder, Redactor, Wholes
 from catchflow.language.settings import Connection
 from catchflow.language.values import Object, nearest, text
 
@@ -16,17 +17,23 @@ _SECRET_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\bsecrets\b.*?\}\}", re.DOTA
 
 
 class Reach:
-    """It notes each credential that it resolves, for `redact`."""
+    """Resolves connections and secrets. It remembers them, so that they can be redacted."""
 
     def __init__(self, resources: Resources, doing: str) -> None:
         self.resources = resources
         # What is being tried, on what: the start of error messages.
         self.doing = doing
         self._hidden: set[str] = set()
+        # Only whole, since an expression may join a secret with ordinary data.
+        self._derived: list[Finder] = []
 
     @property
     def redact(self) -> Redactor:
-        return redactor(self.resources.secrets.distinctive | self._hidden)
+        return Redactor(*self._finders())
+
+    def _finders(self) -> list[Finder]:
+        known = self.resources.secrets.distinctive
+        return [*finders(known), *finders(frozenset(self._hidden - known)), *self._derived]
 
     def hide(self, *credentials: str | None) -> None:
         self._hidden.update(filter(None, credentials))
@@ -59,7 +66,8 @@ class Reach:
         for _, template in templates_in(fields):
             for expression in _SECRET_EXPRESSION.findall(template):
                 with suppress(ValueError, StepError):
-                    self.hide(text(parse(expression).value(scope)))
+                    if (made := text(parse(expression).value(scope))) not in self._hidden:
+                        self._derived.append(Wholes([made]))
         try:
             return render_fields(fields, scope)
         except StepError as failure:

@@ -13,6 +13,7 @@ from catchflow.activities.attempt import Attempt
 from catchflow.activities.resources import Resources
 from catchflow.activities.uplink import Uplink
 from catchflow.language.calls import Ahead, Outcome, StepCall
+from catchflow.language.credentials import IN_SCOPE, known_to, of_output
 from catchflow.language.errors import StepError
 from catchflow.language.values import size
 
@@ -40,6 +41,7 @@ async def _first_attempts(call: StepCall, ahead: Ahead | None, resources: Resour
     outcomes: list[Outcome | None] = []
     deadline, room = time.monotonic() + _SECONDS, _BYTES
     following, last = iter(ahead.steps if ahead else ()), ahead.after if ahead else ""
+    is_secret = bool(ahead and ahead.is_after_secret)
     while True:
         work = asyncio.create_task(Attempt(call, [], resources).run())
         if not (await asyncio.wait([work], timeout=_SECONDS))[0]:
@@ -54,7 +56,9 @@ async def _first_attempts(call: StepCall, ahead: Ahead | None, resources: Resour
             or (room := room - size(outcome)) < 0
         ):
             return outcomes
-        ahead.scope[last], last = outcome["output"], node.id
+        known = known_to(ahead.scope)
+        ahead.scope[IN_SCOPE] = known | of_output(call.kind, outcome["output"], is_secret, known)
+        ahead.scope[last], last, is_secret = outcome["output"], node.id, node.secret
         try:
             call = StepCall.of(node, ahead.scope, call.run_id, call.flow, ahead.prefix + node.id, salt="")
         except StepError:

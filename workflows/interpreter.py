@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from catchflow.language import dry
+from catchflow.language import credentials, dry
 from catchflow.language.calls import StepCall, masked
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, is_fatal, too_large, trimmed
@@ -13,7 +13,8 @@ from catchflow.language.journal import Item, Job, is_final
 from catchflow.language.plan import FlowPlan, Node, RulePlan, walk
 from catchflow.language.schemas import mismatches, refusal
 from catchflow.language.stop import Stop, Stopped
-from catchflow.language.values import MAX_DEPTH, Json, Object, bounded, check_depth, size, text
+from catchflow.language.values import MAX_DEPTH, Json, Object, check_depth, size, text
+from catchflow.workflows import learning
 from catchflow.workflows.frame import Frame, Host
 from catchflow.workflows.ledger import Ledger
 from catchflow.workflows.shown import shown
@@ -53,10 +54,12 @@ class Interpreter:
             frame.stop.check()
         row = frame.ledger.begin(node, frame.prefix + node.id, self._host.now())
         frame.ledger.ran += not node.blocks
+        learning.learn(frame)
         try:
             output = await self._perform(node, frame, row)
         except StepError as failure:
             error = self.located(failure.error, frame, row)
+            learning.learn_from(node, frame, error["body"], is_output=False)
             self._end(row, frame, "failed", error=error)
             return await self._recover(node, error, frame, row)
         except Stopped:
@@ -71,11 +74,14 @@ class Interpreter:
     def _finish(self, node: Node, frame: Frame, row: Object, output: Json) -> None:
         # A loop with some failed items has set an error already, and keeps its output.
         error = row.get("error")
+        learning.learn_from(node, frame, output)
         self._end(row, frame, "failed" if error else "completed", output=output)
         frame.scope[node.id], frame.scope[f"{node.id}_error"] = output, error
         if node.compensate:
             uses = (path for step in node.compensate for path in step.uses)
-            frame.entry(node).setdefault("undo", {})["scope"] = pruned(frame.scope, uses)
+            frame.entry(node).setdefault("undo", {})["scope"] = learning.with_credentials(
+                pruned(frame.scope, uses), frame
+            )
 
     def _end(self, row: Object, frame: Frame, status: str, **facts: Json) -> None:
         row.update(facts, status=status, ended=self._host.now())
@@ -116,11 +122,12 @@ class Interpreter:
                     suggestion=text(fields.get("suggestion")) or None,
                     critical=bool(fields.get("critical")),
                 )
-        return await self._host.control(node, frame, row)
+        return await self._host.control(node, learning.handed_to(node, frame), row)
 
     def _log(self, message: str, frame: Frame, row: Object) -> None:
         at = timestamp(self._host.now())
-        frame.ledger.write({"at": at, "path": row["path"], "message": bounded(message, _LOG_LINE_BYTES)})
+        message = credentials.preview(message, frame.ledger.credentials, _LOG_LINE_BYTES)
+        frame.ledger.write({"at": at, "path": row["path"], "message": message})
 
     def sized(self, value: Json, what: str) -> Json:
         """The value, if it is within the limits of size and nesting."""
@@ -165,14 +172,16 @@ class Interpreter:
             error |= {"step": node.id, "name": node.name or node.id, "path": row["path"]}
             error["input"] = masked(node.kind, row.get("input"))
             frame.ledger.counts[f"failed {node.id} {error['code']}"] += 1
-        return self.worded(trimmed(error), frame)
+        return self.worded(learning.without_echoes(trimmed(error), frame), frame)
 
     def worded(self, error: Error, frame: Frame) -> Error:
         if (wording := self.flow.messages.get(error["code"])) and not error["detail"]:
             # Wording that can't be evaluated must not replace the error that it was for.
             with suppress(StepError):
                 message = text(render(wording, frame.scope | {"error": error}))
-                return trimmed(error | {"message": message, "detail": error["message"]})
+                return learning.without_echoes(
+                    trimmed(error | {"message": message, "detail": error["message"]}), frame
+                )
         return error
 
     async def _recover(self, node: Node, error: Error, frame: Frame, row: Object) -> Json:
@@ -199,6 +208,7 @@ class Interpreter:
         # Only what the rule's steps made: the rest of its scope is a copy, which a sibling branch has outdated.
         frame.scope.update(_values_of(walk(rule.steps), inner.scope))
         frame.scope[node.id] = output
+        learning.learn_from(node, frame, output)
         self._pass_over(node, error, frame, row, output)
         if rule.goto:
             raise _Goto(rule.goto)
@@ -219,6 +229,7 @@ class Interpreter:
         scope = job.scope | {node.body["as"]: value, "index": int(index)}
         journal = item.setdefault("steps", {})
         frame = Frame(scope, journal, Ledger(), stop, f"{job.salt}[{index}]", f"{job.path}[{index}]/")
+        learning.learn(frame, credentials.found_in(value))
         try:
             if job.undo:
                 await self.undo(frame)
@@ -232,6 +243,7 @@ class Interpreter:
         except StepError as failure:
             row = {"node": node, "path": frame.prefix[:-1], "input": value}
             item.update(status="failed", error=self.located(failure.error, frame, row))
+        learning.note_in_item(item, frame, job)
         # For `catchflow step --from`: what the item's steps read of each other, if that is little.
         seen = node.inner_uses and pruned(scope, node.inner_uses)
         if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):

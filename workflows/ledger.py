@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 
 from catchflow.language.calls import masked
+from catchflow.language.credentials import ALL_SECRET, Credentials, mask, mask_error, of_output, preview
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error
 from catchflow.language.journal import Entry
 from catchflow.language.plan import Node
-from catchflow.language.values import Object, bounded
+from catchflow.language.redaction import REDACTED
+from catchflow.language.values import Object
 
 MAX_LOG_LINES = 2000
 MAX_LINKS = 200
@@ -23,6 +25,7 @@ class Ledger:
         self.ahead: dict[str, Object] = {}
         self.log: list[Object] = []
         self.lines_dropped = 0
+        self.credentials: Credentials = {}
         # Steps and items that ran, and those among them that failed and were passed over.
         self.ran = 0
         self.handled = 0
@@ -107,11 +110,14 @@ class Ledger:
         """This ledger's part of the run's record."""
         ahead = dict(self.ahead)
         rows = [*(row | ahead.pop(row["node"].key, {}) for row in self.rows), *ahead.values()]
+        known = dict(self.credentials)
+        for row in self.ahead.values():
+            known |= of_output(row["node"].kind, row.get("output"), row["node"].secret, known)
         limit = min(_PREVIEW_BYTES, _ALL_PREVIEWS_BYTES // (2 * len(rows) or 1))
         return {
-            "steps": [_step(row, limit) for row in rows],
+            "steps": [_step(row, limit, known) for row in rows],
             "on_failure": [handler | {"status": "running"} for handler in self.on_failure],
-            "cleanup_errors": self.cleanup_errors,
+            "cleanup_errors": [mask_error(error, known) for error in self.cleanup_errors],
             "held_alert": self.held_alert,
             "detached": self.detached,
             "log": self.log,
@@ -120,9 +126,14 @@ class Ledger:
         }
 
 
-def _step(row: Object, limit: int) -> Object:
+def _with_masked_error(holder: Object, known: Credentials) -> Object:
+    return holder | {"error": mask_error(holder["error"], known)} if holder.get("error") else holder
+
+
+def _step(row: Object, limit: int, known: Credentials) -> Object:
     node, entry = row["node"], row.get("entry", {})
-    attempts = entry.get("attempts", [])
+    attempts = [_with_masked_error(attempt, known) for attempt in entry.get("attempts", [])]
+    is_secret = (node.secret or ALL_SECRET in known) and row.get("output") is not None
     step = {
         "id": node.id,
         "name": node.name,
@@ -134,9 +145,9 @@ def _step(row: Object, limit: int) -> Object:
         "attempts": len(attempts) or int(row["status"] != "skipped" and not node.effect),
         "max_attempts": node.retry.max_attempts if node.retry else 1,
         "attempt_history": attempts,
-        "error": row.get("error"),
-        "input": bounded(masked(node.kind, row.get("input")), limit),
-        "output": bounded(row.get("output"), limit),
+        "error": row.get("error") and mask_error(row["error"], known),
+        "input": preview(masked(node.kind, row.get("input")), known, limit),
+        "output": REDACTED if is_secret else preview(row.get("output"), known, limit),
         "started_at": timestamp(row["started"]),
         "ended_at": timestamp(row["ended"]) if "ended" in row else None,
     }
@@ -144,7 +155,10 @@ def _step(row: Object, limit: int) -> Object:
         "child": entry.get("child"),
         "activity": entry.get("activity"),
         "progress": row.get("progress"),
-        "failures": row.get("failures"),
+        "failures": [
+            _with_masked_error(failure, known) | {"item": mask(failure["item"], known)}
+            for failure in row.get("failures", ())
+        ],
         "compensated": entry.get("undo", {}).get("done"),
         "sending": entry.get("sending"),
     }

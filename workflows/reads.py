@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError
 
 from catchflow.language.calls import Ahead, Outcome, StepCall
+from catchflow.language.credentials import IN_SCOPE, going_with, known_to
 from catchflow.language.durations import epoch
 from catchflow.language.errors import internal_error
 from catchflow.language.expressions import pruned
@@ -86,7 +87,9 @@ def _ahead(execution: Execution, call: StepCall, frame: Frame) -> Ahead | None:
     scope = pruned(frame.scope, (path for node in steps for path in node.uses))
     if size(scope) > OFFLOAD_BYTES:
         return None
-    return Ahead(prefix=frame.prefix, after=flow.by_key[call.step].id, scope=scope, steps=steps)
+    scope[IN_SCOPE] = going_with(scope, known_to(frame.scope))
+    first = flow.by_key[call.step]
+    return Ahead(prefix=frame.prefix, after=first.id, scope=scope, steps=steps, is_after_secret=first.secret)
 
 
 async def _read(execution: Execution, call: StepCall, frame: Frame) -> None:

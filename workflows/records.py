@@ -1,8 +1,11 @@
 """The run record, which is a stored format, and the alert that is made from it."""
 
+from catchflow.language.credentials import ALL_SECRET, found_in, mask, mask_error, within
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import FORMAT
+from catchflow.language.redaction import REDACTED
 from catchflow.language.values import Json, Object, bounded, size
+from catchflow.workflows.ledger import Ledger
 
 _MAX_INPUT_BYTES = 16_000
 _MAX_STEPS_BYTES = 24_000
@@ -62,6 +65,18 @@ def blank_record(run_id: str, flow: str, started: float) -> Object:
     }
 
 
+def masked_record(record: Object, ledger: Ledger, input: Json, output: Json) -> Object:
+    """Mask the parts that are not the ledger's. `input` and `output` are the whole values."""
+    known, whole = ledger.credentials, {"input": input, "output": output}
+    # A client masks a large value by its fields alone, so one that needs more stays cut.
+    cut = [name for name in record["cut"] if not within(whole[name], known, but=found_in(whole[name]))]
+    shown = {name: mask(record[name], known) for name in ("input", "output", "submission")}
+    secret_outputs = (row.get("output") for row in ledger.rows if row["node"].secret or ALL_SECRET in known)
+    if output is not None and output in secret_outputs:
+        shown["output"], cut = REDACTED, [name for name in cut if name != "output"]
+    return record | shown | {"cut": cut, "error": record["error"] and mask_error(record["error"], known)}
+
+
 def alert(record: Object, **occasion: Json) -> Object:
     """The record, cut down to what any webhook or queue accepts. `catchflow show` has the rest.
 
@@ -77,7 +92,7 @@ def alert(record: Object, **occasion: Json) -> Object:
             break
         steps.append(brief)
     flow_run = {name: value for name, value in record.items() if name not in _NOT_IN_ALERTS} | {
-        "input": bounded(record["input"], _MAX_INPUT_BYTES),
+        "input": mask(bounded(record["input"], _MAX_INPUT_BYTES)),
         "steps": steps[::-1],
         "steps_left_out": len(record["steps"]) - len(steps),
         "cleanup_errors": record["cleanup_errors"][:_MAX_CLEANUP_ERRORS],

@@ -73,3 +73,41 @@ async def test_input_that_looks_like_a_template_or_like_our_markers_stays_data(f
         given,
     )
     assert [request.json for request in service.requests] == [given, {"given": given, "key": "really-secret"}]
+
+
+def test_what_a_custom_step_logs_or_prints_is_redacted(flows):
+    key = "sk_live_4eC39HqLyjWDarjtT1zdp7dc"
+    flows.write("catchflow", "modules: chatty.py")
+    flows.write(
+        "chatty.py",
+        """
+        import logging, warnings
+        from catchflow import step
+
+        @step
+        def chatter(key, pin, token):
+            own = logging.getLogger("own")
+            own.addHandler(logging.FileHandler("own.log"))
+            own.propagate = False
+            for log in (own, logging.getLogger("other")):
+                log.error("Refused %s", pin, exc_info=ValueError(f"bad key {key[:-4]}"))
+            print("Using", key, token)
+            warnings.warn(f"Old {key}")
+            raise KeyError(key[:-2])
+        """,
+    )
+    flows.write(
+        "main",
+        """
+        steps:
+          - {id: login, set: {access_token: "{{ 'zq81' * 3 }}"}}
+          - call:
+              name: chatter
+              with: {key: "{{ secrets.KEY }}", pin: "{{ secrets.PIN }}", token: "{{ login.access_token }}"}
+        """,
+    )
+    result = flows.command("run", "main.yaml", CATCHFLOW_SECRET_KEY=key, CATCHFLOW_SECRET_PIN="x7391y")
+    own = (flows.folder / "own.log").read_text()
+    assert own == "Refused [redacted]\nValueError: bad key [redacted]\n" and own in result.stderr
+    assert result.stdout == "Using [redacted] [redacted]\n" and "Old [redacted]" in result.stderr
+    assert key[8:20] not in result.stderr

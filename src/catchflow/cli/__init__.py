@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from catchflow.activities.redacted_output import redact_streams
 from catchflow.cli import commands
 from catchflow.cli.terminal import say
 from catchflow.language.errors import CatchflowError
@@ -49,3 +50,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="catchflow")
 def main() -> None:
     """Run flows on Temporal, with retries, error rules and on-error flows."""
+    redact_streams()

@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from catchflow.activities.secrets import Secrets, redactor
+from catchflow.activities.redacted_output import redact_logs, redacted
 from catchflow.cli import options
 from catchflow.cli.terminal import say
 from catchflow.client import Client
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json
 from catchflow.telemetry.logs import RunLog, log_as_json
 from catchflow.telemetry.observer import Observer, Observers
 from catchflow.temporal.cluster import connect
@@ -102,9 +101,10 @@ class Process:
             sys.exit(error.exit_code)
 
     def _begin(self) -> None:
+        redact_logs()
         observers: list[Observer] = []
         if self.log_format == "json":
-            log_as_json(self.log_level, functools.partial(_redacted, Secrets()))
+            log_as_json(self.log_level, redacted)
             observers.append(RunLog())
         else:
             log_as_text(self.log_level)
@@ -142,11 +142,6 @@ class Process:
             except asyncio.CancelledError:
                 return
             await options.reporting_rpc_errors(work, Client(cluster))
-
-
-def _redacted(secrets: Secrets, entry: Json) -> Json:
-    secrets.refresh()
-    return redactor(secrets.distinctive)(entry)
 
 
 def _traces() -> "Traces | None":

@@ -4,12 +4,14 @@ import re
 
 from pydantic import BaseModel, Field
 
+from catchflow.language.credentials import Credentials, going_with, known_to
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.kinds.action import Effect
 from catchflow.language.plan import Guards, Node
+from catchflow.language.redaction import REDACTED
 from catchflow.language.retries import Policy
 from catchflow.language.values import Json, Object, bounded, digest
 
@@ -17,7 +19,6 @@ from catchflow.language.values import Json, Object, bounded, digest
 # A last failure may come with a `cached` output. With `deferred` seconds, a rate limit put the attempt off.
 Outcome = Object
 
-REDACTED = "[redacted]"
 _USERINFO = re.compile(r"(?<=://)[^/?#]*@")
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|token|secret|api-?key", re.IGNORECASE)
 _ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
@@ -36,6 +37,8 @@ class StepCall(BaseModel):
     fields: Object
     late: list[str] = []
     scope: Object = {}
+    # What its run has come by, and its errors and logs must not echo.
+    credentials: Credentials = Field(default_factory=dict)
     effect: Effect
     # The idempotency key of a write.
     key: str
@@ -66,6 +69,7 @@ class StepCall(BaseModel):
             fields=fields,
             late=node.late,
             scope=kept,
+            credentials=going_with([fields, kept], known_to(scope)),
             effect=node.effect,
             key="" if node.effect == "read" else digest(salt, fields, kept),
             timeouts=node.timeouts,
@@ -130,6 +134,7 @@ class Ahead(BaseModel):
     after: str
     scope: Object
     steps: list[Node]
+    is_after_secret: bool = False
 
 
 def without_userinfo(url: str) -> str:

@@ -1,16 +1,19 @@
 """Turns one flow's model into its plan, collecting every mistake that the models can't see."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from inspect import Parameter
 from typing import Any
 
+from catchflow.language import matchers
 from catchflow.language.custom import CustomStep
 from catchflow.language.fields import Model
 from catchflow.language.kinds import Action, Call
-from catchflow.language.models import Approval, Defaults, Flow, Rule, Step
-from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan
+from catchflow.language.matchers import Raised
+from catchflow.language.models import Approval, Defaults, Flow, Rule, Step, When
+from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan, walk
 from catchflow.language.problems import Place, Problem
 from catchflow.language.references import GLOBAL_NAMES, RESERVED, References
 from catchflow.language.retries import PRESETS, Policy, Retry
@@ -42,6 +45,8 @@ class Compiler:
     settings: Settings
     settings_place: Place
     custom_steps: Mapping[str, CustomStep]
+    # The project's flows, for the codes that they raise. They are read only for a code that is not our own.
+    flows: Callable[[], Iterable[Flow]] = tuple
     problems: list[Problem] = field(default_factory=list)
     subflows: list[tuple[Step, Place]] = field(default_factory=list)
     approvals: list[tuple[Node, Approval, Place]] = field(default_factory=list)
@@ -54,6 +59,7 @@ class Compiler:
         flow, names = self.flow, set(GLOBAL_NAMES)
         self._check_inputs()
         self._check_triggers()
+        self._check_shared_matchers()
         if flow.concurrency:
             self._references.check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
@@ -85,6 +91,10 @@ class Compiler:
     def _refuse(self, place: Place, message: str) -> None:
         self.problems.append(place.problem(message))
 
+    def _refuse_if(self, place: Place, mistake: str | None) -> None:
+        if mistake:
+            self._refuse(place, mistake)
+
     def _check_inputs(self) -> None:
         for name, schema in self.flow.inputs.items():
             place = self.place / "inputs" / name
@@ -98,6 +108,43 @@ class Compiler:
         for number, trigger in enumerate(self.flow.triggers):
             for at, message in trigger.mistakes(self.flow.inputs, connections):
                 self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
+
+    def _raised_by(self, steps: list[Step]) -> Callable[[], Raised]:
+        return lambda: matchers.raised_by(
+            steps, lambda name: next((f for f in self.flows() if f.name == name), None)
+        )
+
+    def _check_shared_matchers(self) -> None:
+        """Those in the settings of the flow and of the project, which apply to many steps."""
+        settings, at = self.settings, self.settings_place
+        anywhere = cache(lambda: matchers.raised_in_project([self.flow, *self.flows()], self.custom_steps))
+        for name, retry in settings.retry_policies.items():
+            self._check_retry(retry, at / "retry_policies" / name, anywhere)
+        here = cache(self._raised_by(matchers.steps_of(self.flow)))
+        for owner, place, raised in ((self.flow, self.place, here), (settings, at, anywhere)):
+            self._check_matchers(owner.defaults, place / "defaults", raised, has_subflow=True)
+            for code in owner.messages:
+                self._refuse_if(place / "messages" / code, matchers.message_mistake(code, raised))
+
+    def _check_matchers(
+        self, owner: Step | Defaults, place: Place, raised: Callable[[], Raised], has_subflow: bool
+    ) -> None:
+        if isinstance(owner.retry, Retry):
+            self._check_retry(owner.retry, place / "retry", raised)
+        for number, rule in enumerate(owner.on_error or ()):
+            if isinstance(when := rule.when, When):
+                here = place / "on_error" / number / "when"
+                for n, name in enumerate(when.type):
+                    self._refuse_if(here / "type" / n, matchers.type_mistake(name))
+                for n, code in enumerate(when.code):
+                    self._refuse_if(here / "code" / n, matchers.rule_mistake(code, raised, has_subflow))
+                for n, status in enumerate(when.status):
+                    self._refuse_if(here / "status" / n, matchers.status_mistake(status))
+
+    def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], Raised]) -> None:
+        for key, entries in (("on", retry.on or []), ("except", retry.except_)):
+            for n, matcher in enumerate(entries):
+                self._refuse_if(place / key / n, matchers.retry_mistake(matcher, raised, key == "on"))
 
     def _messages(self) -> dict[str, str]:
         names = {*GLOBAL_NAMES, "error"}
@@ -139,7 +186,11 @@ class Compiler:
         else:
             self._references.check_templates(written, place / kind, context.names)
             self._control(node, step, place, context)
+        has_subflow = any(inner.kind == "flow" for inner in walk([node])) if step.on_error else False
+        self._check_matchers(step, place, self._raised_by([step]), has_subflow)
         node.rules = self._rules(node, step, place, context)
+        for inner in walk([node]) if step.secret else ():
+            inner.secret = True
         node.guards = self._guards(node, step) if node.effect else None
         self._references.declare(step.id, place, context.names)
         undo = _Context(context.names | {"error"}, takes_default_rules=False)

@@ -19,6 +19,27 @@ ErrorType = Literal[
 ]
 Error = Object
 
+FATAL_TYPES = ("policy", "approval", "internal")
+FATAL_CODES = frozenset(
+    {"blocked", "rejected", "expired", "terminated", "cancelled", "stuck", "internal_error", "out_of_credits"}
+)
+# Every code of Catchflow's own. Retries, rules and messages may name these, and those that a flow raises.
+CODES = FATAL_CODES | {
+    *("bad_request", "unauthorized", "forbidden", "not_found", "conflict", "rate_limited", "server_error"),
+    *("bad_redirect", "unroutable", "timeout", "run_timeout"),
+    *(
+        "connection_failed",
+        "tls_error",
+        "untrusted_host",
+        "worker_lost",
+        "circuit_open",
+        "limits_unavailable",
+    ),
+    *("invalid_input", "unknown_flow", "invalid_flow", "unknown_connection", "unknown_step", "no_store"),
+    *("list_changed", "missing_value", "missing_secret", "parse_error", "expression_error"),
+    *("too_large", "memory_limit", "concurrency_limit", "error_budget", "items_failed", "script_error"),
+}
+
 MAX_MESSAGE_BYTES = 1000
 MAX_BODY_BYTES = 2000
 MAX_TRACE_BYTES = 4000
@@ -103,7 +124,7 @@ def trimmed(error: Error) -> Error:
 def is_fatal(error: Error) -> bool:
     """Whether the error stops the run, whatever any step, loop or calling flow says."""
     return (
-        error["type"] in ("policy", "approval", "internal")
+        error["type"] in FATAL_TYPES
         or error["category"] == "critical"
         or (error["type"], error["code"]) == ("resource", "out_of_credits")
     )

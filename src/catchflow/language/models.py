@@ -107,6 +107,7 @@ class Step(ActionKinds):
     circuit: CircuitSetting | None = None
     rate_limit: RateLimit | None = None
     cost: Amount = 0
+    secret: StrictBool = Field(False, description="Mask its output in all that is shown or sent.")
 
     set: Json = None
     fail: Annotated[Fail, OrText("message")] | None = None

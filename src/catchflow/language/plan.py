@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.expressions import Path, uses_of
 from catchflow.language.kinds.action import Effect
 from catchflow.language.retries import Policy
@@ -60,6 +61,8 @@ class Node(BaseModel):
     # Fields that use secrets, and so are evaluated inside the activity.
     late: list[str] = []
     guards: Guards | None = None
+    # Its output is never shown.
+    secret: bool = False
 
     @property
     def is_write(self) -> bool:
@@ -81,7 +84,8 @@ class Node(BaseModel):
     @cached_property
     def item_uses(self) -> list[Path]:
         """What a loop's items read from the scope."""
-        return [*uses_of(self.body.get("output")), *(p for node in self.blocks["steps"] for p in node.uses)]
+        inner = (path for node in self.blocks["steps"] for path in node.uses)
+        return [*uses_of(self.body.get("output")), *inner, (IN_SCOPE,)]
 
     @cached_property
     def inner_uses(self) -> list[Path]:
@@ -146,7 +150,7 @@ class FlowPlan(BaseModel):
 
     @cached_property
     def uses(self) -> list[Path]:
-        return [path for node in self.steps for path in node.uses]
+        return [*(path for node in self.steps for path in node.uses), (IN_SCOPE,)]
 
     @cached_property
     def message_uses(self) -> list[Path]:

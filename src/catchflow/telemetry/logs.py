@@ -27,8 +27,8 @@ class _Formatter(logging.Formatter):
             "logger": record.name,
             **getattr(record, "about", {}),
         }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
+        if record.exc_info or record.exc_text:
+            entry["exception"] = self.formatException(record.exc_info) if record.exc_info else record.exc_text
         return to_json(self._redact(entry)).decode()
 
 
