@@ -1,9 +1,11 @@
 import pytest
+from temporalio.client import Client, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow import CatchflowError
 from catchflow.api import access
 from catchflow.api.access import Access
-from tests.support.server import bearer, in_process
+from tests.support.server import bearer, in_process, spawned
 
 OPERATOR, READER = "operator-token-0123456789", "reader-token-0123456789"
 START = "/api/flows/main/runs"
@@ -106,6 +108,45 @@ async def test_a_browser_signs_in_and_returns_to_its_page(http):
         assert (await http.post("/login", data={"token": READER, "next": elsewhere})).headers[
             "Location"
         ] == "/"
+
+
+async def test_a_cookie_is_refused_by_every_server_after_sign_out(http, flows, client):
+    async def signed_in():
+        response = await http.post("/login", data={"token": OPERATOR})
+        return {"Cookie": f"catchflow_session={response.cookies['catchflow_session']}"}
+
+    ended, other = await signed_in(), await signed_in()
+    async with spawned(flows, "serve", "--no-worker") as second:
+        assert (await second.get("/api/flows", headers=ended)).status_code == 200
+        assert (await http.post("/logout", headers=ended)).status_code == 303
+        for server in (http, second):
+            assert (await server.get("/api/flows", headers=ended)).status_code == 401
+            assert (await server.get("/api/flows", headers=other)).status_code == 200
+        for cookie, status in ((ended, 401), (other, 200)):
+            assert (await second.post("/codec/decode", json={}, headers=cookie)).status_code == status
+
+
+async def test_while_temporal_is_away_no_cookie_is_trusted_and_no_sign_out_is_claimed(http, monkeypatch):
+    async def unavailable(*args, **options):
+        raise RPCError("no answer", RPCStatusCode.UNAVAILABLE, b"")
+
+    await http.post("/login", data={"token": READER})
+    monkeypatch.setattr(WorkflowHandle, "describe", unavailable)
+    monkeypatch.setattr(Client, "start_workflow", unavailable)
+    assert (await http.get("/api/flows")).status_code == 503
+    assert "still signed in" in (await http.post("/logout")).text
+
+
+async def test_health_needs_no_call_outside_the_namespace(http, client, monkeypatch):
+    """Temporal Cloud refuses the health check to an API key."""
+
+    async def refused(*args, **options):
+        raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+
+    monkeypatch.setattr(client.cluster.temporal.service_client, "check_health", refused)
+    assert (await http.get("/api/health")).status_code == 200
+    monkeypatch.setattr(client.cluster.temporal.workflow_service, "describe_namespace", refused)
+    assert (await http.get("/api/health")).status_code == 503
 
 
 async def test_a_session_expires(http, monkeypatch):

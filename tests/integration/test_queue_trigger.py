@@ -1,8 +1,9 @@
 import asyncio
 import hmac
 import uuid
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import aio_pika
 import pytest
@@ -15,7 +16,8 @@ from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.queues import Queues
 from catchflow.triggers.schedules import Schedules
-from catchflow.triggers.webhooks import NotNowError, Webhooks
+from catchflow.triggers.webhooks import Webhooks
+from tests.support.outages import store_outage
 from tests.support.server import publish
 from tests.support.waiting import until
 
@@ -125,6 +127,94 @@ async def test_nothing_is_acknowledged_until_its_run_has_started(
         await sees(service, *range(5))
 
 
+async def as_quorum_queue(rabbit, name):
+    async with await aio_pika.connect(rabbit.url) as connection:
+        channel = await connection.channel()
+        await channel.queue_delete(name)
+        arguments = {"x-queue-type": "quorum", "x-delivery-limit": 20}
+        await channel.declare_queue(name, durable=True, arguments=arguments)
+
+
+async def put_back(rabbit, name):
+    """As when a server is killed with the queue's first message in its hands."""
+    async with await aio_pika.connect(rabbit.url) as connection:
+        queue = await (await connection.channel()).get_queue(name)
+        await (await until(lambda: queue.get(fail=False))).nack()
+
+
+async def test_a_quorum_queues_messages_are_held_while_the_store_is_away(
+    flows, rabbit, name, service, client, caplog
+):
+    file = flows.folder / f"{name}.yaml"
+    file.write_text(file.read_text().replace("inputs: {", "inputs: {text: {type: string, default: ''}, "))
+    await as_quorum_queue(rabbit, name)
+    await publish(
+        rabbit, name, ("0", {"n": 0, "text": "x" * 100_000}), *((str(n), {"n": n}) for n in range(1, 5))
+    )
+    async with AsyncExitStack() as later:
+        with store_outage(client):
+            await later.enter_async_context(consuming(flows))
+            await until(lambda: "Can't write to the object store" in caplog.text)
+        await sees(service, *range(5))
+    assert await client.dead_letters(flow=name) == [] and caplog.text.count("Trying again") == 1
+
+
+async def test_a_message_outlives_more_restarts_in_an_outage_than_its_queue_allows(
+    flows, rabbit, name, service, monkeypatch, caplog
+):
+    async def unavailable(*args, **options):
+        raise RPCError("no answer", RPCStatusCode.UNAVAILABLE, b"")
+
+    await as_quorum_queue(rabbit, name)
+    await publish(rabbit, name, ("a", {"n": 1}))
+    deployment = Deployment(flows.client, project := Project.load(flows.folder), flows.task_queue)
+    resources = Resources(flows.client.cluster, project, await flows.client.cluster.facts())
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "start_once", unavailable)
+        for _ in range(23):
+            caplog.clear()
+            async with aclosing(Queues(deployment, resources)) as queues:
+                await queues.sync()
+                await until(lambda: "no answer" in caplog.text)
+    async with consuming(flows):
+        await sees(service, 1)
+
+
+async def test_a_message_without_an_id_that_may_have_run_is_not_run_again_unasked(
+    flows, rabbit, name, service, client, monkeypatch
+):
+    async def publish_without_ids(*bodies):
+        with monkeypatch.context() as patch:
+            # The library would make ids up.
+            patch.setattr("aiormq.channel.UUID", lambda **_: SimpleNamespace(hex=None))
+            async with await aio_pika.connect(rabbit.url) as connection:
+                exchange = (await connection.channel(publisher_confirms=False)).default_exchange
+                for body in bodies:
+                    await exchange.publish(aio_pika.Message(body), name)
+
+    await publish_without_ids(b'{"n": 1}', b'{"n": 1}')
+    await put_back(rabbit, name)
+    async with consuming(flows):
+        await sees(service, 1, 1)
+    await publish_without_ids(b'{"n": 1}')
+    await put_back(rabbit, name)
+    async with consuming(flows):
+        (letter,) = await letters(client, name, 1)
+        assert "has no id and came twice" in letter["error"]["message"]
+        await sees(service, 1, 1)
+
+
+async def test_a_message_keeps_its_digits_and_is_read_in_its_declared_encoding(flows, rabbit, name, service):
+    trigger = f"triggers: [{{amqp: {{connection: broker, queue: {name}}}}}]"
+    flows.write(name, trigger + '\nsteps: [{http: {method: POST, url: $URL/seen, json: "{{ input }}"}}]')
+    body = '{"to":"Zoë","total":98765432109876.54,"rate":1.000000000000000007}'
+    async with await aio_pika.connect(rabbit.url) as connection:
+        message = aio_pika.Message(body.encode("latin-1"), content_type="application/json; charset=latin1")
+        await (await connection.channel()).default_exchange.publish(message, name)
+    async with consuming(flows):
+        assert (await until(lambda: service.calls("/seen")))[0].body.decode() == body
+
+
 async def test_it_comes_back_after_the_queue_is_deleted_and_the_broker_is_killed(
     flows, rabbit, name, service, caplog
 ):
@@ -184,14 +274,14 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
         await publish(rabbit, name, ("b", {"n": 2}))
         await until(lambda: "the flow is paused" in caplog.text)
         await until(lambda: waiting(rabbit, name))
-        with pytest.raises(NotNowError, match="paused"):
-            await Webhooks(deployment).receive(name, signature, b'{"n": 3}')
+        assert (await Webhooks(deployment).receive(name, signature, b'{"n": 3}'))["held"]
+        assert await until(Webhooks(deployment).release_held) == 1
         await Schedules(deployment).sync()
         assert (await until(lambda: client.schedules(flows.task_queue)))[0]["paused"]
         await sees(service, 1)
 
         assert (await asyncio.to_thread(flows.command, "unpause", name)).returncode == 0
-        await Webhooks(deployment).receive(name, signature, b'{"n": 3}')
+        assert await Webhooks(deployment).release_held() == 0
         await sees(service, 1, 2, 3)
         assert not (await client.schedules(flows.task_queue))[0]["paused"]
     await client.cluster.temporal.get_schedule_handle(schedule_id(flows.task_queue, name, 0)).delete()

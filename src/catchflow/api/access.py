@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import os
 import re
+import secrets
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ OPERATOR_TOKENS = "CATCHFLOW_OPERATOR_TOKENS"
 READ_TOKENS = "CATCHFLOW_READ_TOKENS"
 SESSION_SECONDS = 12 * 3600
 MAX_BODY_BYTES = 10 * 2**20
+# What a session's signature covers: its expiry, and an id that lets it be signed out alone.
+_SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.[0-9a-f]{32}")
 _TOKEN = re.compile(r"(?:([^:\s]{1,100}):)?([!-9;-~]{16,500})")
 
 
@@ -58,20 +61,20 @@ class Access:
         return next((caller for token, caller in self.tokens.items() if _same(token, given)), None)
 
     def session_holder(self, session: str) -> Caller | None:
-        expiry = session.partition(".")[0]
-        if not re.fullmatch("[0-9]{1,12}", expiry) or int(expiry) < time.time():
+        """Whose session it is, unless it has expired. `api/sessions.py` sees to those that were signed out."""
+        if not (found := _SESSION.match(session)) or int(found["expiry"]) < time.time():
             return None
-        held = (caller for token, caller in self.tokens.items() if _same(_session(token, expiry), session))
+        held = (caller for token, caller in self.tokens.items() if _same(_session(token, found[0]), session))
         return next(held, None)
 
 
 def new_session(token: str) -> str:
     """Proves the token without holding it, so it ends when it expires or the token is withdrawn."""
-    return _session(token, str(int(time.time()) + SESSION_SECONDS))
+    return _session(token, f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(16)}")
 
 
-def _session(token: str, expiry: str) -> str:
-    return f"{expiry}.{hmac.digest(token.encode(), f'catchflow session 1 {expiry}'.encode(), 'sha256').hex()}"
+def _session(token: str, claim: str) -> str:
+    return f"{claim}.{hmac.digest(token.encode(), f'catchflow session 2 {claim}'.encode(), 'sha256').hex()}"
 
 
 def _same(known: str, given: str) -> bool:

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from catchflow.api import dead_letters, docs, flows, hooks, login, refusals, runs, uploads
 from catchflow.api.access import Access
 from catchflow.api.guard import Guard
+from catchflow.api.sessions import Sessions
 from catchflow.client.deployment import Deployment
 from catchflow.triggers.webhooks import Webhooks
 
@@ -23,8 +24,10 @@ def create_app(deployment: Deployment, access: Access) -> FastAPI:
     )
     app.state.deployment, app.state.access, app.state.webhooks = deployment, access, Webhooks(deployment)
     app.add_middleware(Guard, access=access)
+    app.add_middleware(Sessions, access=access, temporal=deployment.client.cluster.temporal)
     refusals.install(app)
     docs.install(app)
     for module in (flows, runs, dead_letters, uploads, hooks, login):
         app.include_router(module.router)
+    app.include_router(hooks.held_router)
     return app

@@ -15,10 +15,12 @@ from temporalio.api.common.v1 import Payloads
 from catchflow.api.access import Access
 from catchflow.api.guard import Guard, capped
 from catchflow.api.refusals import Refusal
+from catchflow.api.sessions import drop_ended_session
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import MAX_STORED_BYTES, spoken_size
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.payloads import Codec
+from catchflow.temporal.store import StoreUnavailableError
 
 DECODE = "/codec/decode"
 ENCODE = "/codec/encode"
@@ -29,6 +31,7 @@ class CodecEndpoint:
         codec = cluster.temporal.data_converter.payload_codec
         assert isinstance(codec, Codec)
         self._app, self._access, self._codec, self._guard = app, access, codec, Guard(app, access)
+        self._temporal = cluster.temporal
         ui = urlsplit(cluster.ui or "")
         self._origins = [f"{ui.scheme}://{ui.netloc}"] if cluster.ui else []
         self._for_browsers = CORSMiddleware(
@@ -44,9 +47,9 @@ class CodecEndpoint:
         await (self._for_browsers if is_ours else self._app)(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
         try:
-            self._admit(request)
+            await drop_ended_session(scope, self._access, self._temporal)
+            self._admit(request := Request(scope))
             body = await Request(scope, capped(request, receive, self._access.max_body)).body()
             payloads = await self._convert(scope["path"], body)
             response = Response(
@@ -77,6 +80,8 @@ class CodecEndpoint:
         for payload in given:
             try:
                 decoded.payloads.extend(await self._codec.decode([payload]))
+            except StoreUnavailableError as error:
+                raise Refusal(503, "unavailable", str(error)) from None
             except CatchflowError as error:
                 raise Refusal(400, "undecodable", str(error)) from None
             if (room := room - len(decoded.payloads[-1].data)) < 0:

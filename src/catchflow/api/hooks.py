@@ -1,19 +1,21 @@
-"""The routes that need no token: webhooks, which are signed, and the health check."""
+"""Webhooks, which are signed, and the health check need no token. The list of held deliveries does."""
 
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
 from catchflow.api.guard import HOOKS
 from catchflow.api.refusals import Refusal, Refused
-from catchflow.api.routing import Deployed, answer
-from catchflow.triggers.webhooks import BadSignatureError, NotNowError
+from catchflow.api.routing import Deployed, answer, api_router
+from catchflow.client.held_webhooks import HeldWebhook, listed
+from catchflow.triggers.signatures import BadSignatureError
+from catchflow.triggers.webhooks import Delivered, NotNowError
 
 router = APIRouter(tags=["Without a token"])
+held_router = api_router("Flows")
 
 
-class Delivered(TypedDict):
-    id: str
-    created: bool
+class HeldList(TypedDict):
+    held_webhooks: list[HeldWebhook]
 
 
 class Health(TypedDict):
@@ -26,14 +28,18 @@ class Health(TypedDict):
 async def webhook(request: Request, name: str) -> Response:
     """Starts a flow that has a `webhook` trigger. A delivery that is sent again gets the first one's run."""
     try:
-        run_id, created = await request.app.state.webhooks.receive(
-            name, request.headers, await request.body()
-        )
+        delivered = await request.app.state.webhooks.receive(name, request.headers, await request.body())
     except BadSignatureError as error:
         raise Refusal(401, "bad_signature", str(error)) from None
     except NotNowError as error:
         raise Refusal(503, "unavailable", str(error), {"Retry-After": "60"}) from None
-    return answer(Delivered(id=run_id, created=created), 202)
+    return answer(delivered, 202)
+
+
+@held_router.get("/held-webhooks", response_model=HeldList)
+async def list_held_webhooks(deployment: Deployed) -> Response:
+    """Deliveries that wait for their flow to be unpaused or repaired, oldest first."""
+    return answer({"held_webhooks": await listed(deployment.client.cluster.temporal, deployment.task_queue)})
 
 
 @router.get("/api/health", response_model=Health, responses={503: {"model": Refused}})

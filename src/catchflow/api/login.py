@@ -5,10 +5,13 @@ from html import escape
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request
-from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from temporalio.service import RPCError
 
 from catchflow.api.access import SESSION_SECONDS, Access, new_session
 from catchflow.api.guard import COOKIE
+from catchflow.api.routing import Deployed
+from catchflow.client.sign_outs import sign_out
 
 router = APIRouter(include_in_schema=False)
 
@@ -66,7 +69,14 @@ async def login(
 
 
 @router.post("/logout")
-async def logout() -> Response:
+async def logout(request: Request, deployment: Deployed) -> Response:
+    session, temporal = request.cookies.get(COOKIE, ""), deployment.client.cluster.temporal
+    try:
+        if request.app.state.access.session_holder(session):
+            await sign_out(temporal, deployment.task_queue, session, SESSION_SECONDS)
+    except RPCError:
+        problem = "You are still signed in, because Temporal does not answer. Reload this page to try again."
+        return PlainTextResponse(problem, 503)
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -17,7 +17,7 @@ from catchflow.language.durations import spoken
 from catchflow.language.problems import LoadError
 from catchflow.language.project import Project
 from catchflow.language.wording import counted
-from catchflow.triggers.reloads import Reloaded, saves
+from catchflow.triggers.reloads import Edited, Reloaded, saves
 from catchflow.triggers.schedules import Schedules
 from catchflow.worker import serving
 
@@ -74,27 +74,35 @@ class Host:
         deployment = self.deployment
         while await is_stale.wait():
             is_stale.clear()
-            try:
-                project = Reloaded(Project.load(deployment.project.root), self.resources.project)
-            except LoadError as error:
-                log.error("%s", error, extra={"event": "flow_mistake"})
-                log.warning(
-                    "Nothing was reloaded. The flows stay as they were.", extra={"event": "reload_failed"}
-                )
+            if not (project := _read_again(self.resources.project, deployment.is_dev)):
                 continue
             deployment.project = self.resources.project = project
             self.changed.set()
             if reloaded:
                 await reloaded()
             _log_mistakes(project)
-            if project.kept:
+            sound = {flow.name for flow in deployment.flows()}
+            if kept := project.kept if isinstance(project, Reloaded) else ():
                 log.warning(
-                    "Keeping the last good version of %s.",
-                    ", ".join(project.kept),
-                    extra={"event": "flow_kept"},
+                    "Keeping the last good version of %s.", ", ".join(kept), extra={"event": "flow_kept"}
                 )
-            count = len(deployment.flows()) - len(project.kept)
-            log.info("Reloaded %s.", counted(count, "flow"), extra={"event": "reloaded"})
+            if broken := [name for name in project.names if name not in sound]:
+                log.warning(
+                    "Until that is fixed, %s can't run.", ", ".join(broken), extra={"event": "flow_refused"}
+                )
+            log.info("Reloaded %s.", counted(len(sound) - len(kept), "flow"), extra={"event": "reloaded"})
+
+
+def _read_again(before: Project, is_dev: bool) -> Project | None:
+    """An author tries what was just saved, so under `dev` no old version may answer for it."""
+    try:
+        return (Edited if is_dev else Reloaded)(Project.load(before.root), before)
+    except LoadError as error:
+        if is_dev:
+            return Edited(error, before)
+        log.error("%s", error, extra={"event": "flow_mistake"})
+        log.warning("Nothing was reloaded. The flows stay as they were.", extra={"event": "reload_failed"})
+        return None
 
 
 async def _note_saves(deployment: Deployment, is_stale: asyncio.Event) -> None:

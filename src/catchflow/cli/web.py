@@ -1,5 +1,6 @@
 """What `serve` and `dev` add to a worker: the API, the console, and webhook and queue triggers."""
 
+import asyncio
 import os
 import socket
 import sys
@@ -95,6 +96,7 @@ async def _serve(
     if deployment.is_dev or deployment.client.cluster.is_embedded:
         os.environ.setdefault("CATCHFLOW_CONSOLE_URL", url)
     app = create_app(deployment, access)
+    webhooks = app.state.webhooks
     console.install(app)
     app.add_middleware(CodecEndpoint, access=access, cluster=deployment.client.cluster)
     if process.traces:
@@ -104,7 +106,16 @@ async def _serve(
         aclosing(Queues(deployment, host.resources)) as queues,
         answering(app, listening),
     ):
+
+        async def reloaded() -> None:
+            webhooks.may_have_held.set()
+            await queues.sync()
+
         await queues.sync()
-        app.state.webhooks.announce(url)
+        webhooks.announce(url)
         log.info("The console is at %s, and the API is described at %s/api/docs", url, url)
-        await host.until_stopped("Serving" if works else "Starting runs, for other workers, of", queues.sync)
+        releasing = asyncio.create_task(webhooks.keep_releasing())
+        try:
+            await host.until_stopped("Serving" if works else "Starting runs, for other workers, of", reloaded)
+        finally:
+            releasing.cancel()

@@ -1,9 +1,8 @@
 """A project as `serve` and `dev` offer it: what the API, the console and the triggers start runs through."""
 
 import asyncio
-from codecs import BOM_UTF8
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -15,17 +14,30 @@ from catchflow.client import dead_letters, pauses, replays, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.venues import Venue, Venues
-from catchflow.language.errors import CatchflowError, StepError, invalid_input
+from catchflow.language.charsets import decode_text
+from catchflow.language.errors import CatchflowError, StepError, invalid_input, too_large
+from catchflow.language.ids import check_run_id
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.schemas import checked_input, checked_submission
 from catchflow.language.triggers import Trigger
-from catchflow.language.values import Json, digest, nearest, parse_json
+from catchflow.language.values import (
+    MAX_INLINE_BYTES,
+    MAX_STORED_BYTES,
+    Json,
+    digest,
+    nearest,
+    parse_json,
+    size,
+)
 from catchflow.reading import records
 from catchflow.reading.records import NotFoundError
+from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.schedule_ids import schedule_id
 
 _HEALTH_TIMEOUT = timedelta(seconds=2)
+# What a start adds to a run's input and submission.
+_OPTIONS_BYTES = 1000
 
 
 class KeyReusedError(CatchflowError):
@@ -100,27 +112,48 @@ class Deployment:
     ) -> tuple[str, bool]:
         """The run's id, and whether this call started it. One `key` starts one run.
 
-        Bad input starts nothing, and raises StepError.
+        Bad input starts nothing, and raises StepError. An outage raises UnreachableError or RPCError.
         """
         input, temporal = {} if input is None else input, self.client.cluster.temporal
-        checked_input(input, self.flow(flow).inputs)
-        _check_submission(submission)
+        self.check(flow, input, submission)
         if key:
-            # A rehearsal must not use up the real run's key.
-            run_id = f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
-        run_id, is_new = await self.client.start_once(
-            flow,
-            input,
-            id=run_id,
-            submission=submission,
-            task_queue=self.task_queue,
-            dry_run=dry_run,
-        )
-        if key and not is_new:
+            run_id = self.run_id(flow, key, dry_run)
+        elif run_id is not None:
+            check_run_id(run_id)
+        with store_outages():
+            run_id, is_new = await self.client.start_once(
+                flow,
+                input,
+                id=run_id,
+                submission=submission,
+                task_queue=self.task_queue,
+                dry_run=dry_run,
+            )
+            if not key or is_new:
+                return run_id, is_new
             first, options, _ = await records.arguments(temporal, await records.describe(temporal, run_id))
-            if (first, (options or {}).get("submission")) != (input, submission):
-                raise KeyReusedError(run_id)
-        return run_id, is_new
+        if (first, (options or {}).get("submission")) != (input, submission):
+            raise KeyReusedError(run_id)
+        return run_id, False
+
+    def run_id(self, flow: str, key: tuple[str, ...], dry_run: bool = False) -> str:
+        """Of the run that a key starts. A rehearsal does not use up the real run's key."""
+        return f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
+
+    def check(self, flow: str, input: Json, submission: Json) -> None:
+        """Raises StepError if these can't start the flow."""
+        checked_input({} if input is None else input, self.flow(flow).inputs)
+        _check_submission(submission)
+        self.check_size(input, submission)
+
+    @property
+    def max_bytes(self) -> int:
+        """Of a run's input or a dead letter."""
+        return MAX_STORED_BYTES if self.client.cluster.store else MAX_INLINE_BYTES - _OPTIONS_BYTES
+
+    def check_size(self, *values: Json) -> None:
+        if sum(size(value) for value in values if value is not None) > self.max_bytes:
+            raise too_large("The run's input", self.max_bytes)
 
     async def resumption(self, run_id: str, step: str | None = None) -> resuming.Resumption:
         """Look at its `effects`, then `start` it. Raises ResumeError."""
@@ -150,12 +183,21 @@ class _DeployedVenues(Venues):
         return Venue(project.plan(flow), own_queue)
 
 
-def read_json(body: bytes) -> Json:
-    """The body of a request or a message. Raises StepError."""
+@contextmanager
+def store_outages() -> Iterator[None]:
+    """Around calls to Temporal with checked values. All that can still go wrong on our side is the store."""
     try:
-        return parse_json(body.removeprefix(BOM_UTF8))
+        yield
+    except CatchflowError as error:
+        raise UnreachableError(str(error)) from None
+
+
+def read_json(body: bytes, content_type: str | None = None) -> Json:
+    """The body of a request or a message, in the encoding that it declares. Raises StepError."""
+    try:
+        return parse_json(decode_text(body, content_type))
     except ValueError as error:
-        why = f"can't be read as JSON in UTF-8: {error}"
+        why = f"can't be read as JSON: {error}"
         failure = invalid_input(f"The body {why}.")
         raise StepError.of(failure.error, body=[{"field": "body", "message": why}]) from None
 

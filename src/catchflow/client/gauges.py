@@ -13,7 +13,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.service import RPCError
 
-from catchflow.client import dead_letters, guardrails, schedules
+from catchflow.client import dead_letters, guardrails, held_webhooks, schedules
 from catchflow.client.deployment import Deployment
 from catchflow.language.errors import CatchflowError
 from catchflow.language.wording import counted
@@ -38,6 +38,7 @@ class Gauges:
         self._circuits = gauge("circuit_open", "1 unless the circuit is closed.", "task_queue", "circuit")
         self._letters = gauge("dead_letters", "Dead letters that wait.", "task_queue", "flow", "kind")
         self._capped = gauge("dead_letters_capped", "1 if there are more than were counted.", "task_queue")
+        self._held = gauge("held_webhooks", "Deliveries that wait for their flow.", "task_queue")
         self._dropped = gauge(
             "dropped_firings", "Firings that started no run.", "task_queue", "flow", "reason"
         )
@@ -53,7 +54,13 @@ class Gauges:
 
     async def _read(self, deployment: Deployment) -> None:
         read_firings = partial(self._read_firings, list(deployment.schedules())[:_MAX_SCHEDULES])
-        for read in (self._read_queue, self._read_circuits, read_firings, self._read_letters):
+        for read in (
+            self._read_queue,
+            self._read_circuits,
+            read_firings,
+            self._read_letters,
+            self._read_held,
+        ):
             try:
                 await read(deployment.client.cluster, deployment.task_queue)
             except (RPCError, CatchflowError) as error:
@@ -89,6 +96,9 @@ class Gauges:
                 about = {"event": "firings_dropped", "about": {"flow": flow, "reason": reason}}
                 _log.warning("The schedule of %s %s %s.", flow, reason, counted(more, "firing"), extra=about)
         self._dropped_before = dict(counts)
+
+    async def _read_held(self, cluster: Cluster, task_queue: str) -> None:
+        self._held.labels(task_queue).set(await held_webhooks.count(cluster.temporal, task_queue))
 
     async def _read_letters(self, cluster: Cluster, task_queue: str) -> None:
         counts: Counter[tuple[str, str]] = Counter()

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 from fastapi import Request
 from fastapi.responses import Response
+from temporalio.service import RPCError
 
 from catchflow.api.refusals import Refusal, refusal_of
 from catchflow.api.routing import Deployed
+from catchflow.client import held_webhooks
 from catchflow.client.deployment import Deployment
 from catchflow.console import drawing, editing, input_form
 from catchflow.console.pages import Field, go_to, link, new_router, page
@@ -18,7 +20,7 @@ from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.models import Notifier
 from catchflow.language.project import Project
 from catchflow.language.retries import PRESETS
-from catchflow.triggers.reloads import Reloaded
+from catchflow.triggers.reloads import Edited
 
 router = new_router()
 
@@ -26,7 +28,11 @@ router = new_router()
 @router.get("/flows")
 async def listed(request: Request, deployment: Deployed) -> Response:
     plans = [deployment.project.plan(flow.name) for flow in deployment.flows()]
-    return page(request, "flows", plans=plans, problems=deployment.project.problems())
+    try:
+        held = await held_webhooks.listed(deployment.client.cluster.temporal, deployment.task_queue)
+    except RPCError:
+        held = None
+    return page(request, "flows", plans=plans, problems=deployment.project.problems(), held=held)
 
 
 @router.get("/flows/{name}")
@@ -113,7 +119,7 @@ def _on_disk(deployment: Deployment, name: str) -> Project:
 
 def _changed(deployment: Deployment, name: str, done: str) -> Response:
     # Now, since the next page may come before the reload that the save sets off.
-    deployment.project = Reloaded(_on_disk(deployment, name), deployment.project)
+    deployment.project = Edited(_on_disk(deployment, name), deployment.project)
     return go_to(link("/flows/", name, done=done))
 
 

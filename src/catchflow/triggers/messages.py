@@ -1,71 +1,136 @@
 """Turns a queue's message into a run, or keeps it if it can't start one."""
 
+import hashlib
+import secrets
 from dataclasses import dataclass
 
 import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQueue
+from aiormq.exceptions import ChannelNotFoundEntity
+from temporalio.service import RPCError
 
 from catchflow.client.dead_letters import keep_message
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json
-from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input
-from catchflow.language.problems import LoadError
+from catchflow.language.charsets import decode_text
+from catchflow.language.errors import Error, StepError, invalid_input
 from catchflow.language.triggers import envelope
-from catchflow.language.values import digest, size
-from catchflow.reading.records import NotFoundError
+from catchflow.language.values import Json, digest, size
+
+# A quorum queue's count of the times that a message came back. By default it drops the message after 20.
+_RETURNS = "x-delivery-count"
+_MOST_RETURNS = 10
+# Marks the fresh copy of a message without an id, since our AMQP library gives each message one.
+_HAD_NO_ID = "x-catchflow-had-no-id"
+_PROPERTIES = (
+    "content_type",
+    "content_encoding",
+    "priority",
+    "correlation_id",
+    "reply_to",
+    "message_id",
+    "timestamp",
+    "type",
+    "app_id",
+)
 
 
-@dataclass(frozen=True)
-class Messages:
+@dataclass
+class Arrival:
+    """One delivery of a message. `take` may be tried again after any error, and still starts one run."""
+
     deployment: Deployment
     flow: str
     queue: str
-    # Of a dead letter.
-    max_bytes: int
+    message: AbstractIncomingMessage
+    connection: AbstractConnection
 
-    async def take(
-        self, message: AbstractIncomingMessage, message_id: str, channel: AbstractChannel
-    ) -> str | None:
-        """None if it has its run. Otherwise, what has become of it and why."""
+    def __post_init__(self) -> None:
+        is_copy = _HAD_NO_ID in self.message.headers
+        self._own_id = None if is_copy else self.message.message_id
+        self.id = self._own_id or f"no-id-{secrets.token_hex(8)}"
+        # Without an id: whether this very message may have started a run, and whether its twin has.
+        self._may_have_run = is_copy or bool(self.message.redelivered)
+        self._has_twin = False
+
+    async def take(self) -> str | None:
+        """None if it has its run. Otherwise, what has become of it and why. Raises if that is not its own fault."""
         try:
-            input, submission = envelope(read_json(message.body))
-            await self.deployment.start(self.flow, input, submission, key=("amqp", self.queue, message_id))
+            await self._start(*envelope(read_json(self.message.body, self.message.content_type)))
             return None
-        except (NotFoundError, LoadError):
-            # The flow was edited away this moment, which is no fault of the message.
-            raise
         except StepError as failure:
             error = failure.error
         except KeyReusedError as reused:
             error = invalid_input(f"Another message had this id, and started {reused.run_id}.").error
-        except CatchflowError as failure:
-            error = invalid_input(str(failure)).error
-        body = message.body.decode(errors="backslashreplace")
-        if size(body) > self.max_bytes:
-            parked = await self._park(message, channel)
+        if size(body := self._text()) > self.deployment.max_bytes:
+            await self._copy_to(parked := f"{self.queue}.dead")
             return f"too large for a dead letter, and was moved to the queue {parked}. {error['message']}"
-        await self._keep(body, message_id, error)
+        await self._keep(body, error)
         return f"a dead letter. {error['message']}"
 
-    async def _keep(self, body: str, message_id: str, error: Error) -> None:
+    async def _start(self, input: Json, submission: Json) -> None:
+        if not self._own_id and not self._has_twin:
+            content = ("amqp", self.queue, "no id", hashlib.sha256(self.message.body).hexdigest())
+            try:
+                run_id, is_new = await self.deployment.start(self.flow, input, submission, key=content)
+            except RPCError:
+                self._may_have_run = True
+                raise
+            if is_new:
+                return
+            if self._may_have_run:
+                raise invalid_input(
+                    f"It has no id and came twice, and a message with the same content has started {run_id}.",
+                    "If it is another message, replay it. If not, discard it. A `message_id` tells them apart.",
+                )
+            self._has_twin = True
+        await self.deployment.start(self.flow, input, submission, key=("amqp", self.queue, self.id))
+
+    def _text(self) -> str:
+        try:
+            return decode_text(self.message.body, self.message.content_type)
+        except ValueError:
+            return self.message.body.decode(errors="backslashreplace")
+
+    async def _keep(self, body: str, error: Error) -> None:
         await keep_message(
             self.deployment.client.cluster,
             flow=self.flow,
             task_queue=self.deployment.task_queue,
             source=self.deployment.project.plan(self.flow).flow.source,
             # Two different bad messages under one id are both kept.
-            message_id=digest(self.queue, message_id, body),
+            message_id=digest(self.queue, self.id, body),
             body=body,
-            error=error | {"message": f"Message {message_id} on {self.queue}: {error['message']}"},
+            error=error | {"message": f"Message {self.id} on {self.queue}: {error['message']}"},
         )
 
-    async def _park(self, message: AbstractIncomingMessage, channel: AbstractChannel) -> str:
-        parked = await channel.declare_queue(f"{self.queue}.dead", durable=True)
+    @property
+    def is_near_its_limit(self) -> bool:
+        returns = self.message.headers.get(_RETURNS)
+        return isinstance(returns, int) and returns >= _MOST_RETURNS
+
+    async def renew(self) -> None:
+        """Put a copy at the end of the queue, where its count of returns begins anew."""
+        await self._copy_to(self.queue)
+
+    async def _copy_to(self, queue: str) -> None:
+        """On channels of its own: a refusal closes its channel, and would return all that the consumer holds."""
+        message = self.message
+        headers = {name: value for name, value in message.headers.items() if name != _RETURNS}
         copy = aio_pika.Message(
             message.body,
-            headers=message.headers,
-            content_type=message.content_type,
-            message_id=message.message_id,
+            headers=headers if self._own_id else headers | {_HAD_NO_ID: True},
             delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+            **{name: getattr(message, name) for name in _PROPERTIES},
         )
-        await channel.default_exchange.publish(copy, parked.name)
-        return parked.name
+        found, _ = await opened(self.connection, queue)
+        async with found.channel as channel:
+            await channel.default_exchange.publish(copy, queue)
+
+
+async def opened(connection: AbstractConnection, name: str) -> tuple[AbstractQueue, bool]:
+    """A queue on a new channel, and whether it had to be declared."""
+    try:
+        # Not declared outright, which fails for a queue that was made with other arguments.
+        return await (await connection.channel(on_return_raises=True)).get_queue(name), False
+    except ChannelNotFoundEntity:
+        return await (await connection.channel(on_return_raises=True)).declare_queue(name, durable=True), True

@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from socket import gaierror
 
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
-from aiormq.exceptions import ChannelNotFoundEntity
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
 from temporalio.service import RPCError
 
 from catchflow.activities.amqp import broker_address, connect_to_broker
@@ -19,7 +17,7 @@ from catchflow.client.deployment import Deployment
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.triggers import Queue
 from catchflow.language.values import digest
-from catchflow.triggers.messages import Messages
+from catchflow.triggers.messages import Arrival, opened
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
@@ -114,19 +112,11 @@ class _Consumer:
         address = broker_address(None, self.source.connection, reach)
         return await asyncio.wait_for(connect_to_broker(address, reach), _CONNECT_SECONDS)
 
-    async def _open(self, connection: AbstractConnection) -> AbstractQueue:
-        try:
-            # Not declared outright, which fails for a queue that was made with other arguments.
-            return await (await connection.channel(on_return_raises=True)).get_queue(self.source.queue)
-        except ChannelNotFoundEntity:
-            channel = await connection.channel(on_return_raises=True)
-            queue = await channel.declare_queue(self.source.queue, durable=True)
-            self._log(logging.WARNING, "queue_declared", "it did not exist, and has been declared.")
-            return queue
-
     async def _consume(self, connection: AbstractConnection) -> None:
         """Takes messages one at a time, so that runs start in the queue's order. Returns if the flow is paused."""
-        queue = await self._open(connection)
+        queue, is_new = await opened(connection, self.source.queue)
+        if is_new:
+            self._log(logging.WARNING, "queue_declared", "it did not exist, and has been declared.")
         inbox: asyncio.Queue[AbstractIncomingMessage | str] = asyncio.Queue()
         channel = await queue.channel.get_underlay_channel()
         channel.closing.add_done_callback(lambda closing: inbox.put_nowait(_closed(closing)))
@@ -137,29 +127,49 @@ class _Consumer:
         await queue.consume(inbox.put)
         self._log(logging.INFO, "queue_open", "waiting for messages.")
         while not isinstance(message := await inbox.get(), str):
-            if not await self._take_patiently(message, queue.channel):
+            arrival = Arrival(self.deployment, self.flow, self.source.queue, message, connection)
+            if not await self._take_patiently(arrival, queue.channel):
                 return
             await message.ack()
             self.failures, self.last_trouble = 0, ""
         self.last_trouble = ""
         raise CatchflowError(message)
 
-    async def _take_patiently(self, message: AbstractIncomingMessage, channel: AbstractChannel) -> bool:
-        """Holds the message while Temporal is away: a quorum queue drops one that is put back 20 times."""
-        # Without an id, a redelivery can't be told from a second message that says the same.
-        message_id = message.message_id or f"no-id-{secrets.token_hex(8)}"
-        messages = Messages(self.deployment, self.flow, self.source.queue, self.resources.facts.max_bytes)
+    async def _take_patiently(self, arrival: Arrival, channel: AbstractChannel) -> bool:
+        """Holds the message through any trouble, since a quorum queue drops one that is put back 20 times.
+
+        True once it may be acknowledged, and False if the flow is paused.
+        """
         while True:
             try:
                 if await self._is_paused():
                     return False
-                kept = await messages.take(message, message_id, channel)
+                kept = await arrival.take()
+            except Exception as error:
+                # Each restart of a server during an outage puts it back once more.
+                if arrival.is_near_its_limit and not channel.is_closed and await self._renewed(arrival):
+                    return True
+                await self._back_off(_reason(error))
+                # In an outage, a new subscription would only use up more of the message's returns.
+                if channel.is_closed and not isinstance(error, CatchflowError | RPCError):
+                    raise CatchflowError("the connection was lost") from None
+            else:
                 self.deployment.count_trigger(self.flow, "amqp", "bad_input" if kept else "accepted")
                 if kept:
-                    self._log(logging.WARNING, "message_dead", f"message {message_id} is {kept}")
+                    self._log(logging.WARNING, "message_dead", f"message {arrival.id} is {kept}")
                 return True
-            except RPCError as error:
-                await self._back_off(_reason(error))
+
+    async def _renewed(self, arrival: Arrival) -> bool:
+        try:
+            await arrival.renew()
+        except Exception as error:  # The original is still held.
+            await self._back_off(f"can't put message {arrival.id} on the queue afresh: {_reason(error)}")
+            return False
+        what = (
+            f"message {arrival.id} was near the queue's delivery limit, and has been put at its end afresh."
+        )
+        self._log(logging.WARNING, "message_renewed", what)
+        return True
 
 
 def _closed(closing: asyncio.Future[object]) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from watchfiles import Change, DefaultFilter, awatch
@@ -16,7 +17,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".py")
 
 
 class Reloaded(Project):
-    """Today's files, in which a flow that has mistakes stays as it last was without them."""
+    """Today's files in a deployment, where a flow that has mistakes stays as it last was without them."""
 
     def __init__(self, today: Project, before: Project) -> None:
         super().__init__(settings=today.settings, root=today.root)
@@ -46,6 +47,63 @@ class Reloaded(Project):
 
     def problems(self) -> list[Problem]:
         return self._today.problems()
+
+
+class Edited(Project):
+    """Today's files under `dev`. A flow that a save has broken is refused with the mistake, whatever its kind."""
+
+    def __init__(self, today: Project | LoadError, before: Project) -> None:
+        self._shared = today.problems if isinstance(today, LoadError) else []
+        # While the settings or a module can't be read, the last ones still tell whom to alert.
+        last = before._today if isinstance(before, Edited) else before
+        self._today: Project = last if isinstance(today, LoadError) else today
+        super().__init__(settings=self._today.settings, root=self._today.root)
+        # A file that can't be parsed gives no name, so its flow would look deleted.
+        self._files: dict[str, Path] = _files(before) | _files(self._today)
+        self._lost = {
+            name: problems
+            for name, file in self._files.items()
+            if name not in self._today.names and (problems := self._why_lost(name, file))
+        }
+        self._files = {name: file for name, file in self._files.items() if name in self.names}
+        # What a broken flow last said. It checks the signatures of deliveries, which are then held.
+        self._last = {
+            name: before.flow(name) for name in {*before.names} & {*self.names} if not _plan(self, name)
+        }
+        # Runs under way may still call those of a broken flow.
+        self.custom_steps = (before.custom_steps if self._last else {}) | self._today.custom_steps
+
+    def _why_lost(self, name: str, file: Path) -> list[Problem]:
+        if not file.is_file() or file.suffix == ".py" or file in _files(self._today).values():
+            return []
+        source = Source.of(file).name
+        found = [problem for problem in self._today.problems() if problem.file == source]
+        return found or [Problem(source, 0, f"it no longer defines {name}: a flow needs `name` and `steps`")]
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self._today.names, *self._lost})
+
+    def flow(self, name: str) -> Flow | None:
+        found = self._today.flow(name)
+        return found if found and found.triggers else self._last.get(name) or found
+
+    def plan(self, name: str) -> Plan:
+        if problems := self._shared or self._lost.get(name):
+            raise LoadError(problems)
+        return self._today.plan(name)
+
+    def fallback_plan(self, name: str) -> Plan:
+        return self._today.fallback_plan(name)
+
+    def problems(self) -> list[Problem]:
+        return self._shared or sorted({*self._today.problems(), *chain(*self._lost.values())})
+
+
+def _files(project: Project) -> dict[str, Path]:
+    if isinstance(project, Edited):
+        return project._files
+    return {name: file for name, found in project.definitions.items() if (file := found[0].source.file)}
 
 
 def _plan(project: Project, name: str) -> Plan | None:

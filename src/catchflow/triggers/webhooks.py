@@ -1,116 +1,107 @@
-"""Checks a webhook's signature, and starts one run per delivery however often it is sent."""
+"""Starts one run per webhook delivery, however often it is sent. One that can't run yet is held until it can."""
 
-import hashlib
-import hmac
+import asyncio
 import logging
-import time
-from collections.abc import Callable, Mapping
+import re
 from contextlib import suppress
+from typing import NotRequired
 
-from standardwebhooks import Webhook as StandardWebhook
-from standardwebhooks import WebhookVerificationError
 from temporalio.service import RPCError
+from typing_extensions import TypedDict
 
 from catchflow.activities.secrets import Secrets
-from catchflow.client.deployment import Deployment, KeyReusedError, read_json
+from catchflow.client import held_webhooks
+from catchflow.client.dead_letters import keep_message
+from catchflow.client.deployment import Deployment, KeyReusedError, read_json, store_outages
+from catchflow.client.held_webhooks import Delivery, Reason
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.expressions import render
+from catchflow.language.models import Flow
+from catchflow.language.problems import LoadError
 from catchflow.language.triggers import Trigger, envelope
+from catchflow.language.values import Json, text, to_json
 from catchflow.reading.records import NotFoundError
+from catchflow.temporal.cluster import UnreachableError
+from catchflow.temporal.histories import find
+from catchflow.triggers.signatures import SCHEMES, BadSignatureError, Headers
 
 log = logging.getLogger(__name__)
-# As in Standard Webhooks, where it is fixed.
-_TOLERANCE_SECONDS = 300
 _CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
-Headers = Mapping[str, str]
-
-
-class BadSignatureError(CatchflowError):
-    """The request was not signed with the webhook's secret, or too long ago."""
+_MAY_BE_SECRET = re.compile("auth|token|key|secret|password|signature|jwt")
+# How often a server looks for held deliveries: while it knows of some, and otherwise.
+_LOOK_SECONDS = 2
+_IDLE_LOOK_SECONDS = 20
+_LISTED_A_SECOND = 100
+_WHY = {"paused": "is paused", "mistakes": "has mistakes"}
 
 
 class NotNowError(CatchflowError):
-    """The sender should try again later."""
+    """The signature can't be checked, so the sender should try again later."""
 
 
-def _standard(secret: str, headers: Headers, body: bytes) -> str:
-    try:
-        verifier = StandardWebhook(secret)
-    except Exception:  # The library's errors have no common base.
-        raise StepError("bad_secret", "A Standard Webhooks secret is base64, usually after whsec_.") from None
-    try:
-        verifier.verify(body, dict(headers), json_parse=False)
-    except WebhookVerificationError as error:
-        raise BadSignatureError(f"{error} (webhook-id, webhook-timestamp, webhook-signature).") from None
-    return headers["webhook-id"]
+class Delivered(TypedDict):
+    id: str
+    created: bool
+    # Only if the run has yet to start, because its flow is paused or has mistakes.
+    held: NotRequired[bool]
 
 
-def _github(secret: str, headers: Headers, body: bytes) -> str:
-    _check(
-        secret, body, [headers.get("x-hub-signature-256", "").removeprefix("sha256=")], "X-Hub-Signature-256"
+def _webhooks_of(flow: Flow | None) -> list[Trigger]:
+    return [trigger for trigger in flow.triggers if trigger.webhook] if flow else []
+
+
+def _arguments(trigger: Trigger, delivery: Delivery) -> tuple[Json, Json]:
+    """The run's input and submission. Raises StepError."""
+    input, submission = envelope(delivery.body)
+    scope = {"body": delivery.body, "headers": delivery.headers}
+    return (
+        render(trigger.input, scope) if trigger.given("input") else input,
+        render(trigger.submission, scope) if trigger.given("submission") else submission,
     )
-    # The delivery id is not signed, so a replay could bring a new one.
-    return hashlib.sha256(body).hexdigest()
 
 
-def _stripe(secret: str, headers: Headers, body: bytes) -> str:
-    pairs = [part.strip().partition("=")[::2] for part in headers.get("stripe-signature", "").split(",")]
-    sent = dict(pairs).get("t", "")
-    _check(secret, f"{sent}.".encode() + body, [v for key, v in pairs if key == "v1"], "Stripe-Signature")
-    if not sent.isdecimal() or abs(time.time() - float(sent)) > _TOLERANCE_SECONDS:
-        raise BadSignatureError("The time in Stripe-Signature is more than 5 minutes off.")
-    event = read_json(body)
-    return str(event["id"]) if isinstance(event, dict) and "id" in event else hashlib.sha256(body).hexdigest()
-
-
-def _check(secret: str, signed: bytes, signatures: list[str], header: str) -> None:
-    expected = hmac.digest(secret.encode(), signed, "sha256").hex().encode()
-    if not any(hmac.compare_digest(expected, signature.encode()) for signature in signatures):
-        raise BadSignatureError(f"{header} is missing or does not match.")
-
-
-# Each gives the delivery's id, taken only from what is signed.
-_SCHEMES: dict[str, Callable[[str, Headers, bytes], str]] = {
-    "standard": _standard,
-    "github": _github,
-    "stripe": _stripe,
-}
+def _key(delivery: Delivery) -> tuple[str, str]:
+    return "webhook", delivery.id
 
 
 class Webhooks:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._secrets = deployment, Secrets()
+        self._temporal = deployment.client.cluster.temporal
         # Anyone can send a bad signature, so of a series of them only the first is logged.
         self._badly_signed: set[str] = set()
+        # Set it to have held deliveries looked at soon.
+        self.may_have_held = asyncio.Event()
 
     def announce(self, base_url: str) -> None:
         """Log each webhook's address, and whatever would keep it from working."""
         for flow in self._deployment.flows():
-            for trigger in (trigger for trigger in flow.triggers if trigger.webhook):
+            for trigger in _webhooks_of(flow):
                 with suppress(BadSignatureError, NotNowError):
                     self._verified(flow.name, [trigger], {}, b"")
-            if any(trigger.webhook for trigger in flow.triggers):
+            if _webhooks_of(flow):
                 log.info("Webhook: POST %s/hooks/%s", base_url, flow.name, extra={"event": "webhook_open"})
 
-    async def receive(self, name: str, headers: Headers, body: bytes) -> tuple[str, bool]:
-        """The run's id, and whether it is new. The names of `headers` are in lower case."""
+    async def receive(self, name: str, headers: Headers, body: bytes) -> Delivered:
+        """The names of `headers` are in lower case."""
         try:
-            started = await self._receive(name, headers, body)
+            delivered = await self._receive(name, headers, body)
         except NotFoundError:
             raise
         except BadSignatureError as error:
             self._refused(name, "bad_signature", error, is_news=name not in self._badly_signed)
             self._badly_signed.add(name)
             raise
-        except (NotNowError, RPCError):
-            self._deployment.count_trigger(name, "webhook", "unavailable")
+        except (NotNowError, UnreachableError, RPCError):
+            if name in self._deployment.project.names:
+                self._deployment.count_trigger(name, "webhook", "unavailable")
             raise
         except CatchflowError as error:
             self._refused(name, "bad_input", error)
             raise
-        self._deployment.count_trigger(name, "webhook", "accepted")
+        self._deployment.count_trigger(name, "webhook", "unavailable" if "held" in delivered else "accepted")
         self._badly_signed.discard(name)
-        return started
+        return delivered
 
     def _refused(self, flow: str, result: str, error: CatchflowError, is_news: bool = True) -> None:
         self._deployment.count_trigger(flow, "webhook", result)
@@ -118,30 +109,123 @@ class Webhooks:
             about = {"event": "webhook_refused", "about": {"flow": flow, "reason": result}}
             log.warning("The webhook of %s refused a delivery. %s", flow, error, extra=about)
 
-    async def _receive(self, name: str, headers: Headers, body: bytes) -> tuple[str, bool]:
+    async def _receive(self, name: str, headers: Headers, body: bytes) -> Delivered:
         deployment = self._deployment
+        trigger, id = self._verified(name, self._triggers(name), headers, body)
+        assert trigger.webhook
+        delivery = Delivery(
+            flow=name,
+            id=id,
+            secret_name=trigger.webhook.secret_name,
+            headers={key: value for key, value in headers.items() if key not in _CREDENTIALS},
+            body=read_json(body, headers.get("content-type")),
+        )
         try:
-            flow = deployment.flow(name)
-        except NotFoundError:
-            flow = None
-        except CatchflowError:
-            raise NotNowError("This webhook's flow can't be loaded.") from None
-        # The sender has not proved itself yet, so it gets no hint of what other flows there are.
-        if not flow or not (triggers := [trigger for trigger in flow.triggers if trigger.webhook]):
-            raise NotFoundError("There is no such webhook.")
-        trigger, delivery = self._verified(name, triggers, headers, body)
-        if await deployment.is_paused(flow):
-            raise NotNowError(f"{name} is paused.")
-        value = read_json(body)
-        input, submission = envelope(value)
-        scope = {"body": value, "headers": {k: v for k, v in headers.items() if k not in _CREDENTIALS}}
-        input = render(trigger.input, scope) if trigger.given("input") else input
-        submission = render(trigger.submission, scope) if trigger.given("submission") else submission
+            if not await deployment.is_paused(deployment.flow(name)):
+                return await self._start(delivery, *_arguments(trigger, delivery))
+            deployment.check(name, *_arguments(trigger, delivery))
+        except LoadError:
+            return await self._hold(delivery, trigger, "mistakes")
+        return await self._hold(delivery, trigger, "paused")
+
+    def _triggers(self, name: str) -> list[Trigger]:
+        """Of a flow with mistakes, those that can be read."""
+        project = self._deployment.project
+        if name in project.names and (triggers := _webhooks_of(project.flow(name))):
+            return triggers
+        # The sender has not proved itself yet, so it gets no hint of what flows there are.
+        if project.problems() and all(flow.name != name for flow in self._deployment.flows()):
+            raise NotNowError("This webhook's flow can't be loaded.")
+        raise NotFoundError("There is no such webhook.")
+
+    async def _start(self, delivery: Delivery, input: Json, submission: Json) -> Delivered:
         try:
-            return await deployment.start(name, input, submission, key=("webhook", delivery))
+            id, created = await self._deployment.start(delivery.flow, input, submission, key=_key(delivery))
         except KeyReusedError as error:
             # Senders may refresh an event's fields when they send it again.
-            return error.run_id, False
+            id, created = error.run_id, False
+        return Delivered(id=id, created=created)
+
+    async def _hold(self, delivery: Delivery, trigger: Trigger, reason: Reason) -> Delivered:
+        deployment, flow = self._deployment, delivery.flow
+        if await find(self._temporal, run_id := deployment.run_id(flow, _key(delivery))):
+            return Delivered(id=run_id, created=False)
+        named = text([trigger.input, trigger.submission])
+        delivery.headers = {
+            key: value
+            for key, value in delivery.headers.items()
+            if key in named or not _MAY_BE_SECRET.search(key)
+        }
+        deployment.check_size(delivery)
+        with store_outages():
+            is_new = await held_webhooks.hold(self._temporal, deployment.task_queue, run_id, delivery, reason)
+        self.may_have_held.set()
+        if is_new:
+            about = {"event": "webhook_held", "about": {"flow": flow, "reason": reason}}
+            log.warning(
+                "%s %s, so a delivery is held. It will run as %s.", flow, _WHY[reason], run_id, extra=about
+            )
+        return Delivered(id=run_id, created=is_new, held=True)
+
+    async def keep_releasing(self) -> None:
+        """Start the runs of held deliveries as soon as they may, whichever server took them. Never returns."""
+        while True:
+            self.may_have_held.clear()
+            try:
+                left = await self.release_held()
+            except Exception as error:  # Whatever went wrong, the deliveries must not be forgotten.
+                _log_trouble("Can't look for held deliveries", error)
+                left = 0
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.may_have_held.wait(), 0 if left else _IDLE_LOOK_SECONDS)
+            await asyncio.sleep(_LOOK_SECONDS + left / _LISTED_A_SECOND)
+
+    async def release_held(self) -> int:
+        """Start those that may run now, oldest first. Returns how many are left."""
+        deployment, left = self._deployment, 0
+        ready = {flow.name for flow in deployment.flows() if _webhooks_of(flow)}
+        for held in await held_webhooks.listed(self._temporal, deployment.task_queue) if ready else ():
+            try:
+                if held["flow"] in ready and await deployment.is_paused(deployment.flow(held["flow"])):
+                    ready.remove(held["flow"])
+                if held["flow"] in ready:
+                    await self._release(held["id"])
+                    continue
+            except CatchflowError as error:
+                _log_trouble(f"The delivery for {held['id']} stays held", error)
+            left += 1
+        return left
+
+    async def _release(self, run_id: str) -> None:
+        if not (delivery := await held_webhooks.read(self._temporal, run_id)):
+            return
+        flow = self._deployment.flow(delivery.flow)
+        triggers = self._triggers(flow.name)
+        own = (t for t in triggers if t.webhook and t.webhook.secret_name == delivery.secret_name)
+        message = delivery.body
+        try:
+            input, submission = _arguments(next(own, triggers[0]), delivery)
+            message = {"input": input, "submission": submission}
+            await self._start(delivery, input, submission)
+        except StepError as failure:
+            # Its sender was told that it is accepted, so it can't be refused any more.
+            await keep_message(
+                self._deployment.client.cluster,
+                flow=flow.name,
+                task_queue=self._deployment.task_queue,
+                source=self._deployment.project.plan(flow.name).flow.source,
+                message_id=run_id,
+                body=to_json(message).decode(),
+                error=failure.error | {"message": f"A held webhook delivery: {failure}"},
+            )
+            self._deployment.count_trigger(flow.name, "webhook", "bad_input")
+            about = {"event": "message_dead", "about": {"flow": flow.name}}
+            log.warning("A held delivery for %s is a dead letter. %s", flow.name, failure, extra=about)
+            await held_webhooks.release(self._temporal, run_id, "It became a dead letter.")
+        else:
+            self._deployment.count_trigger(flow.name, "webhook", "accepted")
+            log.info("Started %s for a held delivery.", run_id, extra={"event": "webhook_released"})
+            await held_webhooks.release(self._temporal, run_id, "Its run has started.")
 
     def _verified(
         self, flow: str, triggers: list[Trigger], headers: Headers, body: bytes
@@ -153,7 +237,7 @@ class Webhooks:
             assert trigger.webhook
             try:
                 secret = self._secrets[trigger.webhook.secret_name]
-                return trigger, _SCHEMES[trigger.webhook.signature](secret, headers, body)
+                return trigger, SCHEMES[trigger.webhook.signature](secret, headers, body)
             except BadSignatureError as error:
                 failures.append(error)
             except StepError as error:
@@ -165,3 +249,7 @@ class Webhooks:
                 )
                 failures.insert(0, NotNowError("This webhook's secret is not set up."))
         raise failures[0]
+
+
+def _log_trouble(what: str, error: Exception) -> None:
+    log.warning("%s: %s. Trying again.", what, str(error).rstrip("."), extra={"event": "webhook_trouble"})

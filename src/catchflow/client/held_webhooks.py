@@ -1,0 +1,109 @@
+"""Verified webhook deliveries that wait for their flow to be unpaused or repaired.
+
+Each is the argument of an open workflow that never begins, so holding and releasing one need no worker.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+from typing_extensions import TypedDict
+
+from catchflow.language.durations import timestamp
+from catchflow.language.values import Json
+from catchflow.reading import records
+from catchflow.temporal.histories import find, memo_of, quoted
+
+_TYPE = "catchflow:held-webhook"
+_NEVER = timedelta(days=36_500)
+Reason = Literal["paused", "mistakes"]
+
+
+class Delivery(BaseModel):
+    """A webhook's request, once its signature has been checked. A stored format."""
+
+    flow: str
+    # The sender's id for it.
+    id: str
+    # Tells which of the flow's webhooks it came through.
+    secret_name: str
+    headers: dict[str, str]
+    body: Json
+
+
+class HeldWebhook(TypedDict):
+    # The id that its run will have.
+    id: str
+    flow: str
+    # Why it was held.
+    reason: Reason
+    received_at: str
+
+
+def records_queue(task_queue: str) -> str:
+    """For workflows that only record something. No worker serves it."""
+    return f"{task_queue}-records"
+
+
+def _holder_id(run_id: str) -> str:
+    return f"{_TYPE}:{run_id}"
+
+
+def _query(task_queue: str) -> str:
+    queue = quoted(records_queue(task_queue))
+    return f"WorkflowType = '{_TYPE}' AND TaskQueue = {queue} AND ExecutionStatus = 'Running'"
+
+
+async def hold(temporal: Client, task_queue: str, run_id: str, delivery: Delivery, reason: Reason) -> bool:
+    """False if it is held already."""
+    with suppress(WorkflowAlreadyStartedError):
+        await temporal.start_workflow(
+            _TYPE,
+            delivery,
+            id=_holder_id(run_id),
+            task_queue=records_queue(task_queue),
+            start_delay=_NEVER,
+            memo={"flow": delivery.flow, "reason": reason},
+        )
+        return True
+    return False
+
+
+async def listed(temporal: Client, task_queue: str) -> list[HeldWebhook]:
+    """Oldest first."""
+    holders = [holder async for holder in temporal.list_workflows(_query(task_queue))]
+    return [
+        HeldWebhook(
+            id=holder.id.removeprefix(_holder_id("")),
+            flow=memo["flow"],
+            reason=memo["reason"],
+            received_at=timestamp(holder.start_time.timestamp()),
+        )
+        for holder in sorted(holders, key=lambda holder: holder.start_time)
+        if (memo := await memo_of(holder))
+    ]
+
+
+async def count(temporal: Client, task_queue: str) -> int:
+    return (await temporal.count_workflows(_query(task_queue))).count
+
+
+async def read(temporal: Client, run_id: str) -> Delivery | None:
+    """None if it is no longer held, which Temporal's list may not know yet."""
+    holder = await find(temporal, _holder_id(run_id))
+    if not holder or holder.status != WorkflowExecutionStatus.RUNNING:
+        return None
+    return Delivery.model_validate((await records.arguments(temporal, holder))[0])
+
+
+async def release(temporal: Client, run_id: str, outcome: str) -> None:
+    try:
+        await temporal.get_workflow_handle(_holder_id(run_id)).terminate(reason=outcome)
+    except RPCError as error:
+        # Another server was quicker.
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
