@@ -1,6 +1,8 @@
 """The `script` step. Monty interprets it in another process, which can die without harm to the worker."""
 
 import asyncio
+import re
+import uuid
 from contextlib import AsyncExitStack
 
 from pydantic_monty import (
@@ -13,6 +15,7 @@ from pydantic_monty import (
 )
 
 from catchflow.activities.attempt import Attempt
+from catchflow.language.codec import with_decimals
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
 from catchflow.language.kinds import Script
@@ -22,7 +25,20 @@ MAX_MEMORY_BYTES = 256 * 2**20
 # The rest of the step's timeout is for getting a process, so that a script that is too slow is told apart.
 _SHARE_OF_TIMEOUT = 0.8
 # Inside the sandbox, since a small value whose parts are shared can make endless text.
-_TO_JSON = "import json\njson.dumps(value, allow_nan=False, ensure_ascii=False)"
+# `json` can't write a Decimal as a number, so each is written as text behind a mark that no data holds.
+_TO_JSON = """
+import json
+from decimal import Decimal
+
+def marked(part):
+    if not isinstance(part, Decimal):
+        raise TypeError(f"it holds a value of the type {type(part).__name__}")
+    return mark + str(part)
+
+json.dumps(value, allow_nan=False, ensure_ascii=False, default=marked)
+"""
+_MARK = uuid.uuid4().hex
+_MARKED = re.compile(f'"{_MARK}([^"]*)"')
 
 
 class Sandboxes:
@@ -49,13 +65,15 @@ async def perform(script: Script, attempt: Attempt) -> Json:
         max_feed_duration_secs=seconds, max_total_sleep_secs=seconds, max_memory=MAX_MEMORY_BYTES
     )
     pool, has_run = await attempt.resources.pool(Sandboxes).opened(), False
+    variables = with_decimals(script.with_)
     try:
         async with pool.checkout(script_name="script", limits=limits) as session:
             # Printing is dropped: the worker's own output is no place for a run's data.
-            value = await session.feed_run(script.code, inputs=script.with_, print_callback=lambda *_: None)
+            value = await session.feed_run(script.code, inputs=variables, print_callback=lambda *_: None)
         has_run = True
         async with pool.checkout(limits=limits) as session:
-            return parse_json(await session.feed_run(_TO_JSON, inputs={"value": value}))
+            written = await session.feed_run(_TO_JSON, inputs={"value": value, "mark": _MARK})
+        return parse_json(_MARKED.sub(r"\1", written))
     except (MontyError, ValueError) as error:
         raise _explained(error, has_run, seconds) from None
 
@@ -79,4 +97,12 @@ def _explained(error: Exception, has_run: bool, seconds: float) -> StepError:
         return StepError("parse_error", message, type="data", suggestion=hint)
     line = f" on line {frames[-1].line}" if (frames := error.traceback()) else ""
     message = f"The script failed{line}: {error.display('type-msg')}"
-    return StepError("script_error", message, type="raised", stack_trace=error.display())
+    is_mixed = isinstance(cause, TypeError) and "Decimal" in str(cause)
+    advice = "A number that no float holds is a Decimal. Use float(x) on it, or Decimal(str(y)) on the other."
+    return StepError(
+        "script_error",
+        message,
+        type="raised",
+        suggestion=advice if is_mixed else None,
+        stack_trace=error.display(),
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from catchflow.language.errors import StepError, too_large
+from catchflow.language.numbers import WrittenNumber
 from catchflow.language.values import (
     MAX_STORED_BYTES,
     Json,
@@ -51,7 +52,7 @@ def to_csv(rows: list[Object], columns: list[str] | None, delimiter: str) -> byt
 
 def _cell(value: Json) -> Json:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return value
+        return WrittenNumber(text(value)) if isinstance(value, float) else value
     return f"'{cell}" if _FORMULA.match(cell := text(value)) else cell
 
 
@@ -83,7 +84,7 @@ def from_lines(source: str, name: str) -> Iterator[Object]:
         try:
             row = parse_json(line.strip())
         except ValueError as error:
-            why = f"not JSON: {error}".replace("at line 1 ", "at ")
+            why = f"not JSON: {error}"
             raise _unreadable(name, number, why, "JSON Lines has one whole object on each line.") from None
         if not isinstance(row, dict):
             raise _unreadable(name, number, f"wanted an object on each line, found {kind_of(row)}")
@@ -182,12 +183,17 @@ def _header(top: list[_Row], name: str) -> _Row:
 
 
 def _named_header(top: list[_Row], name: str, columns: list[str]) -> _Row:
-    wanted = {_folded(column): column for column in columns}
-    line, cells = max(top, key=lambda row: len(wanted.keys() & map(_folded, row[1])))
-    for folded in wanted.keys() - map(_folded, cells):
-        why = f"there is no column {wanted[folded]!r}{nearest(wanted[folded], cells)}"
+    """A column is the cell that is spelt as it is, or else one that differs only in case and spacing."""
+    wanted = set(map(_folded, columns))
+    line, cells = max(top, key=lambda row: len(wanted.intersection(map(_folded, row[1]))))
+    spelt = [_unguarded(cell).strip() for cell in cells]
+    exact = set(columns).intersection(spelt)
+    loose = {_folded(column): column for column in columns if column not in exact}
+    header = [cell if cell in exact else loose.get(_folded(cell), "") for cell in spelt]
+    if missing := sorted(set(columns).difference(header)):
+        why = f"there is no column {missing[0]!r}{nearest(missing[0], cells)}"
         raise _unreadable(name, line, why, f"That line has: {', '.join(cells):.300}")
-    return line, [wanted.get(_folded(cell), "") for cell in cells]
+    return line, header
 
 
 def _filled(cells: list[str]) -> int:

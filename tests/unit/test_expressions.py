@@ -59,7 +59,7 @@ def test_one_expression_keeps_its_type_and_anything_else_is_text(template, value
         ("order.nope is empty", "missing_value"),
         *(
             (e, "expression_error")
-            for e in ("1 / 0", "'5' > 3", "'x' | int", "order.items.append(1)", "1e308 * 10")
+            for e in ("1 / 0", "'5' > 3", "'x' | int", "order.items.append(1)", "1.5 ** 9999.5")
         ),
         *((e, "too_large") for e in ("'a' * 10**9", "9 ** 99999", "range(10**8)", "[[1] * 10**5] * 10**5")),
     ],

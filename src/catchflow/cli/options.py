@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 
 from catchflow.cli.collecting import paced_collector
 from catchflow.client import Client, connect
+from catchflow.language.charsets import decode_text
 from catchflow.language.durations import seconds
 from catchflow.language.project import Project
 from catchflow.language.values import Json, parse_json
@@ -27,14 +28,10 @@ def _json(ctx: click.Context, param: click.Parameter, value: str | None) -> Json
         return None
     try:
         if value.startswith("@"):
-            value = (sys.stdin.buffer.read() if value == "@-" else Path(value[1:]).read_bytes()).decode(
-                "utf-8-sig"
-            )
+            value = decode_text(sys.stdin.buffer.read() if value == "@-" else Path(value[1:]).read_bytes())
         return parse_json(value)
     except OSError as error:
         raise click.BadParameter(f"can't read {error.filename}: {error.strerror}") from None
-    except UnicodeError:
-        raise click.BadParameter("the file is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise click.BadParameter(f"wanted JSON, or @ and the name of a JSON file: {error}") from None
 

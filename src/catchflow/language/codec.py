@@ -67,6 +67,8 @@ def _json_of(value: Any) -> Any:
 def _key_of(key: Any) -> str:
     if type(key) is str:
         return whole_text(key)
+    if isinstance(key, WrittenNumber):
+        return key.text
     return str(next(iter(pydantic_core.to_jsonable_python({key: None}))))
 
 
@@ -120,7 +122,7 @@ def to_json(value: Any, *, indent: int | None = None) -> bytes:
         data = _encode(value)
     except (UnicodeEncodeError, TypeError):  # Half a surrogate pair, or a key that is not text.
         data = _encode(json_of(value))
-    return msgspec.json.format(data, indent=indent) if indent else data
+    return msgspec.json.format(data, indent=indent) if indent is not None else data
 
 
 def canonical_json(value: Any) -> bytes:

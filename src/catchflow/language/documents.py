@@ -3,18 +3,19 @@
 libyaml does the parsing. Its YAML 1.1 typing (`NO`, `22:30`, `0755`, dates) is not used.
 """
 
-import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path as FilePath
 from typing import Any, NoReturn
 
 import yaml
 
 from catchflow.language.expressions import Path
+from catchflow.language.numbers import literal_of
 from catchflow.language.problems import LoadError, Problem, Source
-from catchflow.language.values import MAX_DEPTH, Json, Object, spoken_size
+from catchflow.language.values import MAX_DEPTH, Json, Object, from_json, spoken_size, whole_text
 
 MAX_FILE_BYTES = 5 * 2**20
 MAX_VALUES = 500_000
@@ -22,8 +23,9 @@ _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None}
 _TRUTHS = {word: word.lower() == "true" for word in ("true", "True", "TRUE", "false", "False", "FALSE")}
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,999})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-# JSON writes characters beyond 16 bits as two escapes, which libyaml refuses.
-_JSON_ESCAPE = re.compile(rb"\\\\|(\\ud[89ab]..\\ud[c-f]..)", re.IGNORECASE)
+# JSON writes characters beyond 16 bits as two escapes. libyaml refuses those, in pairs or alone.
+_JSON_ESCAPE = re.compile(rb"\\\\|((?:\\ud[89a-f][0-9a-f]{2})+)", re.IGNORECASE)
+_SURROGATE_REFUSED = "found invalid Unicode character escape code"
 _HINTS = (
     (rb"^ *\t", "indent with spaces, not tabs"),
     (rb"^```", "remove the Markdown fence"),
@@ -39,8 +41,14 @@ def read(file: FilePath) -> tuple[Json, Source]:
             raise LoadError([Problem(source.name, 0, f"the file is over {spoken_size(MAX_FILE_BYTES)}")])
         data = file.read_bytes()
         if file.suffix.lower() == ".json":
-            data = _JSON_ESCAPE.sub(lambda m: json.loads(b'"%b"' % m[1]).encode() if m[1] else m[0], data)
-        return _Reader(yaml.parse(data, yaml.CBaseLoader), source).document(), source
+            data = _JSON_ESCAPE.sub(lambda m: from_json(b'"%b"' % m[1]).encode() if m[1] else m[0], data)
+        try:
+            return _Reader(yaml.parse(data, yaml.CBaseLoader), source).document(), source
+        except yaml.MarkedYAMLError as error:
+            if error.problem != _SURROGATE_REFUSED:
+                raise
+            # In YAML only a parser can tell where a backslash escapes, and the slower one takes these.
+            return _Reader(yaml.parse(data, yaml.BaseLoader), source).document(), source
     except OSError as error:
         raise LoadError([Problem(source.name, 0, f"can't read it: {error.strerror}")]) from None
     except yaml.MarkedYAMLError as error:
@@ -58,8 +66,8 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _scalar(event: yaml.ScalarEvent) -> Json:
-    value: str = event.value
+def _scalar(event: yaml.ScalarEvent, is_json: bool) -> Json:
+    value = whole_text(event.value)
     if event.style or event.tag == "tag:yaml.org,2002:str":
         return value
     if value in _WORDS:
@@ -68,13 +76,18 @@ def _scalar(event: yaml.ScalarEvent) -> Json:
         return _TRUTHS[value]
     if _INTEGER.fullmatch(value):
         return int(value)
-    return float(value) if _FLOAT.fullmatch(value) and math.isfinite(float(value)) else value
+    # In YAML, 12e3456 is likelier the start of a hash than a number.
+    if _FLOAT.fullmatch(value) and (is_json or math.isfinite(float(value))):
+        with suppress(ValueError):
+            return literal_of(value)
+    return value
 
 
 class _Reader:
     def __init__(self, events: Iterator[Any], source: Source) -> None:
         self._events = events
         self._source = source
+        self._is_json = source.name.lower().endswith(".json")
         # Each anchor's value, with the bytes, count and depth of the values that it stands for.
         self._anchors: dict[str, tuple[Json, int, int, int]] = {}
         self._bytes = self._count = self._deepest = 0
@@ -114,7 +127,7 @@ class _Reader:
         length, count = self._bytes, self._count
         self._spend(event, len(getattr(event, "value", "")), 1, len(at))
         if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
+            value = _scalar(event, self._is_json)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = iter(self._until(yaml.SequenceEndEvent))
             value = [self._value(item, (*at, index)) for index, item in enumerate(items)]
@@ -139,7 +152,7 @@ class _Reader:
         for event in self._until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 self._refuse(event, 'a key must be text; put a value with {{ }} in quotes: "{{ ... }}"')
-            key = event.value
+            key = whole_text(event.value)
             if key in own:
                 self._refuse(event, f"the key {key!r} repeats line {self._source.lines[(*at, key)]}")
             self._source.lines[(*at, key)] = _line(event)

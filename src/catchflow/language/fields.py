@@ -22,7 +22,7 @@ from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from catchflow.language.durations import seconds
 from catchflow.language.expressions import is_template
-from catchflow.language.values import Json, Object, kind_of, nearest
+from catchflow.language.values import Json, Object, kind_of, nearest, text
 
 T = TypeVar("T")
 # The validation context of a step's fields once their expressions have values.
@@ -110,7 +110,7 @@ def _scalar_text(value: Json) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bool | int | float):
-        return str(value).lower()
+        return text(value)
     raise ValueError(f"wanted text or a number, found {kind_of(value)}")
 
 

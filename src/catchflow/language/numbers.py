@@ -81,6 +81,21 @@ def number_of(text: str) -> float:
     return value if "e" in text or "E" in text else WrittenNumber(text)
 
 
+def float_of(exact: Decimal) -> float:
+    """The float with this decimal's digits. Raises ValueError."""
+    if abs(exact.adjusted()) > MAX_EXPONENT:
+        raise ValueError(f"the number {exact:.3e} is out of range")
+    written = format(exact, "f")
+    return number_of(written if "." in written else f"{written}.0")
+
+
+def literal_of(text: str) -> float:
+    """The value of a number with a fraction or an exponent in YAML or an expression, where .5 and 1. are valid."""
+    mantissa, mark, exponent = text.replace("_", "").lower().partition("e")
+    written = format(Decimal(mantissa), "f")
+    return number_of(f"{written}{mark}{exponent}" if mark or "." in written else f"{written}.0")
+
+
 def decimal_of(number: float | Decimal) -> Decimal:
     """The decimal that a number stands for."""
     return Decimal(repr(number)) if isinstance(number, float) else Decimal(number)

@@ -2,21 +2,35 @@
 
 import base64
 import hashlib
-import math
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from functools import cached_property, wraps
 from typing import Any, NoReturn
 from urllib.parse import quote
 
-from jinja2 import StrictUndefined, Undefined
+import msgspec
+from jinja2 import Environment, StrictUndefined, Undefined, pass_environment
+from jinja2.filters import ignore_case, make_attrgetter
+from jinja2.lexer import Lexer, Token
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic_core import to_jsonable_python
 
+from catchflow.language import arithmetic
 from catchflow.language.errors import StepError
-from catchflow.language.values import MAX_STORED_BYTES, Json, kind_of, nearest, parse_json, size, text
+from catchflow.language.numbers import WrittenNumber, literal_of, number_of
+from catchflow.language.values import (
+    MAX_STORED_BYTES,
+    Json,
+    from_json,
+    identity_of,
+    kind_of,
+    nearest,
+    parse_json,
+    text,
+    to_json,
+    whole_text,
+)
 
 MAX_ITERATIONS = 1_000_000
-MAX_INTEGER_BITS = 4096
 _ELEMENT_COST = 20
 
 _METHODS = {
@@ -25,10 +39,11 @@ _METHODS = {
     dict: {"get", "keys", "values", "items"},
     list: {"index", "count"},
 }
-_JINJA_FILTERS = {"abs", "capitalize", "count", "dictsort", "escape", "e", "first", "groupby", "items"}
-_JINJA_FILTERS |= {"last", "length", "list", "lower", "map", "max", "min", "reject", "rejectattr", "reverse"}
-_JINJA_FILTERS |= {"select", "selectattr", "sort", "striptags", "title", "trim", "truncate", "unique"}
-_JINJA_FILTERS |= {"upper", "wordcount"}
+_JINJA_FILTERS = {"count", "first", "items", "last", "length", "list", "map", "reject", "rejectattr"}
+_JINJA_FILTERS |= {"reverse", "select", "selectattr", "truncate"}
+_TEXT_FILTERS = {"capitalize", "e", "escape", "lower", "striptags", "title", "trim", "upper", "wordcount"}
+# With the position of their `case_sensitive`.
+_ORDERING_FILTERS = {"dictsort": 0, "groupby": 2, "max": 0, "min": 0, "sort": 1}
 
 
 def _over_limit() -> NoReturn:
@@ -47,12 +62,12 @@ class Meter:
             return value
         if isinstance(value, Iterator):
             value = list(value)
-        if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
-            raise ArithmeticError("the result is not a finite number")
         if isinstance(value, str):
             self._bytes -= len(value)
+        elif isinstance(value, WrittenNumber):
+            self._bytes -= len(value.text) * _ELEMENT_COST
         elif deep:
-            self._bytes -= size(plain(value))
+            self._bytes -= len(_json_text(value))
         elif isinstance(value, list | tuple):
             self._bytes -= len(value) * _ELEMENT_COST
         if self._bytes < 0:
@@ -71,19 +86,33 @@ class Meter:
         return values
 
 
-def _not_json(value: Any) -> Json:
+def _encodable(value: Any) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
+    if isinstance(value, WrittenNumber):
+        return msgspec.Raw(value.text)
     if isinstance(value, Iterable):
-        return list(value)
-    raise TypeError("the result is not a JSON value")
+        return str(value) if isinstance(value, str) else list(value)
+    if value is None or isinstance(value, bool):
+        return value  # As a key, which is then refused.
+    raise ValueError("the result is not a JSON value")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
+
+
+def _json_text(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except (TypeError, UnicodeEncodeError):  # A key such as null, or half a surrogate pair.
+        return to_json(value)
 
 
 def plain(value: Any) -> Json:
     """The value in JSON's types. A missing field anywhere inside it raises."""
     if value is None or type(value) in (str, int, bool, float):
         return value
-    return str(value) if isinstance(value, str) else to_jsonable_python(value, fallback=_not_json)
+    return str(value) if isinstance(value, str) else from_json(_json_text(value))
 
 
 def as_text(value: Any) -> str:
@@ -137,7 +166,7 @@ def _default(value: Any, default: Any = "", boolean: bool = False) -> Any:
     return default if isinstance(value, Undefined) or value is None or (boolean and not value) else value
 
 
-def _number(convert: Callable[[Any], Any]) -> Callable[..., Any]:
+def _number(name: str, convert: Callable[[Any], Any]) -> Callable[..., Any]:
     """Jinja's own `int` and `float` turn junk into 0."""
 
     def number(value: Any, *default: Any) -> Any:
@@ -146,9 +175,44 @@ def _number(convert: Callable[[Any], Any]) -> Callable[..., Any]:
         except (TypeError, ValueError):
             if default:
                 return default[0]
-            raise ValueError(f"{kind_of(value)} is not a valid {convert.__name__}") from None
+            raise ValueError(f"{kind_of(value)} is not a valid {name}") from None
 
     return number
+
+
+def _minding_case(filter: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """Jinja's own ignore case unless told, which merges ids. `case_sensitive` is the argument at `position`."""
+    before = position + 1 + hasattr(filter, "jinja_pass_arg")
+
+    @wraps(filter)
+    def minding(*args: Any, **kwargs: Any) -> Any:
+        return filter(*args, **({} if len(args) > before else {"case_sensitive": True}) | kwargs)
+
+    return minding
+
+
+def _of_text(filter: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's own would see Python's spelling of other values: None, 3e-07."""
+    return lambda value, *args, **kwargs: filter(
+        value if isinstance(value, str) else as_text(value), *args, **kwargs
+    )
+
+
+@pass_environment
+def _unique(
+    sandbox: Environment, values: Iterable[Any], case_sensitive: bool = True, attribute: Any = None
+) -> list[Any]:
+    key_of = make_attrgetter(sandbox, attribute, None if case_sensitive else ignore_case)
+    firsts: dict[Hashable, Any] = {}
+    for value in values:
+        firsts.setdefault(identity_of(plain(key_of(value))), value)
+    return list(firsts.values())
+
+
+def _batch(values: Any, n: int) -> list[Any]:
+    if n < 1:
+        raise ValueError("a batch holds 1 or more")
+    return [values[at : at + n] for at in range(0, len(values), n)]
 
 
 def _join(values: Iterable[Any], separator: str = "", attribute: Any = None) -> str:
@@ -165,12 +229,9 @@ def _replace(value: Any, old: str, new: Any, count: int = -1) -> str:
     return source.replace(old, new, count)
 
 
-def _round(value: float, precision: int = 0) -> float:
-    return round(value, max(-100, min(100, precision)))
-
-
-def _sum(values: Iterable[Any], attribute: Any = None) -> Any:
-    return sum(value if attribute is None else field(value, attribute) for value in values)
+def _sum(values: Iterable[Any], attribute: Any = None, start: Any = 0) -> Any:
+    parts = (value if attribute is None else field(value, attribute) for value in values)
+    return arithmetic.total([start, *parts])
 
 
 def _urlencode(value: Any) -> str:
@@ -185,8 +246,27 @@ def _range(*bounds: int) -> list[int]:
     return list(range(*bounds))
 
 
+class _Lexer(Lexer):
+    """Keeps the digits of a literal number, and leaves no half of a surrogate pair in a literal text."""
+
+    def wrap(
+        self, stream: Iterable[tuple[int, str, str]], name: str | None = None, filename: str | None = None
+    ) -> Iterator[Token]:
+        for raw in stream:
+            for token in super().wrap([raw], name, filename):
+                value: Any = token.value
+                if token.type in ("float", "string"):
+                    value = literal_of(raw[2]) if token.type == "float" else whole_text(value)
+                yield Token(token.lineno, token.type, value)
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "%"})
+    intercepted_binops = frozenset(arithmetic.OPERATORS)
+    intercepted_unops = frozenset("+-")
+
+    @cached_property
+    def lexer(self) -> Lexer:
+        return _Lexer(self)
 
     def __init__(self) -> None:
         # `{#` is ordinary text in CSS, Markdown and regular expressions, so comments are off.
@@ -199,27 +279,35 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals = {"range": _range}
         self.tests = {name: test for name, test in self.tests.items() if name not in ("filter", "test")}
         self.tests["empty"] = _is_empty
-        self.filters = {name: self.filters[name] for name in _JINJA_FILTERS} | {
+        self.tests["divisibleby"] = arithmetic.is_divisible
+        jinjas: dict[str, Any] = self.filters
+        self.filters = {name: jinjas[name] for name in _JINJA_FILTERS}
+        self.filters |= {name: _of_text(jinjas[name]) for name in _TEXT_FILTERS}
+        self.filters |= {name: _minding_case(jinjas[name], at) for name, at in _ORDERING_FILTERS.items()}
+        self.filters |= {
+            "abs": arithmetic.absolute,
             "b64decode": lambda value: base64.b64decode(value, validate=True).decode(),
             "b64encode": lambda value: base64.b64encode(as_text(value).encode()).decode(),
-            "batch": lambda values, n: [values[at : at + n] for at in range(0, len(values), n)],
+            "batch": _batch,
             "d": _default,
             "default": _default,
-            "float": _number(float),
+            "float": _number("float", arithmetic.as_float),
             "fromjson": parse_json,
-            "int": _number(int),
+            "int": _number("int", arithmetic.as_int),
             "join": _join,
             "replace": _replace,
-            "round": _round,
+            "round": arithmetic.rounded,
             "sha256": lambda value: hashlib.sha256(as_text(value).encode()).hexdigest(),
             "string": as_text,
             "sum": _sum,
-            "tojson": lambda value: text([plain(value)])[1:-1],
+            "tojson": lambda value: _json_text(value).decode(),
+            "unique": _unique,
             "urlencode": _urlencode,
             # Inserted by syntax.py. The space keeps templates from writing them.
             " charge": lambda value, meter, deep: meter.charge(value, deep),
             " iterate": lambda values, meter: meter.iterate(values),
             " method": _method,
+            " number": number_of,
             " same": lambda value: value,
             " error": lambda error: _NO_ERROR if error is None else error,
             " emit": lambda value, emit: emit(value),
@@ -239,18 +327,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_test(name, value, args, kwargs, context)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, int | float) and isinstance(right, int | float):
+            return arithmetic.calculate(operator, left, right)
         if operator == "%" and isinstance(left, str):
             raise TypeError("% works on numbers only; join text with ~")
-        if isinstance(left, int) and isinstance(right, int) and operator != "%":
-            growth = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            if growth > MAX_INTEGER_BITS:
-                _over_limit()
-        elif operator == "*":
+        if operator == "*":
             count, repeated = (left, right) if isinstance(left, int) else (right, left)
-            if isinstance(count, int) and count * size(plain(repeated)) > MAX_STORED_BYTES // 10:
-                if isinstance(repeated, str | list | tuple):
+            if isinstance(count, int) and isinstance(repeated, str | list | tuple):
+                if count * len(_json_text(repeated)) > MAX_STORED_BYTES // 10:
                     _over_limit()
+        # Python's messages name the types, and users know only one kind of float.
+        left, right = (float(side) if isinstance(side, float) else side for side in (left, right))
         return super().call_binop(context, operator, left, right)
+
+    def call_unop(self, context: Context, operator: str, arg: Any) -> Any:
+        negative = arithmetic.negative(arg)
+        return negative if operator == "-" else arg
 
 
 class _NoError(str):

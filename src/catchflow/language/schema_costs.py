@@ -1,15 +1,13 @@
 """Bounds on the work of a JSON Schema check. They count, and read no clock, so a replay meets the same ones."""
 
 import re
-from collections.abc import Hashable, Iterator
-from decimal import MAX_PREC, Context, Decimal
+from collections.abc import Iterator
 from functools import lru_cache
 
 import jsonschema_rs
 
-from catchflow.language.numbers import decimal_of
 from catchflow.language.subschemas import Steps, Subschema
-from catchflow.language.values import Json, bounded, size, to_json
+from catchflow.language.values import Json, bounded, identity_of, size, to_json
 
 MAX_SUBSCHEMAS_PER_VALUE = 100_000
 MAX_DEFINITIONS = 5000
@@ -19,7 +17,6 @@ MAX_BACKTRACKING_TEXTS = 50
 _LISTING_UNITS = 30_000
 _SHORT_TEXT = 1000
 _MAX_CHAIN = 200
-_ALL_DIGITS = Context(prec=MAX_PREC)
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 # Lookaheads that are tried only at the start, as in ^(?=.*\d)(?!\s), read the text once each.
 _AT_THE_START = r"(?:\(\?[=!](?:[^()]|\((?!\?<?[=!])[^()]*\))*\))+"
@@ -128,17 +125,5 @@ class UniqueItems:
 
     def validate(self, instance: Json) -> None:
         if self._is_on and isinstance(instance, list):
-            if len(set(map(_hashable, instance))) < len(instance):
+            if len(set(map(identity_of, instance))) < len(instance):
                 raise ValueError(f"{to_json(instance).decode()} has non-unique elements")
-
-
-def _hashable(value: Json) -> Hashable:
-    """Equal for values that are equal to JSON Schema: 1.0 is 1, and true is not."""
-    if isinstance(value, dict):
-        return frozenset((key, _hashable(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_hashable, value))
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        # As text, since numbers that share a hash are easy to make.
-        return format(decimal_of(value).normalize(_ALL_DIGITS) if value else Decimal(0), "e").encode()
-    return value  # type: ignore[no-any-return]

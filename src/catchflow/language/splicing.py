@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML, events
+from ruamel.yaml.representer import SafeRepresenter
 
 from catchflow.language.expressions import Path
-from catchflow.language.values import Json
+from catchflow.language.numbers import WrittenNumber
+from catchflow.language.values import Json, to_json
 
 
 @dataclass
@@ -36,9 +38,20 @@ class _Span:
             yield from part.scalars()
 
 
+class _Representer(SafeRepresenter):
+    """Writes numbers with all their digits."""
+
+    def written(self, number: WrittenNumber) -> Any:
+        return self.represent_scalar("tag:yaml.org,2002:float", number.text)
+
+
+_Representer.add_multi_representer(WrittenNumber, _Representer.written)
+
+
 def dumped(value: Json, inline: bool = False) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.width, yaml.default_flow_style = 2**20, inline
+    yaml.Representer = _Representer
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.indent(mapping=2, sequence=4, offset=0 if inline else 2)
     # Under a key, since a scalar alone is followed by a marker for the end of the document.
@@ -79,7 +92,7 @@ def with_key(source: str, at: Path, key: str, value: Json, as_json: bool = False
     newline = "\r\n" if "\r\n" in source else "\n"
     before_first = source[source.rfind("\n", 0, parts[0].start) + 1 : parts[0].start]
     indent = " " * len(before_first.lstrip("\ufeff"))
-    written = json.dumps(value, ensure_ascii=False) if as_json else dumped(value, inline=True)
+    written = to_json(value, indent=0).decode() if as_json else dumped(value, inline=True)
     pair = f"{json.dumps(key) if as_json else key}: {written}"
     if position is None:
         if value is None:

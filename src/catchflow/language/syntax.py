@@ -1,19 +1,18 @@
 """Reads and rewrites the syntax trees of templates."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
+from catchflow.language.numbers import WrittenNumber
 from catchflow.language.sandbox import Sandbox
 from catchflow.language.values import nearest
 
 Path = tuple[str | int, ...]
 MAX_EXPRESSION_NODES = 5000
 TOO_MANY_PARTS = f"a template may have {MAX_EXPRESSION_NODES} parts at most"
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 SANDBOX = Sandbox()
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
@@ -85,8 +84,6 @@ def check(tree: nodes.Template) -> None:
     for count, node in enumerate(tree.find_all(nodes.Node)):
         if count > MAX_EXPRESSION_NODES:
             raise ValueError(TOO_MANY_PARTS)
-        if isinstance(node, nodes.Const) and isinstance(node.value, str) and _SURROGATE.search(node.value):
-            raise ValueError("a text holds half of a surrogate pair; write the character itself")
         if isinstance(node, nodes.Stmt) and (
             not isinstance(node, _STATEMENTS) or getattr(node, "recursive", False)
         ):
@@ -119,6 +116,9 @@ class Metering(NodeTransformer):
                     part if isinstance(part, nodes.TemplateData) else _through(part, " emit", emit)
                     for part in node.nodes
                 ]
+            case nodes.Const(value=WrittenNumber(text=written)):
+                # Compiled as it is, it would be Python's own literal.
+                return _through(nodes.Const(written), " number")
             case nodes.For():
                 node.iter = _through(node.iter, " iterate", meter)
             case nodes.CondExpr(expr2=None):

@@ -1,7 +1,8 @@
 """JSON values: their text, size and fingerprint."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from decimal import MAX_PREC, Context, Decimal
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,7 +11,7 @@ from catchflow.language.codec import from_json as from_json
 from catchflow.language.codec import json_of as json_of
 from catchflow.language.codec import to_json as to_json
 from catchflow.language.codec import whole_text as whole_text
-from catchflow.language.numbers import positional
+from catchflow.language.numbers import decimal_of, positional
 
 Json = Any
 Object = dict[str, Any]
@@ -21,6 +22,7 @@ MAX_DEPTH = 100
 # With an object store, and without one, when a value must fit Temporal's 2 MiB payload.
 MAX_STORED_BYTES = 100 * 2**20
 MAX_INLINE_BYTES = 1_800_000
+_ALL_DIGITS = Context(prec=MAX_PREC)
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -84,6 +86,18 @@ def _is_shallow(value: Json, data: bytes) -> bool:
 
 def digest(*values: Json) -> str:
     return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
+
+
+def identity_of(value: Json) -> Hashable:
+    """A key for sets that is equal for equal values: 1.0 is 1, and true is not."""
+    if isinstance(value, dict):
+        return frozenset((key, identity_of(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(identity_of, value))
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        # As text, since numbers that share a hash are easy to make.
+        return format(decimal_of(value).normalize(_ALL_DIGITS) if value else Decimal(0), "e").encode()
+    return value  # type: ignore[no-any-return]
 
 
 def kind_of(value: Json) -> str:
