@@ -115,10 +115,10 @@ def mask_error(error: Error, known: Credentials) -> Error:
     return {**error, **mask({name: error[name] for name in _WORDED if error.get(name)})}
 
 
-def mask_letter(letter: Object, scope: Mapping[str, Json]) -> tuple[Json, Error]:
-    """A dead letter's item and error, as they may be shown. `scope` is that of its loop."""
-    known = known_to(scope)
-    return mask(letter["value"], known), mask_error(letter["error"], known)
+def mask_letter(letter: Object, scope: Mapping[str, Json]) -> Object:
+    """A dead letter's `item` and `error`, as they may be shown. `scope` is that of its loop."""
+    known = known_to(scope) | found_in(letter["value"])
+    return {"item": mask(letter["value"], known), "error": mask_error(letter["error"], known)}
 
 
 def unmasked(edited: Json, shown: Json, real: Json) -> Json:
