@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from catchflow.activities.attempt import Attempt
+from catchflow.language.redaction import Redactor
 from catchflow.language.retries import Policy
 from catchflow.workflows.ending import Ending
 from catchflow.workflows.run import Run
@@ -43,7 +44,7 @@ logging.getLogger("catchflow").addFilter(first_to_serve_stops)
 Policy.next_delay = resend_writes_in_doubt
 Run._restore = forget_what_was_done
 Ending.send = alert_never_or_twice
-Attempt.redact = property(lambda _: lambda value: value)
+Attempt.redact = property(lambda _: Redactor())
 with suppress(SystemExit):
     runpy.run_module("catchflow", run_name="__main__")
 sys.exit(3)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
+from ahocorasick_rs import BytesAhoCorasick
+
 from catchflow.language.errors import Error
 from catchflow.language.redaction import REDACTED, Index, Redactor
 from catchflow.language.values import Json, Object, bounded, digest, text, to_json
@@ -20,17 +22,19 @@ IN_SCOPE = "$credentials"
 ALL_SECRET = "all"
 
 _PAGING = ("page", "next", "continuation", "pagination", "cursor", "sync", "delta", "skip", "idempotency")
-_NAME = (
-    "".join(f"(?<!{word})(?<!{word}[_-])" for word in _PAGING)
-    + "token|secret|password|passwd|passphrase|authorization|cookie|jwt"
-    + "|(?:api|private|secret|secret[_-]?access|signing)[_-]?key"
+_KEYS = ("api", "private", "secret", "secret_access", "signing")
+# A credential's field has a name that ends in one of these, in any case.
+_NAMES = (
+    *("token", "secret", "password", "passwd", "passphrase", "authorization", "cookie", "jwt"),
+    *(f"{kind}_key".replace("_", joint) for kind in _KEYS for joint in ("", "_", "-")),
 )
-_FIELD = re.compile(f"(?:{_NAME})$", re.IGNORECASE)
-# In a URL, a form, or JSON that is text.
-_IN_TEXT = re.compile(rf"""({_NAME})(?:=|" ?: ?")((?<==)[^&\s"';<>]+|(?<=")(?:[^"\\]|\\.)+)""", re.IGNORECASE)
+_NOT_NAMES = tuple(f"{kind}{joint}token" for kind in _PAGING for joint in ("", "_", "-"))
+# Where such a name ends, in JSON or in text. A regular expression would take 30 times as long.
+_NAME_ENDS = BytesAhoCorasick([(name + end).encode() for name in _NAMES for end in ("=", '"', '\\"')])
+# What follows the name in a URL, a form, or JSON that is text.
+_VALUE = re.compile(rb"""=([^&\s"';<>]+)|" ?: ?"((?:[^"\\]|\\.)++)""")
+_WORD = re.compile(rb"[\w-]+")
 _COOKIE = re.compile(r"(?:^|[,;] ?)(?!(?i:path|domain|expires)=)[^=;,\s]+=([^;,\s]{16,})")
-_HINTS = (b"token", b"secret", b"passw", b"passphrase", b"authorization", b"cookie", b"jwt")
-_KEY_HINTS = (b"api", b"private", b"signing")
 # Shorter values are masked under their field's name, and not looked for elsewhere.
 _SHORTEST, _SHORTEST_MARKED = 6, 3
 # A shorter `token` is more likely a word or a currency.
@@ -151,13 +155,12 @@ def indexes_of(known: Credentials) -> Iterator[Index]:
 def _may_hold_fields(value: Json) -> bool:
     if not isinstance(value, dict | list | str):
         return False
-    data = to_json(value).lower()
-    return any(hint in data for hint in _HINTS) or (b"key" in data and any(h in data for h in _KEY_HINTS))
+    return bool(_NAME_ENDS.find_matches_as_indexes(to_json(value).lower()))
 
 
 @lru_cache(maxsize=4096)
 def _is_credential_name(name: str) -> bool:
-    return bool(_FIELD.search(name))
+    return name.lower().endswith(_NAMES) and not name.lower().endswith(_NOT_NAMES)
 
 
 def _is_credential(name: str, value: Json) -> bool:
@@ -184,11 +187,22 @@ def _field_values(value: Json) -> Iterator[str]:
         for item in value:
             yield from _field_values(item)
     elif _may_be_fields(value):
-        yield from (match[2] for match in _IN_TEXT.finditer(value) if _is_credential(match[1], match[2]))
+        data = value.encode()
+        yield from (data[start:end].decode() for start, end in _values_in_text(data))
 
 
 def _may_be_fields(value: Json) -> bool:
-    return isinstance(value, str) and ("=" in value or '"' in value) and _may_hold_fields(value)
+    return isinstance(value, str) and ("=" in value or '"' in value)
+
+
+def _values_in_text(data: bytes) -> Iterator[tuple[int, int]]:
+    done = 0
+    for _, start, end in _NAME_ENDS.find_matches_as_indexes(data.lower()):
+        if start >= done and (match := _VALUE.match(data, end - 1)):
+            name = _WORD.findall(data[max(start - 20, 0) : end - 1])[-1].decode()
+            first, done = match.span(match.lastindex or 0)
+            if _is_credential(name, data[first:done].decode()):
+                yield first, done
 
 
 def _without_fields(value: Json) -> Json:
@@ -198,11 +212,11 @@ def _without_fields(value: Json) -> Json:
         }
     if isinstance(value, list):
         return [_without_fields(item) for item in value]
-    return _IN_TEXT.sub(_without_value, value) if _may_be_fields(value) else value
-
-
-def _without_value(match: re.Match[str]) -> str:
-    return match[0].removesuffix(match[2]) + REDACTED if _is_credential(match[1], match[2]) else match[0]
+    if not _may_be_fields(value):
+        return value
+    data = value.encode()
+    edges = [0, *(edge for span in _values_in_text(data) for edge in span), len(data)]
+    return REDACTED.join(data[start:end].decode() for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
 def _leaves(value: Json) -> Iterator[str]:

@@ -16,6 +16,8 @@ _PIECE_LENGTH = 12
 _MOST_LENGTH = 56
 # Every piece in every spelling takes about 2 KB of index for each character.
 _THOROUGH_LENGTH = 20_000
+# The pieces of a longer part overlap only by half, which keeps a long token quick to index.
+_LINE_LENGTH = 76
 _CUT = "…".encode()
 
 
@@ -36,7 +38,7 @@ def _encoded(text: str) -> bytes:
 
 def _also_in_json(text: str) -> set[bytes]:
     """A value is first searched as JSON, since most hold nothing and then need no walk."""
-    return {text.encode(), to_json(text)[1:-1]}
+    return {text.encode()} if text.isalnum() else {text.encode(), to_json(text)[1:-1]}
 
 
 class Wholes:
@@ -86,11 +88,13 @@ def _is_inside_word(data: bytes, start: int, end: int) -> bool:
 
 def _every_piece(secret: str) -> Iterator[tuple[str, float]]:
     yield from ((form, 0) for form in spellings(secret))
-    for part in telling_parts(secret):
+    # A unique part needs no second set of pieces as one that is not.
+    for part in {part.text: part for part in sorted(telling_parts(secret))}.values():
         for form in spellings(part.text) if len(part.text) >= DISTINCTIVE_LENGTH else ():
             most = max(DISTINCTIVE_LENGTH, min(len(form) * 2 // 3, _MOST_LENGTH))
             length, needs = min(most, _PIECE_LENGTH), most if part.is_unique else math.inf
-            yield from ((form[at : at + length], needs) for at in range(len(form) - length + 1))
+            starts = range(0, len(form) - length, 1 if len(part.text) <= _LINE_LENGTH else length // 2)
+            yield from ((form[at : at + length], needs) for at in (*starts, len(form) - length))
 
 
 def _some_pieces(secret: str) -> Iterator[tuple[str, float]]:
