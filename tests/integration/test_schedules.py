@@ -6,10 +6,12 @@ from zoneinfo import ZoneInfo
 import pytest
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 
+import catchflow
 from catchflow import Project
 from catchflow.client import schedules
 from catchflow.client.deployment import Deployment
 from catchflow.language.cron import firings
+from catchflow.temporal.encryption import KEYS, Keyring
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.schedules import Schedules
 from tests.support.waiting import until
@@ -119,6 +121,36 @@ async def test_schedules_follow_the_files_and_a_pause_survives(flows, sync, clie
     await sync()
     await lists(flows, [("main", "every 3h")])
     assert (await handle.describe()).schedule.state.paused
+
+
+async def test_a_pause_follows_its_trigger_to_another_position(flows, sync, client):
+    def at(index):
+        return client.cluster.temporal.get_schedule_handle(schedule_id(flows.task_queue, "main", index))
+
+    write(flows, "[{every: 1h}]")
+    await sync()
+    await at(0).pause()
+    for triggers, paused in (
+        ("[{every: 2h}, {every: 1h}]", [False, True]),
+        ("[{every: 1h}, {every: 2h}]", [True, False]),
+        ("[{every: 2h}]", [False]),
+    ):
+        write(flows, triggers)
+        await sync()
+        assert [(await at(n).describe()).schedule.state.paused for n in range(len(paused))] == paused
+
+
+async def test_a_schedule_takes_a_new_key_so_that_the_old_one_can_go(flows, client, monkeypatch):
+    old, new = (f"{name}:{name * 42}A=" for name in "ab")
+    write(flows, "[{every: 3000d}]")
+    for keys in (old, f"{new},{old}", new):
+        monkeypatch.setenv(KEYS, keys)
+        async with catchflow.connect() as keyed:
+            await Schedules(Deployment(keyed, Project.load(flows.folder), flows.task_queue)).sync()
+            handle = keyed.cluster.temporal.get_schedule_handle(schedule_id(flows.task_queue, "main", 0))
+            (input,) = (await handle.describe()).raw_description.schedule.action.start_workflow.input.payloads
+    await handle.delete()
+    assert Keyring.configured().decrypted(input).data == b"{}"
 
 
 @pytest.mark.parametrize("broken", ["name: main\nsteps: [{htp: {}}]", "name: main\nsteps: [{"])

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Literal
 
 from pydantic import BaseModel
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 from typing_extensions import TypedDict
@@ -17,6 +17,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.values import Json
 from catchflow.reading import records
 from catchflow.temporal.histories import find, memo_of, quoted
+from catchflow.temporal.statuses import OPEN, is_open
 
 _TYPE = "catchflow:held-webhook"
 _NEVER = timedelta(days=36_500)
@@ -55,7 +56,7 @@ def _holder_id(run_id: str) -> str:
 
 def _query(task_queue: str) -> str:
     queue = quoted(records_queue(task_queue))
-    return f"WorkflowType = '{_TYPE}' AND TaskQueue = {queue} AND ExecutionStatus = 'Running'"
+    return f"WorkflowType = '{_TYPE}' AND TaskQueue = {queue} AND {OPEN}"
 
 
 async def hold(temporal: Client, task_queue: str, run_id: str, delivery: Delivery, reason: Reason) -> bool:
@@ -95,7 +96,7 @@ async def count(temporal: Client, task_queue: str) -> int:
 async def read(temporal: Client, run_id: str) -> Delivery | None:
     """None if it is no longer held, which Temporal's list may not know yet."""
     holder = await find(temporal, _holder_id(run_id))
-    if not holder or holder.status != WorkflowExecutionStatus.RUNNING:
+    if not holder or not is_open(holder):
         return None
     return Delivery.model_validate((await records.arguments(temporal, holder))[0])
 

@@ -23,7 +23,7 @@ from catchflow.client.deployment import Deployment
 from catchflow.language.durations import spoken
 from catchflow.language.models import Flow
 from catchflow.language.triggers import Trigger
-from catchflow.language.values import digest
+from catchflow.language.values import Object, digest
 from catchflow.temporal.encryption import Keyring
 from catchflow.temporal.pausing import PAUSE_NOTE
 from catchflow.triggers.calendars import cron_spec
@@ -49,28 +49,42 @@ class Schedules:
         known = await schedules.listed_ids(self._temporal, queue) | self._made | wanted.keys()
         existing = await schedules.described(self._temporal, known)
         self._made |= wanted.keys()
-        for id, (flow, trigger) in wanted.items():
-            await self._put(id, flow, trigger, existing.get(id))
+        year = datetime.now(UTC).year
+        origins = {id: await schedules.origin(self._temporal, found) for id, found in existing.items()}
+        # A schedule's id is its trigger's position, so a pause has to follow a trigger that moves in its list.
+        was = {id: (schedules.flow_of(existing[id]), origins[id].get("fingerprint")) for id in existing}
+        now = {id: (flow.name, _fingerprint(trigger, year)) for id, (flow, trigger) in wanted.items()}
+        moved = {was[id]: existing[id].schedule.state for id in existing if was[id] != now.get(id)}
+        arriving = {now[id] for id in wanted if now[id] != was.get(id)}
+        for id, (flow, trigger) in reversed(wanted.items()):
+            # An update makes Temporal forget the firings that it has yet to catch up on.
+            if origins.get(id) == (origin := self._origin(trigger, year)):
+                continue
+            state = moved.get(now[id]) if now[id] != was.get(id) else None
+            if not state and (id not in existing or (was[id] != now[id] and was[id] in arriving)):
+                is_paused = await self._deployment.is_paused(flow)
+                state = ScheduleState(PAUSE_NOTE, paused=True) if is_paused else ScheduleState()
+            await self._put(id, self._schedule(id, flow, trigger, origin, year), state, id in existing)
+            log.info("Scheduled %s: %s.", flow.name, origin["when"], extra={"event": "schedule_set"})
         for id in sorted(existing.keys() - wanted.keys()):
             await self._retire(existing[id], prune)
 
-    async def _put(self, id: str, flow: Flow, trigger: Trigger, found: ScheduleDescription | None) -> None:
-        year = datetime.now(UTC).year
+    def _origin(self, trigger: Trigger, year: int) -> Object:
         when = f"cron {trigger.cron} ({trigger.timezone})" if trigger.cron else _every(trigger.every or 0)
         origin = {
             "format": _FORMAT,
             "when": when,
             "timezone": trigger.timezone,
             "folder": self._folder,
-            "fingerprint": digest(trigger.model_dump(), trigger.cron and year),
+            "fingerprint": _fingerprint(trigger, year),
         }
         # A new key rewrites the schedule, so that the old key can be retired.
         if key := Keyring.configured().current:
             origin["key"] = key
-        # An update makes Temporal forget the firings that it has yet to catch up on.
-        if found and await schedules.origin(self._temporal, found) == origin:
-            return
-        schedule = Schedule(
+        return origin
+
+    def _schedule(self, id: str, flow: Flow, trigger: Trigger, origin: Object, year: int) -> Schedule:
+        return Schedule(
             action=ScheduleActionStartWorkflow(
                 flow.name,
                 {} if trigger.input is None else trigger.input,
@@ -84,17 +98,17 @@ class Schedules:
             else ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=trigger.every or 0))]),
             policy=SchedulePolicy(_OVERLAP[trigger.overlap], timedelta(seconds=trigger.catch_up)),
         )
-        if found:
+
+    async def _put(self, id: str, schedule: Schedule, state: ScheduleState | None, exists: bool) -> None:
+        """Without a `state`, a schedule that is paused stays so."""
+        if exists:
             await self._temporal.get_schedule_handle(id).update(
-                lambda now: ScheduleUpdate(replace(schedule, state=now.description.schedule.state))
+                lambda now: ScheduleUpdate(replace(schedule, state=state or now.description.schedule.state))
             )
         else:
-            is_paused = await self._deployment.is_paused(flow)
-            state = ScheduleState(PAUSE_NOTE, paused=True) if is_paused else ScheduleState()
             # Another worker may be starting at the same moment.
             with suppress(ScheduleAlreadyRunningError):
-                await self._temporal.create_schedule(id, replace(schedule, state=state))
-        log.info("Scheduled %s: %s.", flow.name, when, extra={"event": "schedule_set"})
+                await self._temporal.create_schedule(id, replace(schedule, state=state or ScheduleState()))
 
     async def _retire(self, found: ScheduleDescription, prune: bool) -> None:
         """A flow with mistakes keeps its schedules: its runs then fail and alert, and don't silently stop."""
@@ -120,6 +134,10 @@ class Schedules:
     @property
     def _folder(self) -> str:
         return digest(str(self._deployment.project.root))
+
+
+def _fingerprint(trigger: Trigger, year: int) -> str:
+    return digest(trigger.model_dump(), trigger.cron and year)
 
 
 def _every(seconds: float) -> str:
