@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import struct
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,7 +12,9 @@ from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq import exceptions
 from yarl import URL
 
+from catchflow.activities.amqp_headers import ExactMessage
 from catchflow.activities.attempt import Attempt
+from catchflow.activities.blobs import text_bytes
 from catchflow.activities.endpoints import network_error
 from catchflow.activities.reach import Reach
 from catchflow.activities.tls import tls_context
@@ -88,8 +91,8 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
         f"The publish to {exchange_name} with routing key {amqp.routing_key!r} on {URL(key[0]).host}"
     )
     is_json = "json_" in amqp.model_fields_set
-    message = aio_pika.Message(
-        to_json(amqp.json_) if is_json else (amqp.body or "").encode(),
+    message = ExactMessage(
+        to_json(amqp.json_) if is_json else text_bytes(amqp.body or "", None, attempt),
         content_type="application/json" if is_json else "text/plain",
         headers=amqp.headers,
         message_id=attempt.call.key,
@@ -98,6 +101,10 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
     )
     if max(len(amqp.exchange.encode()), len(amqp.routing_key.encode())) > 255:
         raise invalid_input("An exchange's name and a routing key are 255 bytes at most.")
+    try:
+        message.properties.marshal()
+    except (struct.error, TypeError, ValueError):
+        raise invalid_input("A header's name is 255 bytes at most.") from None
     brokers = attempt.resources.pool(Brokers)
     try:
         channel = await brokers.channel(key, attempt)

@@ -1,21 +1,27 @@
 """The `attachment` step."""
 
+from contextlib import suppress
 from email.message import Message
 
 import httpx
 
 from catchflow.activities.attempt import Attempt
-from catchflow.activities.blobs import Blob, attach, body_of, refuse_secrets, store_of
+from catchflow.activities.blobs import PLAIN_TEXT, Blob, attach, body_of, refuse_secrets, store_of
 from catchflow.activities.http import exchange
-from catchflow.activities.http_response import content
+from catchflow.activities.http_response import content, headers_of
+from catchflow.language.charsets import decode_text
 from catchflow.language.errors import too_large
 from catchflow.language.kinds import Attachment, Http
 from catchflow.language.values import MAX_STORED_BYTES, Json
+from catchflow.temporal.attachments import plain_type
 
 
 async def perform(attachment: Attachment, attempt: Attempt) -> Json:
     store_of(attempt)
-    if blob := await body_of(attachment, attempt):
+    text_type = attachment.content_type or (
+        plain_type(None, attachment.name) if attachment.name else PLAIN_TEXT
+    )
+    if blob := await body_of(attachment, attempt, text_type):
         refuse_secrets(attempt)
         # Text says less about its type than a name such as report.csv does.
         known_type = None if attachment.name and not attachment.attachment else blob.content_type
@@ -33,12 +39,22 @@ async def perform(attachment: Attachment, attempt: Attempt) -> Json:
 
 
 async def _download(response: httpx.Response, attempt: Attempt) -> Blob:
-    declared = response.headers.get("content-length", "")
+    headers = headers_of(response)
+    declared = headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > MAX_STORED_BYTES:
         raise too_large(f"The answer to {attempt.doing}", MAX_STORED_BYTES)
-    headers = Message()
-    headers["content-disposition"] = response.headers.get("content-disposition", "")
-    name = attempt.redact(headers.get_filename() or response.request.url.path)
-    return Blob(
-        await content(response, attempt, MAX_STORED_BYTES), response.headers.get("content-type"), name
-    )
+    name = attempt.redact(_filename(headers.get("content-disposition", "")) or response.request.url.path)
+    return Blob(await content(response, attempt, MAX_STORED_BYTES), headers.get("content-type"), name)
+
+
+def _filename(disposition: str) -> str | None:
+    """`filename*` wins over `filename`, which is only there for older readers (RFC 6266)."""
+    header, plain = Message(), None
+    header["content-disposition"] = disposition
+    for name, value in header.get_params([], "content-disposition"):
+        if name == "filename" and isinstance(value, tuple):
+            with suppress(LookupError, ValueError):
+                return decode_text(value[2].encode("latin-1"), encoding=value[0])
+        elif name == "filename":
+            plain = plain or value
+    return plain

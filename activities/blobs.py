@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from catchflow.activities.attempt import Attempt
+from catchflow.activities.transfers import working
+from catchflow.language.charsets import decode_text, encode_text
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds.content import Content, Reference
 from catchflow.language.values import MAX_STORED_BYTES, Object, to_json
@@ -14,8 +16,15 @@ from catchflow.temporal.attachments import BINARY, attachment_id, key_of, refere
 from catchflow.temporal.store import first_line
 
 if TYPE_CHECKING:
-    from obstore import ObjectMeta
+    from obstore import GetResult, ObjectMeta, PutMode
     from obstore.store import ObjectStore
+
+PLAIN_TEXT = "text/plain; charset=utf-8"
+# The store tells nothing of an upload's progress, so it gets the time that this speed would need.
+# A stalled request ends sooner, by the store's own timeout.
+_SLOWEST_BYTES_PER_SECOND = 2**15
+# Each part has that timeout, and more of them would share a slow line until none is in time.
+_PARTS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -25,16 +34,14 @@ class Blob:
     name: str = ""
 
     def text(self, encoding: str | None = None) -> str:
-        charset = encoding or (self.content_type or "").partition("; charset=")[2] or "utf-8"
         try:
-            return self.data.decode(charset).removeprefix("\ufeff")
+            return decode_text(self.data, self.content_type, encoding)
         except LookupError:
-            raise invalid_input(f"{self.name} can't be read: {charset!r} is not a known encoding.") from None
+            raise invalid_input(f"{self.name} can't be read: {encoding!r} is not a known encoding.") from None
         except ValueError as error:
-            line = self.data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise StepError(
                 "parse_error",
-                f"{self.name} is not {charset.upper()} text (line {line}).",
+                f"{self.name} can't be read: {error}.",
                 type="data",
                 suggestion="Save it as UTF-8, or name its `encoding`, such as windows-1252 or utf-16.",
             ) from None
@@ -71,8 +78,11 @@ def storage(attempt: Attempt) -> Iterator["ObjectStore"]:
 
 async def listing(folder: str, attempt: Attempt) -> "list[ObjectMeta]":
     """Everything below a folder of the store, by path."""
+    found: list[ObjectMeta] = []
     with storage(attempt) as store:
-        found = [entry async for page in store.list_async(folder, chunk_size=1000) for entry in page]
+        async for page in store.list_async(folder, chunk_size=1000):
+            attempt.progressed()
+            found += page
     return sorted(found, key=lambda entry: entry["path"])
 
 
@@ -99,7 +109,25 @@ async def load(stored: Reference, attempt: Attempt, limit: int = MAX_STORED_BYTE
         about = reference(stored, found.meta["size"])
         if about["size"] > limit:
             raise too_large(f"{attempt.doing}, with {about['name']},", MAX_STORED_BYTES)
-        return Blob(bytes(await found.bytes_async()), about["content_type"], about["name"])
+        return Blob(await download(found, attempt), about["content_type"], about["name"])
+
+
+async def download(found: "GetResult", attempt: Attempt) -> bytes:
+    """An object's bytes, for as long as they keep coming. Call it inside `storage`."""
+    chunks = []
+    async for chunk in found.stream(min_chunk_size=2**16):
+        attempt.progressed()
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def upload(
+    store: "ObjectStore", key: str, data: bytes, attempt: Attempt, mode: "PutMode" = "overwrite"
+) -> None:
+    """Put an object, with time for its size. Call it inside `storage`."""
+    with working(attempt, len(data) / _SLOWEST_BYTES_PER_SECOND):
+        attempt.sent = True
+        await store.put_async(key, data, mode=mode, max_concurrency=_PARTS_AT_ONCE)
 
 
 async def load_all(references: Iterable[Reference], attempt: Attempt) -> list[Blob]:
@@ -115,8 +143,7 @@ async def save(stored: Reference, data: bytes, attempt: Attempt) -> Object:
     if len(data) > MAX_STORED_BYTES:
         raise too_large(attempt.doing, MAX_STORED_BYTES)
     with storage(attempt) as store:
-        attempt.sent = True
-        await store.put_async(key_of(attempt.resources.cluster, stored), data)
+        await upload(store, key_of(attempt.resources.cluster, stored), data, attempt)
     return reference(stored, len(data))
 
 
@@ -126,11 +153,20 @@ async def attach(blob: Blob, attempt: Attempt) -> Object:
     return await save(Reference(id=place, name=blob.name, content_type=blob.content_type), blob.data, attempt)
 
 
-async def body_of(content: Content, attempt: Attempt) -> Blob | None:
+def text_bytes(text: str, content_type: str | None, attempt: Attempt) -> bytes:
+    """In the encoding that its reader will assume: the content type's charset, an XML prolog's, or UTF-8."""
+    try:
+        return encode_text(text, content_type)
+    except ValueError as error:
+        raise invalid_input(f"{attempt.doing} can't use its text: {error}.", "Declare it as UTF-8.") from None
+
+
+async def body_of(content: Content, attempt: Attempt, text_type: str | None) -> Blob | None:
+    """`text_type` is the content type under which a `body` will be read."""
     if "json_" in content.model_fields_set:
         return Blob(to_json(content.json_), "application/json")
     if content.body is not None:
-        return Blob(content.body.encode(), "text/plain; charset=utf-8")
+        return Blob(text_bytes(content.body, text_type, attempt), text_type)
     if content.attachment:
         return await load(content.attachment, attempt)
     if content.body_base64 is None:

@@ -30,21 +30,16 @@ def fitted(text: str, escape: Callable[[str], str], limit: int) -> str:
 
 async def post(chat: Chat, service: str, message: Object, query: Object, attempt: Attempt) -> Object:
     request = Http.model_construct(
-        method="POST", url=chat.url, connection=chat.connection, query=query, json_=message
+        method="POST", url=chat.url, connection=chat.connection, query=query, json_=message, delivery=True
     )
     try:
         # The URL's path is the credential, so messages leave it out.
         return await exchange(request, attempt, _status, f"The message to {service}")
     except StepError as failure:
-        attempt.accepted = None
-        if failure.error["status"] in (401, 403, 404, 410):
+        if failure.error["status"] in (401, 403, 404, 410) or failure.error["code"] == "bad_redirect":
             failure.error["suggestion"] = "Check the webhook's URL, and that its channel still exists."
         raise
 
 
 async def _status(response: httpx.Response, attempt: Attempt) -> Object:
-    if attempt.accepted:
-        # Webhooks don't answer "see there". A mistyped URL does, and leads to a page that is found.
-        message = f"{attempt.doing} was redirected to a web page, so it was not delivered."
-        raise StepError("bad_redirect", message, type="partner", suggestion="Check the webhook's URL.")
     return {"status": response.status_code}

@@ -17,6 +17,7 @@ from catchflow.activities.blobs import Blob, load_all
 from catchflow.activities.endpoints import Endpoint, endpoint, network_error, no_tls, open_socket
 from catchflow.activities.notices import notice
 from catchflow.activities.tls import tls_context
+from catchflow.activities.transfers import sending, working
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Email
 from catchflow.language.kinds.messages import mailbox
@@ -93,7 +94,8 @@ async def _message(email: Email, sender: Address, attempt: Attempt) -> EmailMess
     message.set_content(said.body + (f"\n\nOpen the run: {said.link}" if said.link else ""))
     for blob in await load_all(email.attachments, attempt):
         # Encoding 100 MiB takes seconds, for which the worker's other steps could send no heartbeat.
-        await asyncio.to_thread(_attach, blob, message)
+        with working(attempt):
+            await asyncio.to_thread(_attach, blob, message)
     return message
 
 
@@ -131,7 +133,8 @@ async def _send(
     if needs_utf8 and not smtp.supports_extension("smtputf8"):
         raise aiosmtplib.SMTPNotSupported("it takes no addresses with letters beyond ASCII")
     policy = message.policy.clone(utf8=needs_utf8)  # type: ignore[call-arg]  # The stubs lack `utf8`.
-    data = await asyncio.to_thread(message.as_bytes, policy=policy)
+    with working(attempt):
+        data = await asyncio.to_thread(message.as_bytes, policy=policy)
     limit = smtp.esmtp_extensions.get("size", "").strip()
     if limit.isdecimal() and 0 < int(limit) < len(data):
         sizes = f"{spoken_size(len(data))}, and the server takes {spoken_size(int(limit))}"
@@ -141,13 +144,16 @@ async def _send(
     for recipient in to:
         try:
             await smtp.rcpt(recipient, encoding="utf-8")
+            attempt.progressed()
         except aiosmtplib.SMTPRecipientRefused as error:
             refused.append({"address": recipient, "reply": f"{error.code} {error.message}"})
             if not is_alert or len(refused) == len(to):
                 raise
             _log.warning("An alert can't be mailed to %s: %s", *attempt.redact([*refused[-1].values()]))
     attempt.sent = True
-    await smtp.data(data)
+    sock = smtp.get_transport_info("socket")
+    with sending(lambda: sock, attempt):
+        await smtp.data(data)
     return refused
 
 

@@ -10,7 +10,7 @@ from catchflow.language.errors import StepError
 from catchflow.language.kinds import File
 from catchflow.language.kinds.content import Reference
 from catchflow.language.values import Json, Object, parse_json
-from catchflow.temporal.attachments import FILES, key_of, reference
+from catchflow.temporal.attachments import FILES, key_of, plain_type, reference
 
 
 async def perform(file: File, attempt: Attempt) -> Json:
@@ -20,7 +20,7 @@ async def perform(file: File, attempt: Attempt) -> Json:
     if file.write:
         attempt.doing = f"Writing {file.write}"
         refuse_secrets(attempt)
-        blob = await body_of(file, attempt)
+        blob = await body_of(file, attempt, plain_type(None, file.write))
         assert blob
         return await save(Reference(path=file.write), blob.data, attempt)
     if file.delete:

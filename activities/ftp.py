@@ -11,6 +11,7 @@ from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds import Ftp
 from catchflow.language.settings import Connection
 from catchflow.language.values import MAX_STORED_BYTES, Json, Object
+from catchflow.temporal.attachments import plain_type
 
 MAX_ENTRIES = 100_000
 
@@ -26,7 +27,7 @@ async def perform(ftp: Ftp, attempt: Attempt) -> Json:
     path = posixpath.join(server.path, (given or "").lstrip("/")) if server.path else given or "."
     attempt.doing = f"{verb} {path:.300} on {server.scheme}://{server.host}"
     if ftp.put:
-        blob = await body_of(ftp, attempt)
+        blob = await body_of(ftp, attempt, plain_type(None, ftp.put))
         assert blob
         async with _session(server, attempt) as session:
             await _put(session, path, blob.data, ftp.in_place, attempt)
@@ -56,17 +57,20 @@ async def _list(session: Session, path: str, given: str, attempt: Attempt) -> li
     entries = []
     async for entry in session.entries(path):
         if entry["name"] not in (".", ".."):
+            attempt.progressed()
             entries.append(entry | {"path": posixpath.join(given, entry["name"])})
         if len(entries) > MAX_ENTRIES:
             raise StepError(
                 "too_large", f"{attempt.doing} found over {MAX_ENTRIES:,} entries.", type="resource"
             )
+    await session.correct_times(entries)
     return sorted(entries, key=lambda entry: entry["name"])
 
 
 async def _get(session: Session, path: str, attempt: Attempt) -> bytes:
     data = bytearray()
     async for block in session.blocks(path):
+        attempt.progressed()
         data += block
         if len(data) > MAX_STORED_BYTES:
             raise too_large(f"{attempt.doing} was stopped: the file", MAX_STORED_BYTES)

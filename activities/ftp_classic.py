@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 import aioftp
+import frostwork.encoding  # noqa: F401  # It registers the codec of _WIRE.
 from aioftp.client import BasicListInfo
 from aioftp.common import SSLSessionBoundContext
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.endpoints import Endpoint, network_error, no_tls, open_socket, socket_to
-from catchflow.activities.ftp_session import BLOCK_BYTES, Session, refused
+from catchflow.activities.ftp_session import BLOCK_BYTES, Session, name_bytes, name_text, refused
 from catchflow.activities.tls import tls_context
+from catchflow.activities.transfers import sending, until_sent
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.values import Object
@@ -23,6 +25,16 @@ from catchflow.language.values import Object
 # On this port TLS starts at once. On any other, ftps:// asks for it with AUTH TLS.
 IMPLICIT_TLS_PORT = 990
 _DENIED = re.compile(r"denied|privileges|permission|not allowed|not permitted", re.IGNORECASE)
+# The library takes text only. This codec carries any byte, and unlike Latin-1 makes none a space to strip.
+_WIRE = "x-user-defined"
+
+
+def _to_wire(name: str) -> str:
+    return name_bytes(name).decode(_WIRE)
+
+
+def _from_wire(name: str) -> str:
+    return name_text(name.encode(_WIRE))
 
 
 def _total(b: bytes) -> tuple[PurePosixPath, BasicListInfo]:
@@ -34,13 +46,21 @@ def _total(b: bytes) -> tuple[PurePosixPath, BasicListInfo]:
 
 class _Client(aioftp.Client):
     def __init__(self, attempt: Attempt, implicit_tls: ssl.SSLContext | None) -> None:
-        super().__init__(ssl=implicit_tls, parse_list_line_custom=_total)
+        super().__init__(ssl=implicit_tls, encoding=_WIRE, parse_list_line_custom=_total)
         self._attempt = attempt
         self.writers: list[asyncio.StreamWriter] = []
+        self.has_exact_times = False
+
+    def parse_mlsx_line(self, b: bytes | str) -> tuple[PurePosixPath, BasicListInfo]:
+        self.has_exact_times = True
+        line = b.decode(_WIRE) if isinstance(b, bytes) else b
+        # The library would drop the spaces at a name's end.
+        return PurePosixPath(line.rstrip("\r\n").partition(" ")[2]), super().parse_mlsx_line(line)[1]
 
     async def _open_connection(
         self, host: str, port: int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """The library has no public hook for this, so tests of the policy and of PASV hold it in place."""
         if self.writers:
             # Data goes to the address that the policy allowed, whichever one the server names.
             sock = await socket_to(self.writers[0].get_extra_info("peername")[0], port)
@@ -67,39 +87,53 @@ class _Client(aioftp.Client):
 
 
 class _Session:
-    def __init__(self, client: _Client) -> None:
-        self._client = client
+    def __init__(self, client: _Client, attempt: Attempt) -> None:
+        self._client, self._attempt = client, attempt
 
     async def entries(self, folder: str) -> AsyncIterator[Object]:
         # LIST would take a path for options or a pattern, and on some servers a missing one for an empty one.
-        await self._client.change_directory(folder)
+        await self._client.change_directory(_to_wire(folder))
         async for path, facts in self._client.list():
             kind, size = facts.get("type", "").lower(), facts.get("size", "")
             if kind not in ("cdir", "pdir"):
                 yield {
-                    "name": path.name,
+                    "name": _from_wire(path.name),
                     "type": {"file": "file", "dir": "folder"}.get(kind, "other"),
                     "size": int(size) if kind == "file" and size.isdecimal() else None,
                     "modified": _modified(facts.get("modify", "")),
                 }
 
+    async def correct_times(self, entries: list[Object]) -> None:
+        """LIST gives the server's local time, to the minute or the day. MDTM gives UTC, for one file."""
+        for entry in entries:
+            if not self._client.has_exact_times and entry["type"] == "file" and "\r" not in entry["name"]:
+                status, lines = await self._client.command(f"MDTM {_to_wire(entry['name'])}", "xxx")
+                self._attempt.progressed()
+                if status in ("500", "502"):
+                    return
+                if status == "213":
+                    entry["modified"] = _modified(lines[-1].strip()) or entry["modified"]
+
     async def blocks(self, path: str) -> AsyncIterator[bytes]:
-        stream = await self._client.download_stream(path)
+        stream = await self._client.download_stream(_to_wire(path))
         async for block in stream.iter_by_block(BLOCK_BYTES):
             yield block
         await stream.finish()
 
     async def upload(self, path: str, data: bytes) -> None:
-        async with self._client.upload_stream(path) as stream:
-            for at in range(0, len(data), BLOCK_BYTES):
-                await stream.write(data[at : at + BLOCK_BYTES])
+        async with self._client.upload_stream(_to_wire(path)) as stream:
+            sock = stream.writer.get_extra_info("socket")
+            with sending(lambda: sock, self._attempt):
+                for at in range(0, len(data), BLOCK_BYTES):
+                    await stream.write(data[at : at + BLOCK_BYTES])
+                await until_sent(sock)
 
     async def publish(self, unfinished: str, path: str) -> None:
         try:
-            await self._client.rename(unfinished, path)
+            await self._client.rename(_to_wire(unfinished), _to_wire(path))
         except aioftp.StatusCodeError:
             with suppress(aioftp.StatusCodeError, OSError):
-                await self._client.remove_file(unfinished)
+                await self._client.remove_file(_to_wire(unfinished))
             raise
 
 
@@ -117,11 +151,13 @@ async def classic_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[S
         await client.connect(server.host, server.port or 21)
         if context and not client.ssl:
             await _start_tls(client, context, attempt)
-        await client.login(server.username or aioftp.DEFAULT_USER, server.password or aioftp.DEFAULT_PASSWORD)
+        user, password = server.username or aioftp.DEFAULT_USER, server.password or aioftp.DEFAULT_PASSWORD
+        await client.login(_to_wire(user), _to_wire(password))
         if context:
             await client.command("PBSZ 0", "200")
             await client.command("PROT P", "200")
-        yield _Session(client)
+        attempt.progressed()
+        yield _Session(client, attempt)
         client.stream.writer.write(b"QUIT\r\n")
         client.close()
     except aioftp.StatusCodeError as error:
@@ -144,7 +180,7 @@ async def _start_tls(client: _Client, context: ssl.SSLContext, attempt: Attempt)
 
 def _refusal(error: aioftp.StatusCodeError, attempt: Attempt) -> StepError:
     status, lines = str(error.received_codes[-1]), error.info
-    reply = " ".join(f"{status} {lines if isinstance(lines, str) else ' '.join(lines)}".split())
+    reply = _from_wire(" ".join(f"{status} {lines if isinstance(lines, str) else ' '.join(lines)}".split()))
     if status == "550":
         # It stands for both, and only its words tell them apart.
         return refused("forbidden" if _DENIED.search(reply) else "not_found", reply, attempt)

@@ -1,5 +1,6 @@
 """What the `ftp` step needs of a protocol."""
 
+import re
 from collections.abc import AsyncIterator
 from typing import Protocol
 
@@ -13,11 +14,30 @@ _SUGGESTIONS = {
     "not_found": "Check the path. The folder of a `put` must exist.",
     "forbidden": "Check what this user may do. If it may upload but not rename, give `in_place: true`.",
 }
+# A byte of a name that is not UTF-8 stands as a private character, from U+F780 for 0x80 to U+F7FF for 0xFF.
+_STAND_INS = {0xDC00 + byte: 0xF700 + byte for byte in range(0x80, 0x100)}
+_BYTES = {stand_in: surrogate for surrogate, stand_in in _STAND_INS.items()}
+_STAND_IN = re.compile("[\uf780-\uf7ff]")
+
+
+def name_text(name: bytes) -> str:
+    """A server's name for a file, as text that `name_bytes` turns back into the very same bytes."""
+    text = name.decode(errors="surrogateescape")
+    return _STAND_IN.sub(lambda own: own[0].encode().decode("ascii", "surrogateescape"), text).translate(
+        _STAND_INS
+    )
+
+
+def name_bytes(name: str) -> bytes:
+    return name.translate(_BYTES).encode(errors="surrogateescape")
 
 
 class Session(Protocol):
     def entries(self, folder: str) -> AsyncIterator[Object]:
         """Each has `name`, `type` (file, folder or other), `size` and `modified`."""
+
+    async def correct_times(self, entries: list[Object]) -> None:
+        """Make `modified` exact in the entries of the last listing."""
 
     def blocks(self, path: str) -> AsyncIterator[bytes]: ...
 

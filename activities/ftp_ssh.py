@@ -1,19 +1,22 @@
 """SFTP. The server's key must be known beforehand."""
 
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 import asyncssh
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.endpoints import Endpoint, network_error, open_socket
-from catchflow.activities.ftp_session import BLOCK_BYTES, Session, refused
+from catchflow.activities.ftp_session import BLOCK_BYTES, Session, name_bytes, name_text, refused
+from catchflow.activities.transfers import sending
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.values import Object
 
+# What one request reads. Each that is answered counts as progress.
+_PIECE_BYTES = 2**15
 _TYPES = {asyncssh.FILEXFER_TYPE_REGULAR: "file", asyncssh.FILEXFER_TYPE_DIRECTORY: "folder"}
 _CODES = {
     asyncssh.FX_NO_SUCH_FILE: "not_found",
@@ -23,40 +26,54 @@ _CODES = {
 
 
 class _Session:
-    def __init__(self, sftp: asyncssh.SFTPClient) -> None:
-        self._sftp = sftp
+    def __init__(self, sftp: asyncssh.SFTPClient, sock: socket.socket, attempt: Attempt) -> None:
+        self._sftp, self._sock, self._attempt = sftp, sock, attempt
 
     async def entries(self, folder: str) -> AsyncIterator[Object]:
-        async for entry in self._sftp.scandir(folder):
+        async for entry in self._sftp.scandir(name_bytes(folder)):
             kind, modified = _TYPES.get(entry.attrs.type, "other"), entry.attrs.mtime
             yield {
-                "name": entry.filename,
+                "name": name_text(entry.filename),
                 "type": kind,
                 "size": entry.attrs.size if kind == "file" else None,
                 "modified": None if modified is None else timestamp(modified),
             }
 
+    async def correct_times(self, entries: list[Object]) -> None:
+        """They are exact already."""
+
     async def blocks(self, path: str) -> AsyncIterator[bytes]:
-        file = await self._sftp.open(path, "rb")
-        while block := await file.read(BLOCK_BYTES):
-            yield cast(bytes, block)
+        file, at = await self._sftp.open(name_bytes(path), "rb", block_size=_PIECE_BYTES), 0
+        while True:
+            pieces = []
+            async for piece in await file.read_parallel(BLOCK_BYTES, at):
+                self._attempt.progressed()
+                pieces.append(piece)
+            if not (block := b"".join(data for _, data in sorted(pieces))):
+                break
+            at += len(block)
+            yield block
         await file.close()
 
     async def upload(self, path: str, data: bytes) -> None:
-        file = await self._sftp.open(path, "wb")
-        await file.write(data)
+        file = await self._sftp.open(name_bytes(path), "wb")
+        with sending(lambda: self._sock, self._attempt):
+            for at in range(0, len(data), BLOCK_BYTES):
+                await file.write(data[at : at + BLOCK_BYTES])
+                self._attempt.progressed()
         await file.close()
 
     async def publish(self, unfinished: str, path: str) -> None:
+        source, target = name_bytes(unfinished), name_bytes(path)
         try:
             try:
-                await self._sftp.posix_rename(unfinished, path)
+                await self._sftp.posix_rename(source, target)
             except asyncssh.SFTPOpUnsupported:
                 # This one refuses to replace a file.
-                await self._sftp.rename(unfinished, path)
+                await self._sftp.rename(source, target)
         except asyncssh.SFTPError:
             with suppress(asyncssh.Error, OSError):
-                await self._sftp.remove(unfinished)
+                await self._sftp.remove(source)
             raise
 
 
@@ -126,7 +143,9 @@ async def ssh_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[Sessi
             gss_host=None,
             x509_trusted_certs=None,
         )
-        yield _Session(await connection.start_sftp_client(path_errors="replace"))
+        sftp = await connection.start_sftp_client(path_encoding=None)
+        attempt.progressed()
+        yield _Session(sftp, connection.get_extra_info("socket"), attempt)
     except (asyncssh.Error, OSError) as error:
         raise _explained(error, witness, attempt, connection is not None) from None
     finally:

@@ -4,10 +4,12 @@ import asyncio
 import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from catchflow.activities.attempt import Attempt
+from catchflow.activities.transfers import working
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds import Html
 from catchflow.language.kinds.computing import Page
@@ -26,6 +28,16 @@ class Parsers(asyncio.Semaphore):
     def __init__(self) -> None:
         super().__init__(os.cpu_count() or 1)
 
+    @asynccontextmanager
+    async def turn(self, attempt: Attempt) -> AsyncIterator[None]:
+        """The wait for other steps' pages is no part of the default timeout."""
+        with working(attempt):
+            await self.acquire()
+        try:
+            yield
+        finally:
+            self.release()
+
     async def aclose(self) -> None:
         """Each process ends with its attempt."""
 
@@ -37,7 +49,7 @@ async def perform(html: Html, attempt: Attempt) -> Json:
         "seconds": attempt.call.timeout(attempt.number),
         "bytes": attempt.max_bytes,
     }
-    async with attempt.resources.pool(Parsers):
+    async with attempt.resources.pool(Parsers).turn(attempt):
         # -P keeps this folder, with its `html` and `email`, off the path.
         process = await asyncio.create_subprocess_exec(
             sys.executable,

@@ -89,7 +89,7 @@ def _absolute(base: str | None, link: str) -> str:
 
 def _output(job: dict[str, Any]) -> Any:
     body = job["page"]["body"]
-    # `http` gives bytes for a page that names its character set only inside itself.
+    # Runs of 0.3.0 and before hold bytes for a page that names its character set only inside itself.
     is_bytes = bool(job["page"]["encoding"])
     page = LexborHTMLParser(
         base64.b64decode(body) if is_bytes else body.removeprefix("\ufeff"), encoding=is_bytes

@@ -8,13 +8,13 @@ from typing import TypeVar
 import aiohttp
 import httpx
 
-from catchflow.activities.attempt import Attempt, os_reason
+from catchflow.activities.attempt import Attempt
 from catchflow.activities.http_auth import Tokens, basic, credentials
 from catchflow.activities.http_body import encoded, request_body
-from catchflow.activities.http_response import body_fields, content, headers_of, status_error
-from catchflow.activities.http_transport import Transports
-from catchflow.activities.tls import untrusted
+from catchflow.activities.http_response import body_fields, content, head_fields, headers_of, status_error
+from catchflow.activities.http_transport import Transports, connection_error
 from catchflow.language.calls import without_userinfo
+from catchflow.language.charsets import media_type
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds import Http
 from catchflow.language.settings import Connection
@@ -51,7 +51,7 @@ async def exchange(
         finally:
             await response.aclose()
     except (httpx.TransportError, aiohttp.ClientError) as error:
-        raise _connection_error(error, attempt) from None
+        raise connection_error(error, attempt) from None
 
 
 def _url(http: Http, connection: Connection | None, attempt: Attempt, doing: str | None) -> httpx.URL:
@@ -91,7 +91,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 async def _request(
     http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
 ) -> httpx.Request:
-    body, content_type = await request_body(http, attempt)
+    body, content_type = await request_body(http, connection, attempt)
     headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
     if attempt.call.effect != "read":
         headers["idempotency-key"] = attempt.call.key
@@ -136,23 +136,50 @@ def _signature(secret: str, body: bytes, attempt: Attempt) -> dict[str, str]:
 async def _authorized(
     http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
 ) -> httpx.Response:
-    request = await _request(http, url, connection, attempt)
-    response = await _followed(request, connection, attempt)
+    """Send the request, and tell the cache of OAuth tokens of each refusal."""
     grant = connection.auth.oauth2 if connection and connection.auth else None
-    if response.status_code != 401 or not grant or attempt.accepted:
+    if not grant:
+        return await _followed(http, await _request(http, url, connection, attempt), connection, attempt)
+    tokens = attempt.resources.pool(Tokens)
+
+    async def send() -> httpx.Response:
+        request = await _request(http, url, connection, attempt)
+        try:
+            response = await _followed(http, request, connection, attempt)
+        except StepError as failure:
+            if failure.error["code"] == "bad_redirect":
+                tokens.refused(grant, request.headers.get("authorization"), failure.error["status"])
+            raise
+        if response.status_code >= 400:
+            tokens.refused(grant, request.headers.get("authorization"), response.status_code)
+        return response
+
+    response = await send()
+    if response.status_code != 401 or attempt.accepted:
         return response
     # The token may have been revoked early. A refused request did nothing, so it is safe to send again.
     await response.aclose()
     attempt.sent = False
-    attempt.resources.pool(Tokens).forget(grant, request.headers["authorization"])
-    return await _followed(await _request(http, url, connection, attempt), connection, attempt)
+    return await send()
 
 
 async def _followed(
-    request: httpx.Request, connection: Connection | None, attempt: Attempt
+    http: Http, request: httpx.Request, connection: Connection | None, attempt: Attempt
 ) -> httpx.Response:
-    for _ in range(MAX_REDIRECTS + 1):
+    is_delivery = http.is_delivery()
+    for redirects in range(MAX_REDIRECTS + 1):
         response = await attempt.resources.pool(Transports).send(request, connection, attempt)
+        if is_delivery and (how := _led_astray(response, redirects)):
+            await response.aclose()
+            raise StepError(
+                "bad_redirect",
+                f"{attempt.doing} {how}, so it does not count as delivered.",
+                type="partner",
+                status=response.status_code,
+                suggestion="Check the URL, and that no sign-in page stands before it.",
+                # Some receivers of signed requests act first and redirect then.
+                outcome_unknown=http.delivery is None,
+            )
         if not response.has_redirect_location:
             return response
         await response.aclose()
@@ -160,6 +187,19 @@ async def _followed(
         if connection and _origin(request.url) != _origin(before.url):
             connection = connection.model_copy(update={"cert_file": None, "key_file": None})
     raise _bad_redirect(f"more than {MAX_REDIRECTS} times", response, attempt)
+
+
+def _led_astray(response: httpx.Response, redirects: int) -> str | None:
+    """How a delivery missed its receiver. One that has moved answers 301, 307 or 308, and then with no page."""
+    status = response.status_code
+    if 300 <= status < 400 and not (status in (301, 307, 308) and response.has_redirect_location):
+        return f"answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    if redirects and status < 300 and media_type(headers_of(response).get("content-type")) == "text/html":
+        # Frameworks label even an empty answer or a bare "ok" as HTML.
+        length = headers_of(response).get("content-length", "")
+        if status == 200 and not (length.isdecimal() and int(length) <= len("accepted")):
+            return "was redirected to a web page"
+    return None
 
 
 def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attempt) -> httpx.Request:
@@ -170,7 +210,7 @@ def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attem
     # These mean "done, see there". After a 301 the write is still to do, and a GET would silently drop it.
     if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
         if attempt.call.effect != "read":
-            attempt.accepted = _head(response)
+            attempt.accepted = head_fields(response)
         method, body = "GET", b""
         headers.pop("content-type", None)
     attempt.sent = False
@@ -182,7 +222,7 @@ def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attem
         raise _bad_redirect("to a URL that is not HTTP", response, attempt)
     upgraded = _origin(url) == ("https", request.url.host, None) and request.url.port is None
     if _origin(url) != _origin(request.url) and not upgraded:
-        if attempt.redact.binary(body) != body:
+        if attempt.redact.binary(body) != body or (body and "body" in attempt.call.late):
             raise _bad_redirect(f"to {url.host}, where the secret in its body must not go", response, attempt)
         headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
     return httpx.Request(method, url, headers=httpx.Headers(headers, "utf-8"), content=body or None)
@@ -193,12 +233,8 @@ def _bad_redirect(how: str, response: httpx.Response, attempt: Attempt) -> StepE
     return StepError("bad_redirect", message, type="partner", status=response.status_code)
 
 
-def _head(response: httpx.Response) -> Object:
-    return {"status": response.status_code, "headers": headers_of(response), "body": None}
-
-
 async def _output(response: httpx.Response, attempt: Attempt) -> Object:
-    output = _head(response)
+    output = head_fields(response)
     if attempt.call.effect != "read":
         attempt.accepted = output
     declared = output["headers"].get("content-length", "")
@@ -209,14 +245,3 @@ async def _output(response: httpx.Response, attempt: Attempt) -> Object:
     except StepError as unreadable:
         output["body"] = bounded(attempt.redact(unreadable.error["body"]), attempt.max_bytes // 10)
         raise
-
-
-def _connection_error(error: Exception, attempt: Attempt) -> StepError:
-    cause = error.__cause__ or error
-    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
-        return untrusted(cause.certificate_error, attempt)
-    if isinstance(cause, aiohttp.ClientConnectorError):
-        return attempt.unanswered("connection_failed", f"could not connect: {os_reason(cause.os_error)}")
-    # These messages would repeat the whole URL.
-    reason = cause.message if isinstance(cause, aiohttp.ClientResponseError) else str(cause)
-    return attempt.unanswered("connection_failed", f"lost its connection: {reason or type(cause).__name__}")

@@ -4,18 +4,24 @@ import asyncio
 import base64
 import time
 from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
+import aiohttp
 import httpx
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.http_response import body_fields, content, status_error
-from catchflow.activities.http_transport import Transports
+from catchflow.activities.http_transport import Transports, connection_error
 from catchflow.language.errors import StepError
 from catchflow.language.settings import Connection, OAuth2
+from catchflow.language.values import text
 
 _DEFAULT_TOKEN_SECONDS = 300
 _MAX_TOKEN_BYTES = 2**20
+# These are everyday answers to a good token, and a loop that meets many must not ask for as many tokens.
+_EVERYDAY_STATUSES = (404, 409, 410, 422, 429)
 
 
 def basic(username: str, password: str, attempt: Attempt) -> str:
@@ -39,29 +45,40 @@ async def credentials(connection: Connection, attempt: Attempt) -> dict[str, str
     return {"authorization": f"Bearer {token}"}
 
 
+@dataclass
+class _Token:
+    value: str = field(repr=False)
+    good_until: float
+    was_refused: bool = False
+
+
 class Tokens:
     """OAuth 2 access tokens, each kept for nine tenths of its life."""
 
     def __init__(self) -> None:
-        self._tokens: dict[OAuth2, tuple[str, float]] = {}
+        self._tokens: dict[OAuth2, _Token] = {}
         self._locks: defaultdict[OAuth2, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, grant: OAuth2, connection: Connection, attempt: Attempt) -> str:
         async with self._locks[grant]:
-            if grant not in self._tokens or self._tokens[grant][1] < time.monotonic():
-                self._tokens[grant] = await _fetch(grant, connection, attempt)
-            return self._tokens[grant][0]
+            token = self._tokens.get(grant)
+            if not token or token.good_until < time.monotonic() or (token.was_refused and attempt.number > 1):
+                token = self._tokens[grant] = await _fetch(grant, connection, attempt)
+            return token.value
 
-    def forget(self, grant: OAuth2, authorization: str) -> None:
-        """Drop a token that was refused, unless another step has replaced it already."""
-        if grant in self._tokens and authorization == f"Bearer {self._tokens[grant][0]}":
-            del self._tokens[grant]
+    def refused(self, grant: OAuth2, authorization: str | None, status: int) -> None:
+        """Services report a revoked token with any status, so no retry uses a token that met an error."""
+        # Another step may have replaced it already.
+        if (token := self._tokens.get(grant)) and authorization == f"Bearer {token.value}":
+            token.was_refused = True
+            if status not in _EVERYDAY_STATUSES:
+                del self._tokens[grant]
 
     async def aclose(self) -> None:
         self._tokens.clear()
 
 
-async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> tuple[str, float]:
+async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> _Token:
     # An attempt of its own, as a read: however it fails, the step's write has not been sent.
     asking = Attempt(attempt.call.model_copy(update={"effect": "read"}), [], attempt.resources)
     asking.doing = f"The token request to {grant.token_url}"
@@ -85,10 +102,11 @@ async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> tup
             body = body_fields(await content(response, asking, _MAX_TOKEN_BYTES), response, asking)["body"]
         finally:
             await response.aclose()
-    except httpx.TransportError as error:
-        raise asking.unanswered("connection_failed", f"failed: {error}") from None
-    try:
+    except (httpx.TransportError, aiohttp.ClientError) as error:
+        raise connection_error(error, asking) from None
+    with suppress(AttributeError, TypeError, ValueError):
         lifetime = float(body.get("expires_in") or _DEFAULT_TOKEN_SECONDS)
-        return str(body["access_token"]), time.monotonic() + 0.9 * lifetime
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise StepError("parse_error", f"{asking.doing} gave no access_token.", type="data") from None
+        if token := text(body.get("access_token")):
+            return _Token(token, time.monotonic() + 0.9 * lifetime)
+    message = f"{asking.doing} answered {response.status_code} with no access_token."
+    raise StepError("parse_error", message, type="data")

@@ -5,9 +5,10 @@ from urllib.parse import quote, urlencode
 import httpx
 
 from catchflow.activities.attempt import Attempt
-from catchflow.activities.blobs import body_of, load_all
+from catchflow.activities.blobs import PLAIN_TEXT, body_of, load_all
 from catchflow.language.fields import listed
 from catchflow.language.kinds import Http
+from catchflow.language.settings import Connection
 from catchflow.language.values import Object, text
 
 
@@ -20,7 +21,9 @@ def encoded(pairs: Object) -> str:
     return urlencode(_texts(pairs), doseq=True, quote_via=quote) if pairs else ""
 
 
-async def request_body(http: Http, attempt: Attempt) -> tuple[bytes, str | None]:
+async def request_body(
+    http: Http, connection: Connection | None, attempt: Attempt
+) -> tuple[bytes, str | None]:
     """The bytes and their content type."""
     if http.files:
         blobs = await load_all(http.files.values(), attempt)
@@ -33,5 +36,7 @@ async def request_body(http: Http, attempt: Attempt) -> tuple[bytes, str | None]
         return parts.read(), content_type
     if http.form is not None:
         return encoded(http.form).encode(), "application/x-www-form-urlencoded"
-    blob = await body_of(http, attempt)
+    headers = {**(connection.headers if connection else {}), **http.headers}
+    declared = {name.lower(): value for name, value in headers.items()}.get("content-type", PLAIN_TEXT)
+    blob = await body_of(http, attempt, declared)
     return (blob.data, blob.content_type) if blob else (b"", None)

@@ -1,19 +1,23 @@
 """Reads HTTP responses within bounds, and turns error statuses into errors."""
 
+import asyncio
 import base64
 import re
 import time
-import zlib
 from email.utils import parsedate_to_datetime
 from typing import cast
 
 import httpx
 
 from catchflow.activities.attempt import Attempt
+from catchflow.activities.http_codings import decompressed
+from catchflow.language.charsets import decode_text, is_text, media_type
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.values import Object, parse_json
 
-_RETRYABLE = {408, 425, 429, 500, 502, 503, 504}
+_RETRYABLE = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
+# A gateway that lost its backend or gave up on it may have passed the request on. 520 to 524 are Cloudflare's.
+_IN_DOUBT = {502, 504, 520, 524}
 _CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict", 429: "rate_limited"}
 _SUGGESTIONS = {
     "unauthorized": "Check the credentials.",
@@ -23,11 +27,11 @@ _SUGGESTIONS = {
     "bad_request": "Compare the error's `input` with its `body`.",
     "server_error": "The service has a problem. Resume the run once it is back.",
 }
-_TEXT_TYPES = re.compile(r"^$|^text/|json|xml|yaml|javascript|urlencoded")
-_CHARSET = re.compile(r'charset="?([\w.:-]+)')
 _MAX_ERROR_BODY_BYTES = 2**20
-# Accept either header, gzip's or zlib's.
-_ANY_ZLIB = zlib.MAX_WBITS | 32
+# From this size, decompressing would hold up the worker's other steps.
+_THREAD_BYTES = 2**16
+# These are no lists, so a comma can't join two of them. The last one counts.
+_SINGLE = ("content-type", "content-length", "content-disposition", "location", "retry-after", "set-cookie")
 
 
 def headers_of(response: httpx.Response) -> dict[str, str]:
@@ -35,58 +39,84 @@ def headers_of(response: httpx.Response) -> dict[str, str]:
     if "headers" not in response.extensions:
         found: dict[str, str] = {}
         for raw_name, raw_value in response.headers.raw:
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
-            found[name] = f"{found[name]}, {value}" if name in found else value
+            name, value = raw_name.decode("latin-1").lower(), _header_text(raw_value)
+            found[name] = f"{found[name]}, {value}" if name in found and name not in _SINGLE else value
         response.extensions["headers"] = found
     return cast(dict[str, str], response.extensions["headers"])
 
 
-async def content(response: httpx.Response, attempt: Attempt, limit: int) -> bytes:
-    """httpx's own decoders put no bound on what a small compressed body grows into."""
-    compressed = headers_of(response).get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
-    inflate = zlib.decompressobj(_ANY_ZLIB) if compressed else None
-    data, received = bytearray(), False
+def _header_text(value: bytes) -> str:
+    """Servers write UTF-8 today, and HTTP's own encoding is Latin-1."""
     try:
-        async for chunk in cast(httpx.AsyncByteStream, response.stream):
-            received = True
-            while inflate and chunk and len(data) <= limit:
-                inflate = zlib.decompressobj(_ANY_ZLIB) if inflate.eof else inflate
-                data += inflate.decompress(chunk, limit + 1 - len(data))
-                chunk = inflate.unused_data
-            data += chunk
-            if len(data) > limit:
-                raise too_large(f"The answer to {attempt.doing}", limit)
-        if inflate and received and not inflate.eof:
-            raise zlib.error("it ends early")
-    except zlib.error as error:
-        raise StepError(
-            "parse_error", f"{attempt.doing} answered broken gzip: {error}.", type="data"
-        ) from None
-    return bytes(data)
+        return value.decode()
+    except UnicodeDecodeError:
+        return decode_text(value, encoding="latin1")
+
+
+def head_fields(response: httpx.Response) -> Object:
+    """A step's output before its body is read."""
+    headers: Object = headers_of(response)
+    if "set-cookie" in headers:
+        cookies = [
+            _header_text(value) for name, value in response.headers.raw if name.lower() == b"set-cookie"
+        ]
+        headers = headers | {"set-cookie": cookies if len(cookies) > 1 else cookies[0]}
+    return {"status": response.status_code, "headers": headers, "body": None}
+
+
+async def content(response: httpx.Response, attempt: Attempt, limit: int) -> bytes:
+    """The body, decompressed. The limit holds both before and after."""
+    received = bytearray()
+    async for chunk in cast(httpx.AsyncByteStream, response.stream):
+        attempt.progressed()
+        received += chunk
+        if len(received) > limit:
+            raise too_large(f"The answer to {attempt.doing}", limit)
+    data, codings = bytes(received), headers_of(response).get("content-encoding")
+    if not data or not codings:
+        return data
+    try:
+        if len(data) < _THREAD_BYTES:
+            data = decompressed(data, codings, limit)
+        else:
+            data = await asyncio.to_thread(decompressed, data, codings, limit)
+    except ValueError as error:
+        raise StepError("parse_error", f"{attempt.doing} answered {error}.", type="data") from None
+    if len(data) > limit:
+        raise too_large(f"The answer to {attempt.doing}", limit)
+    return data
 
 
 def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Object:
-    """JSON parsed, text decoded, and anything else in base64."""
-    media_type, _, parameters = headers_of(response).get("content-type", "").lower().partition(";")
-    media_type, charset = media_type.strip(), _CHARSET.search(parameters)
+    """JSON parsed, text decoded, and binary types in base64."""
+
+    def unreadable(what: str, text: str, suggestion: str | None = None) -> StepError:
+        status = response.status_code
+        message = f"{attempt.doing} answered {status} with a body {what}."
+        return StepError("parse_error", message, type="data", status=status, body=text, suggestion=suggestion)
+
+    content_type = headers_of(response).get("content-type")
+    if data and content_type and not is_text(content_type):
+        return _binary(data, attempt)
     try:
-        if not _TEXT_TYPES.search(media_type.replace("openxml", "")) and data:
-            raise LookupError(media_type)
-        text = data.decode(charset[1] if charset else "utf-8").removeprefix("\ufeff")
-    except (LookupError, ValueError):
-        return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
-    if not media_type.endswith(("/json", "+json")):
+        text = decode_text(data, content_type)
+    except ValueError as error:
+        if not content_type:
+            # HTTP takes a body of no stated type for binary.
+            return _binary(data, attempt)
+        hint = "Fetch it with `attachment`, then `read` it with `file` and name its `encoding`."
+        shown = attempt.redact.binary(data).decode(errors="backslashreplace").replace("\0", "")
+        raise unreadable(f"that can't be read: {error}", shown, hint) from None
+    if not media_type(content_type).endswith(("/json", "+json")):
         return {"body": text}
     try:
         return {"body": parse_json(text) if text.strip() else None}
     except ValueError as error:
-        raise StepError(
-            "parse_error",
-            f"{attempt.doing} answered {response.status_code} with a body labelled JSON that is not: {error}.",
-            type="data",
-            status=response.status_code,
-            body=text,
-        ) from None
+        raise unreadable(f"labelled JSON that is not: {error}", text) from None
+
+
+def _binary(data: bytes, attempt: Attempt) -> Object:
+    return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
 
 
 async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
@@ -107,8 +137,7 @@ async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
         suggestion=_SUGGESTIONS.get(code),
         status=status,
         body=body,
-        # A gateway that timed out may have passed the request on.
-        outcome_unknown=status == 504 and attempt.sent and attempt.call.effect != "read",
+        outcome_unknown=status in _IN_DOUBT and attempt.sent and attempt.call.effect != "read",
     )
 
 

@@ -36,6 +36,8 @@ def _context(
 ) -> ssl.SSLContext:
     """`saved_at` only keys the cache, so that a renewed certificate is taken up."""
     context = ssl.create_default_context(cafile=ca_file)
+    # Python 3.13 turns this on. It refuses the authorities that `openssl req -x509` makes, for lack of a keyUsage.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if cert_file:
         context.load_cert_chain(cert_file, key_file)
     return context

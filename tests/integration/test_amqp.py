@@ -17,6 +17,21 @@ async def test_a_publish_is_persistent_and_carries_its_id(flows, rabbit):
     assert (message.body, message.headers, message.delivery_mode) == (b'{"b":1,"a":2}', {"x": "y"}, 2)
 
 
+async def test_numbers_in_headers_arrive_unchanged(flows, rabbit):
+    queue = await rabbit.queue()
+    headers = (
+        "{a: 1234567.89, b: [{c: 0.1}, true, null, 7], d: 1.000000000000000007, e: 99999999999999999999}"
+    )
+    await flows.run(f"steps: [{{amqp: {{url: '{rabbit.url}', routing_key: {queue}, headers: {headers}}}}}]")
+    (message,) = await rabbit.messages(queue)
+    assert message.headers == {
+        "a": 1234567.89,
+        "b": [{"c": 0.1}, True, None, 7],
+        "d": "1.000000000000000007",
+        "e": "99999999999999999999",
+    }
+
+
 async def test_a_failed_run_alerts_over_http_and_rabbitmq_with_the_same_body(flows, rabbit, service):
     queue = await rabbit.queue("alerts", "flows.failed")
     service.on("/orders", 404)

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import random
 
 import aioftp
@@ -63,6 +64,32 @@ async def test_a_file_is_listed_got_and_put_with_every_byte(flows, root, partner
     assert base64.b64encode(DATA[:30]).decode() not in (await flows.history(record["id"])).to_json()
 
 
+@pytest.mark.parametrize("protocol", ["ftp", "sftp"])
+async def test_every_name_is_listed_fetched_and_put_with_its_own_bytes(flows, tmp_path, protocol):
+    names = [b"M\xe4rz", "voilà".encode(), "M\uf7e4rz".encode(), b"space "]
+    for folder in ("in", "out"):
+        (tmp_path / folder).mkdir()
+    for name in names:
+        (tmp_path / "in" / os.fsdecode(name)).write_bytes(name)
+    async with sftp_server(tmp_path) as (sftp_url, key, _):
+        with ftp_server(tmp_path, unicode_errors="surrogateescape") as url:
+            connect(flows, url if protocol == "ftp" else sftp_url, f"host_key: {key}, {LOGIN}")
+            record = await flows.run(
+                """
+                steps:
+                  - {id: found, ftp: {connection: partner, list: in}}
+                  - for_each: "{{ found }}"
+                    steps:
+                      - {id: got, ftp: {connection: partner, get: "{{ item.path }}"}}
+                      - ftp: {connection: partner, put: "out/{{ item.name }}", attachment: "{{ got }}"}
+                """
+            )
+    assert record["error"] is None
+    assert {os.fsencode(f.name): f.read_bytes() for f in (tmp_path / "out").iterdir()} == {
+        n: n for n in names
+    }
+
+
 async def test_refusals_have_our_codes(flows, partner, monkeypatch):
     monkeypatch.setattr(ftp, "MAX_STORED_BYTES", 1000)
     for fields, code in (
@@ -116,9 +143,11 @@ async def test_an_old_server_is_listed_and_cannot_send_data_to_another_address(f
             return iter([b"total 8\r\n", *super().format_list(*args)])
 
     with ftp_server(root, proto_cmds=commands, abstracted_fs=LikeLs, masquerade_address="127.0.0.2") as url:
+        os.utime(root / "in/März 1.bin", (0, 1_000_000_000))
         connect(flows, f"{url}/in")
         record = await flows.run(LIST.replace("list: in", "list: /"))
     assert [entry["path"] for entry in record["output"]] == ["/März 1.bin", "/old"]
+    assert record["output"][0]["modified"].startswith("2001-09-09T01:46:40")
 
 
 async def test_the_policy_applies(flows, root):

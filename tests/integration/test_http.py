@@ -11,6 +11,7 @@ from catchflow.activities import steps
 from catchflow.temporal.supervisor import free_port
 from tests.support.flows import steps_of
 from tests.support.service import Reply
+from tests.support.waiting import until
 
 JSON = {"Content-Type": "application/json"}
 
@@ -143,6 +144,26 @@ async def test_a_post_in_doubt_is_resent_only_with_a_retry_and_under_the_same_ke
     assert first != second == third
 
 
+@pytest.mark.parametrize("status", [502, 520, 521, 522, 523, 524])
+async def test_a_gateway_that_may_have_passed_a_post_on_leaves_it_in_doubt(flows, service, status):
+    service.on("/read", status, 200)
+    service.on("/pay", status, 200)
+    record = await flows.run("steps: [{http: {url: $URL/read}}, {http: {method: POST, url: $URL/pay}}]")
+    is_in_doubt = status in (502, 520, 524)
+    assert (len(service.calls("/read")), len(service.calls("/pay"))) == (2, 1 if is_in_doubt else 2)
+    assert bool(record["error"] and record["error"]["outcome_unknown"]) == is_in_doubt
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+async def test_only_the_steps_policy_repeats_a_request_whose_connection_dropped(flows, service, method):
+    """aiohttp would repeat it, but for a private switch."""
+    service.on("/drop", Reply(drop=True))
+    await flows.run(
+        f"steps: [{{http: {{url: $URL/a}}}}, {{http: {{method: {method}, url: $URL/drop}}, retry: none}}]"
+    )
+    assert len(service.calls("/drop")) == 1
+
+
 async def test_a_post_that_could_not_connect_is_not_in_doubt(flows):
     url = f"http://127.0.0.1:{free_port()}/"
     error = (await flows.run(f"steps: [{{http: {{method: POST, url: '{url}'}}, retry: none}}]"))["error"]
@@ -226,6 +247,32 @@ async def test_a_redirect_neither_drops_nor_repeats_a_write(flows, service):
 async def test_a_redirect_loop_ends(flows, service):
     service.on("/loop", Reply(302, headers={"Location": "/loop"}))
     assert (await flows.run("steps: [{http: {url: $URL/loop}}]"))["error"]["code"] == "bad_redirect"
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307])
+async def test_a_redirect_to_a_sign_in_page_delivers_no_alert_message_or_signed_request(
+    flows, service, monkeypatch, status
+):
+    monkeypatch.setenv("CATCHFLOW_SECRET_HOOK", "whsec_" + base64.b64encode(b"k" * 24).decode())
+    service.on("/hook", Reply(status, headers={"Location": "/login"}))
+    service.on("/alerts", Reply(status, headers={"Location": "/login"}), 200)
+    service.on("/login", Reply(body="<form>Sign in</form>", headers={"Content-Type": "text/html"}))
+    record = await flows.run(
+        """
+        on_failure: {notify: [{http: {url: $URL/alerts}}]}
+        steps:
+          - {id: chat, slack: {url: $URL/hook, text: Hi}, on_error: continue}
+          - http: {method: POST, url: $URL/hook, json: 1, signing_secret: "{{ secrets.HOOK }}"}
+        """
+    )
+    assert steps_of(record)["chat"]["error"]["code"] == record["error"]["code"] == "bad_redirect"
+    await until(lambda: len(service.calls("/alerts")) == 2)
+
+
+async def test_an_alert_follows_a_receiver_that_has_moved(flows, service):
+    service.on("/old", Reply(308, headers={"Location": "/alerts"}))
+    await flows.run("on_failure: {notify: [{http: {url: $URL/old}}]}\nsteps: [{fail: broken}]")
+    assert [request.path for request in service.requests] == ["/old", "/alerts"]
 
 
 async def test_an_alert_can_be_signed(flows, service, monkeypatch):

@@ -1,10 +1,15 @@
 """What a named connection adds to a request: credentials, trust and a proxy."""
 
 import base64
+import ssl
+import subprocess
 
+import httpx
 import pytest
 import trustme
 
+from catchflow.activities.http_proxies import Proxies
+from catchflow.activities.reach import Reach
 from tests.support.certificates import server_tls
 from tests.support.service import Reply, Service
 
@@ -99,3 +104,75 @@ async def test_a_connections_proxy_carries_its_requests(flows, service, other):
     (proxied,) = other.requests
     assert proxied.headers["Host"].endswith(str(service.port)) and proxied.headers["Proxy-Authorization"]
     assert not service.requests
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 500])
+async def test_a_retry_gets_a_new_token_whatever_status_refused_the_old_one(flows, service, status):
+    service.on("/token", {"access_token": "revoked-token"}, {"access_token": "second-token"})
+    service.on("/a", lambda request: status if "revoked" in request.headers["Authorization"] else 200)
+    grant = "{token_url: $URL/token, client_id: me, client_secret: hush}"
+    flows.write("catchflow", f"connections: {{shop: {{url: $URL, auth: {{oauth2: {grant}}}}}}}")
+    record = await flows.run("steps: [{http: {connection: shop, url: a}, retry: {on: partner, delays: 1ms}}]")
+    assert record["error"] is None and len(service.calls("/a")) == 2
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    return monkeypatch.setenv
+
+
+async def test_the_environments_proxy_needs_no_scheme_and_spares_a_network(
+    flows, service, other, environment
+):
+    environment("http_proxy", f"127.0.0.1:{other.port}")
+    await flows.run("steps: [{http: {url: $URL/proxied}}]")
+    environment("no_proxy", "localhost, 127.0.0.0/8")
+    await flows.run("steps: [{http: {url: $URL/direct}}]")
+    assert [request.path for request in other.requests + service.requests] == ["/proxied", "/direct"]
+    flows.write(
+        "catchflow", f"connections: {{shop: {{url: $URL, proxy: 'socks5://127.0.0.1:{other.port}'}}}}"
+    )
+    record = await flows.run("steps: [{http: {connection: shop}}]")
+    assert record["error"]["code"] == "invalid_input" and len(other.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "host", "is_exempt"),
+    [
+        ("*", "shop.test", True),
+        (".Shop.test", "shop.test.", True),
+        ("a.test shop.test", "api.shop.test", True),
+        ("shop.test", "myshop.test", False),
+        ("0.0.1", "127.0.0.1", False),
+        ("127.0.0.0/8", "localhost", False),
+        ("127.0.1.0/24,::/64", "127.0.0.1", False),
+        ("::1", "[::1]", True),
+    ],
+)
+def test_no_proxy_covers_what_it_does_in_curl(environment, rule, host, is_exempt):
+    environment("ALL_PROXY", "proxy.test")
+    environment("NO_PROXY", rule)
+    proxy = Proxies().of(httpx.URL(f"https://{host}/"), None, Reach(None, "GET"))
+    assert proxy == (None if is_exempt else "http://proxy.test:1080")
+
+
+async def test_an_authority_made_by_plain_openssl_is_trusted(flows):
+    """Python 3.13 refuses it by default."""
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    flows.write("names.cnf", "subjectAltName=IP:127.0.0.1")
+    for command in (
+        f"req -x509 {key} -keyout ca.key -out ca.pem -subj /CN=Authority",
+        f"req {key} -keyout server.key -out server.csr -subj /CN=Server",
+        "x509 -req -in server.csr -CA ca.pem -CAkey ca.key -set_serial 1 -extfile names.cnf -out server.pem",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=flows.folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(flows.folder / "server.pem", flows.folder / "server.key")
+    secure = Service(context)
+    flows.write("catchflow", f"connections: {{shop: {{url: '{secure.url}', ca_file: ca.pem}}}}")
+    record = await flows.run("steps: [{http: {connection: shop}}]")
+    secure.close()
+    assert record["error"] is None

@@ -10,7 +10,7 @@ from catchflow.language.kinds.content import MAX_NAME_BYTES, Reference
 from catchflow.language.values import MAX_STORED_BYTES, Object, spoken_size
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.payloads import folder_of
-from catchflow.temporal.store import first_line
+from catchflow.temporal.store import StoreUnavailableError, first_line
 
 FILES = "files"
 BINARY = "application/octet-stream"
@@ -65,5 +65,5 @@ async def put_upload(cluster: Cluster, name: str, content_type: str, data: bytes
     try:
         await cluster.store.put_async(key_of(cluster, stored), data)
     except Exception as error:  # obstore raises built-in errors as well as its own.
-        raise CatchflowError(f"Can't write to the object store: {first_line(error)}") from None
+        raise StoreUnavailableError(f"Can't write to the object store: {first_line(error)}") from None
     return reference(stored, len(data))

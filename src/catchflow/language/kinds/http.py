@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from catchflow.language.fields import Name, Templated, Text
 from catchflow.language.kinds.action import Effect
@@ -30,6 +30,9 @@ class Http(Content):
         default_factory=dict, description="Sent with `form` as multipart/form-data."
     )
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
+    delivery: StrictBool | None = Field(
+        None, description="A redirect to a page fails the step. By default for notifiers and signed writes."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -46,6 +49,16 @@ class Http(Content):
             return "read"
         return "idempotent" if self.method in ("PUT", "DELETE") else "write"
 
+    def is_delivery(self) -> bool:
+        """Whether only the receiver's own 2xx counts as success."""
+        if self.delivery is None:
+            return bool(self.signing_secret) and self.effect() != "read"
+        return self.delivery
+
     def as_notifier(self) -> Object:
         has_body = self.given("form", "files", *BODIES)
-        return {"method": "POST"} | ({} if has_body else {"json": "{{ input }}"}) | self.written()
+        return (
+            {"method": "POST", "delivery": True}
+            | ({} if has_body else {"json": "{{ input }}"})
+            | self.written()
+        )
