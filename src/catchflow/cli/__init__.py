@@ -1,6 +1,7 @@
 """The `catchflow` command. Exit 0: completed. Exit 1: failed or cancelled. Exit 2: a bad flow file or usage."""
 
 import gc
+import os
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -11,7 +12,7 @@ from catchflow.activities.redacted_output import redact_streams
 from catchflow.cli import commands
 from catchflow.cli.terminal import say
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import nearest
+from catchflow.language.values import nearest, whole_text
 
 
 class _Commands(click.Group):
@@ -28,6 +29,10 @@ class _Commands(click.Group):
         gc.freeze()
         gc.enable()
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Bytes that are not UTF-8 become U+FFFD, except in the name of a file."""
+        return super().parse_args(ctx, [a if os.path.lexists(a.lstrip("@")) else whole_text(a) for a in args])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         # click looks for a near name only among commands that are loaded.

@@ -36,7 +36,14 @@ CODES = FATAL_CODES | {
         "limits_unavailable",
     ),
     *("invalid_input", "unknown_flow", "invalid_flow", "unknown_connection", "unknown_step", "no_store"),
-    *("list_changed", "missing_value", "missing_secret", "parse_error", "expression_error"),
+    *(
+        "list_changed",
+        "unreadable_input",
+        "missing_value",
+        "missing_secret",
+        "parse_error",
+        "expression_error",
+    ),
     *("too_large", "memory_limit", "concurrency_limit", "error_budget", "items_failed", "script_error"),
 }
 
