@@ -17,7 +17,7 @@ from catchflow.language.custom import StepContext
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds import Call
 from catchflow.language.problems import explained
-from catchflow.language.values import Json, Object, check_depth, json_of, nearest
+from catchflow.language.values import Json, Object, check_depth, json_of, nearest, whole_text
 
 
 async def perform(call: Call, attempt: Attempt) -> Json:
@@ -46,13 +46,14 @@ async def perform(call: Call, attempt: Attempt) -> Json:
             unlimited = anyio.CapacityLimiter(math.inf)
             result = await anyio.to_thread.run_sync(invoke, abandon_on_cancel=True, limiter=unlimited)
     except StepError as error:
-        error.error |= {"body": _as_json(error.error["body"], attempt), "stack_trace": _trace(error)}
+        error.error = _as_json(error.error | {"stack_trace": _trace(error)}, attempt)
         raise
     except asyncio.CancelledError:
         raise
     except BaseException as error:  # Even sys.exit() in a step must not end the worker.
         name = type(error).__name__
-        raise StepError(name, f"{attempt.doing} raised {name}: {error}", stack_trace=_trace(error)) from None
+        message = whole_text(f"{attempt.doing} raised {name}: {error}")
+        raise StepError(name, message, stack_trace=_trace(error)) from None
     return _as_json(result, attempt)
 
 
@@ -72,7 +73,7 @@ def _as_json(result: Any, attempt: Attempt) -> Json:
         value = json_of(result)
         check_depth(value)
         return value
-    except ValueError as error:
+    except Exception as error:  # A generator or a model's serializer is the user's code too.
         raise StepError(
             "parse_error",
             f"{attempt.doing} ran, but its result is not JSON: {error}",
@@ -86,4 +87,4 @@ def _trace(error: BaseException) -> str:
     shown = traceback.TracebackException.from_exception(error, limit=-8)
     ours = (__file__, os.path.dirname(anyio.__file__))
     shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
-    return "".join(shown.format(chain=False))
+    return whole_text("".join(shown.format(chain=False)))

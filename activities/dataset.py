@@ -1,10 +1,12 @@
 """The `dataset` step."""
 
 import asyncio
+from difflib import get_close_matches
 
 from catchflow.activities import dataset_segments, tables
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.blobs import load, refuse_secrets, save
+from catchflow.activities.waiting import not_stalled
 from catchflow.language.errors import invalid_input
 from catchflow.language.kinds import Dataset
 from catchflow.language.kinds.content import Reference
@@ -24,11 +26,13 @@ async def perform(dataset: Dataset, attempt: Attempt) -> Json:
     attempt.doing = f"Exporting the dataset {dataset.export}"
     is_csv = _format(dataset, dataset.to) == "csv"
     rows, total = await dataset_segments.read(dataset.export, 0, None, attempt)
-    if is_csv:
-        delimiter = dataset.delimiter or ("\t" if dataset.to.lower().endswith(".tsv") else ",")
-        data = await asyncio.to_thread(tables.to_csv, rows, dataset.columns, delimiter)
-    else:
-        data = await asyncio.to_thread(tables.to_lines, _picked(rows, dataset.columns))
+    rows = _picked(rows, dataset.columns)
+    with not_stalled(attempt):
+        if is_csv:
+            delimiter = dataset.delimiter or ("\t" if dataset.to.lower().endswith(".tsv") else ",")
+            data = await asyncio.to_thread(tables.to_csv, rows, dataset.columns, delimiter)
+        else:
+            data = await asyncio.to_thread(tables.to_lines, rows)
     return await save(Reference(path=dataset.to), data, attempt) | {"rows": total}
 
 
@@ -46,7 +50,8 @@ async def _read(dataset: Dataset, source: Reference, attempt: Attempt) -> Object
         found = tables.from_csv(text, blob.name, dataset.columns, dataset.delimiter)
     else:
         found = tables.from_lines(text, blob.name)
-    rows, total = await asyncio.to_thread(tables.page, found, window, blob.name, attempt.max_bytes)
+    with not_stalled(attempt):
+        rows, total = await asyncio.to_thread(tables.page, found, window, blob.name, attempt.max_bytes)
     return {"rows": _picked(rows, dataset.columns), "total": total}
 
 
@@ -61,4 +66,13 @@ def _format(dataset: Dataset, name: str, content_type: str | None = None) -> Tab
 
 
 def _picked(rows: list[Object], columns: list[str] | None) -> list[Object]:
-    return [{column: row.get(column) for column in columns} for row in rows] if columns else rows
+    """A column that a row lacks is null, but a misspelt one must not quietly be null in all."""
+    if not columns:
+        return rows
+    held = set[str]().union(*rows)
+    # address2 is no misspelling of address1.
+    others = {key.lower(): key for key in held.difference(columns) if not key[-1:].isdigit()}
+    for column in columns:
+        if column not in held and (close := get_close_matches(column.lower(), others, n=1, cutoff=0.85)):
+            raise invalid_input(f"No row has the column {column!r} (did you mean {others[close[0]]!r}?).")
+    return [{column: row.get(column) for column in columns} for row in rows]

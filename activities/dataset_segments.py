@@ -65,6 +65,7 @@ async def read(name: str, start: int, end: int | None, attempt: Attempt) -> tupl
 async def _segment(key: str, size: int, attempt: Attempt) -> _Segment:
     with storage(attempt) as store:
         head = bytes(await store.get_range_async(key, start=0, end=min(size, _HEAD_BYTES))) if size else b""
+    attempt.progressed()
     with suppress(ValueError, LookupError, TypeError):
         header = from_json(head.partition(b"\n")[0])
         if header["format"] == FORMAT:
@@ -77,10 +78,11 @@ async def _rows(segment: _Segment, part: slice, attempt: Attempt) -> list[Object
     if len(data) < segment.size:
         with storage(attempt) as store:
             data = bytes(await (await store.get_async(segment.key)).bytes_async())
+    attempt.progressed()
     lines = data.splitlines()[1:]
     with suppress(ValueError):
         if len(lines) == segment.rows:
-            return [from_json(line) for line in lines[part]]
+            return from_json(b"[%b]" % b",".join(lines[part]))  # type: ignore[no-any-return]
     raise _damaged(segment.key)
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import re
 import uuid
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from pydantic_monty import (
     AsyncMonty,
+    AsyncMontySession,
     MontyCrashedError,
     MontyError,
     MontyRuntimeError,
@@ -15,6 +17,7 @@ from pydantic_monty import (
 )
 
 from catchflow.activities.attempt import Attempt
+from catchflow.activities.waiting import not_stalled
 from catchflow.language.codec import with_decimals
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
@@ -67,15 +70,25 @@ async def perform(script: Script, attempt: Attempt) -> Json:
     pool, has_run = await attempt.resources.pool(Sandboxes).opened(), False
     variables = with_decimals(script.with_)
     try:
-        async with pool.checkout(script_name="script", limits=limits) as session:
+        async with _session(pool, limits, attempt) as session:
             # Printing is dropped: the worker's own output is no place for a run's data.
             value = await session.feed_run(script.code, inputs=variables, print_callback=lambda *_: None)
         has_run = True
-        async with pool.checkout(limits=limits) as session:
+        async with _session(pool, limits, attempt) as session:
             written = await session.feed_run(_TO_JSON, inputs={"value": value, "mark": _MARK})
         return parse_json(_MARKED.sub(r"\1", written))
     except (MontyError, ValueError) as error:
         raise _explained(error, has_run, seconds) from None
+
+
+@asynccontextmanager
+async def _session(
+    pool: AsyncMonty, limits: ResourceLimits, attempt: Attempt
+) -> AsyncIterator[AsyncMontySession]:
+    async with AsyncExitStack() as closing:
+        with not_stalled(attempt):
+            session = await closing.enter_async_context(pool.checkout(script_name="script", limits=limits))
+        yield session
 
 
 def _explained(error: Exception, has_run: bool, seconds: float) -> StepError:

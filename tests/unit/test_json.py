@@ -113,6 +113,13 @@ def test_bad_json_is_a_value_error(data: str | bytes) -> None:
         parse_json(data)
 
 
+def test_any_key_becomes_text() -> None:
+    assert (
+        to_json({None: 1, True: 2, (3, 4): 5, from_json("1.50"): 6})
+        == b'{"None":1,"true":2,"3,4":5,"1.50":6}'
+    )
+
+
 def test_a_programs_values_become_json() -> None:
     @dataclass
     class Line:

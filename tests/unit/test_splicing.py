@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from catchflow.language.splicing import with_key
+from catchflow.language.splicing import dumped, with_key
+from catchflow.language.values import from_json
 
 FLOW = """\
 # About this flow.
@@ -72,3 +73,9 @@ def test_a_file_without_a_last_newline():
 def test_an_alias_is_not_edited():
     with pytest.raises(ValueError, match="alias"):
         with_key("steps:\n- &a {set: 1}\n- *a\n", ("steps", 1), "on_error", "stop")
+
+
+def test_numbers_are_written_with_all_their_digits():
+    value = from_json("[10.50, 1.000000000000000007]")
+    assert dumped(value, inline=True) == "[10.50, 1.000000000000000007]"
+    assert with_key('{"a": 1}', (), "a", value, as_json=True) == '{"a": [10.50, 1.000000000000000007]}'

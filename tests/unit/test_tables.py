@@ -60,3 +60,10 @@ def test_json_lines_pass_over_empty_lines_and_name_a_broken_one():
 def test_any_text_survives_an_export_and_a_read(cells, delimiter):
     rows = [{"id": "1", "text": cell} for cell in cells]
     assert read(to_csv(rows, None, delimiter).decode(), delimiter=delimiter) == rows
+
+
+def test_columns_that_differ_only_in_case_stay_apart():
+    assert read("id,ID\n1,2\n", ["id", "ID"]) == [{"id": "1", "ID": "2"}]
+    assert read("id,ID\n1,2\n", ["ID"]) == [{"ID": "2"}]
+    with pytest.raises(StepError, match="no column 'ID'"):
+        read("id,name\n1,2\n", ["id", "ID"])

@@ -46,7 +46,7 @@ STARTS_A_RUN: dict[str, Any] = {
 class _BoundedRequest(Request):
     async def json(self) -> Json:
         try:
-            return read_json(await self.body())
+            return read_json(await self.body(), self.headers.get("content-type"))
         except StepError as error:
             # FastAPI would replace any other exception with a message that says nothing.
             raise refusal_of(error) from None

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any, TypeVar, overload
@@ -88,7 +89,7 @@ def _simpler(value: Any) -> Any:
         return dict(value)
     if isinstance(value, str):
         return str.__str__(value)
-    if hasattr(value, "__next__"):
+    if isinstance(value, Iterator | deque):
         return list(value)
     return pydantic_core.to_jsonable_python(value)
 
@@ -109,11 +110,16 @@ def _plain_fields(model: type[BaseModel]) -> tuple[str, ...] | None:
     return tuple(model.model_fields) if is_plain else None
 
 
-def _encodable(value: Any) -> Any:
-    return msgspec.Raw(value.text) if isinstance(value, WrittenNumber) else _simpler(value)
+def encodable(value: Any) -> Any:
+    """msgspec's hook for what it doesn't write itself."""
+    if isinstance(value, WrittenNumber):
+        return msgspec.Raw(value.text)
+    if value is None or isinstance(value, bool | tuple | list | dict | msgspec.Raw):
+        raise TypeError("a key is not text")  # Only as keys do these come here.
+    return _simpler(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_encodable, decimal_format="number").encode
+_encode = msgspec.json.Encoder(enc_hook=encodable, decimal_format="number").encode
 
 
 def to_json(value: Any, *, indent: int | None = None) -> bytes:
@@ -128,8 +134,11 @@ def to_json(value: Any, *, indent: int | None = None) -> bytes:
 def canonical_json(value: Any) -> bytes:
     """JSON that is the same in every release, and for 10.5 and 10.50. Keys of steps and writes come from it."""
     try:
-        exact, kinds = _noting_numbers(value)
-        return exact if LongNumber in kinds else pydantic_core.to_json(value, fallback=_simpler)
+        if LongNumber.may_exist:
+            exact, kinds = _noting_numbers(value)
+            if LongNumber in kinds:
+                return exact
+        return pydantic_core.to_json(value, fallback=_simpler)
     except (ValueError, TypeError):
         return canonical_json(json_of(value))
 
@@ -141,7 +150,7 @@ def _noting_numbers(value: Any) -> tuple[bytes, set[type]]:
     def noting(part: Any) -> Any:
         if isinstance(part, WrittenNumber):
             kinds.add(type(part))
-        return _encodable(part)
+        return encodable(part)
 
     return msgspec.json.encode(value, enc_hook=noting), kinds
 

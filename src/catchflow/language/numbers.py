@@ -7,11 +7,12 @@ that would lose or add a digit, it is a subclass of float that holds its text, s
 import operator
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 
 _encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(float).decode
 # As far as Python reads integers.
 MAX_EXPONENT = 4300
 
@@ -47,6 +48,12 @@ class LongNumber(WrittenNumber):
     """A number that no float holds, such as 1.000000000000000007 or 1e400. It compares by all its digits."""
 
     __slots__ = ()
+    # Until the first one is made, no value needs to be searched for them.
+    may_exist: ClassVar[bool] = False
+
+    def __init__(self, text: str) -> None:
+        LongNumber.may_exist = True
+
     __eq__ = _exactly(operator.eq)
     __ne__ = _exactly(operator.ne)
     __lt__ = _exactly(operator.lt)
@@ -63,10 +70,14 @@ class LongNumber(WrittenNumber):
 
 def number_of(text: str) -> float:
     """The value of a JSON number that has a fraction or an exponent. Raises ValueError."""
-    value = float(text)
     # A float holds any 15 digits, and is written without an exponent from 0.00001 up.
-    if len(text) < 16 and text[-1] != "0" and 1e-5 <= abs(value) < 1e15:
-        return value
+    if len(text) < 16 and 1e-5 <= abs(value := float(text)) < 1e15:
+        is_padded = text[-1] == "0" and text[-2] != "." and "e" not in text and "E" not in text
+        return WrittenNumber(text) if is_padded else value
+    try:
+        value = _decode(text)  # For 17 digits, quicker than `float`.
+    except msgspec.DecodeError:
+        value = float(text)
     shortest = _encode(value).decode()
     if shortest == text:
         return value

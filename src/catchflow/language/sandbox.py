@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set, Sized, ValuesView
 from functools import cached_property, wraps
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -15,6 +15,7 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from catchflow.language import arithmetic
+from catchflow.language.codec import encodable
 from catchflow.language.errors import StepError
 from catchflow.language.numbers import WrittenNumber, literal_of, number_of
 from catchflow.language.values import (
@@ -89,13 +90,9 @@ class Meter:
 def _encodable(value: Any) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    if isinstance(value, WrittenNumber):
-        return msgspec.Raw(value.text)
-    if isinstance(value, Iterable):
-        return str(value) if isinstance(value, str) else list(value)
-    if value is None or isinstance(value, bool):
-        return value  # As a key, which is then refused.
-    raise ValueError("the result is not a JSON value")
+    if callable(value) or isinstance(value, LoopContext):
+        raise ValueError("the result is not a JSON value")
+    return list(value) if isinstance(value, ValuesView | Set) else encodable(value)
 
 
 _encode = msgspec.json.Encoder(enc_hook=_encodable).encode
