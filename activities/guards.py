@@ -52,10 +52,11 @@ class Guarding:
                 )
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
+        caller = digest(self._call.run_id, self._call.path)[:12]
         try:
             states = [await self._check_circuit(circuit) for circuit in self._guards.circuits]
             for name, interval in self._guards.rate_limits.items():
-                turn = await self._ask("rate", name, "reserve", interval=interval)
+                turn = await self._ask("rate", name, "reserve", interval=interval, caller=caller)
                 if not turn["granted"]:
                     raise Deferred(turn["wait"])
                 await asyncio.sleep(turn["wait"])
