@@ -25,11 +25,16 @@ from catchflow.activities.steps import step_activity
 from catchflow.activities.watch import install_watcher, watch_activities
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
+from catchflow.reading.admission import load_activity
+from catchflow.reading.keepers import restore_activity
 from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.intake import Intake
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
+from catchflow.temporal.standalone import OnlyForWorkflows
+from catchflow.temporal.unreadable import StrictRunner, lenient
+from catchflow.temporal.versions import warn_if_old
 from catchflow.workflows.activity_host import run_item, run_steps
 from catchflow.workflows.dead_letters import Holder
 from catchflow.workflows.keeper import Keeper
@@ -58,22 +63,23 @@ async def run_worker(
 
 def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker:
     return Worker(
-        resources.cluster.temporal,
+        lenient(resources.cluster.temporal),
         task_queue=task_queue,
         workflows=RUN_WORKFLOWS,
         activities=[
             *(step_activity(kind, resources) for kind in ACTIONS),
             *run_activities(resources),
+            load_activity(resources),
             *watch_activities(resources, examined),
             batch_activity(resources, run_item),
             chain_activity(resources, run_steps),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
-        workflow_runner=UnsandboxedWorkflowRunner(),
+        workflow_runner=StrictRunner(),
         # Runs workflow code on the event loop. That saves two thread switches a step, and drops the
         # two-second deadlock check, which a 100 MiB value would trip. Expressions have bounds of their own.
         debug_mode=True,
-        interceptors=[resources.observers] if resources.observers else [],
+        interceptors=[OnlyForWorkflows(), *([resources.observers] if resources.observers else [])],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=FixedSizeSlotSupplier(100),
             activity_supplier=intake,
@@ -99,6 +105,8 @@ async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
         task_queue=state_queue(scope),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
+        activities=[restore_activity(cluster.temporal)],
+        no_remote_activities=True,
         workflow_runner=UnsandboxedWorkflowRunner(),
         debug_mode=True,
     ):
@@ -122,4 +130,5 @@ async def serving(
         await stack.enter_async_context(run_worker(resources, task_queue, is_done))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await install_watcher(cluster.temporal, task_queue)
+            await warn_if_old(cluster.temporal)
         yield resources

@@ -8,37 +8,13 @@ from temporalio.common import RawValue
 
 from catchflow.activities.reads import reads_activity
 from catchflow.activities.resources import Resources
-from catchflow.language.errors import StepError, too_large
-from catchflow.language.problems import LoadError
-from catchflow.language.values import Json, Object, size
-from catchflow.temporal.histories import decoded
+from catchflow.language.values import Json, Object
+from catchflow.temporal.histories import decoded, has_workers
 from catchflow.temporal.pausing import set_schedules_paused
-from catchflow.temporal.protocol import ASK, KEEP_RECORD, KEEP_STATE, LOAD, PAUSE, PENDING
+from catchflow.temporal.protocol import ASK, KEEP_RECORD, KEEP_STATE, PAUSE, PENDING
 
 
 def run_activities(resources: Resources) -> list[Callable[..., Any]]:
-    @activity.defn(name=LOAD)
-    async def load(name: str | None) -> Object:
-        """Its result puts the plan into the run's history, out of reach of later edits."""
-        found: Object = {"facts": resources.facts}
-        if name is None:
-            return found
-        project, limit = resources.project, resources.facts.max_bytes
-        try:
-            plan = project.plan(name)
-            if size(plan.stored) <= limit:
-                return found | {"plan": plan.stored}
-            failure = too_large(f"The definition of {name}", limit)
-        except LoadError as error:
-            known = name in project.names
-            failure = StepError(
-                "invalid_flow" if known else "unknown_flow",
-                f"The worker can't run {name}: {error if known else error.problems[0].message}",
-                type="validation",
-                suggestion="Check the worker's project with `catchflow validate`.",
-            )
-        return found | {"plan": project.fallback_plan(name).stored, "error": failure.error}
-
     @activity.defn(name=PENDING)
     async def pending(activity_id: str) -> Object:
         """The attempts of a step that is about to be cancelled, which Temporal would then forget."""
@@ -61,10 +37,15 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
 
     @activity.defn(name=ASK)
     async def ask(request: Object) -> Json:
+        is_commands = activity.info().task_queue != request["scope"]
+        if request["arguments"].get("group") and is_commands:
+            # A digest needs a deployment's workers. Without one, it is better to send each alert than none.
+            if not await has_workers(resources.cluster.temporal, request["scope"]):
+                request["arguments"] |= {"group": None, "starts": []}
         return await resources.keepers.serve(request)
 
     @activity.defn(name=PAUSE)
     async def pause(scope: str, flow: str) -> None:
         await set_schedules_paused(resources.cluster.temporal, scope, flow, True)
 
-    return [reads_activity(resources), load, pending, ask, pause, keep_state, keep_record]
+    return [reads_activity(resources), pending, ask, pause, keep_state, keep_record]

@@ -16,21 +16,26 @@ from temporalio.client import (
     SchedulePolicy,
     ScheduleSpec,
     WorkflowExecution,
+    WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowHandle,
 )
 from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.activities.resources import Resources
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Object
-from catchflow.temporal.histories import quoted
+from catchflow.temporal.cluster import scope_of
+from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import AFTERMATH, EXAMINE, SWEEP, WATCHER
+from catchflow.temporal.statuses import is_open
 
 SWEEP_INTERVAL = timedelta(seconds=20)
+_CUT_OFF = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 _PROBLEMS = "TemporalReportedProblems"
 _log = logging.getLogger(__name__)
 
@@ -68,11 +73,12 @@ async def sweep(temporal: Client, task_queue: str, since: float | None) -> None:
             # Older servers don't report problems.
             if query is not stuck or error.status != RPCStatusCode.INVALID_ARGUMENT:
                 raise
+    await Keepers(temporal).restore_all(scope_of(task_queue), since)
 
 
 async def look_into(temporal: Client, run: WorkflowExecution) -> None:
     """For a command that serves its own run, and so has no watcher."""
-    if run.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT):
+    if run.status in _CUT_OFF:
         await (await _start_aftermath(temporal, run)).result()
 
 
@@ -94,7 +100,7 @@ async def _start_aftermath(temporal: Client, run: WorkflowExecution) -> Workflow
 
 
 def watch_activities(
-    resources: Resources, examined: Callable[[Client, str, str], Awaitable[Object]]
+    resources: Resources, examined: Callable[[Client, WorkflowExecutionDescription], Awaitable[Object]]
 ) -> list[Callable[..., Any]]:
     temporal = resources.cluster.temporal
 
@@ -104,6 +110,12 @@ def watch_activities(
 
     @activity.defn(name=EXAMINE)
     async def examine(workflow_id: str, run_id: str) -> Object:
-        return await examined(temporal, workflow_id, run_id)
+        run = await find(temporal, workflow_id, run_id)
+        # Any client can start an aftermath, and another project's plan must not get this worker's secrets.
+        if not run or run.task_queue != activity.info().task_queue or ":" in run.workflow_type:
+            raise ApplicationError(f"{workflow_id} is not a run of this task queue.", non_retryable=True)
+        if not is_open(run) and run.status not in _CUT_OFF:
+            raise ApplicationError(f"{workflow_id} has ended by itself.", non_retryable=True)
+        return await examined(temporal, run)
 
     return [find_unreported, examine]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from catchflow.language.credentials import preview
 from catchflow.language.durations import MAX_SECONDS, spoken, timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
@@ -25,23 +26,13 @@ async def approval(execution: Execution, node: Node, frame: Frame, row: Object) 
     if "output" in entry:
         return entry["output"]
     path, timeout = row["path"], node.timeouts[0] if node.timeouts else None
-    message = bounded(text(render(node.body["message"], frame.scope)), _TEXT_BYTES)
+    message = preview(text(render(node.body["message"], frame.scope)), frame.ledger.credentials, _TEXT_BYTES)
     row.update(input=message, status="waiting")
     decisions = execution.approvals[path] = []
     execution.questions[path] = message
     execution.index(STATUS.value_set("waiting"))
-    if key := node.body["notifier"]:
-        asked = {
-            "step": path,
-            "message": message,
-            "expires_at": timeout and timestamp(execution.now() + timeout),
-        }
-        body = alert(execution.record(), event="approval", approval=asked)
-        start = Start(role="on_error", source=execution.plan.flow.source)
-        async with execution.pending:
-            await start_run(
-                execution, key, execution.child_id("ask-approval"), body, start, f"{path}: tell the approvers"
-            )
+    expires_at = timeout and timestamp(execution.now() + timeout)
+    await _ask(execution, node, {"step": path, "message": message, "expires_at": expires_at})
     if execution.facts.rehearsal is not None:
         if mocked := execution.facts.rehearsal.get(node.id):
             decisions.append(mocked)
@@ -68,6 +59,17 @@ async def approval(execution: Execution, node: Node, frame: Frame, row: Object) 
         raise StepError("rejected", f"Rejected by {decision['by']}{why}", type="approval", body=decision)
     entry["output"] = decision
     return decision
+
+
+async def _ask(execution: Execution, node: Node, request: Object) -> None:
+    """Send the request to the step's notifiers, and to a custom on-error flow that stands in for them."""
+    flow = execution.plan.flow
+    handler = (flow.handler or flow.default_handler) if node.body.get("asks_handler") else None
+    for key in filter(None, (node.body["notifier"], handler)):
+        body = alert(execution.record(), event="approval", approval=request)
+        start, summary = Start(role="on_error", source=flow.source), f"{request['step']}: tell the approvers"
+        async with execution.pending:
+            await start_run(execution, key, execution.child_id("ask-approval"), body, start, summary)
 
 
 def awaited_path(execution: Execution, decision: Json) -> str:

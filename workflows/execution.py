@@ -18,7 +18,7 @@ from catchflow.language.plan import Node, Plan
 from catchflow.language.stop import Stop, Stopped
 from catchflow.language.values import Json, Object
 from catchflow.temporal.payloads import raw
-from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, Facts
+from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, Facts, indexed
 from catchflow.workflows.clock import SkippingClock
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.interpreter import Interpreter
@@ -139,7 +139,7 @@ class Execution:
 
     def index(self, *updates: SearchAttributeUpdate[str]) -> None:
         if self.facts.has_search_attributes:
-            workflow.upsert_search_attributes(updates)
+            workflow.upsert_search_attributes([u.key.value_set(indexed(u.value or "")) for u in updates])
 
     async def ask(
         self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json

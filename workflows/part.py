@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ApplicationError, FailureError
 
 from catchflow.language.errors import StepError, internal_error
 from catchflow.language.journal import Item, in_pieces, is_troubled
@@ -53,6 +53,8 @@ class Part(Hosting):
 
     @workflow.run
     async def run(self, load: Load, submission: Object | None) -> Object:
+        if not workflow.info().parent:
+            raise ApplicationError("Only a run can start a part.", non_retryable=True)
         return await shielded(self._run(), self._stop)
 
     async def _run(self) -> Object:

@@ -9,9 +9,10 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
+from catchflow.language.credentials import found_in, known_to, within
 from catchflow.language.dry import dry
 from catchflow.language.durations import spoken, timestamp
-from catchflow.language.errors import Error, StepError, internal_error, invalid_input
+from catchflow.language.errors import Error, StepError, internal_error
 from catchflow.language.expressions import render
 from catchflow.language.journal import Progress, State
 from catchflow.language.plan import FlowPlan, stored_plan
@@ -28,7 +29,8 @@ from catchflow.workflows.execution import shielded
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.hosting import Hosting
 from catchflow.workflows.ledger import Ledger
-from catchflow.workflows.records import blank_record
+from catchflow.workflows.opening import opening
+from catchflow.workflows.records import blank_record, masked_record
 
 _MAX_RECORD_VALUE_BYTES = 256_000
 _MAX_COUNTS = 50
@@ -46,7 +48,7 @@ class Run(Hosting):
         self.error: Error | None = None
         self._started = info.workflow_start_time.timestamp()
         self._ended: float | None = None
-        self._has_turn = self._steps_done = False
+        self._has_turn = self._steps_done = self._is_unread = False
         self._stop, self._ledger = Stop(), Ledger()
         self._frame = Frame({}, {}, self._ledger, self._stop, salt=f"{info.workflow_id}/{info.run_id}")
         # Until the plan is loaded, so that a run has a record from its first moment.
@@ -90,37 +92,24 @@ class Run(Hosting):
 
     async def _begin(self, args: Sequence[RawValue]) -> None:
         """Load the plan before all else, so that even unreadable arguments reach the on-error flow."""
-        info, converter = workflow.info(), workflow.payload_converter()
-        given: list[Json] = [None, None]
-        refused: StepError | None = None
-        try:
-            given[: len(args)] = [converter.from_payload(arg.payload) for arg in args]
-            self.start = Start.model_validate(given[2]) if len(given) > 2 else self.start
-        except ValueError as error:
-            refused = invalid_input(f"The run's arguments can't be read: {str(error).splitlines()[0]}.")
-        loaded: Object = {"plan": self.start.plan, "facts": self.start.facts}
-        if not self.start.facts:
-            loaded |= await workflow.execute_local_activity(
-                protocol.LOAD,
-                None if self.start.plan else info.workflow_type,
-                start_to_close_timeout=_LOCAL_TIMEOUT,
-            )
-        facts = Facts.model_validate(loaded["facts"])
+        info, opened = workflow.info(), await opening(args)
+        self.start, facts, self._is_unread = opened.start, opened.facts, opened.is_unread
         facts.root = facts.root if self.start.role == "subflow" else info.workflow_id
-        plan = stored_plan(loaded["plan"])
+        plan = stored_plan(opened.plan)
         self.execution = new_execution(info.workflow_id, dry(plan) if self.start.dry_run else plan, facts)
         if self.execution.plan.flow.dry_run or self.start.role == "test":
             # Keeps the run out of statistics.
             self._ledger.counts["dry_run"] = 1
         self.execution.record = self.record
-        self.execution.spend(size(loaded["plan"]))
-        self._input = {} if given[0] is None else given[0]
+        self.execution.spend(size(opened.plan))
+        self._input = opened.input
+        self._ledger.credentials |= known_to(self.start.scope) | found_in(self._input)
         self._restore(self.start.progress)
-        self.execution.submission = self._frame.scope["submission"] = checked_submission(given[1])
+        self.execution.submission = self._frame.scope["submission"] = checked_submission(opened.options)
         if self.execution.submission:
-            self.execution.index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])[:200]))
-        if "error" in loaded or refused:
-            raise refused or StepError.of(loaded["error"])
+            self.execution.index(protocol.SUBMISSION.value_set(text(self.execution.submission["id"])))
+        if opened.failure:
+            raise opened.failure
         self._frame.scope["input"] = self._input = checked_input(self._input, self.execution.plan.flow.inputs)
         self._frame.scope |= self.start.scope
 
@@ -227,7 +216,11 @@ class Run(Hosting):
 
         Whatever is too large for that is rebuilt by replaying the history.
         """
-        kept = {} if self._status == "completed" else {protocol.KEEP_STATE: self.state()}
+        kept = (
+            {}
+            if self._status == "completed"
+            else {protocol.KEEP_STATE: self.known_state() or protocol.NOT_BEGUN}
+        )
         for activity, value in (kept | {protocol.KEEP_RECORD: self.record()}).items():
             serialized = raw(value)
             if self.execution.facts.has_store or len(serialized.payload.data) <= self.execution.max_bytes:
@@ -251,6 +244,8 @@ class Run(Hosting):
         if self._status == "cancelled":
             raise CancelledError
         is_awaited = self.start.role == "subflow"
+        if is_awaited and (held := within(self._output, self._ledger.credentials)):
+            tally["credentials"] = held
         return await self.execution.argument(
             {"output": self._output, "tally": tally} if is_awaited else self._output
         )
@@ -262,6 +257,10 @@ class Run(Hosting):
     @property
     def has_begun(self) -> bool:
         return "run" in self._frame.scope
+
+    def known_state(self) -> State | None:
+        """None if only the run's arguments can say what a resume must go on from."""
+        return self.state() if self.has_begun and not self._is_unread else None
 
     def state(self) -> State:
         return State.model_construct(
@@ -278,7 +277,7 @@ class Run(Hosting):
     def record(self) -> Object:
         flow = self.execution.plan.flow
         input, output = (bounded(value, _MAX_RECORD_VALUE_BYTES) for value in (self._input, self._output))
-        return blank_record(self.execution.run_id, flow.name, self._started) | {
+        record = blank_record(self.execution.run_id, flow.name, self._started) | {
             "status": "waiting" if self.execution.approvals else self._status,
             "log_level": flow.log_level,
             "dry_run": flow.dry_run,
@@ -296,6 +295,8 @@ class Run(Hosting):
             "resumed_from": self.start.resumed_from,
             "ended_at": self._ended and timestamp(self._ended),
             "url": self.execution.facts.url_of(self.execution.run_id),
-            "cut": ["input"] * (input is not self._input) + ["output"] * (output is not self._output),
+            "cut": ["input"] * (self._is_unread or input is not self._input)
+            + ["output"] * (output is not self._output),
             **self._ledger.account(),
         }
+        return masked_record(record, self._ledger, self._input, self._output)

@@ -7,6 +7,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, CancelledError, ChildWorkflowError
 from temporalio.workflow import ParentClosePolicy
 
+from catchflow.language.credentials import IN_SCOPE, known_to
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.plan import Node
@@ -48,6 +49,7 @@ async def subflow(execution: Execution, node: Node, frame: Frame, row: Object) -
         row["input"] = input = sized(render(node.body.get("input", {}), frame.scope), f"The input of {name}")
         start = Start(
             role="subflow" if node.body.get("wait", True) else "detached",
+            scope={IN_SCOPE: known} if (known := known_to(frame.scope)) else {},
             salt=digest(frame.salt_of(node)),
             timeout=node.timeouts[0] if node.timeouts else None,
             progress=sized(entry.get("resume"), f"The progress of {name}"),
@@ -67,6 +69,8 @@ async def subflow(execution: Execution, node: Node, frame: Frame, row: Object) -
                 result = await _result(child, execution, frame, row)
                 _absorb(result["tally"], execution, frame, row)
                 entry.update(output=result["output"], troubled=result["tally"].get("handled", False))
+                if held := result["tally"].get("credentials"):
+                    entry["credentials"] = held
         await _catch_up(execution, frame, row)
     frame.ledger.has_errors |= entry.get("troubled", False)
     return entry["output"]

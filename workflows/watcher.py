@@ -65,7 +65,8 @@ class Aftermath:
             execution_id,
         )
         if not problem:
-            await ending.see_to()
+            if record["status"] == "failed":
+                await ending.see_to()
             return
         stuck = StepError(
             "stuck",

@@ -3,8 +3,6 @@
 from playwright.async_api import expect
 
 from catchflow import Project
-from catchflow.client.starts import start_once
-from catchflow.temporal.protocol import Start
 from tests.support.console import has_status, lists, press, shows
 from tests.support.flows import unique
 
@@ -174,12 +172,7 @@ async def test_a_copy_of_the_included_on_error_flow_sends_the_same_alert(flows, 
     await press(page, "Duplicate")
     await shows(page, "This is the copy")
     assert Project.load(flows.folder).problems() == []
-    plan = Project.load(flows.write("main", "on_failure: main-on-error\nsteps: [{fail: bad}]")).plan("main")
-    run_id = unique()
-    await start_once(
-        flows.client.cluster, "main", run_id, flows.task_queue, {}, start=Start(plan=plan.stored)
-    )
-    record = await flows.client.wait(run_id, handlers=60)
+    record = await flows.run("on_failure: main-on-error\nsteps: [{fail: bad}]")
     assert record["on_failure"][0]["flow"] == "main-on-error"
     assert [alert["flow_run"]["id"] for alert in flows.alerts] == [record["id"]]
 

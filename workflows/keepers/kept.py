@@ -24,4 +24,4 @@ class Kept(BaseModel):
         return None
 
     async def work(self, now: float) -> None:
-        """Signal or start other workflows."""
+        """Signal or start other workflows. A task stays in the state until it is done, for a restored keeper."""

@@ -49,13 +49,14 @@ class Slots(Kept):
         return 0 if self.untold else None
 
     async def work(self, now: float) -> None:
-        run = self.untold.pop(0)
+        run = self.untold[0]
         try:
             await workflow.get_external_workflow_handle(run[0], run_id=run[1]).signal(
                 REPORT, args=["slot", True]
             )
         except FailureError:
             self.release(now, run)
+        self.untold.pop(0)
 
     def is_blank(self, now: float) -> bool:
         return not self.holders and not self.queue

@@ -23,6 +23,7 @@ from catchflow.temporal.cluster import Cluster, scope_of
 from catchflow.temporal.embedded import is_held, try_lock
 from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
+from catchflow.temporal.statuses import OPEN
 from catchflow.worker import run_worker, serving
 
 _POLL_SECONDS = 1.0
@@ -118,7 +119,7 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
         is_ours = root == own or (root.is_relative_to(own) and not settings_file(root))
         if not is_ours or not try_lock(held):
             return
-        query, idle = f"TaskQueue = '{file.name}' AND ExecutionStatus = 'Running'", 0
+        query, idle = f"TaskQueue = '{file.name}' AND {OPEN}", 0
         async with run_worker(resources, file.name):
             await sweep(resources.cluster.temporal, file.name, None)
             # Visibility lags, so one empty answer is not enough.

@@ -4,7 +4,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from catchflow.language.errors import CatchflowError, too_large
-from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object
+from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object, json_of
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import Start
@@ -20,6 +20,10 @@ async def start_once(
     start: Start | None = None,
 ) -> bool:
     """False if a run with this id exists already, running or ended."""
+    try:
+        input, submission = json_of(input), json_of(submission)
+    except ValueError as error:
+        raise CatchflowError(f"The run's input is not JSON: {error}.") from None
     args = [raw(input)]
     if submission is not None or start:
         args.append(raw({} if submission is None else {"submission": submission}))

@@ -14,6 +14,7 @@ from catchflow.language.errors import CatchflowError
 from catchflow.language.plan import Plan, stored_plan
 from catchflow.language.problems import LoadError, Problem
 from catchflow.language.project import Project
+from catchflow.language.values import Object
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.protocol import PLANNER
 
@@ -31,7 +32,7 @@ class Venues:
     """A deployment's runs go back to its workers. For others, a worker is started here, and kept until exit."""
 
     cluster: Cluster
-    # Today's definitions, in place of the workers' or of the file that a run came from.
+    # Today's definitions, in place of the file that a run came from. A deployment's workers must have the same.
     project: Project | None
     _stack: AsyncExitStack
     _found: dict[tuple[str, str | None], Venue] = field(default_factory=dict)
@@ -46,7 +47,13 @@ class Venues:
         key = (flow, task_queue if served else source)
         if key not in self._found:
             if served:
-                plan = self.project.plan(flow) if self.project else await self._ask(flow, task_queue)
+                wanted = self.project.plan(flow) if self.project else None
+                plan = await self._ask(flow, task_queue)
+                if wanted and _without_sources(wanted) != _without_sources(plan):
+                    raise CatchflowError(
+                        f"The workers of {task_queue!r} have another definition of {flow}, and run only their "
+                        "own. Deploy this one first."
+                    )
                 self._found[key] = Venue(plan, task_queue)
             else:
                 project = self.project or _project_of(flow, source)
@@ -81,6 +88,10 @@ class Venues:
         if "error" in loaded:
             raise CatchflowError(loaded["error"]["message"])
         return stored_plan(loaded["plan"])
+
+
+def _without_sources(plan: Plan) -> Object:
+    return {key: flow | {"source": None} for key, flow in plan.stored["flows"].items()}
 
 
 def _project_of(flow: str, source: str | None) -> Project:

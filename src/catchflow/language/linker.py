@@ -25,6 +25,8 @@ class Library(Protocol):
     custom_steps: dict[str, CustomStep]
     definitions: dict[str, list[Definition]]
 
+    @property
+    def names(self) -> list[str]: ...
     def flow(self, name: str) -> Flow | None: ...
     def not_found(self, name: str) -> str: ...
 
@@ -106,7 +108,12 @@ class Linker:
 
     def _compile_flow(self, flow: Flow, place: Place, problems: list[Problem]) -> FlowPlan:
         compiler = Compiler(
-            flow, place, self._project.settings, self._project.settings_place, self._project.custom_steps
+            flow,
+            place,
+            self._project.settings,
+            self._project.settings_place,
+            self._project.custom_steps,
+            self._flows,
         )
         plan = compiler.compile()
         problems += compiler.problems
@@ -144,7 +151,12 @@ class Linker:
             node.body["notifier"] = self._included(
                 flow.name, key, APPROVAL_NOTICE, approval.notify or usual, here / "notify"
             )
+            if setting and setting.flow and not approval.notify:
+                node.body["asks_handler"] = True
         return plan
+
+    def _flows(self) -> list[Flow]:
+        return [flow for name in self._project.names if (flow := self._project.flow(name))]
 
     def _owner_notifiers(self, flow: Flow, place: Place, problems: list[Problem]) -> list[Notifier]:
         """By the first mail connection, if the flow has an owner and the project has one."""
@@ -190,7 +202,7 @@ class Linker:
             settings = self._project.settings.model_copy(update={"defaults": Defaults(), "messages": {}})
             inside = Place(_notifier_lines(flow, place))
             compiler = Compiler(
-                flow, inside, settings, self._project.settings_place, self._project.custom_steps
+                flow, inside, settings, self._project.settings_place, self._project.custom_steps, self._flows
             )
             self._compiled[key] = compiler.compile(), compiler.problems
         return key

@@ -13,6 +13,7 @@ from temporalio.client import (
 from temporalio.service import RPCError
 
 from catchflow.language import ids
+from catchflow.language.credentials import found_in, mask
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, ResumeError, StepError
 from catchflow.language.journal import Journal, State
@@ -21,7 +22,9 @@ from catchflow.language.values import Json, Object, bounded
 from catchflow.reading.replays import replayed
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import closing_marker, decoded, find, heartbeats
+from catchflow.temporal.payloads import UnreadableError
 from catchflow.temporal.protocol import OFFLOAD_BYTES
+from catchflow.temporal.statuses import is_open, is_paused
 from catchflow.workflows.records import blank_record
 
 Status = WorkflowExecutionStatus
@@ -50,8 +53,10 @@ async def record(temporal: Client, run_id: str, whole: bool = True) -> Object:
         raise CatchflowError(f"{run_id} was run by a newer Catchflow. Upgrade to read it.")
     if run.status in _CUT_OFF:
         _mark_cut_off(found, run)
-    elif run.status == Status.RUNNING:
+    elif is_open(run):
         _add_attempts(found, await heartbeats(temporal, run))
+    if is_paused(run):
+        found["status"] = "paused"
     if whole:
         await _add_large_values(temporal, run, found)
         await _add_links(temporal, run, found)
@@ -64,7 +69,7 @@ async def _own_record(temporal: Client, run: WorkflowExecutionDescription) -> Ob
         handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
         with suppress(RPCError, WorkflowQueryFailedError):
             found = await handle.query(protocol.RECORD, rpc_timeout=_QUERY_TIMEOUT)
-    elif run.status not in _CUT_OFF:
+    elif not is_open(run) and run.status not in _CUT_OFF:
         found = await closing_marker(temporal, run, protocol.KEEP_RECORD)
     if found is None and (instance := await replayed(temporal, run)):
         found = instance.record()
@@ -99,21 +104,27 @@ def _add_attempts(found: Object, beats: Object) -> None:
             step.update(attempt_history=attempts, attempts=len(attempts))
 
 
-async def arguments(temporal: Client, run: WorkflowExecutionDescription) -> list[Json]:
-    """The run's input, options and `Start`, each None if it wasn't given or can't be read."""
+async def arguments(
+    temporal: Client, run: WorkflowExecutionDescription, lacking: tuple[type[Exception], ...] = ()
+) -> list[Json]:
+    """The run's input, options and `Start`. One that wasn't given, isn't JSON or raises `lacking` is None."""
     events = temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history_events(page_size=1)
     payloads = (await anext(events)).workflow_execution_started_event_attributes.input.payloads
-    with suppress(ValueError):
-        return [*await decoded(temporal, payloads), None, None, None][:3]
-    return [None, None, None]
+    found: list[Json] = [None, None, None]
+    for position, payload in enumerate(payloads[:3]):
+        with suppress(ValueError, *lacking):
+            (found[position],) = await decoded(temporal, [payload])
+    return found
 
 
 async def _add_large_values(temporal: Client, run: WorkflowExecutionDescription, found: Object) -> None:
     if "input" in found["cut"]:
-        found["input"] = (await arguments(temporal, run))[0]
+        input = (await arguments(temporal, run, (UnreadableError,)))[0]
+        found["input"] = mask(input, found_in(input))
     if "output" in found["cut"] and run.status == Status.COMPLETED:
         result = await temporal.get_workflow_handle(run.id, run_id=run.run_id).result()
-        found["output"] = result["output"] if found["role"] == "subflow" else result
+        output = result["output"] if found["role"] == "subflow" else result
+        found["output"] = mask(output, found_in(output))
 
 
 async def _add_links(temporal: Client, run: WorkflowExecutionDescription, found: Object) -> None:
@@ -126,37 +137,40 @@ async def _add_links(temporal: Client, run: WorkflowExecutionDescription, found:
         strict=True,
     ):
         link["status"] = status_of(handler) if handler else "expired"
-    resumable = found["status"] not in ("running", "waiting", "completed")
+    resumable = not is_open(run) and found["status"] != "completed"
     successor = await find(temporal, ids.successor_id(run.id, run.run_id)) if resumable else None
     found["resumed_by"] = successor and successor.id
 
 
 def status_of(run: WorkflowExecutionDescription) -> str:
+    if is_paused(run):
+        return "paused"
     plain = {Status.RUNNING: "running", Status.COMPLETED: "completed", Status.CANCELED: "cancelled"}
     if run.status in _CUT_OFF or run.status is None:
         return "failed"
     return run.typed_search_attributes.get(protocol.STATUS) or plain.get(run.status, "failed")
 
 
-async def examined(temporal: Client, workflow_id: str, run_id: str) -> Object:
+async def examined(temporal: Client, run: WorkflowExecutionDescription) -> Object:
     """For the watcher: what is known of a run that can't speak for itself. What can't be read is left out."""
-    run = await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
-    input, options, start = await arguments(temporal, run)
+    input, options, start = await arguments(temporal, run, (UnreadableError,))
     record = blank_record(run.id, run.workflow_type, run.start_time.timestamp())
     given = options.get("submission") if isinstance(options, dict) else None
     record |= {
-        "input": bounded(input, OFFLOAD_BYTES),
+        "input": bounded(mask(input, found_in(input)), OFFLOAD_BYTES),
         "submission": given if isinstance(given, dict) else None,
     }
     found: Object = {"start": None, "plan": None, "state": None}
     with suppress(ValueError):
         found["start"] = begun = protocol.Start.model_validate(start or {})
-        found["plan"], record["role"] = begun.plan, begun.role
+        record["role"] = begun.role
+        found["plan"] = begun.plan if begun.is_parents(bool(run.parent_id)) else None
         begun.progress = None
     with suppress(CatchflowError):
         if (instance := await replayed(temporal, run)) and instance.has_begun:
             record, found["plan"] = instance.record(), instance.execution.plan.stored
             found["slot"] = instance.execution.slot
+            found["start"] = instance.start.model_copy(update={"progress": None})
             found["state"] = instance.state() if record["role"] in ("on_error", "replay") else None
     if run.status in _CUT_OFF:
         _mark_cut_off(record, run)
@@ -171,23 +185,28 @@ async def state(temporal: Client, run_id: str) -> State:
     run = await find(temporal, run_id)
     if run is None:
         raise ResumeError(f"Temporal no longer has {run_id}, so what it wrote is unknown.")
-    if run.status == Status.RUNNING:
-        raise ResumeError(f"{run_id} is still running. Try again when it has ended.")
+    if is_open(run):
+        how = "paused in Temporal" if is_paused(run) else "still running"
+        raise ResumeError(f"{run_id} is {how}. Try again when it has ended.")
+    found: State | None
     if run.status not in _CUT_OFF and (kept := await closing_marker(temporal, run, protocol.KEEP_STATE)):
-        found = State.model_validate(kept)
-    elif (instance := await replayed(temporal, run)) and instance.has_begun:
-        found = instance.state()
+        found = None if kept == protocol.NOT_BEGUN else State.model_validate(kept)
     else:
-        found = await _unstarted(temporal, run)
+        found = (instance := await replayed(temporal, run)) and instance.known_state()
+    found = found or await _unstarted(temporal, run)
     await _gather_parts(temporal, found.journal)
     return found
+
+
+class Unstarted(State):
+    """Made from a run's arguments, which no worker has checked."""
 
 
 async def _unstarted(temporal: Client, run: WorkflowExecutionDescription) -> State:
     input, options, given = await arguments(temporal, run)
     start, name = protocol.Start.model_validate(given or {}), run.workflow_type
     progress = start.progress.model_dump() if start.progress else {}
-    return State.model_validate(
+    return Unstarted.model_validate(
         {"run": {}, "salt": start.salt or f"{run.id}/{run.run_id}", "journal": {}, **progress}
         | {"plan": start.plan or FlowPlan(name=name).alone(), "steps_done": False}
         | {"input": input, "submission": options.get("submission") if isinstance(options, dict) else None}
@@ -199,7 +218,7 @@ async def _gather_parts(temporal: Client, journal: Journal) -> None:
     for entry in journal.values():
         for part_id in entry.pop("parts", ()):
             part = await find(temporal, part_id)
-            if part and part.status == Status.RUNNING:
+            if part and is_open(part):
                 raise ResumeError(
                     f"The part {part_id} is still stopping. Try again when a worker has ended it."
                 )

@@ -6,7 +6,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHistory
 from temporalio.worker import (
     ExecuteWorkflowInput,
     Interceptor,
@@ -19,6 +19,7 @@ from temporalio.worker import (
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal.histories import decoded, heartbeats
 from catchflow.temporal.protocol import REPORT
+from catchflow.workflows.keeper import Keeper
 from catchflow.workflows.part import Part
 from catchflow.workflows.run import Run
 
@@ -53,16 +54,11 @@ def _ends(event: HistoryEvent) -> list[tuple[int, Payloads]]:
     ]
 
 
-async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
-    """The workflow's instance as its history leaves it, or None if no worker has taken it up."""
-    history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
-    events = list(history.events)
-    done = [event for event in events if event.HasField("workflow_task_completed_event_attributes")]
-    if not done:
-        return None
+async def instance_after(temporal: Client, history: WorkflowHistory) -> Any:
+    """Run a workflow's code over its history, which must hold a completed workflow task."""
     capture = _Capture()
     replayer = Replayer(
-        workflows=[Run, Part],
+        workflows=[Run, Part, Keeper],
         workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=temporal.data_converter,
         namespace=temporal.namespace,
@@ -70,9 +66,22 @@ async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
         debug_mode=True,
     )
     if failure := (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure:
-        raise CatchflowError(f"{run.id} is not a run that this Catchflow can read: {str(failure)[:300]}")
+        raise CatchflowError(
+            f"{history.workflow_id} is not a run that this Catchflow can read: {str(failure)[:300]}"
+        )
+    return capture.instance
+
+
+async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
+    """The workflow's instance as its history leaves it, or None if no worker has taken it up."""
+    history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+    events = list(history.events)
+    done = [event for event in events if event.HasField("workflow_task_completed_event_attributes")]
+    if not done:
+        return None
+    instance = await instance_after(temporal, history)
     # What arrived after the last workflow task is recorded all the same, and must not be sent again.
-    receive: Callable[[str, Any], None] = capture.instance.execution.receive
+    receive: Callable[[str, Any], None] = instance.execution.receive
     for event in events[done[-1].event_id :]:
         signal = event.workflow_execution_signaled_event_attributes
         if signal.signal_name == REPORT:
@@ -82,4 +91,4 @@ async def replayed(temporal: Client, run: WorkflowExecutionDescription) -> Any:
                 receive(events[scheduled_id - 1].activity_task_scheduled_event_attributes.activity_id, found)
     for activity_id, news in (await heartbeats(temporal, run)).items():
         receive(activity_id, news)
-    return capture.instance
+    return instance

@@ -6,16 +6,13 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import (
-    CountWorkflowExecutionsRequest,
     DescribeNamespaceRequest,
     DescribeNamespaceResponse,
 )
@@ -24,10 +21,10 @@ from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language.errors import CatchflowError
-from catchflow.temporal import embedded
+from catchflow.temporal import embedded, search_attributes
 from catchflow.temporal.encryption import EncryptingStore, Keyring
 from catchflow.temporal.payloads import data_converter
-from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, SEARCH_ATTRIBUTES, TASK_QUEUE, Facts
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, Facts
 from catchflow.temporal.store import open_store
 
 if TYPE_CHECKING:
@@ -55,6 +52,8 @@ class Cluster:
     # The store's folder for this namespace's payloads.
     prefix: str
     ui: str | None
+    # Digests of the starts that this process has made for its own workers to take on trust.
+    vouched: set[str] = field(default_factory=set)
 
     async def facts(self, task_queue: str = TASK_QUEUE) -> Facts:
         url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
@@ -70,27 +69,10 @@ class Cluster:
 
     async def _register_search_attributes(self) -> bool:
         """Where workers may not register them, as in Temporal Cloud, runs do without until someone has."""
-        if await self._has_search_attributes():
-            return True
-        keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
-        for key in SEARCH_ATTRIBUTES:
-            with suppress(RPCError):
-                await self.temporal.operator_service.add_search_attributes(
-                    AddSearchAttributesRequest(
-                        namespace=self.temporal.namespace, search_attributes={key.name: keyword}
-                    )
-                )
-        return await self._has_search_attributes()
+        return await self._has_search_attributes() or await search_attributes.register(self.temporal)
 
     async def _has_search_attributes(self) -> bool:
-        query = " AND ".join(f"{key.name} = 'none'" for key in SEARCH_ATTRIBUTES)
-        try:
-            await self.temporal.workflow_service.count_workflow_executions(
-                CountWorkflowExecutionsRequest(namespace=self.temporal.namespace, query=query)
-            )
-        except RPCError:
-            return False
-        return True
+        return await search_attributes.are_known(self.temporal)
 
 
 def scope_of(task_queue: str) -> str:
@@ -153,7 +135,7 @@ async def connect(patience: float = 0, interceptors: Sequence[Interceptor] = ())
         # The id, unlike the name, keeps apart two clusters that share a store.
         prefix = f"payloads/{described.namespace_info.id}"
         store = open_store(location) if location else None
-        if store and keys:
+        if store:
             store = cast("ObjectStore", EncryptingStore(store, keys))
         settings = bare.config()
         settings["interceptors"] = interceptors

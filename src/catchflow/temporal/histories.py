@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 
-from pydantic_core import from_json
 from temporalio.api.common.v1 import Payload
 from temporalio.api.common.v1 import WorkflowExecution as ExecutionIds
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeTaskQueueRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
+)
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, from_json
 
 # A run's closing markers are followed by a few events at most.
 _LAST_EVENTS = 40
@@ -56,12 +60,19 @@ async def closing_marker(temporal: Client, run: WorkflowExecutionDescription, ac
 async def find(
     temporal: Client, workflow_id: str, run_id: str | None = None
 ) -> WorkflowExecutionDescription | None:
+    workflow_id, run_id = (workflow_id, run_id) if run_id else ids.located(workflow_id)
     try:
         return await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
     except RPCError as error:
         if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
             return None
         raise
+
+
+async def has_workers(temporal: Client, task_queue: str) -> bool:
+    """Whether one has polled the queue in the last few minutes."""
+    request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=task_queue))
+    return bool((await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers)
 
 
 def quoted(value: str) -> str:

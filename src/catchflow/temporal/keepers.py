@@ -3,24 +3,32 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecutionStatus
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from catchflow.language.durations import timestamp
 from catchflow.language.values import Json, Object, digest
-from catchflow.temporal.histories import find, memo_of
+from catchflow.temporal.histories import find, memo_of, quoted
 from catchflow.temporal.protocol import KEEPER, state_queue
+from catchflow.temporal.statuses import is_open
 
 APPLY = "apply"
 SUMMARY = "summary"
+IDENTITY = ("scope", "kind", "name")
+# In a keeper's argument: Temporal's run id of the one that was cut off, whose state it takes over.
+RESTORES = "restores"
 _OPERATIONS_PER_UPDATE = 100
 _UPDATE_SECONDS = 20
 
 
 def keeper_id(scope: str, kind: str, name: str) -> str:
     readable = f"catchflow:{kind}:{scope}:{name}"
-    return readable if len(readable) < 180 and "~" not in readable else f"catchflow:{kind}:{digest(readable)}"
+    is_usable = len(readable) < 180 and "~" not in readable and "\0" not in readable
+    return readable if is_usable else f"catchflow:{kind}:{digest(readable)}"
 
 
 @dataclass
@@ -47,20 +55,7 @@ class Keepers:
         waiting = self._waiting[keeper]
         while waiting:
             taken, waiting[:_OPERATIONS_PER_UPDATE] = waiting[:_OPERATIONS_PER_UPDATE], []
-            start = WithStartWorkflowOperation[Json, Json](
-                KEEPER,
-                identity,
-                id=keeper,
-                task_queue=state_queue(identity["scope"]),
-                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                memo=identity,
-            )
-            update = self.temporal.execute_update_with_start_workflow(
-                APPLY,
-                [request for request, _ in taken],
-                start_workflow_operation=start,
-                id=secrets.token_hex(8),
-            )
+            update = self._apply(keeper, identity, [request for request, _ in taken])
             (results,) = await asyncio.gather(
                 asyncio.wait_for(update, _UPDATE_SECONDS), return_exceptions=True
             )
@@ -75,6 +70,46 @@ class Keepers:
                     answer.set_result(results[position])
         del self._waiting[keeper]
 
+    async def _apply(self, keeper: str, identity: Object, requests: list[Object]) -> Json:
+        async def update(given: Object, memo: Object, reuse: WorkflowIDReusePolicy) -> Json:
+            start = WithStartWorkflowOperation[Json, Json](
+                KEEPER,
+                given,
+                id=keeper,
+                task_queue=state_queue(identity["scope"]),
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                id_reuse_policy=reuse,
+                memo=memo,
+            )
+            return await self.temporal.execute_update_with_start_workflow(
+                APPLY, requests, start_workflow_operation=start, id=secrets.token_hex(8)
+            )
+
+        # Temporal refuses this if the last keeper has closed, so only then is a look at it needed.
+        with suppress(WorkflowAlreadyStartedError):
+            return await update(identity, identity, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        given, memo, last = identity, identity, await find(self.temporal, keeper)
+        if last and last.status != WorkflowExecutionStatus.COMPLETED:
+            given, memo = identity | {RESTORES: last.run_id}, identity | await memo_of(last)
+        return await update(given, memo, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+
+    async def restore_all(self, scope: str, since: float | None) -> None:
+        """Start again the keepers that were cut off, since some have work to do though nobody asks for them."""
+        terms = [f"WorkflowType = '{KEEPER}'", f"TaskQueue = {quoted(state_queue(scope))}"]
+        terms.append("ExecutionStatus IN ('Terminated', 'Canceled')")
+        terms += [f"CloseTime >= {quoted(timestamp(since))}"] if since else []
+        async for listed in self.temporal.list_workflows(" AND ".join(terms)):
+            last = await find(self.temporal, listed.id)
+            if last and last.run_id == listed.run_id and (memo := await memo_of(last)).keys() >= {*IDENTITY}:
+                await self.temporal.start_workflow(
+                    KEEPER,
+                    {name: memo[name] for name in IDENTITY} | {RESTORES: last.run_id},
+                    id=last.id,
+                    task_queue=last.task_queue,
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    memo=memo,
+                )
+
     async def summary(self, scope: str, kind: str, name: str) -> Object | None:
         """The keeper's state from its memo, which costs no workflow task and needs no worker.
 
@@ -87,16 +122,19 @@ class Keepers:
 
     async def _look(self, workflow_id: str) -> Object | None:
         keeper = await find(self.temporal, workflow_id)
-        if not keeper or keeper.status != WorkflowExecutionStatus.RUNNING:
+        # One that was cut off still speaks for its state, which its successor takes over.
+        if not keeper or keeper.status == WorkflowExecutionStatus.COMPLETED:
             return None
         found: Object | None = await keeper.memo_value(SUMMARY, None)
         return found
 
     async def summaries(self, kind: str) -> AsyncIterator[Object]:
         """Each keeper of a kind, with its `scope` and `name`."""
-        query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus = 'Running'"
+        query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus NOT IN ('Completed', 'ContinuedAsNew')"
+        seen = set()
         async for listed in self.temporal.list_workflows(query):
-            memo = await memo_of(listed)
+            memo = {} if listed.id in seen else await memo_of(listed)
+            seen.add(listed.id)
             if found := memo and await self.summary(memo["scope"], kind, memo["name"]):
                 yield found | {"scope": memo["scope"], "name": memo["name"]}
 
@@ -111,9 +149,7 @@ class Keepers:
             # The watcher frees the slots of terminated runs too, but not every run has a watcher.
             runs = await asyncio.gather(*(find(self.temporal, *holder) for holder in answer["holders"]))
             pairs = zip(answer["holders"], runs, strict=True)
-            gone = [
-                holder for holder, run in pairs if not run or run.status != WorkflowExecutionStatus.RUNNING
-            ]
+            gone = [holder for holder, run in pairs if not run or not is_open(run)]
             for holder in gone:
                 await self.ask(*where, "release", run=holder)
             return await self.ask(*where, operation, **request["arguments"]) if gone else answer

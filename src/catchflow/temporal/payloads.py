@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from google.protobuf.message import DecodeError
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
@@ -25,13 +27,19 @@ from catchflow.language.ids import family
 from catchflow.language.values import Json, digest, from_json, to_json
 from catchflow.temporal.encryption import Keyring
 from catchflow.temporal.protocol import OFFLOAD_BYTES
-from catchflow.temporal.store import first_line
+from catchflow.temporal.store import StoreUnavailableError, first_line
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _JSON = b"json/plain"
 _STORED = b"json/catchflow-stored-1"
+# Never stored: it stands in for a payload that a lenient codec can't read, and holds the reason.
+UNREADABLE = b"text/catchflow-unreadable"
+
+
+class UnreadableError(CatchflowError):
+    """This process lacks a payload's store or key, so waiting won't help."""
 
 
 def raw(value: Json) -> RawValue:
@@ -54,9 +62,11 @@ class JsonConverter(PayloadConverter):
         encoding = payload.metadata.get("encoding", b"")
         if encoding == b"binary/null":
             return None
+        if encoding == UNREADABLE:
+            raise UnreadableError(payload.data.decode())
         if encoding != _JSON:
             raise ValueError(f"wanted JSON, found {encoding.decode(errors='replace')}")
-        value = from_json(payload.data, allow_inf_nan=False)
+        value = from_json(payload.data)
         return hint.model_validate(value) if isinstance(hint, type) and issubclass(hint, BaseModel) else value
 
 
@@ -71,6 +81,7 @@ class Codec(PayloadCodec, WithSerializationContext):
     prefix: str
     keys: Keyring
     workflow_id: str = ""
+    is_lenient: bool = False
 
     def with_context(self, context: SerializationContext) -> Self:
         return replace(self, workflow_id=getattr(context, "workflow_id", None) or "")
@@ -80,8 +91,18 @@ class Codec(PayloadCodec, WithSerializationContext):
         return self.keys.encrypted(small)
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        plain = map(self.keys.decrypted, payloads)
-        return [await self._get(p) if p.metadata.get("encoding") == _STORED else p for p in plain]
+        return [await self._opened(payload) for payload in payloads]
+
+    async def _opened(self, payload: Payload) -> Payload:
+        try:
+            plain = self.keys.decrypted(payload)
+            return await self._get(plain) if plain.metadata.get("encoding") == _STORED else plain
+        except StoreUnavailableError:
+            raise
+        except CatchflowError as error:
+            if not self.is_lenient:
+                raise UnreadableError(str(error)) from None
+            return Payload(metadata={"encoding": UNREADABLE}, data=str(error).encode())
 
     async def _put(self, payload: Payload) -> Payload:
         assert self.store
@@ -94,7 +115,9 @@ class Codec(PayloadCodec, WithSerializationContext):
                 break
             except Exception as error:  # obstore raises built-in errors as well as its own.
                 if pause is None:
-                    raise CatchflowError(f"Can't write to the object store: {first_line(error)}") from None
+                    raise StoreUnavailableError(
+                        f"Can't write to the object store: {first_line(error)}"
+                    ) from None
                 await asyncio.sleep(pause)
         return Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key, "bytes": len(data)}))
 
@@ -109,8 +132,16 @@ class Codec(PayloadCodec, WithSerializationContext):
             raise CatchflowError(f"{key!r:.100} is not a payload in the object store.")
         try:
             return Payload.FromString(bytes(await (await self.store.get_async(key)).bytes_async()))
+        except CatchflowError:
+            raise
         except Exception as error:  # As above.
-            raise CatchflowError(f"Can't read {key} from the object store: {first_line(error)}") from None
+            message = f"Can't read {key} from the object store: {first_line(error)}"
+            # A store's folder is made at start, so if it is missing now, it is only away.
+            folder = getattr(self.store, "prefix", None)
+            is_away = isinstance(folder, Path) and not folder.is_dir()
+            if isinstance(error, FileNotFoundError | DecodeError) and not is_away:
+                raise CatchflowError(message) from None
+            raise StoreUnavailableError(message) from None
 
 
 class _Failures(DefaultFailureConverter):

@@ -30,8 +30,12 @@ ASK = "ask keeper"
 PAUSE = "pause schedules"
 SWEEP = "find unreported runs"
 EXAMINE = "examine run"
+RESTORE = "restore shared state"
 KEEP_STATE = "keep state"
 KEEP_RECORD = "keep record"
+
+# The kept state of a run that could not read its arguments.
+NOT_BEGUN = "not begun"
 
 # A signal with news from an activity or a part, and the query for the run's record.
 REPORT = "report"
@@ -42,12 +46,18 @@ FAILED_STEP = SearchAttributeKey.for_keyword("CatchflowFailedStep")
 ERROR_CODE = SearchAttributeKey.for_keyword("CatchflowErrorCode")
 SUBMISSION = SearchAttributeKey.for_keyword("CatchflowSubmission")
 SEARCH_ATTRIBUTES = (STATUS, FAILED_STEP, ERROR_CODE, SUBMISSION)
+_INDEXED_LENGTH = 200
 
 # The memo of an ended run that had failures or retries: its ledger's `counts`.
 COUNTS = "counts"
 
 # A larger payload goes to the object store.
 OFFLOAD_BYTES = 64 * 1024
+
+
+def indexed(value: str) -> str:
+    """Text as a search attribute holds it. SQL visibility has room for 255 characters, and PostgreSQL none for NUL."""
+    return value.replace("\0", "")[:_INDEXED_LENGTH]
 
 
 def state_queue(scope: str) -> str:
@@ -88,7 +98,7 @@ class Replay(BaseModel):
 
 
 class Start(BaseModel):
-    """A run's third argument, which only Catchflow gives."""
+    """A run's third argument. Any Temporal client can give one, so the worker checks all but a parent's."""
 
     role: Literal["run", "subflow", "detached", "on_error", "replay", "test"] = "run"
     parent: str | None = None
@@ -104,6 +114,20 @@ class Start(BaseModel):
     dry_run: bool = False
     # Values for the names of steps that this run doesn't have, when one step is run alone.
     scope: Object = {}
+
+    def is_parents(self, has_parent: bool) -> bool:
+        """Whether a run gave it to its child. Temporal vouches for the parent, and keepers give no `facts`."""
+        return has_parent and self.facts is not None
+
+
+class Claim(BaseModel):
+    """What a run that no other run has started says of itself, for the worker to check."""
+
+    start: Start
+    # Only where the check needs it.
+    input: Json = None
+    # Why some of its arguments can't be read, if the worker lacks their store or key.
+    unreadable: str | None = None
 
 
 class Load(BaseModel):

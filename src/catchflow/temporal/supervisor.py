@@ -19,6 +19,7 @@ RETENTION = "720h"
 _START_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
 _SETTINGS = {
+    "frontend.WorkflowPauseEnabled": True,
     # Left at their defaults, these add 50 ms to each step and up to a second to each timer.
     "history.transferProcessorMaxPollRPS": 10_000,
     "history.timerProcessorMaxPollRPS": 10_000,

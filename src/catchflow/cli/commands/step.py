@@ -8,11 +8,13 @@ from catchflow.cli import options
 from catchflow.cli.following import run_here
 from catchflow.client import Client
 from catchflow.client.scopes import scope_of_step
+from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import pruned
 from catchflow.language.plan import FlowPlan, Node
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, nearest
+from catchflow.reading.admission import vouch_for
 from catchflow.temporal.protocol import Start
 
 
@@ -63,7 +65,10 @@ def step(
         scope |= values or {}
         _check_given(node, scope)
         stored = plan.with_flow(alone).of(plan.root, handling=True).stored
-        start = Start(role="test", plan=stored, scope=pruned(scope, node.uses), dry_run=dry_run)
+        start = Start(
+            role="test", plan=stored, scope=pruned(scope, [*node.uses, (IN_SCOPE,)]), dry_run=dry_run
+        )
+        vouch_for(client.cluster, start)
         return await run_here(client, project, plan.flow.name, {}, None, None, as_json, start)
 
     options.run_connected(work)

@@ -1,0 +1,38 @@
+"""Reads the state of a keeper that was terminated or cancelled, for the one that takes over."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+from temporalio import activity
+from temporalio.client import Client
+
+from catchflow.language.values import Object
+from catchflow.reading.replays import instance_after
+from catchflow.temporal.histories import decoded, find
+from catchflow.temporal.keepers import RESTORES
+from catchflow.temporal.protocol import RESTORE
+
+_log = logging.getLogger(__name__)
+
+
+def restore_activity(temporal: Client) -> Callable[[str], Awaitable[Object]]:
+    @activity.defn(name=RESTORE)
+    async def restore(execution_id: str) -> Object:
+        found = {RESTORES: execution_id}
+        # A keeper may be cut off before it has restored the one before it.
+        while RESTORES in found:
+            found = await _handover(temporal, str(activity.info().workflow_id), found[RESTORES])
+        return found
+
+    return restore
+
+
+async def _handover(temporal: Client, keeper: str, execution_id: str) -> Object:
+    if not await find(temporal, keeper, execution_id):
+        _log.warning("The history of %s is gone, so it starts empty.", keeper, extra={"event": "state_lost"})
+        return {}
+    history = await temporal.get_workflow_handle(keeper, run_id=execution_id).fetch_history()
+    if any(event.HasField("workflow_task_completed_event_attributes") for event in history.events):
+        return dict((await instance_after(temporal, history)).handover())
+    started = history.events[0].workflow_execution_started_event_attributes
+    return dict((await decoded(temporal, started.input.payloads))[0])
