@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.workflow import ParentClosePolicy
 
 from catchflow.language.durations import timestamp
-from catchflow.language.errors import is_fatal
+from catchflow.language.errors import StepError, is_fatal
 from catchflow.language.expressions import Path, Scope, pruned
 from catchflow.language.journal import Item, Job, State, in_pieces
 from catchflow.language.plan import FORMAT, Plan
@@ -136,8 +136,10 @@ def notification(state: State, error: Json) -> Item:
     }
 
 
-def settlement(replay: Replay, state: State, error: Json) -> Object:
+def settlement(replay: Replay, state: State, error: Json, status: str = "") -> Object:
     """What a replay's end means for its letters."""
+    if status == "cancelled":
+        error = StepError("cancelled", "The replay was cancelled.", type="internal").error
     if not replay.job:
         return {"replay": replay.number, "letters": {"0": notification(state, error) if error else None}}
     items = state.journal.get(replay.job.key, {}).get("items", {})

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from catchflow.language.errors import Error, StepError, invalid_input, is_fatal
-from catchflow.language.expressions import pruned, render
-from catchflow.language.journal import Entry, Item, Job, is_troubled
+from catchflow.language.expressions import pruned, render, uses_of
+from catchflow.language.journal import Entry, Item, Job, afresh, is_troubled
 from catchflow.language.models import MAX_CONCURRENCY
 from catchflow.language.plan import Node
 from catchflow.language.stop import Stop
 from catchflow.language.values import Json, Object, bounded, digest, kind_of
-from catchflow.workflows import dead_letters
+from catchflow.workflows import dead_letters, slots
 from catchflow.workflows.execution import Execution
 from catchflow.workflows.frame import Frame
 from catchflow.workflows.lanes import Lanes
@@ -28,7 +28,7 @@ async def for_each(execution: Execution, node: Node, frame: Frame, row: Object) 
         raise StepError("too_large", f"A loop takes {MAX_ITEMS:,} items at most.", type="resource")
     entry = frame.entry(node)
     fingerprint = digest(values)
-    if entry.get("items") and entry.get("digest") != fingerprint:
+    if entry.get("items") and entry.get("digest", fingerprint) != fingerprint:
         raise StepError(
             "list_changed",
             f"The list of {node.id} differs from the one that its finished items came from.",
@@ -41,10 +41,12 @@ async def for_each(execution: Execution, node: Node, frame: Frame, row: Object) 
     keeps_letters = any(
         n.kind == "for_each" and n.body["on_item_error"] == "dead_letter" for n in (node, *node.inner())
     )
-    scope = dead_letters.ample(frame.scope, uses) if keeps_letters else pruned(frame.scope, uses)
+    # A replay waits for a slot under its run's key.
+    lasting = [*uses, *uses_of(execution.plan.flow.concurrency)]
+    scope = dead_letters.ample(frame.scope, lasting) if keeps_letters else pruned(frame.scope, uses)
     job = Job.model_construct(key=node.key, path=row["path"], salt=frame.salt_of(node), scope=scope)
     entry["lanes"] = _concurrency(node, frame)
-    return await run_items(execution, job, {str(n): value for n, value in enumerate(values)}, frame, row)
+    return await _run_items(execution, job, {str(n): value for n, value in enumerate(values)}, frame, row)
 
 
 def _concurrency(node: Node, frame: Frame) -> int:
@@ -57,6 +59,12 @@ def _concurrency(node: Node, frame: Frame) -> int:
 
 
 async def run_items(execution: Execution, job: Job, values: Object, frame: Frame, row: Object) -> Json:
+    """Replay dead letters. That counts against the flow's `concurrency`, as a run does."""
+    await slots.acquire(execution, frame)
+    return await _run_items(execution, job, values, frame, row)
+
+
+async def _run_items(execution: Execution, job: Job, values: Object, frame: Frame, row: Object) -> Json:
     node = execution.plan.flow.by_key[job.key]
     row["entry"] = entry = frame.entry(node)
     entry.pop("finished", None)
@@ -89,6 +97,7 @@ class _Loop:
 
     def __init__(self, node: Node, values: Object, frame: Frame, row: Object) -> None:
         self._values, self._ledger = values, frame.ledger
+        self._nodes = {inner.key: inner for inner in node.inner()}
         self.stop = Stop(frame.stop)
         self.fatal: Error | None = None
         self._progress = row["progress"] = {"total": len(values), "done": 0, "failed": 0}
@@ -125,7 +134,7 @@ class _Loop:
         if not troubled or self.stop.error:
             return
         if error and self._progress["failed"] > _DETAILED_FAILURES:
-            _slim(item)
+            _slim(item, self._nodes)
         self._troubled += 1
         if self._allowed is not None and self._troubled > self._allowed:
             what = (
@@ -136,14 +145,14 @@ class _Loop:
             self._ledger.count_handled(error)
 
 
-def _slim(item: Item) -> None:
+def _slim(item: Item, nodes: dict[str, Node]) -> None:
     """Keep the memory of a loop in which everything fails near that of one in which nothing does."""
     item["error"] |= {"stack_trace": None, "input": None, "body": bounded(item["error"]["body"], 200)}
     steps = item.get("steps", {})
     for key, entry in list(steps.items()):
         if "error" in entry and entry.keys() <= {"error", "attempts", "delay", "write"}:
-            if not entry["error"]["outcome_unknown"]:
-                del steps[key]
+            if key in nodes and not entry["error"]["outcome_unknown"]:
+                steps[key] = afresh(nodes[key], entry)
 
 
 def over_budget(what: str, last: Error | None) -> Error:

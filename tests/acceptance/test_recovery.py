@@ -131,7 +131,7 @@ def test_resending_a_step_lists_the_writes_that_it_repeats_and_asks(flows, servi
     assert refused.returncode == 1 and len(service.requests) == 2
     assert "gone through already, and will be sent again: a" in refused.stderr
     assert "Finished writes that will be sent again: b" in refused.stderr
-    assert flows.command("resume", run, "--step", "a", stdin="y\n").returncode == 0
+    assert flows.command("resume", run, "--step", "a", "--yes").returncode == 0
     assert len(service.requests) == 4
 
 

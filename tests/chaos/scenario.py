@@ -185,7 +185,7 @@ class Scenario:
         }
         at = len(self._partner.ledger)
         try:
-            successor = await patiently(resumption.start)
+            successor = await patiently(partial(resumption.start, consent=True))
         except AlreadyResumedError as error:
             # The answer to the first try was lost.
             successor = error.successor

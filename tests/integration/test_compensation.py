@@ -29,7 +29,7 @@ async def test_compensation_runs_in_reverse_and_a_resume_redoes_it_under_new_key
     )
     assert (await flows.resume(record))["status"] == "completed"
     assert paths(service)[8:] == ["/room", "/details/2", "/car", "/pay"]
-    assert [len({request.key for request in service.calls(path)}) for path in ("/room", "/pay")] == [2, 1]
+    assert [len({request.key for request in service.calls(path)}) for path in ("/room", "/pay")] == [2, 2]
 
 
 async def test_a_failed_compensation_is_in_the_record_and_the_alert_and_its_step_is_not_redone(

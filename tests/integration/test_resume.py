@@ -2,11 +2,12 @@ import asyncio
 import threading
 
 import pytest
+from temporalio.api.workflowservice.v1 import PauseWorkflowExecutionRequest, UnpauseWorkflowExecutionRequest
 
 from catchflow import ResumeError
 from catchflow.client import resuming
 from catchflow.client.venues import venues
-from tests.support.flows import steps_of
+from tests.support.flows import ended, steps_of, unique
 from tests.support.service import Reply, paths
 from tests.support.waiting import until
 
@@ -40,7 +41,7 @@ async def test_a_fixed_flow_goes_on_from_the_failed_step_as_often_as_needed(flow
         (second["id"], "s"),
     ]
     one, two = (request.key for request in service.calls("/wrong"))
-    assert one == two != service.requests[-1].key
+    assert len({one, two, service.requests[-1].key}) == 3
     assert ((await flows.client.record(first["id"]))["resumed_by"], second["resumed_from"]) == (
         second["id"],
         first["id"],
@@ -117,7 +118,7 @@ async def test_progress_inside_subflows_and_branches_is_reused(flows, service):
     record = await flows.resume(await flows.resume(record))
     assert record["status"] == "completed"
     assert sorted(paths(service)) == ["/a", "/flaky", "/flaky", "/flaky", "/inner", "/middle"]
-    assert len({request.key for request in service.calls("/flaky")}) == 1
+    assert len({request.key for request in service.calls("/flaky")}) == 3
 
 
 async def test_a_step_that_was_continued_past_is_resent_only_when_named(flows, service):
@@ -138,7 +139,7 @@ async def test_a_step_that_was_continued_past_is_resent_only_when_named(flows, s
         await flows.resume(record)
     assert (await effects(flows, record, "optional")).repeated == ["after", "last"]
     service.requests.clear()
-    assert (await flows.resume(record, step="optional"))["status"] == "completed"
+    assert (await flows.resume(record, step="optional", repeat_writes=True))["status"] == "completed"
     assert (paths(service), service.calls("/after")[0].json) == (["/optional", "/after", "/last"], "")
 
 
@@ -163,7 +164,7 @@ async def test_a_write_in_doubt_is_named_and_keeps_its_key(flows, service):
     service.on("/pay", Reply(drop=True), 200)
     record = await flows.run("steps: [{id: pay, http: {method: POST, url: $URL/pay, json: '{{ run.id }}'}}]")
     assert (await effects(flows, record)).in_doubt == ["pay"]
-    await flows.resume(record)
+    await flows.resume(record, repeat_writes=True)
     assert service.requests[0].key == service.requests[1].key
 
 
@@ -204,7 +205,7 @@ async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, ser
         for _ in range(15 if count < 4000 else 2):
             assert (await effects(flows, record)).in_doubt == [f"all[{stuck}]/send"]
         gate.set()
-        assert (await flows.resume(record))["output"]["results"] == list(range(count))
+        assert (await flows.resume(record, repeat_writes=True))["output"]["results"] == list(range(count))
     assert len(service.requests) == count + 2
 
 
@@ -223,3 +224,48 @@ async def test_a_finished_loops_failed_items_stay_failed_through_a_resume_that_e
     assert (await flows.resume(await flows.resume(record)))["status"] == "completed_with_errors"
     sent = [request.path for request in service.requests]
     assert sent == ["/first", "/item", "/last", "/first", "/first", "/last"]
+
+
+async def test_a_run_that_is_paused_in_temporal_is_shown_as_paused_and_not_resumed(flows, service):
+    service.on("/invoices", Reply(json={"id": 9}, gate=(gate := threading.Event())))
+    flows.write(name := unique(), INVOICE % "mail")
+    client, temporal = flows.client, flows.client.cluster.temporal
+
+    async def listed(status):
+        return [run["status"] for run in (await client.runs(flow=name, status=status))["runs"]]
+
+    async with flows.served():
+        run = await flows.start(name, submission={"id": name})
+        await until(lambda: service.in_flight)
+        which = {"namespace": temporal.namespace, "workflow_id": run, "identity": "test", "reason": "test"}
+        await temporal.workflow_service.pause_workflow_execution(
+            PauseWorkflowExecutionRequest(**which, request_id="pause")
+        )
+        assert await until(lambda: listed("paused")) == ["paused"]
+        assert await listed("failed") == await listed("running") == []
+        record = await client.record(run)
+        assert (record["status"], record["ended_at"], record["steps"][0]["id"]) == ("paused", None, "invoice")
+        assert (await client.submission(name))["state"] == "paused"
+        with pytest.raises(ResumeError, match="paused in Temporal"):
+            await client.resume(run, repeat_writes=True)
+        await temporal.workflow_service.unpause_workflow_execution(
+            UnpauseWorkflowExecutionRequest(**which, request_id="unpause")
+        )
+        gate.set()
+        assert (await client.wait(run))["status"] == "completed"
+    assert paths(service) == ["/invoices", "/mail"]
+
+
+async def test_each_failed_run_of_an_id_that_was_used_again_is_resumed_once(flows, service):
+    service.on("/send/*", 400, 400, 200)
+    flows.write(name := unique(), "steps: [{http: {method: POST, url: '$URL/send/{{ input.n }}'}}]")
+    flows.worker()
+    await ended(flows, name, {"n": 1}, id=name)
+    await flows.client.cluster.temporal.start_workflow(name, {"n": 2}, id=name, task_queue=flows.task_queue)
+    await flows.client.wait(name)
+    bulk = ("resume", "--flow-name", name, "--json")
+    await until(lambda: len({run["id"] for run in flows.command(*bulk, "--dry-run").json}) == 2)
+    resumed = flows.command(*bulk, "--yes").json
+    assert [(await flows.client.record(run["resumed_from"]))["input"]["n"] for run in resumed] == [1, 2]
+    assert sorted(paths(service)[2:]) == ["/send/1", "/send/2"]
+    assert flows.command(*bulk, "--yes").json == []

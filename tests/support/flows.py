@@ -12,6 +12,7 @@ from pathlib import Path
 
 from catchflow import Project
 from catchflow.worker import serving
+from tests.support.waiting import until
 
 CATCHFLOW = str(Path(sys.executable).with_name("catchflow"))
 
@@ -32,6 +33,12 @@ def run_of(command):
 
 async def ended(flows, name="main", input=None, **options):
     return await flows.client.wait(await flows.start(name, input, **options))
+
+
+async def letters_of(flows, record):
+    """The ids of the dead letters of a run with one holder."""
+    letters = await until(lambda: flows.client.dead_letters(run=record["id"]))
+    return [letter["id"] for letter in letters]
 
 
 class Flows:

@@ -6,7 +6,7 @@ from fastapi import Body, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router, check_repeats
+from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
 from catchflow.client.dead_letters import by_id
 from catchflow.client.shapes import DeadLetter
 from catchflow.language.values import Json
@@ -30,7 +30,9 @@ class DeadLetterList(TypedDict):
 
 class Replay(Fields):
     item: Json = Field(None, description="A corrected item or message, in place of the dead letter's.")
-    repeat_writes: bool = False
+    repeat_writes: bool = Field(
+        False, description="Allow writes that have finished, or may have, to be sent again."
+    )
 
 
 @router.get("/dead-letters", response_model=DeadLetterList)
@@ -56,8 +58,7 @@ async def replay_dead_letter(
 ) -> Response:
     (letter,) = await by_id(deployment.client.cluster.temporal, [id])
     replaying = await deployment.replaying(letter, [] if replay.item is None else [replay.item])
-    check_repeats(replaying.effects, replay.repeat_writes)
-    return await waiting.answer(await replaying.start())
+    return await waiting.answer(await replaying.start(replay.repeat_writes))
 
 
 @router.delete("/dead-letters/{id:path}", status_code=204)

@@ -10,11 +10,14 @@ from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
 from catchflow.client.approvals import DecisionError
+from catchflow.client.consent import RepeatsWritesError
+from catchflow.client.dead_letters import BeingReplayedError
 from catchflow.client.deployment import KeyReusedError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.problems import LoadError, dotted
 from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import UnreachableError
+from catchflow.temporal.store import StoreUnavailableError
 
 _MAX_FIELDS = 20
 _CODES = {404: "not_found", 405: "method_not_allowed"}
@@ -37,6 +40,9 @@ class Reason(TypedDict):
     fields: NotRequired[list[BadField]]
     # The run that is in the way.
     run: NotRequired[str]
+    # The writes that would be sent again: those that may have gone through, and those that did.
+    in_doubt: NotRequired[list[str]]
+    repeated: NotRequired[list[str]]
 
 
 class Refused(TypedDict):
@@ -83,12 +89,18 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(409, "key_reused", str(error), run=error.run_id)
         case LoadError():
             return Refusal(409, "invalid_flow", str(error))
+        case RepeatsWritesError():
+            return Refusal(
+                409, "repeats_writes", str(error), in_doubt=error.in_doubt, repeated=error.repeated
+            )
+        case BeingReplayedError():
+            return Refusal(409, "being_replayed", str(error), run=error.run_id)
         case ResumeError():
             return Refusal(409, "not_resumable", str(error))
         case DecisionError():
             return Refusal(409, "not_waiting", str(error))
-        case UnreachableError():
-            return Refusal(503, "unavailable", str(error))
+        case UnreachableError() | StoreUnavailableError():
+            return Refusal(503, "unavailable", str(error), {"Retry-After": "5"})
         case RPCError():
             return Refusal(503, "unavailable", f"Temporal gave an error: {error}", {"Retry-After": "5"})
     return Refusal(400, "bad_request", str(error))

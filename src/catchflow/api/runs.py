@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal
-from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router, check_repeats
+from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
 from catchflow.client.listing import MAX_PAGE, Moment, moment
 from catchflow.client.resuming import AlreadyResumedError
 from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
@@ -45,7 +45,9 @@ class Log(TypedDict):
 
 class Resume(Fields):
     step: str | None = Field(None, description="Resend this step and all that follows.", examples=[None])
-    repeat_writes: bool = Field(False, description="Allow finished writes after `step` to be sent again.")
+    repeat_writes: bool = Field(
+        False, description="Allow writes that have finished, or may have, to be sent again."
+    )
 
 
 class Verdict(Fields):
@@ -94,8 +96,7 @@ async def resume_run(
     """Starts a new run that goes on from the failed step, on today's definition."""
     try:
         resumption = await deployment.resumption(id, resume.step)
-        check_repeats(resumption.effects, resume.repeat_writes)
-        successor = await resumption.start()
+        successor = await resumption.start(resume.repeat_writes)
     except AlreadyResumedError as error:
         raise Refusal(409, "already_resumed", str(error), run=error.successor) from None
     return await waiting.answer(successor)

@@ -1,11 +1,10 @@
-"""Names the writes that a resume or a replay would repeat, and asks first."""
+"""Names the writes that a resume or a replay would repeat, and asks for consent."""
 
 import sys
 
 from catchflow.cli.terminal import agreed, say
+from catchflow.client import consent
 from catchflow.language.resume import Effects
-
-_LISTED = 20
 
 
 def print_effects(effects: Effects, lead: str = "") -> None:
@@ -16,15 +15,19 @@ def print_effects(effects: Effects, lead: str = "") -> None:
         (effects.edited, "Edited since it finished; its recorded output is reused"),
     ):
         if paths:
-            more = f", and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
-            say(f"{lead}{title}: {', '.join(paths[:_LISTED])}{more}", fg="yellow")
+            say(f"{lead}{title}: {consent.listed(paths)}", fg="yellow")
 
 
-def may_go_on(effects: Effects, yes: bool) -> bool:
-    """Repeating a finished write needs a yes. A write in doubt is named, and asked about if someone is there."""
+def is_given(yes: bool, question: str = "Send them again?") -> bool:
+    """Only a terminal is asked: a script's standard input is meant for something else."""
+    return yes or (sys.stdin.isatty() and agreed(question))
+
+
+def asked(effects: Effects, yes: bool) -> bool:
+    """Name the effects, and ask if they need consent. True if it was given."""
     print_effects(effects)
-    asks = effects.repeated or (effects.in_doubt and sys.stdin.isatty())
-    if yes or not asks or agreed("Go on?"):
-        return True
-    say("Nothing was sent. Pass --yes to go on without the question.")
-    return False
+    return bool(consent.needed(effects)) and is_given(yes)
+
+
+def print_refusal(what: str) -> None:
+    say(f"Nothing was sent for {what}. Check the other system, then pass --yes to send those writes again.")

@@ -79,6 +79,8 @@ def print_trouble(record: Record, out: Print) -> None:
 def _next_step(record: Record) -> str | None:
     resume = f"catchflow resume {shlex.quote(record['id'])}"
     continued = [step for step in record["steps"] if step["continued"]]
+    if record["status"] == "paused":
+        return f"To let it go on: temporal workflow unpause --workflow-id {shlex.quote(record['id'])}"
     if record["resumed_by"]:
         return f"Resumed as {record['resumed_by']}."
     if record["role"] not in ("run", "detached") or record["dry_run"]:

@@ -2,6 +2,8 @@
 
 from catchflow.client.api import Client, connect, run
 from catchflow.client.approvals import DecisionError
+from catchflow.client.consent import RepeatsWritesError
+from catchflow.client.dead_letters import BeingReplayedError
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
@@ -17,6 +19,7 @@ from catchflow.client.shapes import (
 from catchflow.reading.records import NotFoundError
 
 __all__ = [
+    "BeingReplayedError",
     "Client",
     "DeadLetter",
     "Decision",
@@ -24,6 +27,7 @@ __all__ = [
     "ErrorRecord",
     "LogLine",
     "NotFoundError",
+    "RepeatsWritesError",
     "RunPage",
     "RunRecord",
     "RunSummary",

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from temporalio.client import WorkflowExecutionStatus
-
 from catchflow.client import (
     approvals,
     dead_letters,
@@ -35,12 +33,13 @@ from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, json_of
 from catchflow.reading import records
 from catchflow.temporal import cluster as clusters
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.protocol import TASK_QUEUE, Start
+from catchflow.temporal.statuses import is_open
 
 
 @dataclass(frozen=True)
@@ -134,11 +133,11 @@ class Client:
     async def cancel(self, run_id: str) -> bool:
         """Ask a run to stop and clean up. False if it has ended already."""
         run = await records.describe(self.cluster.temporal, run_id)
-        if run.status != WorkflowExecutionStatus.RUNNING:
+        if not is_open(run):
             return False
         if ":" in run.workflow_type:
             raise CatchflowError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
-        await self.cluster.temporal.get_workflow_handle(run_id, run_id=run.run_id).cancel()
+        await self.cluster.temporal.get_workflow_handle(run.id, run_id=run.run_id).cancel()
         return True
 
     async def approve(
@@ -176,15 +175,21 @@ class Client:
             return record
 
     async def resume(
-        self, run_id: str, *, step: str | None = None, project: Project | None = None
+        self,
+        run_id: str,
+        *,
+        step: str | None = None,
+        repeat_writes: bool = False,
+        project: Project | None = None,
     ) -> RunRecord:
         """Resume a run, wait for it, and return the new run's record. Raises ResumeError.
 
-        With `step`, the finished writes that follow it are sent again without asking.
+        If it would send again a write that has finished or may have, it needs `repeat_writes`, and
+        otherwise raises RepeatsWritesError.
         """
         async with venues(self.cluster, project) as found:
             resumption = await resuming.prepare(found, run_id, step)
-            return await self._see_through(found, resumption.start())
+            return await self._see_through(found, resumption.start(repeat_writes))
 
     async def dead_letters(
         self,
@@ -203,17 +208,28 @@ class Client:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         return cast(DeadLetter, held.entries()[0])
 
-    async def replay(self, letter_id: str, *, item: Json = None, project: Project | None = None) -> RunRecord:
-        """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record."""
+    async def replay(
+        self,
+        letter_id: str,
+        *,
+        item: Json = None,
+        repeat_writes: bool = False,
+        project: Project | None = None,
+    ) -> RunRecord:
+        """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record.
+
+        `repeat_writes` is as for `resume`.
+        """
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         async with venues(self.cluster, project) as found:
-            replaying = await replays.prepare(found, held, [] if item is None else [item])
-            return await self._see_through(found, replaying.start())
+            replaying = await replays.prepare(found, held, [] if item is None else [json_of(item)])
+            return await self._see_through(found, replaying.start(repeat_writes))
 
     async def discard(self, letter_id: str) -> None:
-        """Remove a dead letter for good."""
+        """Remove a dead letter for good. Raises BeingReplayedError."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
-        await dead_letters.discard(self.cluster.temporal, held)
+        if not await dead_letters.discard(self.cluster.temporal, held):
+            raise records.NotFoundError(f"{letter_id} has been replayed or discarded meanwhile.")
 
     async def upload(self, name: str, data: bytes, *, content_type: str = "") -> Object:
         """Put a file in the object store, and return the reference that stands for it in a run's input."""

@@ -4,7 +4,6 @@ import asyncio
 
 from temporalio.client import (
     Client,
-    WorkflowExecutionStatus,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
@@ -16,6 +15,7 @@ from catchflow.reading import records
 from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import STATUS
+from catchflow.temporal.statuses import is_open, is_paused
 
 _ANSWER_SECONDS = 20
 _DISCARDED_UPDATES = 3
@@ -33,7 +33,9 @@ async def decide(
 ) -> Object:
     """Return `{run, step, approved, by, comment}`. The approval may be in one of the run's subflows."""
     run = await records.describe(temporal, run_id)
-    if run.status != WorkflowExecutionStatus.RUNNING:
+    if is_paused(run):
+        raise DecisionError(f"{run_id} is paused in Temporal. Unpause it, then decide.")
+    if not is_open(run):
         raise DecisionError(f"{run_id} has ended, so there is nothing to decide.")
     target = await _waiting_run(temporal, run_id)
     decision = {"by": by, "comment": comment, "step": step}

@@ -4,80 +4,37 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from catchflow.language.durations import timestamp
-from catchflow.language.errors import Error, trimmed
+from catchflow.language.errors import CatchflowError, Error, trimmed
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object, digest
+from catchflow.reading import holders, records
+from catchflow.reading.holders import DISCARD
+from catchflow.reading.holders import Held as Held
 from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.histories import decoded, memo_of, quoted
-from catchflow.temporal.protocol import DEAD_LETTERS, state_queue
-from catchflow.workflows.dead_letters import SETTLE, Letters
+from catchflow.temporal.histories import find, memo_of
+from catchflow.temporal.protocol import DEAD_LETTERS, Start, state_queue
+from catchflow.temporal.statuses import OPEN
+from catchflow.workflows.dead_letters import Letters
 
 _READ_AT_ONCE = 20
 _COUNTED_HOLDERS = 1000
 
 
-@dataclass
-class Held:
-    """Some or all of the letters that are left in one holder."""
+class BeingReplayedError(CatchflowError):
+    """A replay is in the way. `run_id` names it."""
 
-    id: str
-    held: Letters
-    # How many replays have been settled.
-    replays: int
-
-    def entries(self) -> list[Object]:
-        held = self.held
-        return [
-            {
-                "id": f"{self.id}/{index}",
-                "kind": held.kind,
-                "flow": held.flow,
-                "run": held.run_id,
-                "step": held.job.path if held.job else letter["error"]["step"],
-                "index": int(index) if held.job else None,
-                "item": letter["value"],
-                "error": letter["error"],
-                "created_at": held.created_at,
-            }
-            for index, letter in held.letters.items()
-        ]
-
-    def only(self, indexes: Iterable[str]) -> "Held":
-        letters = {index: self.held.letters[index] for index in indexes if index in self.held.letters}
-        return Held(self.id, self.held.model_copy(update={"letters": letters}), self.replays)
-
-
-async def _read(temporal: Client, holder: str) -> Held | None:
-    try:
-        start, *events = (await temporal.get_workflow_handle(holder).fetch_history()).events
-    except RPCError as error:
-        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
-            return None
-        raise
-    started = start.workflow_execution_started_event_attributes
-    if started.workflow_type.name != DEAD_LETTERS:
-        return None
-    found = Held(holder, Letters.model_validate(*await decoded(temporal, started.input.payloads)), 0)
-    letters = found.held.letters
-    for event in events:
-        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
-            (changes,) = await decoded(temporal, signal.input.payloads)
-            found.replays = max(found.replays, changes.get("replay", 0))
-            for index, letter in changes["letters"].items():
-                if letter is None:
-                    letters.pop(index, None)
-                elif index in letters:
-                    letters[index] = {"error": letters[index]["error"]} | letter
-    return found
+    def __init__(self, message: str, run_id: str) -> None:
+        super().__init__(message)
+        self.run_id = run_id
 
 
 async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
@@ -87,18 +44,13 @@ async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
         wanted.setdefault(holder, []).append(index)
     found = []
     for holder, indexes in wanted.items():
-        held = await _read(temporal, holder) if holder else None
+        held = await holders.read(temporal, holder) if holder else None
         for index in indexes:
             if not held or index not in held.held.letters:
                 raise NotFoundError(f"There is no dead letter {f'{holder}/{index}'.lstrip('/')!r}.")
         assert held
         found.append(held.only(indexes))
     return found
-
-
-def _open_holders(scope: str | None) -> str:
-    query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus = 'Running'"
-    return f"{query} AND TaskQueue = {quoted(state_queue(scope))}" if scope else query
 
 
 async def matching(
@@ -114,24 +66,27 @@ async def matching(
     `scope` is a project's task queue. Without it, those of every project in the namespace match.
     """
 
-    async def read(holders: list[str]) -> list[Held]:
+    async def read(holder_ids: list[str]) -> list[Held]:
         found = [
             held.only(i for i, letter in held.held.letters.items() if code in (None, letter["error"]["code"]))
-            for held in await asyncio.gather(*(_read(temporal, id) for id in holders))
+            for held in await asyncio.gather(*(holders.read(temporal, id) for id in holder_ids))
             if held
         ]
         return [held for held in found if held.held.letters]
 
     page: list[str] = []
-    async for holder in temporal.list_workflows(_open_holders(scope)):
+    seen: set[str] = set()
+    async for holder in temporal.list_workflows(holders.unemptied(scope)):
         memo = await memo_of(holder)
         if (
             memo
+            and holder.id not in seen
             and flow in (None, memo["flow"])
             and run in (None, memo["run"])
             and kind in (None, memo["kind"])
         ):
             page.append(holder.id)
+            seen.add(holder.id)
         if len(page) == _READ_AT_ONCE:
             for held in await read(page):
                 yield held
@@ -140,18 +95,18 @@ async def matching(
         yield held
 
 
-async def first(holders: AsyncGenerator[Held, None], limit: int | None) -> list[Object]:
+async def first(found: AsyncGenerator[Held, None], limit: int | None) -> list[Object]:
     """The entries of what is `matching`, up to a limit."""
     entries: list[Object] = []
-    async with aclosing(holders):
-        while (limit is None or len(entries) < limit) and (held := await anext(holders, None)):
+    async with aclosing(found):
+        while (limit is None or len(entries) < limit) and (held := await anext(found, None)):
             entries += held.entries()
     return entries[:limit]
 
 
 async def undelivered_alerts(temporal: Client, scope: str) -> Object:
     """Their `count` among the newest holders, of which none is read. `is_cut` if there may be more."""
-    listed = temporal.list_workflows(_open_holders(scope), page_size=_COUNTED_HOLDERS)
+    listed = temporal.list_workflows(f"{holders.unemptied(scope)} AND {OPEN}", page_size=_COUNTED_HOLDERS)
     await listed.fetch_next_page()
     kinds = [(await memo_of(holder)).get("kind") for holder in listed.current_page or ()]
     return {"count": kinds.count("notification"), "is_cut": bool(listed.next_page_token)}
@@ -194,12 +149,57 @@ async def keep_message(
 
 async def remaining(temporal: Client, chosen: Held) -> Held | None:
     """Those of the chosen letters that are still there, as they are now."""
-    now = await _read(temporal, chosen.id)
+    now = await holders.settled(temporal, chosen.id)
     left = now and now.only(chosen.held.letters)
     return left if left and left.held.letters else None
 
 
-async def discard(temporal: Client, chosen: Held) -> None:
-    await temporal.get_workflow_handle(chosen.id).signal(
-        SETTLE, {"letters": dict.fromkeys(chosen.held.letters)}
-    )
+async def discard(temporal: Client, chosen: Held) -> int:
+    """Remove those that are still there, and count them. Raises BeingReplayedError, and then removes none."""
+    while left := await remaining(temporal, chosen):
+        changes: Object = {"letters": dict.fromkeys(left.held.letters)}
+        if turn := await find(temporal, left.turn_id):
+            if turn.workflow_type == DISCARD:
+                continue
+            replay = Start.model_validate((await records.arguments(temporal, turn))[2]).replay
+            if not replay or not replay.job or replay.values.keys() & left.held.letters.keys():
+                advice = "Cancel that run or let it end, then discard what is left."
+                raise BeingReplayedError(
+                    f"The letters of {left.id} stay, since {turn.id} is replaying them. {advice}", turn.id
+                )
+            await holders.tell(temporal, left.id, changes)
+        elif not await _discard_in_turn(temporal, left, changes | {"replay": left.replays + 1}):
+            continue
+        return len(left.held.letters)
+    return 0
+
+
+async def discard_all(temporal: Client, chosen: Iterable[Held]) -> tuple[int, list[str]]:
+    """How many were removed, and why others were not."""
+    count, refusals = 0, []
+    for held in chosen:
+        try:
+            count += await discard(temporal, held)
+        except BeingReplayedError as error:
+            refusals.append(str(error))
+    return count, refusals
+
+
+async def _discard_in_turn(temporal: Client, held: Held, changes: Object) -> bool:
+    """Take the id of the next replay, so that one that has read these letters already can't start any more."""
+    try:
+        turn = await temporal.start_workflow(
+            DISCARD,
+            changes,
+            id=held.turn_id,
+            task_queue=DISCARD,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            execution_timeout=timedelta(minutes=1),
+        )
+    except WorkflowAlreadyStartedError:
+        return False
+    await holders.tell(temporal, held.id, changes)
+    # Its timeout ends it otherwise.
+    with suppress(RPCError):
+        await turn.terminate(reason="The dead letters have been discarded.")
+    return True

@@ -13,6 +13,7 @@ from catchflow.client.shapes import RunSummary
 from catchflow.language.durations import timestamp
 from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS
+from catchflow.temporal.statuses import CLOSED
 
 MAX_RUNS = 50_000
 # Temporal allows ten visibility calls a second. Half are left for others.
@@ -108,7 +109,7 @@ class EndedRuns:
         # Timestamps are cut to the millisecond, so the end is rounded up.
         between = f"CloseTime >= {quoted(timestamp(start))} AND CloseTime <= {quoted(timestamp(end + 0.001))}"
         wanted = listing.Filter(flow=flow, task_queue=self._task_queue)
-        return f"{wanted.query()} AND ExecutionStatus != 'Running' AND {between}"
+        return f"{wanted.query()} AND {CLOSED} AND {between}"
 
 
 async def _ended(run: WorkflowExecution) -> Ended:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
 from catchflow.client.leases import Lease
+from catchflow.language import ids
 from catchflow.language.values import Object, Record
 from catchflow.reading import records
 from catchflow.workflows.ledger import MAX_LINKS
@@ -16,7 +17,9 @@ HANDLER_SECONDS = 8.0
 
 
 async def ended(temporal: Client, run_id: str) -> None:
-    handle, close = temporal.get_workflow_handle(run_id), WorkflowHistoryEventFilterType.CLOSE_EVENT
+    workflow_id, execution = ids.located(run_id)
+    handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
+    close = WorkflowHistoryEventFilterType.CLOSE_EVENT
     await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
 
 
@@ -41,7 +44,7 @@ async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Reco
 
 async def _wait_for_the_rest(temporal: Client, record: Record) -> bool:
     """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
-    quiet = all(link["status"] != "running" for link in record["on_failure"])
+    quiet = all(link["status"] not in ("running", "paused") for link in record["on_failure"])
     for link in [*(record["on_failure"] if quiet else ()), *record["detached"]]:
         quiet &= await _wait_for_the_rest(temporal, await final_record(temporal, link["id"]))
     return quiet and max(len(record["detached"]), len(record["on_failure"])) < MAX_LINKS

@@ -17,24 +17,25 @@ from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest, nearest, text
 from catchflow.reading import records
+from catchflow.temporal import protocol
 from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
+from catchflow.temporal.statuses import PAUSED
 
 MAX_PAGE = 1000
-# A run indexes only this much of its submission's id.
-_INDEXED_LENGTH = 200
 _MAX_VALUE_LENGTH = 1000
 _MAX_CALLS = 5
 # Temporal counts nanoseconds in 64 bits.
 _YEARS = range(1700, 2250)
 _READ_AT_ONCE = 20
 _IN_TEMPORAL = {
-    "running": "'Running'",
-    "waiting": "'Running'",
-    "completed": "'Completed'",
-    "completed_with_errors": "'Completed'",
-    "failed": "'Failed', 'Terminated', 'TimedOut'",
-    "cancelled": "'Canceled'",
+    "running": "ExecutionStatus = 'Running'",
+    "waiting": "ExecutionStatus = 'Running'",
+    "paused": PAUSED,
+    "completed": "ExecutionStatus = 'Completed'",
+    "completed_with_errors": "ExecutionStatus = 'Completed'",
+    "failed": "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')",
+    "cancelled": "ExecutionStatus = 'Canceled'",
 }
 # Temporal can't tell these pairs apart: the first of each is what a run is unless it says otherwise.
 _TWINS = {"running": "waiting", "completed": "completed_with_errors"}
@@ -89,7 +90,7 @@ class Filter:
         terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'"]
         terms += [of_project(self.task_queue)] if self.task_queue else []
         terms += [_equals("WorkflowType", self.flow)] if self.flow else []
-        terms += [f"ExecutionStatus IN ({_IN_TEMPORAL[self.status]})"] if self.status else []
+        terms += [_IN_TEMPORAL[self.status]] if self.status else []
         terms += [f"StartTime >= {_time(self.since)}"] if self.since is not None else []
         terms += [f"StartTime <= {_time(self.until)}"] if self.until is not None else []
         return " AND ".join(terms + (self._indexed_terms() if indexed else []))
@@ -102,17 +103,20 @@ class Filter:
             terms.append(f"{STATUS.name} = '{self.status}'")
         if self.code:
             cut = [f" OR ExecutionStatus = '{how}'" for code, how in _CUT_OFF.values() if code == self.code]
-            terms.append(f"({_equals(ERROR_CODE.name, self.code)}{''.join(cut)})")
+            terms.append(f"({_equals(ERROR_CODE.name, protocol.indexed(self.code))}{''.join(cut)})")
         if self.step:
-            terms.append(_equals(FAILED_STEP.name, self.step))
+            terms.append(_equals(FAILED_STEP.name, protocol.indexed(self.step)))
         if self.submission:
-            terms.append(_equals(SUBMISSION.name, self.submission[:_INDEXED_LENGTH]))
+            terms.append(_equals(SUBMISSION.name, protocol.indexed(self.submission)))
         return terms
 
     def admits(self, run: RunSummary) -> bool:
-        wanted = (self.flow, self.status, self.code, self.step, (self.submission or "")[:_INDEXED_LENGTH])
+        wanted = (self.flow, self.status, self.code, self.step, self.submission)
         found = (run["flow"], run["status"], run["code"], run["step"], run["submission"])
-        return all(not value or value == own for value, own in zip(wanted, found, strict=True))
+        pairs = zip(wanted, found, strict=True)
+        return all(
+            not value or protocol.indexed(value) == protocol.indexed(own or "") for value, own in pairs
+        )
 
 
 def _equals(attribute: str, value: str) -> str:
@@ -205,7 +209,7 @@ async def _read(temporal: Client, runs: list[RunSummary]) -> list[RunSummary]:
                 run["code"], run["step"] = error["code"], error["step"]
             run["status"] = record["status"]
             run["submission"] = (
-                text(record["submission"]["id"])[:_INDEXED_LENGTH] if record["submission"] else None
+                protocol.indexed(text(record["submission"]["id"])) if record["submission"] else None
             )
 
     await asyncio.gather(*map(complete, runs))

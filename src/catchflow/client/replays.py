@@ -1,26 +1,30 @@
 """Runs dead letters again, on today's definition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
-
-from catchflow.client.dead_letters import Held, discard, remaining
+from catchflow.client.consent import Consent, check
+from catchflow.client.dead_letters import BeingReplayedError, remaining
+from catchflow.client.resuming import subflow_state
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
-from catchflow.language import ids
-from catchflow.language.errors import CatchflowError, ResumeError, StepError
-from catchflow.language.journal import Progress, State
-from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Node, Plan
+from catchflow.language import excerpts
+from catchflow.language.corrections import outdated_steps
+from catchflow.language.credentials import IN_SCOPE, unmasked
+from catchflow.language.errors import ResumeError, StepError
+from catchflow.language.expressions import render
+from catchflow.language.journal import Journal, Progress, State
+from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Plan
 from catchflow.language.resume import Carry, Effects
 from catchflow.language.schemas import checked_input
 from catchflow.language.triggers import envelope
-from catchflow.language.values import Json, parse_json
-from catchflow.reading import records
+from catchflow.language.values import Json, Object, parse_json
+from catchflow.reading import holders
+from catchflow.reading.holders import Held
 from catchflow.reading.records import NotFoundError
 from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import Replay, Start
-from catchflow.workflows.dead_letters import SETTLE, Letters, settlement
+from catchflow.workflows.dead_letters import Letters
 
 
 @dataclass(frozen=True)
@@ -35,46 +39,57 @@ class Replaying:
     _input: Json
     _start: Start
 
-    @property
-    def is_limited(self) -> bool:
-        """Whether its flow limits how many runs go at once. A replay takes no slot, so it must go alone."""
-        return bool(self._venue.plan.flow.concurrency)
-
-    async def start(self) -> str:
-        """Return the id of the replay's run. A holder has one replay at a time."""
-        run_id, held = _replay_id(self.chosen), self.chosen.held
+    async def start(self, consent: Consent = False) -> str:
+        """Return the id of the replay's run. Raises RepeatsWritesError. A holder has one replay at a time."""
+        check(self.effects, consent)
+        run_id, held = self.chosen.turn_id, self.chosen.held
         cluster, queue = self._venues.cluster, self._venue.task_queue
         if held.kind == "message":
+            if not await remaining(cluster.temporal, self.chosen):
+                raise _gone(self.chosen)
             # From here on it is a run like any other, which alerts if it fails and can be resumed.
             await start_once(cluster, held.flow, held.run_id, queue, *envelope(self._input), self._start)
-            await discard(cluster.temporal, self.chosen)
+            await holders.tell(cluster.temporal, self.chosen.id, {"letters": dict.fromkeys(held.letters)})
             return held.run_id
-        if not await start_once(
+        if await start_once(
             cluster, self._plan.flow.name, run_id, queue, self._input, held.submission, self._start
         ):
-            raise CatchflowError(f"These dead letters are being replayed already, by {run_id}.")
-        return run_id
+            return run_id
+        if (turn := await find(cluster.temporal, run_id)) and turn.workflow_type == holders.DISCARD:
+            raise ResumeError(f"Letters of {self.chosen.id} have just been discarded. Replay the rest again.")
+        raise BeingReplayedError(f"These dead letters are being replayed already, by {run_id}.", run_id)
 
 
-def _replay_id(held: Held) -> str:
-    return ids.derived(held.id, held.id, "replay", held.replays + 1)
+def _gone(chosen: Held) -> NotFoundError:
+    return NotFoundError(f"The chosen letters of {chosen.id} have been replayed or discarded meanwhile.")
 
 
 async def prepare(venues: Venues, chosen: Held, corrected: list[Json]) -> Replaying:
     """`corrected` is empty, or holds the item to use in place of the letter's."""
     temporal = venues.cluster.temporal
-    chosen = await _settled(temporal, chosen)
-    held, effects = chosen.held, Effects()
+    if not (left := await remaining(temporal, chosen)):
+        raise _gone(chosen)
+    chosen, held, effects = left, left.held, Effects()
     venue = await venues.of(held.flow, held.task_queue, held.source)
+    if corrected:
+        # It was edited from what is shown, in which credentials are masked.
+        (shown,), (kept,) = chosen.entries(), held.letters.values()
+        corrected = [unmasked(corrected[0], shown["item"], kept.get("value"))]
+    if held.kind == "message":
+        message, flow = _corrected_message(corrected, held, venue.plan.flow), venue.plan.flow
+        plan = venue.plan.with_flow(flow.model_copy(update={"concurrency": excerpts.queueing(flow)}))
+        return Replaying(chosen, effects, venues, venue, plan, message, Start(plan=plan.stored))
+    if not corrected and any("value" not in letter for letter in held.letters.values()):
+        raise ResumeError(f"An item of {chosen.id} was too large to keep. Correct it with --item.")
     replay = Replay(holder=chosen.id, number=chosen.replays + 1, job=held.job)
     values = {index: corrected[0] if corrected else letter["value"] for index, letter in held.letters.items()}
-    if held.kind == "message":
-        message = _corrected_message(corrected, held, venue.plan.flow)
-        return Replaying(chosen, effects, venues, venue, venue.plan, message, Start(plan=venue.plan.stored))
+    outdated = {index: _outdated(held, index, values[index]) for index in values if corrected}
+    scope: Object = {}
     if held.job:
         plan, input, replay.values = _loop_alone(venue.plan, held), {}, values
+        scope = {"slot": _slot_key(venue.plan.flow, held)}
         items = {index: {"steps": letter.get("steps", {})} for index, letter in held.letters.items()}
-        before = Progress(run={}, salt="", journal={held.job.key: {"items": items}})
+        before = Progress(run={}, salt="", journal={held.job.key: {"digest": "", "items": items}})
     else:
         (letter,), flow = held.letters.values(), venue.plan.flow
         is_on_error_flow = held.plan.flow.name not in (OWNER_MAIL, APPROVAL_NOTICE)
@@ -82,20 +97,40 @@ async def prepare(venues: Venues, chosen: Held, corrected: list[Json]) -> Replay
         if handler not in venue.plan.flows:
             raise ResumeError(f"{held.flow} no longer has the notifiers that this alert was for.")
         plan, input = venue.plan.of(handler, handling=True), values["0"]
-        # The included flow goes on past each notifier that fails, and those are the ones to send again.
-        journal = {
-            key: {k: v for k, v in entry.items() if k != "handled"} for key, entry in letter["steps"].items()
-        }
-        before = Progress(run=letter["run"], salt=letter["salt"], journal=journal)
+        before = Progress(run=letter["run"], salt=letter["salt"], journal=_undelivered(letter["steps"]))
     state = State.model_construct(**dict(before), plan=held.plan, steps_done=False)
-    progress = await Carry(state, plan, partial(records.state, temporal), effects).progress()
+    carry = Carry(state, plan, partial(subflow_state, temporal), effects)
+    if corrected:
+        carry = (
+            replace(carry, outdated_items=outdated) if held.job else replace(carry, outdated=outdated["0"])
+        )
+    progress = await carry.progress()
     if held.job:
         lanes = plan.flow.steps[0].body["concurrency"]
         progress.journal[held.job.key]["lanes"] = lanes if isinstance(lanes, int) else 1
     start = Start.model_construct(
-        role="replay", plan=plan.stored, progress=progress, replay=replay, parent=held.run_id
+        role="replay", plan=plan.stored, progress=progress, replay=replay, parent=held.run_id, scope=scope
     )
     return Replaying(chosen, effects, venues, venue, plan, input, start)
+
+
+def _outdated(held: Letters, index: str, value: Json) -> frozenset[str]:
+    flow, old = held.plan.flow, held.letters[index].get("value")
+    if not held.job:
+        return outdated_steps(flow.steps, "input", old, value)
+    loop = flow.by_key[held.job.key]
+    return outdated_steps(loop.blocks["steps"], loop.body["as"], old, value)
+
+
+def _undelivered(journal: Journal) -> Journal:
+    """The included flow goes on past each notifier that fails, and those are the ones to send again.
+
+    They keep their keys, since an alert has one id however often it is sent.
+    """
+    return {
+        key: {name: value for name, value in entry.items() if name != "handled"} | {"keeps_key": True}
+        for key, entry in journal.items()
+    }
 
 
 def _corrected_message(corrected: list[Json], held: Letters, flow: FlowPlan) -> Json:
@@ -110,36 +145,22 @@ def _corrected_message(corrected: list[Json], held: Letters, flow: FlowPlan) -> 
 
 
 def _loop_alone(today: Plan, held: Letters) -> Plan:
-    """Today's plan with only the letters' loop, which goes on past items that fail again."""
+    """Today's plan with only the letters' loop. Raises ResumeError if they lack what it needs."""
     assert held.job
-    flow, loop = today.flow, today.flow.by_key.get(held.job.key)
+    loop = today.flow.by_key.get(held.job.key)
     if not loop or loop.kind != "for_each":
         raise ResumeError(f"{held.flow} no longer has the loop {held.job.path}.")
-    inside = {loop.body["as"], "index", "error", "secrets", *(node.id for node in loop.inner())}
+    inside = {loop.body["as"], "index", "error", "secrets", IN_SCOPE, *(node.id for node in loop.inner())}
     for name, *_ in loop.item_uses:
         if name not in held.job.scope and str(name).removesuffix("_error") not in inside:
             raise ResumeError(f"{held.job.path} now uses {name}, whose value these dead letters don't have.")
-    body = loop.body | {"on_item_error": "continue", "error_budget": None}
-    body["items"] = held.plan.flow.by_key[loop.key].body["items"]
-    alone = FlowPlan(
-        name=flow.name,
-        source=flow.source,
-        messages=flow.messages,
-        steps=[Node(id=loop.id, key=loop.key, kind=loop.kind, body=body, blocks=loop.blocks)],
-    )
-    return today.with_flow(alone)
+    return excerpts.loop_alone(today, loop.key, held.plan.flow.by_key[loop.key].body["items"])
 
 
-async def _settled(temporal: Client, chosen: Held) -> Held:
-    """A replay that was terminated has told its holder nothing. Tell it now, so that no write is repeated."""
-    run = await find(temporal, _replay_id(chosen))
-    if not run or run.status == WorkflowExecutionStatus.RUNNING:
-        return chosen
-    start = Start.model_validate((await records.arguments(temporal, run))[2])
-    assert start.replay
-    record, state = await records.record(temporal, run.id, whole=False), await records.state(temporal, run.id)
-    holder: WorkflowHandle[Json, Json] = temporal.get_workflow_handle(chosen.id)
-    await holder.signal(SETTLE, settlement(start.replay, state, record["error"]))
-    if not (left := await remaining(temporal, chosen)):
-        raise NotFoundError(f"These dead letters have been replayed already, by {run.id}.")
-    return await _settled(temporal, left)
+def _slot_key(flow: FlowPlan, held: Letters) -> Json:
+    """The key that the letters' run would have today. Letters that lack its values share one."""
+    assert held.job
+    try:
+        return flow.concurrency and render(flow.concurrency["key"], held.job.scope)
+    except StepError:
+        return ""

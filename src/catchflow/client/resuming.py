@@ -7,6 +7,7 @@ from functools import partial
 
 from temporalio.client import Client, WorkflowExecutionDescription
 
+from catchflow.client.consent import Consent, check
 from catchflow.client.leases import of_project
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
@@ -20,6 +21,7 @@ from catchflow.temporal import protocol
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.protocol import Start
+from catchflow.temporal.statuses import is_open, is_paused
 
 
 class AlreadyResumedError(ResumeError):
@@ -40,8 +42,9 @@ class Resumption:
     _state: State
     _progress: Progress
 
-    async def start(self) -> str:
-        """Return the new run's id. Of two that start at once, one raises AlreadyResumedError."""
+    async def start(self, consent: Consent = False) -> str:
+        """Return the new run's id. Raises RepeatsWritesError, or AlreadyResumedError if another came first."""
+        check(self.effects, consent)
         run_id, state, venue = self.record["id"], self._state, self._venue
         start = Start.model_construct(plan=venue.plan.stored, progress=self._progress, resumed_from=run_id)
         flow, queue = self.record["flow"], venue.task_queue
@@ -56,17 +59,30 @@ async def prepare(venues: Venues, run_id: str, step: str | None = None) -> Resum
     """Raises ResumeError."""
     temporal = venues.cluster.temporal
     run = await records.describe(temporal, run_id)
-    record = await records.record(temporal, run_id, whole=False)
+    if is_paused(run):
+        raise ResumeError(
+            f"{run_id} is paused in Temporal. To let it go on, use `temporal workflow unpause`."
+        )
+    if is_open(run):
+        raise ResumeError(f"{run_id} is still running. Try again when it has ended.")
+    # The id alone could come to mean another run between one call and the next.
+    exact = ids.exact(run.id, run.run_id)
+    record = await records.record(temporal, exact, whole=False) | {"id": run_id}
     _check_resumable(record, step)
     if successor := await _last_successor(temporal, run):
         raise AlreadyResumedError(run_id, successor)
-    state = await records.state(temporal, run_id)
+    state = await records.state(temporal, exact)
     venue = await venues.of(record["flow"], run.task_queue, state.plan.flow.source)
     effects = Effects()
-    progress = await Carry(state, venue.plan, partial(records.state, temporal), effects).progress(step)
+    progress = await Carry(state, venue.plan, partial(subflow_state, temporal), effects).progress(step)
     return Resumption(
         record, effects, venues.cluster, ids.successor_id(run.id, run.run_id), venue, state, progress
     )
+
+
+async def subflow_state(temporal: Client, run_id: str) -> State | None:
+    """None if it has left Temporal's retention, which its caller or a dead letter may outlast."""
+    return await records.state(temporal, run_id) if await find(temporal, run_id) else None
 
 
 def _check_resumable(record: Object, step: str | None) -> None:
@@ -96,7 +112,7 @@ async def failed_runs(
 ) -> AsyncIterator[Object]:
     """The records of failed runs that can be resumed and have not been, newest first.
 
-    `scope` is a project's task queue. Without it, those of every project in the namespace match.
+    A run whose id has been used again has its exact id. `scope` is a project's task queue. Without it, those of every project in the namespace match.
     """
     terms = ["ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"]
     terms += [f"WorkflowType = {quoted(flow)}"] if flow else []
@@ -105,12 +121,14 @@ async def failed_runs(
         terms.append(f"CloseTime >= {quoted((datetime.now(UTC) - timedelta(seconds=since)).isoformat())}")
     async for listed in temporal.list_workflows(" AND ".join(terms)):
         indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
-        if ":" in listed.workflow_type or (code and indexed not in (None, code)):
+        if ":" in listed.workflow_type or (code and indexed not in (None, protocol.indexed(code))):
             continue
         if await find(temporal, ids.successor_id(listed.id, listed.run_id)):
             continue
+        newest, exact = await find(temporal, listed.id), ids.exact(listed.id, listed.run_id)
+        run_id = listed.id if newest and newest.run_id == listed.run_id else exact
         try:
-            record = await records.record(temporal, listed.id, whole=False)
+            record: Object = await records.record(temporal, exact, whole=False) | {"id": run_id}
         except CatchflowError:
             continue  # Another application's workflow.
         if listed.task_queue != scope and scope not in (None, record["scope"]):

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from catchflow.language.errors import ErrorType
 from catchflow.language.values import Json, Object
 
-Status = Literal["running", "waiting", "completed", "completed_with_errors", "failed", "cancelled"]
+Status = Literal["running", "waiting", "paused", "completed", "completed_with_errors", "failed", "cancelled"]
 
 
 class ErrorRecord(TypedDict):
@@ -126,7 +126,9 @@ class SubmissionRecord(TypedDict):
     """`state` is that of the submission's worst run that has not been resumed or started afresh."""
 
     id: str
-    state: Literal["running", "waiting", "halted", "cancelled", "completed", "completed_with_errors"]
+    state: Literal[
+        "running", "waiting", "paused", "halted", "cancelled", "completed", "completed_with_errors"
+    ]
     runs: list[RunSummary]
 
 

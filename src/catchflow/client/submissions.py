@@ -8,12 +8,17 @@ from catchflow.client import listing
 from catchflow.client.shapes import RunSummary, SubmissionRecord
 from catchflow.reading.records import NotFoundError
 
-_WORST_FIRST = ("failed", "waiting", "running", "cancelled", "completed_with_errors", "completed")
+_WORST_FIRST = ("failed", "paused", "waiting", "running", "cancelled", "completed_with_errors", "completed")
 
 
 async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
-    page = await listing.page(temporal, listing.Filter(submission=submission_id), listing.MAX_PAGE, None)
-    real = (run for run in page["runs"] if not run.get("dry_run"))
+    wanted = listing.Filter(submission=submission_id)
+    page = await listing.page(temporal, wanted, listing.MAX_PAGE, None)
+    found = list(page["runs"])
+    while len(page["runs"]) >= listing.MAX_PAGE and (token := page["next_page_token"]):
+        page = await listing.page(temporal, wanted, listing.MAX_PAGE, token)
+        found += page["runs"]
+    real = (run for run in found if not run.get("dry_run"))
     runs = sorted(real, key=lambda run: run["started_at"], reverse=True)
     if not submission_id or not runs:
         raise NotFoundError(f"No run has the submission {submission_id!r}.")

@@ -6,12 +6,12 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import Client, dead_letters
-from catchflow.client.dead_letters import Held
+from catchflow.client import Client, consent, dead_letters
 from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
-from catchflow.console.resuming import consent
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, parse_json, size
+from catchflow.language.wording import counted
+from catchflow.reading.holders import Held
 
 router = new_router()
 _MAX_EDITED_BYTES = 200_000
@@ -83,16 +83,19 @@ async def replay(request: Request, deployment: Deployed) -> Response:
             if len(chosen) == 1:
                 raise
             rows.append({"id": held.id, "started": None, "refusal": str(error)})
-    agreed = "".join(consent(replaying.effects) for replaying in ready)
-    if agreed not in ("", form.get("agreed")):
-        fields = [(name, value) for name, value in form.multi_items() if name != "agreed"]
+    agreed = {replaying.chosen.id: str(form.get(f"agreed {replaying.chosen.id}", "")) for replaying in ready}
+    needed = {replaying.chosen.id: consent.needed(replaying.effects) for replaying in ready}
+    if any(needed[holder] not in ("", agreed[holder]) for holder in needed):
+        fields = [(name, value) for name, value in form.multi_items() if not name.startswith("agreed ")]
+        fields += [(f"agreed {holder}", value) for holder, value in needed.items()]
         effects = [replaying.effects for replaying in ready]
-        return page(request, "replay", effects=effects, fields=[*fields, ("agreed", agreed)])
+        return page(request, "replay", effects=effects, fields=fields)
     if len(chosen) == 1:
-        return go_to(link("/runs/", await ready[0].start(), done="replaying"))
+        return go_to(link("/runs/", await ready[0].start(agreed[chosen[0].id]), done="replaying"))
     for replaying in ready:
         try:
-            rows.append({"id": replaying.chosen.id, "started": await replaying.start(), "refusal": None})
+            started = await replaying.start(agreed[replaying.chosen.id])
+            rows.append({"id": replaying.chosen.id, "started": started, "refusal": None})
         except CatchflowError as error:
             rows.append({"id": replaying.chosen.id, "started": None, "refusal": str(error)})
     return page(request, "started", title="Replaying", rows=rows, section="dead-letters")
@@ -103,6 +106,7 @@ async def discard(request: Request, deployment: Deployed) -> Response:
     form, chosen = await request.form(), await _chosen(request, deployment.client)
     if "agreed" not in form:
         return page(request, "discard", letters=[entry for held in chosen for entry in held.entries()])
-    for held in chosen:
-        await dead_letters.discard(deployment.client.cluster.temporal, held)
+    count, refusals = await dead_letters.discard_all(deployment.client.cluster.temporal, chosen)
+    if refusals:
+        raise CatchflowError(f"Discarded {counted(count, 'dead letter')}. {' '.join(refusals)}")
     return go_to(link("/dead-letters", done="discarded"))

@@ -6,13 +6,13 @@ from fastapi import Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import resuming
+from catchflow.client import consent, resuming
+from catchflow.client.consent import RepeatsWritesError
 from catchflow.client.deployment import Deployment
 from catchflow.client.resuming import AlreadyResumedError
 from catchflow.console.pages import Field, ago, go_to, link, new_router, page
 from catchflow.language.errors import CatchflowError
-from catchflow.language.resume import Effects
-from catchflow.language.values import Object, Record, digest
+from catchflow.language.values import Object, Record
 
 router = new_router()
 MAX_AT_ONCE = 100
@@ -41,21 +41,16 @@ def starting_points(record: Record) -> list[str]:
     return [*passed[::-1], ""] if error.get("type") == "raised" else ["", *passed]
 
 
-def consent(effects: Effects) -> str:
-    """What a form must send for these writes to be repeated. Empty if none would be."""
-    return digest(effects.in_doubt, effects.repeated) if effects.in_doubt or effects.repeated else ""
-
-
 @router.post("/actions/resend")
 async def resend(
     request: Request, deployment: Deployed, run: Field, step: Field = "", agreed: Field = ""
 ) -> Response:
     try:
         resumption = await deployment.resumption(run, step or None)
-        if consent(resumption.effects) not in ("", agreed):
-            effects = resumption.effects
-            return page(request, "resend", run=run, step=step, effects=effects, consent=consent(effects))
-        return go_to(link("/runs/", await resumption.start(), done="resumed"))
+        return go_to(link("/runs/", await resumption.start(agreed), done="resumed"))
+    except RepeatsWritesError:
+        effects = resumption.effects
+        return page(request, "resend", run=run, step=step, effects=effects, consent=consent.needed(effects))
     except AlreadyResumedError as error:
         return go_to(link("/runs/", error.successor, done="taken"))
 
@@ -63,7 +58,7 @@ async def resend(
 @router.post("/actions/preview-resume")
 async def preview(request: Request, deployment: Deployed) -> Response:
     form = await request.form()
-    run_ids = [str(run_id) for run_id in form.getlist("run")]
+    run_ids = list(dict.fromkeys(map(str, form.getlist("run"))))
     if "matching" in form:
         run_ids = await _matching(deployment, *(str(form.get(n, "")) for n in ("flow", "code", "since")))
     elif not run_ids:
@@ -75,7 +70,7 @@ async def preview(request: Request, deployment: Deployed) -> Response:
             facts = {
                 "error": ready.record["error"],
                 "effects": ready.effects,
-                "consent": consent(ready.effects),
+                "consent": consent.needed(ready.effects),
             }
             rows.append({"id": run_id, "refusal": None} | facts)
         except CatchflowError as error:
@@ -98,7 +93,7 @@ async def _matching(deployment: Deployment, flow: str, code: str, since: str) ->
 @router.post("/actions/resume")
 async def resume(request: Request, deployment: Deployed) -> Response:
     form = await request.form()
-    run_ids = [str(run_id) for run_id in form.getlist("run")]
+    run_ids = list(dict.fromkeys(map(str, form.getlist("run"))))
     if not 0 < len(run_ids) <= MAX_AT_ONCE:
         raise CatchflowError(f"Select 1 to {MAX_AT_ONCE} runs.")
     rows = []
@@ -106,9 +101,8 @@ async def resume(request: Request, deployment: Deployed) -> Response:
         await asyncio.sleep(bool(number) * _PAUSE_SECONDS)
         try:
             resumption = await deployment.resumption(run_id)
-            if consent(resumption.effects) not in ("", form.get(f"agreed {run_id}")):
-                raise CatchflowError("It would now repeat other writes than the preview showed.")
-            rows.append({"id": run_id, "started": await resumption.start(), "refusal": None})
+            started = await resumption.start(str(form.get(f"agreed {run_id}", "")))
+            rows.append({"id": run_id, "started": started, "refusal": None})
         except CatchflowError as error:
             rows.append({"id": run_id, "started": None, "refusal": str(error)})
     return page(request, "started", title="Resumed", rows=rows, section="runs")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from catchflow.language.errors import ResumeError
-from catchflow.language.journal import Journal, entries_of, items_of
+from catchflow.language.journal import Entry, Journal, entries_of, items_of
 from catchflow.language.plan import FlowPlan, Node, walk
 
 
@@ -50,11 +50,16 @@ def _finished(flow: FlowPlan, journal: Journal) -> list[Node]:
     """The steps with a result to reuse. A completed item keeps no journal, so all its steps count."""
     keys = {}
     for key, entry in entries_of(journal):
-        if key in flow.by_key and ("output" in entry or "resume" in entry or entry.get("items")):
+        if key in flow.by_key and ("output" in entry or "resume" in entry or _has_begun_items(entry)):
             keys[key] = flow.by_key[key]
             if any(item.get("status") == "completed" for item in items_of(entry)):
                 keys |= {node.key: node for node in walk(keys[key].blocks["steps"]) if node.is_write}
     return list(keys.values())
+
+
+def _has_begun_items(entry: Entry) -> bool:
+    """Without a `digest`, the items hold only the keys of a loop that starts again."""
+    return bool(entry.get("items")) and "digest" in entry
 
 
 def _loops_around(flow: FlowPlan) -> dict[str, list[str]]:

@@ -12,6 +12,7 @@ A journal maps each step's key to an entry, in the order in which the steps ende
     items        a loop's items by index, with the `digest` of its list, its `lanes`, `parts` still out, `finished`
     undo         the `scope` of its compensation, the journal of those `steps`, and whether they are `done`
     generation   how often the step had to be done anew; part of its idempotency key
+    keeps_key    in an earlier run it may have had an effect under this key; `doubted` if its outcome was unknown
     reused       it was recorded by an earlier run
 
 An item holds the journal of its `steps`, and once it has ended a `status` with an `output` or `error`, the
@@ -85,6 +86,41 @@ def is_final(entry: Entry) -> bool:
     return "output" in entry or ("error" in entry and entry.get("delay") is None)
 
 
+def is_in_doubt(entry: Entry) -> bool:
+    """Whether an unfinished write may have gone through, in this run or in one that it resumes."""
+    errors = (attempt["error"] for attempt in entry.get("attempts", ()))
+    return "output" not in entry and (
+        bool(entry.get("sending") or entry.get("doubted"))
+        or any(error and error["outcome_unknown"] for error in errors)
+    )
+
+
+def afresh(node: Node, entry: Entry) -> Entry:
+    """What a step that will be done again takes along: which idempotency key is its own, and any doubt.
+
+    Services answer a key that they have refused with the same refusal, so a write that was only ever refused
+    gets a new one. If it may have had any effect, its key is all that prevents a second.
+    """
+    kept: Entry = {name: entry[name] for name in ("generation", "keeps_key") if name in entry}
+    if is_in_doubt(entry):
+        return kept | {"keeps_key": True, "doubted": True}
+    if not node.is_write or "keeps_key" in kept or not entry.get("attempts"):
+        return kept
+    if all(_is_refusal(node, attempt["error"]) for attempt in entry["attempts"]):
+        return {"generation": entry.get("generation", 0) + 1}
+    return kept | {"keeps_key": True}
+
+
+def _is_refusal(node: Node, error: Object | None) -> bool:
+    if not error:
+        return False
+    if error["status"] is None:
+        # Our own steps know whether their request left. A custom step may have failed after it.
+        return node.kind != "call"
+    # Any other 5xx may have come part-way through the work.
+    return error["status"] in (*range(400, 500), 503)
+
+
 def is_troubled(item: Item) -> bool:
     """Whether an item counts against an error budget."""
     return item["status"] == "failed" or bool(item.get("tally", {}).get("handled"))
@@ -105,8 +141,14 @@ def in_pieces(items: dict[str, Item], limit: int) -> Iterator[dict[str, Item]]:
     room = limit
     for index, item in items.items():
         if size(item) > limit:
-            writes = {key: {"sending": True} for key, e in item.get("steps", {}).items() if e.get("write")}
-            item = {"status": "failed", "error": too_large(f"Item {index}", limit).error, "steps": writes}
+            writes = {
+                key: {"sending": True, "generation": entry.get("generation", 0)}
+                for key, entry in item.get("steps", {}).items()
+                if entry.get("write") or entry.get("keeps_key")
+            }
+            value = {"value": item["value"]} if "value" in item and size(item["value"]) < limit // 2 else {}
+            error = too_large(f"Item {index}", limit).error
+            item = {"status": "failed", "error": error, "steps": writes} | value
         if (needed := size(item) + 20) > room and piece:
             yield piece
             piece, room = {}, limit

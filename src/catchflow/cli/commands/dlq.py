@@ -7,16 +7,16 @@ from typing import Any
 import click
 
 from catchflow.cli import options
-from catchflow.cli.consent import may_go_on
+from catchflow.cli.consent import asked, print_refusal
 from catchflow.cli.reports import print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
-from catchflow.client import Client, dead_letters, endings, replays
-from catchflow.client.dead_letters import Held
+from catchflow.client import Client, RepeatsWritesError, dead_letters, endings, replays
 from catchflow.client.venues import venues
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted
+from catchflow.reading.holders import Held
 
 _REPLAYS_AT_ONCE = 8
 
@@ -126,21 +126,25 @@ async def show(client: Client, letter_id: str, as_json: bool) -> None:
 @options.todays_flow
 @options.connected
 async def replay(client: Client, item: Json, project: Project | None, as_json: bool, **choice: Any) -> int:
-    """Run dead letters again, on today's definition. Those that succeed leave; no finished write is repeated."""
+    """Run dead letters again, on today's definition. Those that succeed leave. It asks before repeating a write."""
     if item is not None and len(choice["letter_ids"]) != 1:
         raise click.UsageError("--item corrects one dead letter: give exactly one id.")
     chosen, waits = await _chosen(client, "Replay", **choice), []
+    started: list[Held] = []
     async with venues(client.cluster, project) as found:
         for held in chosen:
             try:
                 replaying = await replays.prepare(found, held, [] if item is None else [item])
-                if may_go_on(replaying.effects, choice["yes"]):
-                    run_id = await found.started(replaying.start())
-                    say(f"Replaying {counted(len(held.held.letters), 'dead letter')} as {run_id}", dim=True)
-                    waits.append(asyncio.create_task(client.wait(run_id)))
-                    at_once = 1 if replaying.is_limited else _REPLAYS_AT_ONCE
-                    if len(waits) >= at_once:
-                        await asyncio.wait([waits[-at_once]])
+                run_id = await found.started(replaying.start(asked(replaying.effects, choice["yes"])))
+                started.append(replaying.chosen)
+                say(
+                    f"Replaying {counted(len(started[-1].held.letters), 'dead letter')} as {run_id}", dim=True
+                )
+                waits.append(asyncio.create_task(client.wait(run_id)))
+                if len(waits) >= _REPLAYS_AT_ONCE:
+                    await asyncio.wait([waits[-_REPLAYS_AT_ONCE]])
+            except RepeatsWritesError:
+                print_refusal(held.id)
             except CatchflowError as error:
                 if len(chosen) == 1:
                     raise
@@ -148,7 +152,7 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
         await endings.release(client.cluster.temporal, found.leases, await asyncio.gather(*waits))
     still_held = [await dead_letters.remaining(client.cluster.temporal, held) for held in chosen]
     left = [entry for held in still_held if held for entry in held.entries()]
-    replayed = sum(len(held.held.letters) for held in chosen) - len(left)
+    replayed = len({entry["id"] for held in started for entry in held.entries()} - {e["id"] for e in left})
     for entry in left[:5]:
         say(f"  {entry['id']}: {entry['error']['message']}", fg="red")
     say(
@@ -162,12 +166,13 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
 @dlq.command()
 @_choice
 @options.connected
-async def discard(client: Client, as_json: bool, **choice: Any) -> None:
+async def discard(client: Client, as_json: bool, **choice: Any) -> int:
     """Remove dead letters for good."""
     chosen = await _chosen(client, "Discard", **choice)
-    for held in chosen:
-        await dead_letters.discard(client.cluster.temporal, held)
-    count = sum(len(held.held.letters) for held in chosen)
+    count, refusals = await dead_letters.discard_all(client.cluster.temporal, chosen)
+    for refusal in refusals:
+        say(refusal, fg="red")
     say(f"Discarded {counted(count, 'dead letter')}.")
     if as_json:
         print_json({"discarded": count})
+    return int(bool(refusals))

@@ -6,11 +6,11 @@ from collections import Counter
 import click
 
 from catchflow.cli import options
-from catchflow.cli.consent import may_go_on, print_effects
+from catchflow.cli.consent import asked, is_given, print_effects, print_refusal
 from catchflow.cli.following import follow
 from catchflow.cli.reports import print_status
 from catchflow.cli.terminal import agreed, print_json, say
-from catchflow.client import Client, endings, resuming
+from catchflow.client import Client, RepeatsWritesError, consent, endings, resuming
 from catchflow.client.venues import Venues, venues
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
@@ -62,50 +62,58 @@ async def resume(
                 if as_json:
                     print_json(resumption.record)
                 return 0
-            if not may_go_on(resumption.effects, yes):
+            try:
+                started = await found.started(resumption.start(asked(resumption.effects, yes)))
+            except RepeatsWritesError:
+                print_refusal(run_id)
                 return 1
-            return await follow(client, await found.started(resumption.start()), as_json, found.leases)
+            return await follow(client, started, as_json, found.leases)
         matching = resuming.failed_runs(client.cluster.temporal, flow_name, code, since, task_queue)
         failed = [record async for record in matching]
         ready = await _preview(found, failed[::-1])
         if ready and not dry_run and not (yes or agreed(f"Resume {counted(len(ready), 'run')}?")):
             say("Nothing was resumed. Pass --yes to go on without the question.")
             return 1
+        if not dry_run and (risky := sum(map(bool, ready.values()))):
+            if not is_given(yes, f"Send the writes named above again, in {counted(risky, 'run')}?"):
+                ready = dict.fromkeys(ready, "")
         resumed = [] if dry_run else await _resume_all(client, found, ready, rate)
         if as_json:
             print_json(failed if dry_run else resumed)
         return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
 
 
-async def _preview(found: Venues, failed: list[Object]) -> list[str]:
-    """The ids of the runs that can be resumed. Their progress is read again later, to keep memory flat."""
-    ready: list[str] = []
+async def _preview(found: Venues, failed: list[Object]) -> dict[str, str]:
+    """The consent that each run needs, by its id. Their progress is read again later, to keep memory flat."""
+    ready: dict[str, str] = {}
     for record in failed:
         try:
             effects = (await resuming.prepare(found, record["id"])).effects
         except CatchflowError as error:
             say(f"  {record['id']} is left out: {error}", fg="red")
             continue
-        ready.append(record["id"])
-        if len(ready) <= _LISTED or effects.in_doubt:
+        ready[record["id"]] = consent.needed(effects)
+        if len(ready) <= _LISTED or ready[record["id"]]:
             say(f"  {record['id']}  {record['error']['path'] or '-'}  {record['error']['code']}")
             print_effects(effects, "    ")
     say(f"{counted(len(ready), 'run')} can be resumed." if failed else "No failed run matches.")
     return ready
 
 
-async def _resume_all(client: Client, found: Venues, run_ids: list[str], rate: float) -> list[Json]:
+async def _resume_all(client: Client, found: Venues, ready: dict[str, str], rate: float) -> list[Json]:
     async def finish(run_id: str) -> Json:
         record = await client.wait(run_id)
         print_status(record, say)
         return record
 
     waits = []
-    for number, run_id in enumerate(run_ids):
+    for number, (run_id, given) in enumerate(ready.items()):
         await asyncio.sleep(bool(number) / rate)
         try:
-            started = await found.started((await resuming.prepare(found, run_id)).start())
+            started = await found.started((await resuming.prepare(found, run_id)).start(given))
             waits.append(asyncio.create_task(finish(started)))
+        except RepeatsWritesError:
+            print_refusal(run_id)
         except CatchflowError as error:
             say(str(error), fg="red")
     resumed = await asyncio.gather(*waits)
