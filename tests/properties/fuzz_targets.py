@@ -6,7 +6,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import jsonschema_rs
-from pydantic_core import from_json, to_json
 
 from catchflow import LoadError, Project
 from catchflow.language import documents, schema_costs
@@ -18,6 +17,7 @@ from catchflow.language.problems import dotted
 from catchflow.language.sandbox import Sandbox
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.subschemas import subschemas
+from catchflow.language.values import from_json, to_json
 from tests.properties.generator import Generator, written
 
 _EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/*/*.yaml"))
@@ -144,7 +144,7 @@ def expressions(chance, _):
         value = template.value(_SCOPE)
     except StepError as failure:
         value = failure.error
-    assert from_json(to_json(value), allow_inf_nan=False) == value
+    assert from_json(to_json(value)) == value
 
 
 def durations(chance, _):

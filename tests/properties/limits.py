@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from catchflow import LoadError, Project
+from catchflow.language.arithmetic import MAX_INTEGER_BITS
 from catchflow.language.compiler import MAX_STEPS
 from catchflow.language.documents import MAX_FILE_BYTES, MAX_VALUES
 from catchflow.language.errors import StepError
@@ -15,7 +16,7 @@ from catchflow.language.expressions import render
 from catchflow.language.linker import MAX_SUBFLOW_DEPTH
 from catchflow.language.models import MAX_CONCURRENCY
 from catchflow.language.retries import MAX_ATTEMPTS
-from catchflow.language.sandbox import MAX_INTEGER_BITS, MAX_ITERATIONS
+from catchflow.language.sandbox import MAX_ITERATIONS
 from catchflow.language.schema_costs import MAX_DEFINITIONS, MAX_LOOKAROUND_CHARACTERS
 from catchflow.language.schemas import checked_input
 from catchflow.language.syntax import MAX_EXPRESSION_NODES
@@ -102,7 +103,7 @@ CASES = {
     "nesting at its depth": (lambda: value("[" * (MAX_DEPTH - 3) + "]" * (MAX_DEPTH - 3)), OK),
     "nesting past its depth": (lambda: value("[" * 10**6 + "]" * 10**6), "nest"),
     "steps nested to that depth": (lambda: nested_ifs(MAX_DEPTH // 2 - 2), OK),
-    "JSON past its depth": (lambda: parse_json("[" * 10**6 + "]" * 10**6), "recursion"),
+    "JSON past its depth": (lambda: parse_json("[" * 10**6 + "]" * 10**6), "nested too deeply"),
     "steps at their count": (lambda: steps(MAX_STEPS), OK),
     "steps past their count": (lambda: steps(MAX_STEPS + 1), "steps at most"),
     "steps far past their count": (lambda: steps(100_000), "steps at most"),
@@ -130,7 +131,7 @@ CASES = {
     "iterations at their count": (lambda: each("n"), OK),
     "iterations past their count": (lambda: evaluate(f"{{{{ range({MAX_ITERATIONS + 1}) }}}}"), _WORK),
     "integer at its bits": (lambda: evaluate(f"{{{{ 3 ** {MAX_INTEGER_BITS // 2} }}}}"), OK),
-    "integer past its bits": (lambda: evaluate(f"{{{{ 3 ** {MAX_INTEGER_BITS} }}}}"), _WORK),
+    "integer past its bits": (lambda: evaluate(f"{{{{ 3 ** {MAX_INTEGER_BITS} }}}}"), "digits"),
     "search in a loop": (lambda: each("-1 in big"), _WORK),
     "slice in a loop": (lambda: each("big[1:]"), _WORK),
     "method in a loop": (lambda: each("big.count(n)"), _WORK),

@@ -12,7 +12,7 @@ from catchflow.language.errors import StepError
 from catchflow.language.numbers import LongNumber, WrittenNumber, decimal_of, float_of
 from catchflow.language.values import kind_of
 
-_MAX_BITS = 4096
+MAX_INTEGER_BITS = 4096
 _MAX_DIGITS = 1233
 _MAX_POWER_DIGITS = 34
 # From here up, the nearest float has fewer than six sure places after the point.
@@ -53,7 +53,7 @@ def calculate(symbol: str, left: float, right: float) -> float:
     if symbol == "**":
         return _power(left, right)
     if isinstance(left, int) and isinstance(right, int) and symbol != "/":
-        if symbol == "*" and left.bit_length() + right.bit_length() > _MAX_BITS:
+        if symbol == "*" and left.bit_length() + right.bit_length() > MAX_INTEGER_BITS:
             raise _too_long()
         return int(OPERATORS[symbol](left, right))
     if symbol in _IN_DECIMAL and _Endless not in (type(left), type(right)):
@@ -65,11 +65,11 @@ def _power(base: float, exponent: float) -> float:
     if not base and exponent < 0:
         raise ZeroDivisionError("division by zero")
     if isinstance(base, int) and isinstance(exponent, int) and exponent >= 0:
-        if base.bit_length() * exponent > _MAX_BITS:
+        if base.bit_length() * exponent > MAX_INTEGER_BITS:
             raise _too_long()
         return int(base**exponent)
     exact, times = _fraction(base), _fraction(exponent)
-    if times.denominator == 1 and _bits(exact) * abs(times) <= _MAX_BITS:
+    if times.denominator == 1 and _bits(exact) * abs(times) <= MAX_INTEGER_BITS:
         return _of_fraction(exact**times.numerator, _MAX_POWER_DIGITS)
     try:
         result = math.pow(base, exponent)
@@ -164,7 +164,7 @@ def _of_decimal(exact: Decimal) -> float:
 
 
 def _of_fraction(exact: Fraction, digits: int = _MAX_DIGITS) -> float:
-    if _bits(exact) > _MAX_BITS:
+    if _bits(exact) > MAX_INTEGER_BITS:
         raise _too_long()
     context = Context(prec=min(digits, 2 * _bits(exact)))
     quotient = context.divide(exact.numerator, exact.denominator)

@@ -126,7 +126,7 @@ def to_json(value: Any, *, indent: int | None = None) -> bytes:
     """Compact UTF-8 JSON. Pass what a user's program made through `json_of` first. Raises ValueError."""
     try:
         data = _encode(value)
-    except (UnicodeEncodeError, TypeError):  # Half a surrogate pair, or a key that is not text.
+    except (UnicodeEncodeError, TypeError, RecursionError):  # Half a surrogate pair, an odd key, a cycle.
         data = _encode(json_of(value))
     return msgspec.json.format(data, indent=indent) if indent is not None else data
 
