@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from catchflow.activities import dataset_segments, tables
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.blobs import load, refuse_secrets, save
-from catchflow.activities.waiting import not_stalled
+from catchflow.activities.transfers import working
 from catchflow.language.errors import invalid_input
 from catchflow.language.kinds import Dataset
 from catchflow.language.kinds.content import Reference
@@ -27,7 +27,7 @@ async def perform(dataset: Dataset, attempt: Attempt) -> Json:
     is_csv = _format(dataset, dataset.to) == "csv"
     rows, total = await dataset_segments.read(dataset.export, 0, None, attempt)
     rows = _picked(rows, dataset.columns)
-    with not_stalled(attempt):
+    with working(attempt):
         if is_csv:
             delimiter = dataset.delimiter or ("\t" if dataset.to.lower().endswith(".tsv") else ",")
             data = await asyncio.to_thread(tables.to_csv, rows, dataset.columns, delimiter)
@@ -50,7 +50,7 @@ async def _read(dataset: Dataset, source: Reference, attempt: Attempt) -> Object
         found = tables.from_csv(text, blob.name, dataset.columns, dataset.delimiter)
     else:
         found = tables.from_lines(text, blob.name)
-    with not_stalled(attempt):
+    with working(attempt):
         rows, total = await asyncio.to_thread(tables.page, found, window, blob.name, attempt.max_bytes)
     return {"rows": _picked(rows, dataset.columns), "total": total}
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from obstore.exceptions import AlreadyExistsError
 
 from catchflow.activities.attempt import Attempt
-from catchflow.activities.blobs import listing, storage
+from catchflow.activities.blobs import download, listing, storage, upload
 from catchflow.activities.tables import to_lines
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.values import MAX_STORED_BYTES, Object, from_json
@@ -40,7 +40,7 @@ async def append(name: str, rows: list[Object], attempt: Attempt) -> None:
     data = to_lines([header, *attempt.redact(rows)])
     with storage(attempt) as store, suppress(AlreadyExistsError):
         attempt.sent = True
-        await store.put_async(f"datasets/{name}/{attempt.call.key}.jsonl", data, mode="create")
+        await upload(store, f"datasets/{name}/{attempt.call.key}.jsonl", data, attempt, "create")
 
 
 async def read(name: str, start: int, end: int | None, attempt: Attempt) -> tuple[list[Object], int]:
@@ -77,8 +77,7 @@ async def _rows(segment: _Segment, part: slice, attempt: Attempt) -> list[Object
     data = segment.head
     if len(data) < segment.size:
         with storage(attempt) as store:
-            data = bytes(await (await store.get_async(segment.key)).bytes_async())
-    attempt.progressed()
+            data = await download(await store.get_async(segment.key), attempt)
     lines = data.splitlines()[1:]
     with suppress(ValueError):
         if len(lines) == segment.rows:

@@ -17,7 +17,7 @@ from pydantic_monty import (
 )
 
 from catchflow.activities.attempt import Attempt
-from catchflow.activities.waiting import not_stalled
+from catchflow.activities.transfers import working
 from catchflow.language.codec import with_decimals
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
@@ -86,7 +86,7 @@ async def _session(
     pool: AsyncMonty, limits: ResourceLimits, attempt: Attempt
 ) -> AsyncIterator[AsyncMontySession]:
     async with AsyncExitStack() as closing:
-        with not_stalled(attempt):
+        with working(attempt):
             session = await closing.enter_async_context(pool.checkout(script_name="script", limits=limits))
         yield session
 

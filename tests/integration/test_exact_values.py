@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 import catchflow
-from catchflow import Flow, Project, Step
+from catchflow import CatchflowError, Flow, Project, Step
 from catchflow.language.values import from_json, to_json
 from tests.support.server import in_process, publish, spawned
 from tests.support.service import Reply
@@ -131,6 +131,11 @@ async def test_the_python_client_takes_decimals_and_cut_text(flows, service):
     assert posted(service) == ['{"total":98765432109876.54,"note":"text \ufffd"}'.encode()]
 
 
+async def test_the_python_client_refuses_what_json_cannot_hold(flows):
+    with pytest.raises(CatchflowError, match="not a finite number"):
+        await flows.run(POST_ON, {"total": float("nan")})
+
+
 @catchflow.step(effect="read")
 def look_at(exact: Decimal, near: float, untyped) -> list:
     return [exact + Decimal("0.01"), type(near).__name__, near, untyped, "text \ud83d"]
@@ -210,3 +215,11 @@ async def test_scripts_that_wait_for_a_core_do_not_time_out(flows):
         3 * os.cpu_count(),
     )
     assert record["status"] == "completed"
+
+
+async def test_an_argument_that_is_not_utf8_is_taken(flows):
+    flows.write("main", 'steps: [{set: "{{ input }}"}]')
+    result = await asyncio.to_thread(
+        flows.command, "run", "main.yaml", "-i", os.fsdecode(b'"caf\xe9"'), "--json"
+    )
+    assert result.json["output"] == "caf\ufffd"

@@ -179,12 +179,12 @@ _UNTYPED = _decoders(Any)
 
 
 @overload
-def from_json(data: str | bytes, *, allow_inf_nan: bool = False) -> Any: ...
+def from_json(data: str | bytes) -> Any: ...
 @overload
 def from_json(data: str | bytes, *, type: type[T]) -> T: ...
 @overload
 def from_json(data: str | bytes, *, type: Any) -> Any: ...
-def from_json(data: str | bytes, *, type: Any = Any, allow_inf_nan: bool = False) -> Any:
+def from_json(data: str | bytes, *, type: Any = Any) -> Any:
     """Read JSON, as a `type` that msgspec knows if one is given. Raises ValueError."""
     if isinstance(data, str):
         data = whole_text(data).encode()
