@@ -16,11 +16,9 @@ from catchflow.api.refusals import Refusal, Refused, refusal_of
 from catchflow.client.deployment import Deployment, read_json
 from catchflow.client.shapes import RunRecord
 from catchflow.language.errors import StepError
-from catchflow.language.resume import Effects
 from catchflow.language.values import Json, to_json
 
 MAX_WAIT_SECONDS = 3600
-_MAX_LISTED = 20
 
 
 class Fields(BaseModel):
@@ -119,10 +117,3 @@ class Waiting:
 
 
 Waits = Annotated[Waiting, Depends()]
-
-
-def check_repeats(effects: Effects, allowed: bool) -> None:
-    if effects.repeated and not allowed:
-        steps = effects.repeated[:_MAX_LISTED]
-        message = f"This would send finished writes again: {', '.join(steps)}. To go on, set `repeat_writes`."
-        raise Refusal(409, "repeats_writes", message)
