@@ -82,7 +82,7 @@ def _check(page: Page) -> None:
         raise StepError.of(too_large("The page", MAX_PAGE_BYTES).error, suggestion=None)
     is_base64 = _BASE64.fullmatch(page.body) and len(page.body) % 4 == 0
     if not page.encoding and is_base64 and len(page.body) > _LONGEST_WORD:
-        hint = "Pass the `http` step's whole output in place of its `body`."
+        hint = "The server gave it a binary type. Check the `http` step's URL."
         raise StepError("parse_error", "The page is base64, not HTML.", type="data", suggestion=hint)
     kind = page.headers.get("content-type", "of no stated type")
     if page.encoding and not (is_base64 and "html" in str(kind).lower()):

@@ -166,10 +166,9 @@ async def _authorized(
 async def _followed(
     http: Http, request: httpx.Request, connection: Connection | None, attempt: Attempt
 ) -> httpx.Response:
-    is_delivery = http.is_delivery()
     for redirects in range(MAX_REDIRECTS + 1):
         response = await attempt.resources.pool(Transports).send(request, connection, attempt)
-        if is_delivery and (how := _led_astray(response, redirects)):
+        if (how := _led_astray(response, redirects)) and _is_delivery(http, attempt):
             await response.aclose()
             raise StepError(
                 "bad_redirect",
@@ -177,7 +176,7 @@ async def _followed(
                 type="partner",
                 status=response.status_code,
                 suggestion="Check the URL, and that no sign-in page stands before it.",
-                # Some receivers of signed requests act first and redirect then.
+                # Unless its author knows better, the receiver may have acted before it redirected.
                 outcome_unknown=http.delivery is None,
             )
         if not response.has_redirect_location:
@@ -187,6 +186,14 @@ async def _followed(
         if connection and _origin(request.url) != _origin(before.url):
             connection = connection.model_copy(update={"cert_file": None, "key_file": None})
     raise _bad_redirect(f"more than {MAX_REDIRECTS} times", response, attempt)
+
+
+def _is_delivery(http: Http, attempt: Attempt) -> bool:
+    """Whether only the receiver's own 2xx counts as success."""
+    if http.delivery is not None or attempt.call.effect == "read":
+        return bool(http.delivery)
+    flow = attempt.resources.project.flow(attempt.call.flow)
+    return bool(http.signing_secret or (flow and "on_error" in flow.roles))
 
 
 def _led_astray(response: httpx.Response, redirects: int) -> str | None:

@@ -31,10 +31,11 @@ async def test_a_page_gives_the_text_that_a_reader_sees(flows):
 async def test_a_page_in_an_old_character_set_is_read_and_a_pdf_is_not(flows, service):
     page = '<meta charset="windows-1252"><p>Grüße für 3 €'.encode("cp1252")
     service.on("/old", Reply(body=page, headers={"Content-Type": "text/html"}))
-    service.on("/pdf", Reply(body=b"%PDF", headers={"Content-Type": "application/pdf"}))
+    service.on("/pdf", Reply(body=b"%PDF" * 20, headers={"Content-Type": "application/pdf"}))
     flow = "steps: [{id: page, http: {url: $URL/%s}}, {html: '{{ %s }}', timeout: 60s}]"
     assert (await flows.run(flow % ("old", "page")))["output"]["text"] == "Grüße für 3 €"
-    assert "whole output" in (await flows.run(flow % ("old", "page.body")))["error"]["suggestion"]
+    assert (await flows.run(flow % ("old", "page.body")))["output"]["text"] == "Grüße für 3 €"
+    assert "base64" in (await flows.run(flow % ("pdf", "page.body")))["error"]["message"]
     assert "application/pdf" in (await flows.run(flow % ("pdf", "page")))["error"]["message"]
 
 

@@ -269,6 +269,15 @@ async def test_a_redirect_to_a_sign_in_page_delivers_no_alert_message_or_signed_
     await until(lambda: len(service.calls("/alerts")) == 2)
 
 
+@pytest.mark.parametrize(("option", "code"), [("", "bad_redirect"), (", delivery: false", None)])
+async def test_a_write_of_an_on_error_flow_is_a_delivery_by_default(flows, service, option, code):
+    service.on("/tickets", Reply(302, headers={"Location": "/login"}))
+    record = await flows.run(
+        f"roles: [on_error]\nsteps: [{{http: {{method: POST, url: $URL/tickets{option}}}}}]"
+    )
+    assert (record["error"] and record["error"]["code"]) == code
+
+
 async def test_an_alert_follows_a_receiver_that_has_moved(flows, service):
     service.on("/old", Reply(308, headers={"Location": "/alerts"}))
     await flows.run("on_failure: {notify: [{http: {url: $URL/old}}]}\nsteps: [{fail: broken}]")

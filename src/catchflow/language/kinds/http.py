@@ -31,7 +31,8 @@ class Http(Content):
     )
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
     delivery: StrictBool | None = Field(
-        None, description="A redirect to a page fails the step. By default for notifiers and signed writes."
+        None,
+        description="A redirect to a page fails it. By default for signed writes, and in on-error flows.",
     )
 
     @model_validator(mode="after")
@@ -48,12 +49,6 @@ class Http(Content):
         if self.method in ("GET", "HEAD", "OPTIONS"):
             return "read"
         return "idempotent" if self.method in ("PUT", "DELETE") else "write"
-
-    def is_delivery(self) -> bool:
-        """Whether only the receiver's own 2xx counts as success."""
-        if self.delivery is None:
-            return bool(self.signing_secret) and self.effect() != "read"
-        return self.delivery
 
     def as_notifier(self) -> Object:
         has_body = self.given("form", "files", *BODIES)
