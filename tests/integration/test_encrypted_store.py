@@ -1,12 +1,14 @@
 import os
+from unittest.mock import patch
 
 import pytest
 from obstore.exceptions import AlreadyExistsError
 from obstore.store import S3Store
 
-from catchflow import StepError
+from catchflow import CatchflowError, StepError
 from catchflow.temporal.encryption import EncryptingStore, Keyring
-from catchflow.temporal.store import open_store
+from catchflow.temporal.payloads import Codec, raw
+from catchflow.temporal.store import StoreUnavailableError, open_store
 
 OLD, NEW = {b"a": b"a" * 32}, {b"a-longer-name": b"b" * 32}
 PIECE = 64 * 1024
@@ -74,3 +76,24 @@ async def test_an_object_that_is_cut_moved_or_lacks_its_key_is_refused(tmp_path)
         await bare.put_async(path, data)
         with pytest.raises(StepError, match="damaged"):
             await read(store, path)
+
+
+async def test_a_bucket_keeps_the_settings_of_the_environment_beside_its_timeouts(s3):
+    settings = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_ALLOW_HTTP": "true"}
+    with patch.dict(os.environ, settings, AWS_ENDPOINT_URL=s3):
+        await (store := open_store("s3://catchflow")).put_async("a", b"data")
+        assert await read(store, "a") == b"data"
+        # obstore reads these names, or it would not mind their values.
+        for name in ("AWS_TIMEOUT", "AWS_READ_TIMEOUT"):
+            with patch.dict(os.environ, {name: "soon"}), pytest.raises(CatchflowError, match="soon"):
+                open_store("s3://catchflow")
+
+
+async def test_a_store_whose_folder_is_away_has_not_lost_its_payloads(tmp_path):
+    codec = Codec(
+        EncryptingStore(open_store(str(tmp_path / "store")), Keyring({})), "payloads/a", Keyring({})
+    )
+    stored = await codec.encode([raw("x" * 100_000).payload])
+    (tmp_path / "store").rename(tmp_path / "away")
+    with pytest.raises(StoreUnavailableError):
+        await codec.decode(stored)

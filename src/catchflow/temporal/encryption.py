@@ -31,7 +31,6 @@ _ID_BYTES = 16
 _HEAD_BYTES = len(_SPLIT) + 1 + _ID_BYTES
 _PIECE_BYTES = 64 * 1024
 _MAX_ADDED_BYTES = 255
-_CHUNK_BYTES = 256 * 1024
 # The folders in which versions up to 0.3.0 sealed objects, each in one piece.
 _SEALED_WHOLE = ("payloads/", "cache/")
 _FILES = "files"
@@ -213,6 +212,10 @@ class EncryptingStore:
     _store: "ObjectStore"
     _keys: Keyring
 
+    @property
+    def prefix(self) -> object:
+        return getattr(self._store, "prefix", None)
+
     async def put_async(self, path: str, data: bytes | AsyncIterable[bytes], **options: Any) -> Any:
         if not self._keys:
             return await self._store.put_async(path, data, **options)
@@ -224,7 +227,7 @@ class EncryptingStore:
 
     async def get_async(self, path: str) -> _Download:
         found = await self._store.get_async(path)
-        meta, chunks = dict(found.meta), found.stream(min_chunk_size=_CHUNK_BYTES)
+        meta, chunks = dict(found.meta), found.stream(min_chunk_size=_PIECE_BYTES)
         start = bytes(await anext(chunks, b""))
         if _is_split(start):
             pieces = _Pieces(self._keys, path, start[:_HEAD_BYTES])

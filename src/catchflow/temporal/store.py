@@ -1,5 +1,6 @@
 """The object store: a folder or an S3 bucket that every worker and client can reach."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,9 @@ from catchflow.language.errors import CatchflowError
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
+
+# A download ends when it stalls. obstore's own limit is 30 s for the whole of it.
+_TIMEOUTS = {"AWS_TIMEOUT": "1h", "AWS_READ_TIMEOUT": "30s"}
 
 
 class StoreUnavailableError(CatchflowError):
@@ -22,6 +26,9 @@ def open_store(location: str) -> "ObjectStore":
 
     try:
         if "://" in location:
+            # Not as `client_options`, with which obstore ignores settings such as AWS_ALLOW_HTTP.
+            for name, value in _TIMEOUTS.items():
+                os.environ.setdefault(name, value)
             return from_url(location)
         return LocalStore(Path(location).resolve(), mkdir=True, automatic_cleanup=True)
     except (BaseError, OSError, ValueError) as error:
