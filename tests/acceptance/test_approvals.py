@@ -37,7 +37,8 @@ async def test_an_approval_survives_a_restart_and_is_decided_once(flows, service
         "running",
         {"by": "ann", "comment": "Checked."},
     )
-    assert len(service.calls("/approvers")) == 1
+    # The kill may come before the request is recorded, and then it is sent again under its key.
+    assert len({request.key for request in service.calls("/approvers")}) == 1
 
 
 @pytest.mark.parametrize("how", ["signal", "execute_update"])
@@ -104,3 +105,24 @@ async def test_a_decision_that_no_worker_answers_says_so(flows, monkeypatch):
     monkeypatch.setattr(approvals, "_ANSWER_SECONDS", 1)
     with pytest.raises(UnreachableError, match="No worker answered"):
         await flows.client.approve(run, by="ops")
+
+
+@pytest.mark.parametrize(
+    ("own", "settings"), [("on_failure: tell\n", "{}"), ("", "{flow: tell}"), ("", "{assign: {main: tell}}")]
+)
+async def test_a_custom_on_error_flow_gets_the_request(flows, service, own, settings):
+    flows.write("catchflow", f"on_failure: {settings}")
+    flows.write(
+        "tell", "roles: [on_error]\nsteps: [{http: {method: POST, url: $URL/approvers, json: '{{ input }}'}}]"
+    )
+    flows.write("main", own + "steps: [{id: ask, approval: {message: 'Pay?'}}]")
+    async with flows.served():
+        run = await flows.start()
+        notice = await asked(flows, service)
+        assert (notice["event"], notice["approval"]["step"], notice["flow_run"]["id"]) == (
+            "approval",
+            "ask",
+            run,
+        )
+        await flows.client.approve(run, by="ann")
+        assert (await flows.client.wait(run))["status"] == "completed"

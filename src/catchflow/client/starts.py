@@ -22,8 +22,8 @@ async def start_once(
     """False if a run with this id exists already, running or ended."""
     try:
         input, submission = json_of(input), json_of(submission)
-    except ValueError as error:
-        raise CatchflowError(f"The run's input is not JSON: {error}.") from None
+    except ValueError as why:
+        raise CatchflowError(f"The run's input is not JSON: {why}.") from None
     args = [raw(input)]
     if submission is not None or start:
         args.append(raw({} if submission is None else {"submission": submission}))

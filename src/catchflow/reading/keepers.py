@@ -7,7 +7,7 @@ from temporalio import activity
 from temporalio.client import Client
 
 from catchflow.language.values import Object
-from catchflow.reading.replays import instance_after
+from catchflow.reading.replays import ForeignHistoryError, instance_after
 from catchflow.temporal.histories import decoded, find
 from catchflow.temporal.keepers import RESTORES
 from catchflow.temporal.protocol import RESTORE
@@ -33,6 +33,12 @@ async def _handover(temporal: Client, keeper: str, execution_id: str) -> Object:
         return {}
     history = await temporal.get_workflow_handle(keeper, run_id=execution_id).fetch_history()
     if any(event.HasField("workflow_task_completed_event_attributes") for event in history.events):
-        return dict((await instance_after(temporal, history)).handover())
+        try:
+            return dict((await instance_after(temporal, history)).handover())
+        except ForeignHistoryError as error:
+            # That may be why it was terminated, and no run that needs it could go on.
+            _log.warning(
+                "%s It goes on from the state that it began with.", error, extra={"event": "state_lost"}
+            )
     started = history.events[0].workflow_execution_started_event_attributes
     return dict((await decoded(temporal, started.input.payloads))[0])

@@ -19,7 +19,7 @@ from catchflow.language.errors import CatchflowError, Error, ResumeError, StepEr
 from catchflow.language.journal import Journal, State
 from catchflow.language.plan import FORMAT, FlowPlan
 from catchflow.language.values import Json, Object, bounded
-from catchflow.reading.replays import replayed
+from catchflow.reading.replays import ForeignHistoryError, replayed
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import closing_marker, decoded, find, heartbeats
 from catchflow.temporal.payloads import UnreadableError
@@ -166,7 +166,7 @@ async def examined(temporal: Client, run: WorkflowExecutionDescription) -> Objec
         record["role"] = begun.role
         found["plan"] = begun.plan if begun.is_parents(bool(run.parent_id)) else None
         begun.progress = None
-    with suppress(CatchflowError):
+    with suppress(ForeignHistoryError, UnreadableError):
         if (instance := await replayed(temporal, run)) and instance.has_begun:
             record, found["plan"] = instance.record(), instance.execution.plan.stored
             found["slot"] = instance.execution.slot

@@ -1,12 +1,14 @@
 """Rebuilds a run from its history, for when it left no record: it was terminated, or has no worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from temporalio import workflow
-from temporalio.api.common.v1 import Payloads
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHistory
+from temporalio.converter import PayloadCodec
 from temporalio.worker import (
     ExecuteWorkflowInput,
     Interceptor,
@@ -22,6 +24,10 @@ from catchflow.temporal.protocol import REPORT
 from catchflow.workflows.keeper import Keeper
 from catchflow.workflows.part import Part
 from catchflow.workflows.run import Run
+
+
+class ForeignHistoryError(CatchflowError):
+    """Today's workflow code doesn't give the commands that a history holds."""
 
 
 class _Capture(Interceptor):
@@ -40,6 +46,25 @@ class _Capture(Interceptor):
         return Inbound
 
 
+@dataclass
+class _Watched(PayloadCodec):
+    """Keeps a codec's error, of which the SDK's replayer passes on only the text."""
+
+    codec: PayloadCodec
+    error: CatchflowError | None = None
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        # A replay's commands go nowhere, so they need no store.
+        return list(payloads)
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        try:
+            return await self.codec.decode(payloads)
+        except CatchflowError as error:
+            self.error = error
+            raise
+
+
 def _ends(event: HistoryEvent) -> list[tuple[int, Payloads]]:
     """The ways in which an activity's end tells how far it got. Those that don't apply to the event are empty."""
     completed, failed, lost = (
@@ -56,17 +81,18 @@ def _ends(event: HistoryEvent) -> list[tuple[int, Payloads]]:
 
 async def instance_after(temporal: Client, history: WorkflowHistory) -> Any:
     """Run a workflow's code over its history, which must hold a completed workflow task."""
-    capture = _Capture()
+    assert temporal.data_converter.payload_codec
+    capture, codec = _Capture(), _Watched(temporal.data_converter.payload_codec)
     replayer = Replayer(
         workflows=[Run, Part, Keeper],
         workflow_runner=UnsandboxedWorkflowRunner(),
-        data_converter=temporal.data_converter,
+        data_converter=replace(temporal.data_converter, payload_codec=codec),
         namespace=temporal.namespace,
         interceptors=[capture],
         debug_mode=True,
     )
     if failure := (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure:
-        raise CatchflowError(
+        raise codec.error or ForeignHistoryError(
             f"{history.workflow_id} is not a run that this Catchflow can read: {str(failure)[:300]}"
         )
     return capture.instance

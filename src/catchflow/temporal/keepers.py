@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from temporalio import activity
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -109,6 +110,8 @@ class Keepers:
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                     memo=memo,
                 )
+            if activity.in_activity():
+                activity.heartbeat()
 
     async def summary(self, scope: str, kind: str, name: str) -> Object | None:
         """The keeper's state from its memo, which costs no workflow task and needs no worker.
