@@ -26,6 +26,7 @@ from catchflow.activities.watch import install_watcher, watch_activities
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
 from catchflow.reading.admission import load_activity
+from catchflow.reading.holders import restore_holders
 from catchflow.reading.keepers import restore_activity
 from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
@@ -70,7 +71,7 @@ def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker
             *(step_activity(kind, resources) for kind in ACTIONS),
             *run_activities(resources),
             load_activity(resources),
-            *watch_activities(resources, examined),
+            *watch_activities(resources, examined, restore_holders),
             batch_activity(resources, run_item),
             chain_activity(resources, run_steps),
         ],

@@ -100,13 +100,16 @@ async def _start_aftermath(temporal: Client, run: WorkflowExecution) -> Workflow
 
 
 def watch_activities(
-    resources: Resources, examined: Callable[[Client, WorkflowExecutionDescription], Awaitable[Object]]
+    resources: Resources,
+    examined: Callable[[Client, WorkflowExecutionDescription], Awaitable[Object]],
+    restore_holders: Callable[[Client, str, float | None], Awaitable[None]],
 ) -> list[Callable[..., Any]]:
     temporal = resources.cluster.temporal
 
     @activity.defn(name=SWEEP)
     async def find_unreported(since: float | None) -> None:
         await sweep(temporal, activity.info().task_queue, since)
+        await restore_holders(temporal, resources.facts.scope, since)
 
     @activity.defn(name=EXAMINE)
     async def examine(workflow_id: str, run_id: str) -> Object:

@@ -14,7 +14,6 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
-from catchflow.language.errors import StepError
 from catchflow.language.journal import State
 from catchflow.language.values import Json, Object
 from catchflow.telemetry.observer import EndedRun, workflow_observers
@@ -80,10 +79,11 @@ class Ending:
         is_undelivered = start.role == "on_error" and self.status == "failed"
         if not (start.replay or is_undelivered) or not (state := self.state()):
             return
-        cancelled = StepError("cancelled", "The replay was cancelled.", type="internal").error
-        error = cancelled if self.status == "cancelled" else self.record()["error"]
+        error = self.record()["error"]
         if start.replay:
-            changes = await execution.argument(dead_letters.settlement(start.replay, state, error))
+            changes = await execution.argument(
+                dead_letters.settlement(start.replay, state, error, self.status)
+            )
             # The holder is gone if its letters were discarded meanwhile.
             with suppress(FailureError):
                 await workflow.get_external_workflow_handle(start.replay.holder).signal(

@@ -12,10 +12,10 @@ from catchflow.language import ids
 from catchflow.language.errors import ResumeError
 from catchflow.language.journal import Entry, Journal, State
 from catchflow.language.values import Json, Object
-from catchflow.reading import records
-from catchflow.temporal.histories import decoded, find, quoted
-from catchflow.temporal.protocol import DEAD_LETTERS, OWN_QUEUE_PREFIX, Start
-from catchflow.workflows.dead_letters import SETTLE, Letters
+from catchflow.reading import holders, records
+from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, Start
+from catchflow.workflows.dead_letters import Letters
 
 # The fields of entries and items that reach expressions, and those that let a step be passed over.
 _VALUES = ("output", "error", "scope", "cached", "seen", "status", "child")
@@ -44,9 +44,10 @@ class Provenance:
     async def check_replay(self, start: Start) -> Letters:
         """Returns the dead letters that it is of."""
         assert start.replay and start.progress
-        if not (holder := await find(self.temporal, start.replay.holder)):
-            raise UnprovenError(f"there are no dead letters {start.replay.holder}")
-        held = await _letters(self.temporal, holder)
+        holder = await find(self.temporal, start.replay.holder)
+        if not (holder and holder.parent_id and (found := await holders.read(self.temporal, holder.id))):
+            raise UnprovenError(f"no run has left the dead letters {start.replay.holder}")
+        held = found.held
         self._check_queue(held.task_queue)
         progress, job = start.progress, held.job
         if start.replay.job != job or start.replay.values.keys() - held.letters.keys():
@@ -111,24 +112,6 @@ class Provenance:
             if not child or not child.parent_id:
                 raise UnprovenError(f"Temporal doesn't have the subflow of {key!r:.100}")
             await self._check_progress(claimed["resume"], dict(await self._state(child)))
-
-
-async def _letters(temporal: Client, holder: WorkflowExecutionDescription) -> Letters:
-    """A holder's letters as the last replay left them, with those that have gone since."""
-    first, *events = (
-        await temporal.get_workflow_handle(holder.id, run_id=holder.run_id).fetch_history()
-    ).events
-    started = first.workflow_execution_started_event_attributes
-    if started.workflow_type.name != DEAD_LETTERS or not started.HasField("parent_workflow_execution"):
-        raise UnprovenError(f"no run has left the dead letters {holder.id}")
-    held, replays = Letters.model_validate(*await decoded(temporal, started.input.payloads)), 0
-    for event in events:
-        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
-            (changes,) = await decoded(temporal, signal.input.payloads)
-            if changes.get("replay", 0) > replays:
-                held.letters |= {index: letter for index, letter in changes["letters"].items() if letter}
-                replays = changes["replay"]
-    return held
 
 
 async def _executions(temporal: Client, workflow_id: str) -> list[WorkflowExecution]:

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 # By the first version that has what it takes.
 _NEEDS = {
     (1, 26): "circuits, rate limits, concurrency, credits, penalty points and alert groups don't work",
-    (1, 27): "a run that is being cancelled isn't shown as such",
+    (1, 27): "steps that share an activity notice a cancel late",
     (1, 30): "a stuck run raises no alert",
 }
 _log = logging.getLogger(__name__)
