@@ -222,7 +222,7 @@ async def test_a_run_that_is_terminated_after_its_batch_timed_out_keeps_the_fini
     await until(has_timed_out)
     await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
     flows.worker()
-    assert flows.command("resume", run).returncode == 0
+    assert flows.command("resume", run, "--yes").returncode == 0
     assert Counter(request.path for request in service.requests) == {
         f"/{n}": 1 + (n == 15) for n in range(20)
     }

@@ -106,12 +106,12 @@ async def test_rules_run_once_and_in_the_workflow(flows, service):
     )
 
 
-async def test_a_resume_reuses_the_writes_of_a_chain_and_keeps_the_failed_ones_key(flows, service):
+async def test_a_resume_reuses_the_writes_of_a_chain_and_gives_the_refused_one_a_new_key(flows, service):
     service.on("/c", 422, 200)
     failed = await flows.run(posts(*"abcde"))
     assert (failed["error"]["step"], paths(service)) == ("c", "abc")
     assert ((await flows.resume(failed))["status"], paths(service)) == ("completed", "abccde")
-    assert len({request.key for request in service.calls("/c")}) == 1
+    assert len({request.key for request in service.calls("/c")}) == 2
 
 
 async def test_large_answers_end_a_chain_and_lose_nothing(flows, service):
@@ -162,7 +162,10 @@ async def test_a_terminated_chain_is_read_from_its_heartbeat(flows, service, mon
         record = await flows.client.record(run)
         assert [step["status"] for step in record["steps"]] == ["completed", "completed", "cancelled"]
         assert (record["error"]["step"], record["error"]["outcome_unknown"]) == ("c", True)
-        assert ((await flows.resume(record))["status"], paths(service)) == ("completed", "abccd")
+        assert ((await flows.resume(record, repeat_writes=True))["status"], paths(service)) == (
+            "completed",
+            "abccd",
+        )
 
 
 async def test_a_chain_that_a_worker_could_not_begin_leaves_nothing_in_doubt(flows, service, monkeypatch):

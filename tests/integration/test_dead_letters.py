@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from unittest.mock import AsyncMock
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus
@@ -181,3 +182,15 @@ async def test_a_holder_that_no_worker_has_seen_is_restored_by_those_who_read_it
 
     assert await asyncio.gather(*(flows.client.dead_letter(letter["id"]) for _ in range(5))) == [letter] * 5
     assert (await holder.describe()).status == WorkflowExecutionStatus.RUNNING
+
+
+async def test_a_letter_that_has_outlasted_its_subflow_is_replayed_with_consent(flows, service, monkeypatch):
+    service.on("/send", 422, 200)
+    flows.write("inner", "steps: [{http: {method: POST, url: $URL/send}}]")
+    record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{flow: inner}]}]")
+    (letter,) = await letters_of(flows, record)
+    # Temporal takes most of a minute to delete a run.
+    monkeypatch.setattr("catchflow.client.resuming.find", AsyncMock(return_value=None))
+    with pytest.raises(RepeatsWritesError, match="may have gone through"):
+        await flows.client.replay(letter)
+    assert (await flows.client.replay(letter, repeat_writes=True))["status"] == "completed"

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 
 from catchflow.client.consent import Consent, check
 from catchflow.client.leases import of_project
+from catchflow.client.shapes import RunSummary
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
 from catchflow.language import ids
+from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.journal import Progress, State
 from catchflow.language.resume import Carry, Effects
@@ -105,6 +107,18 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
     while found := await find(temporal, ids.successor_id(run.id, run.run_id)):
         run, last = found, found.id
     return last
+
+
+async def traced(temporal: Client, run: RunSummary) -> tuple[str, str | None]:
+    """The id that names a listed run, exact if its own has been used again, and the run that has resumed it."""
+    run_id = run["id"]
+    found: WorkflowExecution | None = await find(temporal, run_id)
+    if found and timestamp(found.start_time.timestamp()) != run["started_at"]:
+        async for older in temporal.list_workflows(f"WorkflowId = {quoted(run_id)}"):
+            if timestamp(older.start_time.timestamp()) == run["started_at"]:
+                found, run_id = older, ids.exact(older.id, older.run_id)
+    successor = found and await find(temporal, ids.successor_id(found.id, found.run_id))
+    return run_id, successor.id if successor else None
 
 
 async def failed_runs(

@@ -9,26 +9,21 @@ from fastapi import Form, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import Client, approvals, timeline
+from catchflow.client import Client, approvals, resuming, timeline
 from catchflow.client.shapes import RunSummary
 from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page
 from catchflow.console.resuming import starting_points
-from catchflow.language import ids
-from catchflow.temporal.histories import find
 
 router = new_router()
 
 
 async def successors(client: Client, runs: Sequence[RunSummary]) -> dict[str, str]:
-    """For those of the runs that have been resumed, the run that took over."""
-
-    async def successor(run_id: str) -> tuple[str, str]:
-        run = await find(client.cluster.temporal, run_id)
-        found = run and await find(client.cluster.temporal, ids.successor_id(run.id, run.run_id))
-        return run_id, found.id if found else ""
-
-    troubled = (run["id"] for run in runs if run["ended_at"] and run["status"] != "completed")
-    return {run_id: found for run_id, found in await asyncio.gather(*map(successor, troubled)) if found}
+    """For those of the runs that have been resumed, the run that took over. It also makes their ids exact."""
+    troubled = [run for run in runs if run["ended_at"] and run["status"] != "completed"]
+    traces = await asyncio.gather(*(resuming.traced(client.cluster.temporal, run) for run in troubled))
+    for run, (run_id, _) in zip(troubled, traces, strict=True):
+        run["id"] = run_id
+    return {run_id: successor for run_id, successor in traces if successor}
 
 
 @router.get("/runs")
