@@ -1,17 +1,22 @@
 PYTHON ?= python3
+PYTEST_ARGS ?= -n 3 --dist loadfile
 BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/$(BIN):$(PATH)
 # Tests start the command hundreds of times, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint chaos bench lock
+.PHONY: demo test test-floors test-3.13 lint chaos bench lock
 
 demo: .venv/installed .tools/bin/temporal
 	@$(BIN)/python examples/demo/demo.py
 
 test: lint .tools/bin/temporal .tools/bin/promtool
 	scripts/install-services.sh
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-floors test-3.13: test-%: .tools/%/installed .tools/bin/temporal .tools/bin/promtool
+	scripts/install-services.sh
+	PATH="$(CURDIR)/.tools/$*/bin:$$PATH" .tools/$*/bin/pytest $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,6 +43,21 @@ lock: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --requirement requirements.lock
+	@touch $@
+
+# Each dependency at its floor. The test tools stay as they are locked, where that fits.
+.tools/floors/installed: pyproject.toml requirements.lock | .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --seed --python 3.11 $(@D)
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --extra otel \
+		pyproject.toml -o $(@D)/floors.txt
+	cp requirements.lock $(@D)/all.txt
+	$(BIN)/uv pip compile --quiet --python $(@D) --group dev $(@D)/floors.txt -o $(@D)/all.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $(@D)/all.txt --editable .
+	@touch $@
+
+.tools/3.13/installed: pyproject.toml requirements.lock | .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --seed --python 3.13 $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement requirements.lock --editable .
 	@touch $@
 
 .tools/bin/temporal: | .venv/installed
