@@ -25,26 +25,49 @@ FATAL_CODES = frozenset(
 )
 # Every code of Catchflow's own. Retries, rules and messages may name these, and those that a flow raises.
 CODES = FATAL_CODES | {
-    *("bad_request", "unauthorized", "forbidden", "not_found", "conflict", "rate_limited", "server_error"),
-    *("bad_redirect", "unroutable", "timeout", "run_timeout"),
-    *(
-        "connection_failed",
-        "tls_error",
-        "untrusted_host",
-        "worker_lost",
-        "circuit_open",
-        "limits_unavailable",
-    ),
-    *("invalid_input", "unknown_flow", "invalid_flow", "unknown_connection", "unknown_step", "no_store"),
-    *(
-        "list_changed",
-        "unreadable_input",
-        "missing_value",
-        "missing_secret",
-        "parse_error",
-        "expression_error",
-    ),
-    *("too_large", "memory_limit", "concurrency_limit", "error_budget", "items_failed", "script_error"),
+    # Type: partner
+    "bad_request",
+    "unauthorized",
+    "forbidden",
+    "not_found",
+    "conflict",
+    "rate_limited",
+    "server_error",
+    "bad_redirect",
+    "unroutable",
+    # Type: timeout
+    "timeout",
+    "run_timeout",
+    # Type: connection
+    "connection_failed",
+    "tls_error",
+    "untrusted_host",
+    "worker_lost",
+    "circuit_open",
+    "limits_unavailable",
+    # Type: validation
+    "invalid_input",
+    "unknown_flow",
+    "invalid_flow",
+    "unknown_connection",
+    "unknown_step",
+    "no_store",
+    "list_changed",
+    # Type: data
+    "missing_value",
+    "missing_secret",
+    "parse_error",
+    "expression_error",
+    # Type: resource
+    "too_large",
+    "memory_limit",
+    "concurrency_limit",
+    "error_budget",
+    "unreadable_input",
+    # Type: raised
+    "script_error",
+    # Type: that of a loop's first failure
+    "items_failed",
 }
 
 MAX_MESSAGE_BYTES = 1000
