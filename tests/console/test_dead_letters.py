@@ -1,5 +1,8 @@
 """Dead letters, in a browser."""
 
+import threading
+from urllib.parse import unquote
+
 from playwright.async_api import expect
 
 from catchflow.client.dead_letters import keep_message
@@ -7,6 +10,7 @@ from catchflow.language.errors import invalid_input
 from tests.support.console import has_status, lists, press, shows
 from tests.support.flows import ended, unique
 from tests.support.service import Reply
+from tests.support.waiting import until
 
 LOOP = """
 steps:
@@ -93,3 +97,28 @@ async def test_a_bad_message_is_corrected_as_the_text_that_arrived(flows, consol
     await press(page, "Replay")
     await has_status(page, "Completed")
     assert (await flows.client.record(page.url.split("/runs/")[1]))["output"] == 7
+
+
+async def test_a_bulk_replay_keeps_to_the_flows_concurrency(flows, service, console):
+    flows.write(name := unique(), "concurrency: {limit: 1}" + LOOP)
+    service.on("/to/*", 404)
+    page = await console()
+    for item in "abc":
+        record = await ended(flows, name, [item])
+        await lists(page, f"/dead-letters?run={record['id']}", "Item #0")
+    service.on("/to/*", Reply(gate=(gate := threading.Event())))
+    await page.goto(f"/dead-letters?flow={name}")
+    await page.get_by_label("Select all on this page").check()
+    await press(page, "Replay selected")
+    await shows(page, "Replaying 3 of 3")
+    links = await page.locator("tbody a[href^='/runs/']").all()
+    replays = [unquote((await link.get_attribute("href")).removeprefix("/runs/")) for link in links]
+
+    async def two_are_queued():
+        return sum([bool((await flows.client.record(run))["log"]) for run in replays]) == 2
+
+    await until(two_are_queued)
+    assert await until(lambda: service.in_flight) == 1
+    gate.set()
+    assert [(await flows.client.wait(run))["status"] for run in replays] == ["completed"] * 3
+    assert len(service.calls("/to/*")) == 6
