@@ -46,6 +46,7 @@ lock: .venv/installed-dev
 	@touch $@
 
 # Each dependency at its floor. The test tools stay as they are locked, where that fits.
+# check-jsonschema needs a newer click, so the tests use the one in .venv.
 .tools/floors/installed: pyproject.toml requirements.lock | .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --seed --python 3.11 $(@D)
 	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --extra otel \
@@ -53,6 +54,7 @@ lock: .venv/installed-dev
 	cp requirements.lock $(@D)/all.txt
 	$(BIN)/uv pip compile --quiet --python $(@D) --group dev $(@D)/floors.txt -o $(@D)/all.txt
 	$(BIN)/uv pip install --quiet --python $(@D) --requirement $(@D)/all.txt --editable .
+	$(BIN)/uv pip uninstall --quiet --python $(@D) check-jsonschema
 	@touch $@
 
 .tools/3.13/installed: pyproject.toml requirements.lock | .venv/installed-dev
