@@ -11,6 +11,7 @@ import pytest
 from catchflow import Project
 from tests.support.flows import run_of
 from tests.support.mail import Mail
+from tests.support.server import said
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -94,10 +95,12 @@ async def test_approval(example, service):
     }
 
 
-def test_alerting(example, service):
+async def test_alerting(example, service):
     flows = example("alerting")
     service.on("/health", 503, 503, 503, 200)
     with Mail() as mail:
+        # Alerts are held for a digest only where a deployment can send it.
+        await said(flows.worker(CATCHFLOW_SECRET_SMTP_URL=mail.url), "Serving")
         for _ in range(4):
             flows.command("run", "health-check.yaml", CATCHFLOW_SECRET_SMTP_URL=mail.url)
         assert len(mail.messages) == len(service.calls("/slack")) == len(service.calls("/discord")) == 2
