@@ -17,18 +17,14 @@ from temporalio.client import Client
 from temporalio.service import ServiceClient
 from temporalio.worker import FixedSizeSlotSupplier, UnsandboxedWorkflowRunner, Worker, WorkerTuner
 
-from catchflow.activities.batch import batch_activity
-from catchflow.activities.chain import chain_activity
+from catchflow.activities.dispatch.activities import dispatch_activities
+from catchflow.activities.dispatch.single_step import step_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
-from catchflow.activities.steps import step_activity
 from catchflow.activities.watch import install_watcher, watch_activities
+from catchflow.history.keepers import restore_activity
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.project import Project
-from catchflow.reading.admission import load_activity
-from catchflow.reading.holders import restore_holders
-from catchflow.reading.keepers import restore_activity
-from catchflow.reading.records import examined
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.intake import Intake
@@ -36,16 +32,15 @@ from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queu
 from catchflow.temporal.standalone import OnlyForWorkflows
 from catchflow.temporal.unreadable import StrictRunner, lenient
 from catchflow.temporal.versions import warn_if_old
-from catchflow.workflows.activity_host import run_item, run_steps
-from catchflow.workflows.dead_letters import Holder
+from catchflow.workflows.dead_letters import DeadLetterHolder
 from catchflow.workflows.keeper import Keeper
-from catchflow.workflows.part import Part
+from catchflow.workflows.late_report import LateReport
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
 from catchflow.workflows.watcher import Aftermath, Watcher
 
-RUN_WORKFLOWS = [Run, Part, Planner, Watcher, Aftermath]
-STATE_WORKFLOWS = [Holder, Keeper]
+RUN_WORKFLOWS = [Run, Planner, Watcher, Aftermath]
+STATE_WORKFLOWS = [DeadLetterHolder, Keeper, LateReport]
 DRAIN_SECONDS = 30.0
 
 
@@ -70,19 +65,14 @@ def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker
         activities=[
             *(step_activity(kind, resources) for kind in ACTIONS),
             *run_activities(resources),
-            load_activity(resources),
-            *watch_activities(resources, examined, restore_holders),
-            batch_activity(resources, run_item),
-            chain_activity(resources, run_steps),
+            *dispatch_activities(resources),
+            *watch_activities(resources),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
         workflow_runner=StrictRunner(),
-        # Runs workflow code on the event loop. That saves two thread switches a step, and drops the
-        # two-second deadlock check, which a 100 MiB value would trip. Expressions have bounds of their own.
-        debug_mode=True,
         interceptors=[OnlyForWorkflows(), *([resources.observers] if resources.observers else [])],
         tuner=WorkerTuner.create_composite(
-            workflow_supplier=FixedSizeSlotSupplier(100),
+            workflow_supplier=FixedSizeSlotSupplier(500),
             activity_supplier=intake,
             local_activity_supplier=FixedSizeSlotSupplier(1000),
             nexus_supplier=FixedSizeSlotSupplier(1),
@@ -106,10 +96,9 @@ async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
         task_queue=state_queue(scope),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
-        activities=[restore_activity(cluster.temporal)],
+        activities=[restore_activity(cluster.temporal, Keeper)],
         no_remote_activities=True,
         workflow_runner=UnsandboxedWorkflowRunner(),
-        debug_mode=True,
     ):
         yield
 

@@ -10,11 +10,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from catchflow.activities.dispatch.stalls import Deadline, StallClock
 from catchflow.activities.guards import Deferred, Guarding
 from catchflow.activities.reach import Reach
 from catchflow.activities.redacted_output import attempt_redactor, redact_logs
 from catchflow.activities.resources import Resources
-from catchflow.language.calls import Outcome, StepCall
+from catchflow.engine.calls import INTERRUPTED, WORKER_LOST, Attempts, StepCall
+from catchflow.engine.journal import Outcome
 from catchflow.language.credentials import indexes_of, mask, without_echoes
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
@@ -25,14 +27,11 @@ from catchflow.language.redaction import Redactor
 from catchflow.language.values import Json, Object, size
 from catchflow.telemetry.observer import EndedAttempt
 
-# How long a write in flight may take to finish once its run is being stopped.
-WRITE_GRACE_SECONDS = 10.0
-
 
 class Attempt(Reach):
     """What a step kind's `perform(fields, attempt)` works with."""
 
-    def __init__(self, call: StepCall, before: list[Object], resources: Resources) -> None:
+    def __init__(self, call: StepCall, before: Attempts, resources: Resources) -> None:
         super().__init__(resources, f"The {call.kind} step")
         self.call = call
         self.number = len(before) + 1
@@ -44,12 +43,15 @@ class Attempt(Reach):
         # With tracing on, the header that ties a request to this attempt's span.
         self.traceparent: str | None = None
         self._before = before
-        self._deadline: asyncio.Timeout | None = None
+        self._deadline = Deadline(resources.pool(StallClock), call.timeout(self.number))
+        # For whoever carries it: whether a cancel is its run's doing, whether one came, and the size of its output.
+        self.is_run_stopping = self.is_cut_off = False
+        self.output_bytes = 0
 
     def progressed(self) -> None:
         """Call it as a transfer moves bytes. Unless its author set a timeout, it ends only when it stalls."""
-        if self.call.is_timeout_idle and self._deadline and not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + self.call.timeout(self.number))
+        if self.call.is_timeout_idle:
+            self._deadline.renew()
 
     def unanswered(self, code: str, what_happened: str) -> StepError:
         """A timeout or a lost connection."""
@@ -70,8 +72,8 @@ class Attempt(Reach):
             return await self._outcome()
         self.traceparent = observers.traceparent(self.call.run_id)
         outcome = await self._outcome()
-        if "deferred" not in outcome:
-            error, delay = outcome.get("error"), outcome.get("delay")
+        if outcome.deferred is None:
+            error, delay = outcome.error, outcome.delay
             observers.attempt_ended(
                 EndedAttempt(
                     self.call, self.number, self._started, time.time(), error, delay, self.traceparent
@@ -86,7 +88,7 @@ class Attempt(Reach):
         try:
             output = await self._perform(guards)
         except Deferred as deferred:
-            return {"attempts": self._before, "deferred": deferred.seconds}
+            return Outcome(attempts=self._before, deferred=deferred.seconds)
         except (Exception, asyncio.CancelledError) as error:
             failure = self._explained(error)
             if self.accepted is None:
@@ -116,13 +118,11 @@ class Attempt(Reach):
             name = values.get("connection")
             await guards.admit([values, name and self.connection(name).written()])
             self._started = time.time()
-        try:
-            async with asyncio.timeout(call.timeout(self.number)) as self._deadline:
-                output = await perform(fields, self)
-        finally:
-            self._deadline = None
+        async with self._deadline:
+            output = await perform(fields, self)
         output = self.redact(output)
-        if size(output) > self.max_bytes:
+        self.output_bytes = size(output)
+        if self.output_bytes > self.max_bytes:
             failure = too_large(f"{self.doing} ran, but its result", self.max_bytes)
             raise StepError.of(failure.error, outcome_unknown=call.effect != "read")
         return output
@@ -135,9 +135,11 @@ class Attempt(Reach):
                 "timeout", f"got no answer within {spoken(self.call.timeout(self.number))}"
             )
         if isinstance(error, asyncio.CancelledError):
-            return self.unanswered(
-                "worker_lost", "was interrupted, because its run or its worker was stopped"
-            )
+            self.is_cut_off = True
+            if self.is_run_stopping:
+                failure = self.unanswered(INTERRUPTED, "was cut short, because its run was being stopped")
+                return StepError.of(failure.error, retryable=False, category="non_retryable")
+            return self.unanswered(WORKER_LOST, "was cut short, because its worker was stopped")
         return StepError.of(
             internal_error(error).error, outcome_unknown=self.sent and self.call.effect != "read"
         )
@@ -155,14 +157,6 @@ class Attempt(Reach):
 def _performer(kind: str) -> Callable[[Any, Attempt], Awaitable[Json]]:
     """Imported on first use, so that a command pays only for the kinds that it runs."""
     return importlib.import_module(f"catchflow.activities.{kind}").perform  # type: ignore[no-any-return]
-
-
-async def wind_down(work: "asyncio.Task[Outcome]", call: StepCall, drain: float = 0) -> Outcome:
-    """End an attempt that is no longer wanted. A write first gets time to finish and be recorded."""
-    if call.effect != "read":
-        await asyncio.wait([work], timeout=drain + WRITE_GRACE_SECONDS)
-    work.cancel()
-    return await work
 
 
 def os_reason(error: OSError) -> str:

@@ -7,7 +7,8 @@ import time
 from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
-from catchflow.language.calls import Outcome, StepCall
+from catchflow.engine.calls import Attempts, StepCall
+from catchflow.engine.journal import Cached, Outcome
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object, digest, from_json, to_json
@@ -29,7 +30,7 @@ def cache_prefix(cluster: Cluster) -> str:
 
 
 class Guarding:
-    def __init__(self, call: StepCall, before: list[Object], resources: Resources) -> None:
+    def __init__(self, call: StepCall, before: Attempts, resources: Resources) -> None:
         assert call.guards
         self._call, self._guards, self._before, self._resources = call, call.guards, before, resources
         # For each circuit that let the attempt through: whether as its trial, and whether it had failures.
@@ -89,7 +90,8 @@ class Guarding:
         """A step is paid for once, however many attempts it takes."""
         call, cost, credits = self._call, self._guards.cost, self._resources.project.settings.credits
         if not cost or any(
-            a["error"]["code"] not in ("circuit_open", "limits_unavailable") for a in self._before
+            a["error"] and a["error"]["code"] not in ("circuit_open", "limits_unavailable")
+            for a in self._before
         ):
             return
         paying = {"id": digest(call.run_id, call.path, call.key), "run": call.root, "cost": cost}
@@ -110,7 +112,7 @@ class Guarding:
         try:
             async with asyncio.timeout(_NOTE_SECONDS):
                 for circuit in self._guards.circuits if self._is_admitted else ():
-                    await self._tell_circuit(circuit, outcome.get("error"))
+                    await self._tell_circuit(circuit, outcome.error)
             if self._cache_key:
                 return await asyncio.wait_for(self._cache(self._cache_key, outcome), 4 * _NOTE_SECONDS)
         except FileNotFoundError:
@@ -140,11 +142,11 @@ class Guarding:
     async def _cache(self, key: str, outcome: Outcome) -> Outcome:
         store = self._resources.cluster.store
         assert store
-        if "output" in outcome:
-            await store.put_async(key, to_json({"format": 1, "at": time.time(), "output": outcome["output"]}))
-        elif outcome["delay"] is None:
+        if not outcome.error:
+            await store.put_async(key, to_json({"format": 1, "at": time.time(), "output": outcome.output}))
+        elif outcome.delay is None:
             found = from_json(bytes(await (await store.get_async(key)).bytes_async()))
-            return outcome | {"cached": {"output": found["output"], "age": time.time() - found["at"]}}
+            outcome.cached = Cached(output=found["output"], age=time.time() - found["at"])
         return outcome
 
 

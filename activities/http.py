@@ -13,10 +13,10 @@ from catchflow.activities.http_auth import Tokens, basic, credentials
 from catchflow.activities.http_body import encoded, request_body
 from catchflow.activities.http_response import body_fields, content, head_fields, headers_of, status_error
 from catchflow.activities.http_transport import Transports, connection_error
-from catchflow.language.calls import without_userinfo
 from catchflow.language.charsets import media_type
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds import Http
+from catchflow.language.kinds.masking import without_userinfo
 from catchflow.language.settings import Connection
 from catchflow.language.values import Json, Object, bounded
 

@@ -10,6 +10,7 @@ from urllib.parse import quote_plus
 
 import aiohttp
 import httpx
+from msgspec.structs import replace
 
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.http_response import body_fields, content, status_error
@@ -80,7 +81,7 @@ class Tokens:
 
 async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> _Token:
     # An attempt of its own, as a read: however it fails, the step's write has not been sent.
-    asking = Attempt(attempt.call.model_copy(update={"effect": "read"}), [], attempt.resources)
+    asking = Attempt(replace(attempt.call, effect="read"), (), attempt.resources)
     asking.doing = f"The token request to {grant.token_url}"
     attempt.hide(grant.client_secret)
     form = {"grant_type": "client_credentials", "scope": grant.scope, "audience": grant.audience}

@@ -1,20 +1,25 @@
 """What a worker's activities share."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from catchflow.activities.secrets import Secrets
+from catchflow.engine.start import Environment
 from catchflow.language.project import Project
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.keepers import Keepers
-from catchflow.temporal.protocol import Facts
 
 T = TypeVar("T")
+
+_LOOK_AGAIN_SECONDS = 60
 
 
 class Pool(Protocol):
@@ -28,7 +33,7 @@ P = TypeVar("P", bound=Pool)
 class Resources:
     cluster: Cluster
     project: Project
-    facts: Facts
+    facts: Environment
     secrets: Secrets = field(default_factory=Secrets)
     # In flow tests, gives the function that answers an attempt in place of its step kind's.
     stand_in: Callable[[Any], Callable[[Any, Any], Awaitable[Any]] | None] | None = None
@@ -38,6 +43,19 @@ class Resources:
     _pools: dict[Hashable, Any] = field(default_factory=dict)
     _closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     _background: set[asyncio.Task[Any]] = field(default_factory=set)
+    _looked_at: float = field(default_factory=time.monotonic)
+
+    def current_facts(self) -> Environment:
+        """For a new run. Someone may have registered the search attributes since the worker started."""
+
+        async def look() -> None:
+            if (await self.cluster.facts()).has_search_attributes:
+                self.facts = replace(self.facts, has_search_attributes=True)
+
+        if not self.facts.has_search_attributes and time.monotonic() - self._looked_at > _LOOK_AGAIN_SECONDS:
+            self._looked_at = time.monotonic()
+            self.spawn(look())
+        return self.facts
 
     @cached_property
     def keepers(self) -> Keepers:

@@ -4,36 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 from temporalio import activity
-from temporalio.common import RawValue
 
-from catchflow.activities.reads import reads_activity
+from catchflow.activities.dispatch.admission import plan_today
 from catchflow.activities.resources import Resources
+from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object
-from catchflow.temporal.histories import decoded, has_workers
+from catchflow.temporal.histories import has_workers
 from catchflow.temporal.pausing import set_schedules_paused
-from catchflow.temporal.protocol import ASK, KEEP_RECORD, KEEP_STATE, PAUSE, PENDING
+from catchflow.temporal.protocol import ASK, LOAD, PAUSE
 
 
 def run_activities(resources: Resources) -> list[Callable[..., Any]]:
-    @activity.defn(name=PENDING)
-    async def pending(activity_id: str) -> Object:
-        """The attempts of a step that is about to be cancelled, which Temporal would then forget."""
-        info, temporal = activity.info(), resources.cluster.temporal
-        run = temporal.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
-        for found in (await run.describe()).raw_description.pending_activities:
-            if found.activity_id == activity_id:
-                beats = await decoded(temporal, found.heartbeat_details.payloads)
-                return {"attempts": beats[0] if beats else None, "ended": found.attempt - 1}
-        return {"attempts": None, "ended": 0}
-
-    # A local activity's result is stored in the history, where clients read it without a worker.
-    @activity.defn(name=KEEP_STATE)
-    async def keep_state(state: RawValue) -> RawValue:
-        return state
-
-    @activity.defn(name=KEEP_RECORD)
-    async def keep_record(record: RawValue) -> RawValue:
-        return record
+    @activity.defn(name=LOAD)
+    async def load(name: str) -> Object:
+        """A flow's `plan` as it is today, or the `error` that a run of it would meet."""
+        try:
+            return {"plan": plan_today(resources, name).stored}
+        except StepError as failure:
+            return {"error": failure.error}
 
     @activity.defn(name=ASK)
     async def ask(request: Object) -> Json:
@@ -48,4 +36,4 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
     async def pause(scope: str, flow: str) -> None:
         await set_schedules_paused(resources.cluster.temporal, scope, flow, True)
 
-    return [reads_activity(resources), pending, ask, pause, keep_state, keep_record]
+    return [load, ask, pause]

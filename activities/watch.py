@@ -1,7 +1,7 @@
 """The watcher's schedule, and its search for runs that can't report themselves."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -16,7 +16,6 @@ from temporalio.client import (
     SchedulePolicy,
     ScheduleSpec,
     WorkflowExecution,
-    WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowHandle,
 )
@@ -24,18 +23,19 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.activities import examining
 from catchflow.activities.resources import Resources
+from catchflow.engine.reporting.reports import Examined
+from catchflow.history.holders import restore_holders
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
-from catchflow.language.values import Object
 from catchflow.temporal.cluster import scope_of
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import AFTERMATH, EXAMINE, SWEEP, WATCHER
-from catchflow.temporal.statuses import is_open
+from catchflow.temporal.statuses import CUT_OFF, is_open
 
 SWEEP_INTERVAL = timedelta(seconds=20)
-_CUT_OFF = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 _PROBLEMS = "TemporalReportedProblems"
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ async def sweep(temporal: Client, task_queue: str, since: float | None) -> None:
 
 async def look_into(temporal: Client, run: WorkflowExecution) -> None:
     """For a command that serves its own run, and so has no watcher."""
-    if run.status in _CUT_OFF:
+    if run.status in CUT_OFF:
         await (await _start_aftermath(temporal, run)).result()
 
 
@@ -99,11 +99,7 @@ async def _start_aftermath(temporal: Client, run: WorkflowExecution) -> Workflow
     return temporal.get_workflow_handle(aftermath)
 
 
-def watch_activities(
-    resources: Resources,
-    examined: Callable[[Client, WorkflowExecutionDescription], Awaitable[Object]],
-    restore_holders: Callable[[Client, str, float | None], Awaitable[None]],
-) -> list[Callable[..., Any]]:
+def watch_activities(resources: Resources) -> list[Callable[..., Any]]:
     temporal = resources.cluster.temporal
 
     @activity.defn(name=SWEEP)
@@ -112,13 +108,13 @@ def watch_activities(
         await restore_holders(temporal, resources.facts.scope, since)
 
     @activity.defn(name=EXAMINE)
-    async def examine(workflow_id: str, run_id: str) -> Object:
+    async def examine(workflow_id: str, run_id: str) -> Examined:
         run = await find(temporal, workflow_id, run_id)
         # Any client can start an aftermath, and another project's plan must not get this worker's secrets.
         if not run or run.task_queue != activity.info().task_queue or ":" in run.workflow_type:
             raise ApplicationError(f"{workflow_id} is not a run of this task queue.", non_retryable=True)
-        if not is_open(run) and run.status not in _CUT_OFF:
+        if not is_open(run) and run.status not in CUT_OFF:
             raise ApplicationError(f"{workflow_id} has ended by itself.", non_retryable=True)
-        return await examined(temporal, run)
+        return await examining.examine(resources, run)
 
     return [find_unreported, examine]

@@ -31,6 +31,8 @@ async def client(tmp_path_factory):
         async with shared_server(folder / "server") as server:
             patch.setenv("TEMPORAL_ADDRESS", server.address)
             patch.setenv("CATCHFLOW_UI_URL", server.ui)
+            # Tests that kill a worker would otherwise wait 45 s for Temporal to notice.
+            patch.setenv("CATCHFLOW_WORKER_TIMEOUT", "10s")
             patch.setenv("CATCHFLOW_HOME", str(folder / "home"))
             patch.setenv("CATCHFLOW_STORE", str(folder / "store"))
             async with catchflow.connect() as connected:

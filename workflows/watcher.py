@@ -5,14 +5,11 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from catchflow.engine.reporting.reports import Examined
 from catchflow.language.errors import StepError
-from catchflow.language.journal import State
-from catchflow.language.plan import stored_plan
-from catchflow.language.values import Object
-from catchflow.temporal.protocol import AFTERMATH, EXAMINE, LOAD, SWEEP, WATCHER, Facts, Start
-from catchflow.workflows.controls import new_execution
+from catchflow.temporal.protocol import AFTERMATH, EXAMINE, SWEEP, WATCHER
+from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.ending import Ending
-from catchflow.workflows.ledger import Ledger
 
 # Temporal's list of workflows may lag, so each sweep looks this far behind the one before.
 _OVERLAP_SECONDS = 300
@@ -44,29 +41,18 @@ class Aftermath:
 
     @workflow.run
     async def run(self, workflow_id: str, execution_id: str, problem: str | None) -> None:
-        found: Object = await workflow.execute_activity(
-            EXAMINE, args=[workflow_id, execution_id], start_to_close_timeout=_TIMEOUT, retry_policy=_RETRY
+        found: Examined = await workflow.execute_activity(
+            EXAMINE,
+            args=[workflow_id, execution_id],
+            result_type=Examined,
+            start_to_close_timeout=_TIMEOUT,
+            retry_policy=_RETRY,
         )
-        record, ledger = found["record"], Ledger()
-        # A run that never got to load its plan has today's on-error flow.
-        name = None if found["plan"] else record["flow"]
-        found |= await workflow.execute_local_activity(LOAD, name, start_to_close_timeout=_TIMEOUT)
-        plan, facts = stored_plan(found["plan"]), Facts.model_validate(found["facts"])
-        execution = new_execution(workflow_id, plan, facts)
-        execution.submission, execution.slot = record["submission"], found.get("slot")
-        record["url"] = record["url"] or facts.url_of(workflow_id)
-        ending = Ending(
-            execution,
-            Start.model_validate(found["start"] or {}),
-            ledger,
-            "failed",
-            lambda: record | {"owner": plan.flow.owner, "on_failure": ledger.account()["on_failure"]},
-            lambda: found["state"] and State.model_validate(found["state"]),
-            execution_id,
-        )
+        record = found.record
+        ending = Ending(RunContext(found.setup), record, found.end, found.slot, found.first_execution)
         if not problem:
             if record["status"] == "failed":
-                await ending.see_to()
+                await ending.finish()
             return
         stuck = StepError(
             "stuck",

@@ -11,7 +11,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
 from catchflow.client import dead_letters
-from catchflow.reading import records
+from catchflow.history import records
 from catchflow.temporal.payloads import data_converter
 from catchflow.temporal.protocol import DEAD_LETTERS
 

@@ -8,7 +8,7 @@ import pytest
 from temporalio.exceptions import ApplicationError
 
 from catchflow.activities import chain
-from catchflow.reading.replays import replayed
+from catchflow.history.replays import replayed
 from catchflow.temporal.protocol import CHAIN
 from tests.support.flows import steps_of
 from tests.support.service import Reply

@@ -10,8 +10,8 @@ from temporalio.client import WorkflowExecutionStatus
 from catchflow import CatchflowError
 from catchflow.client import BeingReplayedError, NotFoundError, RepeatsWritesError, dead_letters, replays
 from catchflow.client.venues import venues
+from catchflow.history.holders import restore_holders
 from catchflow.language.errors import invalid_input
-from catchflow.reading.holders import restore_holders
 from tests.support.flows import ended, letters_of, unique
 from tests.support.server import in_process
 from tests.support.service import Reply, paths

@@ -7,7 +7,7 @@ import pytest
 
 import catchflow
 from catchflow.activities.watch import look_into
-from catchflow.reading import records
+from catchflow.history import records
 from catchflow.temporal.encryption import KEYS
 from tests.support.outages import store_outage
 from tests.support.waiting import until

@@ -7,11 +7,11 @@ from temporalio.client import ActivityFailureError, WorkflowFailureError
 from temporalio.common import RetryPolicy
 
 from catchflow import Project
+from catchflow.engine.calls import StepCall
+from catchflow.history import records
 from catchflow.language import ids
-from catchflow.language.calls import StepCall
 from catchflow.language.errors import CatchflowError
 from catchflow.language.journal import Job, Progress
-from catchflow.reading import records
 from catchflow.temporal import protocol
 from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import Load, Replay, Start

@@ -1,7 +1,7 @@
 import pytest
 
 from catchflow import Flow, Project, Step, StepError
-from catchflow.language.calls import StepCall
+from catchflow.engine.calls import StepCall
 
 
 def waits(retry, method="GET", **failure):

@@ -6,11 +6,11 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.workflow import ParentClosePolicy
 
+from catchflow.engine.start import Start
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import stored_plan
 from catchflow.language.values import Object
-from catchflow.temporal.protocol import Start
 from catchflow.workflows.keepers.kept import Kept
 
 # A digest goes early once it has this many runs, so that it can name every one.

@@ -2,12 +2,12 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from catchflow.language.values import Object
-from catchflow.temporal.protocol import REPORT
+from catchflow.temporal.protocol import SLOT_GRANTED
 from catchflow.workflows.keepers.kept import Kept
 
 MAX_QUEUED = 10_000
 _HOLDERS_TO_CHECK = 20
-# A workflow id and Temporal's run id.
+# A workflow id and Temporal's id of its first execution.
 Run = list[str]
 
 
@@ -51,9 +51,7 @@ class Slots(Kept):
     async def work(self, now: float) -> None:
         run = self.untold[0]
         try:
-            await workflow.get_external_workflow_handle(run[0], run_id=run[1]).signal(
-                REPORT, args=["slot", True]
-            )
+            await workflow.get_external_workflow_handle(run[0]).signal(SLOT_GRANTED)
         except FailureError:
             self.release(now, run)
         self.untold.pop(0)

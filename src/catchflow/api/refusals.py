@@ -13,9 +13,9 @@ from catchflow.client.approvals import DecisionError
 from catchflow.client.consent import RepeatsWritesError
 from catchflow.client.dead_letters import BeingReplayedError
 from catchflow.client.deployment import KeyReusedError
+from catchflow.history.records import NotFoundError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.problems import LoadError, dotted
-from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.store import StoreUnavailableError
 

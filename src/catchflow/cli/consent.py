@@ -4,7 +4,7 @@ import sys
 
 from catchflow.cli.terminal import agreed, say
 from catchflow.client import consent
-from catchflow.language.resume import Effects
+from catchflow.engine.recovery.resume import Effects
 
 
 def print_effects(effects: Effects, lead: str = "") -> None:

@@ -18,12 +18,13 @@ from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, endings, timeline
 from catchflow.client.leases import Lease, own_worker
 from catchflow.client.starts import start_once
+from catchflow.engine.shapes import RunRecord
+from catchflow.engine.start import Start
+from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.loader import project_root
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object, Record, size, spoken_size
-from catchflow.reading import records
-from catchflow.temporal.protocol import Start
+from catchflow.language.values import Json, Record, size, spoken_size
 
 _FIRST_POLL_SECONDS = 0.15
 _POLL_SECONDS = 0.5
@@ -36,7 +37,7 @@ class _Progress:
         self._seen: set[tuple[str, str, str]] = set()
         self._loop_line_at = time.monotonic()
 
-    def show(self, record: Object) -> None:
+    def show(self, record: RunRecord) -> None:
         ended = {step["path"] for step in record["steps"] if step["status"] != "running"}
         for event in timeline.events(record):
             # A step that is over by now needs no line for its start.

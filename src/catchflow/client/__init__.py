@@ -16,7 +16,7 @@ from catchflow.client.shapes import (
     StepRecord,
     SubmissionRecord,
 )
-from catchflow.reading.records import NotFoundError
+from catchflow.history.records import NotFoundError
 
 __all__ = [
     "BeingReplayedError",

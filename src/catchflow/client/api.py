@@ -29,16 +29,17 @@ from catchflow.client.shapes import (
 )
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venues, venues
+from catchflow.engine.start import Start
+from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.models import Flow
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, json_of
-from catchflow.reading import records
 from catchflow.temporal import cluster as clusters
 from catchflow.temporal.attachments import put_upload
 from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.protocol import TASK_QUEUE, Start
+from catchflow.temporal.protocol import TASK_QUEUE
 from catchflow.temporal.statuses import is_open
 
 
@@ -84,7 +85,7 @@ class Client:
         return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission, start)
 
     async def record(self, run_id: str) -> RunRecord:
-        return cast(RunRecord, await records.record(self.cluster.temporal, run_id))
+        return await records.record(self.cluster.temporal, run_id)
 
     async def runs(
         self,
@@ -128,7 +129,7 @@ class Client:
 
     async def wait(self, run_id: str, handlers: float = endings.HANDLER_SECONDS) -> RunRecord:
         """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
-        return cast(RunRecord, await endings.final_record(self.cluster.temporal, run_id, handlers))
+        return await endings.final_record(self.cluster.temporal, run_id, handlers)
 
     async def cancel(self, run_id: str) -> bool:
         """Ask a run to stop and clean up. False if it has ended already."""

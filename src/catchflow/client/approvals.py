@@ -9,9 +9,9 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.history import records
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object
-from catchflow.reading import records
 from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import STATUS

@@ -1,7 +1,7 @@
 """The one decision on whether a resume or a replay may send a write again. Interfaces only ask for consent."""
 
+from catchflow.engine.recovery.resume import Effects
 from catchflow.language.errors import ResumeError
-from catchflow.language.resume import Effects
 from catchflow.language.values import digest
 
 # True for whatever writes are repeated, or what `needed` gave for those that a person was shown.

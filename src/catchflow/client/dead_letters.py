@@ -11,19 +11,20 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from catchflow.engine.recovery.letters import Letter, Letters, Settlement
+from catchflow.history import holders
+from catchflow.history.arguments import arguments
+from catchflow.history.holders import DISCARD
+from catchflow.history.holders import Held as Held
+from catchflow.history.records import NotFoundError
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, trimmed
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object, digest
-from catchflow.reading import holders, records
-from catchflow.reading.holders import DISCARD
-from catchflow.reading.holders import Held as Held
-from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.histories import find, memo_of
-from catchflow.temporal.protocol import DEAD_LETTERS, Start, state_queue
+from catchflow.temporal.protocol import DEAD_LETTERS, state_queue
 from catchflow.temporal.statuses import OPEN
-from catchflow.workflows.dead_letters import Letters
 
 _READ_AT_ONCE = 20
 _COUNTED_HOLDERS = 1000
@@ -68,7 +69,11 @@ async def matching(
 
     async def read(holder_ids: list[str]) -> list[Held]:
         found = [
-            held.only(i for i, letter in held.held.letters.items() if code in (None, letter["error"]["code"]))
+            held.only(
+                i
+                for i, letter in held.held.letters.items()
+                if code in (None, letter.error and letter.error["code"])
+            )
             for held in await asyncio.gather(*(holders.read(temporal, id) for id in holder_ids))
             if held
         ]
@@ -134,7 +139,7 @@ async def keep_message(
         plan=FlowPlan(name=flow).alone(),
         submission=None,
         job=None,
-        letters={"0": {"value": body, "error": trimmed(error) | {"flow": flow, "timestamp": now}}},
+        letters={"0": Letter(value=body, error=trimmed(error) | {"flow": flow, "timestamp": now})},
     )
     with suppress(WorkflowAlreadyStartedError):
         await cluster.temporal.start_workflow(
@@ -157,18 +162,18 @@ async def remaining(temporal: Client, chosen: Held) -> Held | None:
 async def discard(temporal: Client, chosen: Held) -> int:
     """Remove those that are still there, and count them. Raises BeingReplayedError, and then removes none."""
     while left := await remaining(temporal, chosen):
-        changes: Object = {"letters": dict.fromkeys(left.held.letters)}
+        gone: dict[str, Letter | None] = dict.fromkeys(left.held.letters)
         if turn := await find(temporal, left.turn_id):
             if turn.workflow_type == DISCARD:
                 continue
-            replay = Start.model_validate((await records.arguments(temporal, turn))[2]).replay
-            if not replay or not replay.job or replay.values.keys() & left.held.letters.keys():
+            replay = (await arguments(temporal, turn)).start_or_default.replay
+            if not replay or not left.held.job or replay.values.keys() & left.held.letters.keys():
                 advice = "Cancel that run or let it end, then discard what is left."
                 raise BeingReplayedError(
                     f"The letters of {left.id} stay, since {turn.id} is replaying them. {advice}", turn.id
                 )
-            await holders.tell(temporal, left.id, changes)
-        elif not await _discard_in_turn(temporal, left, changes | {"replay": left.replays + 1}):
+            await holders.tell(temporal, left.id, Settlement(letters=gone))
+        elif not await _discard_in_turn(temporal, left, Settlement(replay=left.replays + 1, letters=gone)):
             continue
         return len(left.held.letters)
     return 0
@@ -185,7 +190,7 @@ async def discard_all(temporal: Client, chosen: Iterable[Held]) -> tuple[int, li
     return count, refusals
 
 
-async def _discard_in_turn(temporal: Client, held: Held, changes: Object) -> bool:
+async def _discard_in_turn(temporal: Client, held: Held, changes: Settlement) -> bool:
     """Take the id of the next replay, so that one that has read these letters already can't start any more."""
     try:
         turn = await temporal.start_workflow(

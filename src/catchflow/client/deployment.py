@@ -14,6 +14,9 @@ from catchflow.client import dead_letters, pauses, replays, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.venues import Venue, Venues
+from catchflow.history import records
+from catchflow.history.arguments import arguments
+from catchflow.history.records import NotFoundError
 from catchflow.language.charsets import decode_text
 from catchflow.language.errors import CatchflowError, StepError, invalid_input, too_large
 from catchflow.language.ids import check_run_id
@@ -30,8 +33,6 @@ from catchflow.language.values import (
     parse_json,
     size,
 )
-from catchflow.reading import records
-from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.schedule_ids import schedule_id
 
@@ -131,8 +132,8 @@ class Deployment:
             )
             if not key or is_new:
                 return run_id, is_new
-            first, options, _ = await records.arguments(temporal, await records.describe(temporal, run_id))
-        if (first, (options or {}).get("submission")) != (input, submission):
+            first = await arguments(temporal, await records.describe(temporal, run_id))
+        if (first.input, first.submission) != (input, submission):
             raise KeyReusedError(run_id)
         return run_id, False
 

@@ -7,10 +7,11 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
 from catchflow.client.leases import Lease
+from catchflow.engine.ledger import MAX_LINKS
+from catchflow.engine.shapes import RunRecord
+from catchflow.history import records
 from catchflow.language import ids
-from catchflow.language.values import Object, Record
-from catchflow.reading import records
-from catchflow.workflows.ledger import MAX_LINKS
+from catchflow.language.values import Record
 
 # How long to wait for on-error flows, whose notifiers may be retrying for hours.
 HANDLER_SECONDS = 8.0
@@ -20,10 +21,12 @@ async def ended(temporal: Client, run_id: str) -> None:
     workflow_id, execution = ids.located(run_id)
     handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
     close = WorkflowHistoryEventFilterType.CLOSE_EVENT
-    await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+    last = await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+    if later := last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+        await ended(temporal, ids.exact(workflow_id, later))
 
 
-async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> Object:
+async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
     await records.describe(temporal, run_id)
     await ended(temporal, run_id)
     record = await records.record(temporal, run_id)

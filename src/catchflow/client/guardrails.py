@@ -2,10 +2,10 @@
 
 import time
 
+from catchflow.history.records import NotFoundError
 from catchflow.language.durations import timestamp
 from catchflow.language.guardrails import Credits
 from catchflow.language.values import Json, Object
-from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import Cluster, UnreachableError
 from catchflow.temporal.keepers import Keepers
 from catchflow.worker import state_worker

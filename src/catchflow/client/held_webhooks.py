@@ -13,9 +13,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 from typing_extensions import TypedDict
 
+from catchflow.history.arguments import arguments
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json
-from catchflow.reading import records
 from catchflow.temporal.histories import find, memo_of, quoted
 from catchflow.temporal.statuses import OPEN, is_open
 
@@ -98,7 +98,7 @@ async def read(temporal: Client, run_id: str) -> Delivery | None:
     holder = await find(temporal, _holder_id(run_id))
     if not holder or not is_open(holder):
         return None
-    return Delivery.model_validate((await records.arguments(temporal, holder))[0])
+    return Delivery.model_validate((await arguments(temporal, holder)).input)
 
 
 async def release(temporal: Client, run_id: str, outcome: str) -> None:

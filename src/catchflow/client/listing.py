@@ -13,10 +13,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.leases import of_project
 from catchflow.client.shapes import RunPage, RunSummary, Status
+from catchflow.history import records
 from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import digest, nearest, text
-from catchflow.reading import records
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
@@ -87,7 +87,7 @@ class Filter:
 
     def query(self, indexed: bool = True) -> str:
         """Without `indexed`, only the part that needs none of our search attributes."""
-        terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'"]
+        terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'", "ExecutionStatus != 'ContinuedAsNew'"]
         terms += [of_project(self.task_queue)] if self.task_queue else []
         terms += [_equals("WorkflowType", self.flow)] if self.flow else []
         terms += [_IN_TEMPORAL[self.status]] if self.status else []
@@ -134,7 +134,7 @@ def _time(moment: Moment) -> str:
 
 def summary(run: WorkflowExecution) -> RunSummary:
     attributes = run.typed_search_attributes
-    status = records.status_of(run)  # type: ignore[arg-type]  # It reads only what lists have too.
+    status = records.status_of(run)
     return {
         "id": run.id,
         "flow": run.workflow_type,

@@ -12,17 +12,17 @@ from catchflow.client.leases import of_project
 from catchflow.client.shapes import RunSummary
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, Venues
+from catchflow.engine.recovery.resume import Effects, ResumePlanner
+from catchflow.engine.shapes import RunRecord
+from catchflow.engine.start import Resume, Start
+from catchflow.history import records, states
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
-from catchflow.language.journal import Progress, State
-from catchflow.language.resume import Carry, Effects
-from catchflow.language.values import Object
-from catchflow.reading import records
+from catchflow.language.values import Json, Object
 from catchflow.temporal import protocol
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.histories import find, quoted
-from catchflow.temporal.protocol import Start
 from catchflow.temporal.statuses import is_open, is_paused
 
 
@@ -36,22 +36,23 @@ class AlreadyResumedError(ResumeError):
 class Resumption:
     """A resume that is ready to start. `effects` says what it would do."""
 
-    record: Object
+    record: RunRecord
     effects: Effects
     _cluster: Cluster
     _successor: str
     _venue: Venue
-    _state: State
-    _progress: Progress
+    _resume: Resume
+    _input: Json
+    _submission: Object | None
 
     async def start(self, consent: Consent = False) -> str:
         """Return the new run's id. Raises RepeatsWritesError, or AlreadyResumedError if another came first."""
         check(self.effects, consent)
-        run_id, state, venue = self.record["id"], self._state, self._venue
-        start = Start.model_construct(plan=venue.plan.stored, progress=self._progress, resumed_from=run_id)
-        flow, queue = self.record["flow"], venue.task_queue
+        run_id, flow, queue = self.record["id"], self.record["flow"], self._venue.task_queue
+        # The worker works the progress out itself, as `prepare` has done for the effects.
+        start = Start(resume=self._resume, resumed_from=run_id)
         if not await start_once(
-            self._cluster, flow, self._successor, queue, state.input, state.submission, start
+            self._cluster, flow, self._successor, queue, self._input, self._submission, start
         ):
             raise AlreadyResumedError(run_id, self._successor)
         return self._successor
@@ -73,21 +74,21 @@ async def prepare(venues: Venues, run_id: str, step: str | None = None) -> Resum
     _check_resumable(record, step)
     if successor := await _last_successor(temporal, run):
         raise AlreadyResumedError(run_id, successor)
-    state = await records.state(temporal, exact)
-    venue = await venues.of(record["flow"], run.task_queue, state.plan.flow.source)
-    effects = Effects()
-    progress = await Carry(state, venue.plan, partial(subflow_state, temporal), effects).progress(step)
+    state = await states.state_of(temporal, run)
+    venue = await venues.of(record["flow"], run.task_queue, state.plan.flow.source or record["source"])
+    await ResumePlanner(
+        state, venue.plan, partial(states.subflow_state, temporal), effects := Effects()
+    ).progress(step)
+    successor, resume = (
+        ids.successor_id(run.id, run.run_id),
+        Resume(run_id=run.id, execution=run.run_id, step=step),
+    )
     return Resumption(
-        record, effects, venues.cluster, ids.successor_id(run.id, run.run_id), venue, state, progress
+        record, effects, venues.cluster, successor, venue, resume, state.input, state.submission
     )
 
 
-async def subflow_state(temporal: Client, run_id: str) -> State | None:
-    """None if it has left Temporal's retention, which its caller or a dead letter may outlast."""
-    return await records.state(temporal, run_id) if await find(temporal, run_id) else None
-
-
-def _check_resumable(record: Object, step: str | None) -> None:
+def _check_resumable(record: RunRecord, step: str | None) -> None:
     run_id, status = record["id"], record["status"]
     if record["dry_run"] or record["role"] == "test":
         raise ResumeError(f"{run_id} was only a trial, so there is nothing to resume.")
@@ -123,7 +124,7 @@ async def traced(temporal: Client, run: RunSummary) -> tuple[str, str | None]:
 
 async def failed_runs(
     temporal: Client, flow: str | None, code: str | None, since: float | None, scope: str | None = None
-) -> AsyncIterator[Object]:
+) -> AsyncIterator[RunRecord]:
     """The records of failed runs that can be resumed and have not been, newest first.
 
     A run whose id has been used again has its exact id. `scope` is a project's task queue. Without it, those of every project in the namespace match.
@@ -142,11 +143,11 @@ async def failed_runs(
         newest, exact = await find(temporal, listed.id), ids.exact(listed.id, listed.run_id)
         run_id = listed.id if newest and newest.run_id == listed.run_id else exact
         try:
-            record: Object = await records.record(temporal, exact, whole=False) | {"id": run_id}
+            record = await records.record(temporal, exact, whole=False) | {"id": run_id}
         except CatchflowError:
             continue  # Another application's workflow.
         if listed.task_queue != scope and scope not in (None, record["scope"]):
             continue
         if record["role"] in ("run", "detached") and record["status"] == "failed" and not record["dry_run"]:
-            if code in (None, record["error"]["code"]):
+            if code in (None, record["error"] and record["error"]["code"]):
                 yield record

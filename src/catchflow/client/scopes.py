@@ -2,23 +2,21 @@
 
 from temporalio.client import Client
 
+from catchflow.engine.journal import Entry
+from catchflow.history import records, states
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import render
 from catchflow.language.plan import Node, walk
 from catchflow.language.values import Object
-from catchflow.reading import records
-from catchflow.reading.replays import replayed
+from catchflow.storage.run_store import RunStore
 
 
 async def scope_of_step(temporal: Client, run_id: str, step: Node, index: int | None) -> Object:
     """`step` is today's, which may have been edited since."""
-    instance = await replayed(temporal, await records.describe(temporal, run_id))
-    if not instance or not instance.has_begun:
-        raise CatchflowError(f"{run_id} has not run any step.")
-    flow = instance.execution.plan.flow
+    run = await records.describe(temporal, run_id)
+    flow, values, journal = await states.values_of(temporal, run)
     # A step that was skipped, or never reached, was null.
-    scope: Object = {name: None for node in flow.nodes() for name in (node.id, f"{node.id}_error")}
-    scope |= {"error": instance.error} | instance.scope
+    scope: Object = {name: None for node in flow.nodes() for name in (node.id, f"{node.id}_error")} | values
     loops = [
         n
         for n in flow.nodes()
@@ -33,17 +31,14 @@ async def scope_of_step(temporal: Client, run_id: str, step: Node, index: int | 
     if not loops:
         return scope
     (loop,) = loops
-    journal = (await records.state(temporal, run_id)).journal
-    if not (item := journal.get(loop.key, {}).get("items", {}).get(str(index))):
+    if not (item := (journal.get(loop.key, Entry()).items or {}).get(str(index))):
         raise CatchflowError(f"Item {index} of {loop.id} did not run in {run_id}. Items count from 0.")
-    outputs = {
-        flow.by_key[key].id: entry["output"]
-        for key, entry in item.get("steps", {}).items()
-        if "output" in entry
-    }
-    own: Object = item.get("seen", {}) | outputs
+    store, own = RunStore(temporal, run.id), dict(item.seen or {})
+    for key, entry in (item.steps or {}).items():
+        if entry.has_output:
+            own[flow.by_key[key].id] = await store.load(entry.stored) if entry.stored else entry.output
     for name in {path[0] for path in step.uses} & {node.id for node in loop.inner()} - own.keys() - {step.id}:
-        if "seen" not in item:
+        if item.seen is None:
             raise CatchflowError(
                 f"The output of {name} was not kept for item {index}. Give it with --values."
             )

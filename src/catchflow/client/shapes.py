@@ -5,10 +5,11 @@ from typing import Literal, NotRequired
 # pydantic can't read typing's own before Python 3.12.
 from typing_extensions import TypedDict
 
+from catchflow.engine.shapes import RunRecord as RunRecord
+from catchflow.engine.shapes import Status as Status
+from catchflow.engine.shapes import StepRecord as StepRecord
 from catchflow.language.errors import ErrorType
-from catchflow.language.values import Json, Object
-
-Status = Literal["running", "waiting", "paused", "completed", "completed_with_errors", "failed", "cancelled"]
+from catchflow.language.values import Json
 
 
 class ErrorRecord(TypedDict):
@@ -30,66 +31,6 @@ class ErrorRecord(TypedDict):
     input: Json
     stack_trace: str | None
     outcome_unknown: bool
-
-
-class StepRecord(TypedDict):
-    id: str
-    name: str | None
-    kind: str
-    path: str
-    status: str
-    continued: bool
-    reused: bool
-    attempts: int
-    max_attempts: int
-    attempt_history: list[Object]
-    error: ErrorRecord | None
-    input: Json
-    output: Json
-    started_at: str
-    ended_at: str | None
-    child: NotRequired[Json]
-    progress: NotRequired[dict[str, int]]
-    failures: NotRequired[list[Object]]
-    compensated: NotRequired[bool]
-
-
-class RunLink(TypedDict):
-    id: str
-    flow: str
-    status: NotRequired[str]
-
-
-class RunRecord(TypedDict):
-    id: str
-    flow: str
-    status: Status
-    input: Json
-    output: Json
-    error: ErrorRecord | None
-    steps: list[StepRecord]
-    on_failure: list[RunLink]
-    cleanup_errors: list[ErrorRecord]
-    held_alert: Json
-    submission: Object | None
-    resumed_from: str | None
-    resumed_by: str | None
-    started_at: str
-    ended_at: str | None
-    url: str | None
-    owner: str | None
-    role: Literal["run", "subflow", "detached", "on_error", "replay", "test"]
-    log_level: str
-    dry_run: bool
-    approvals: list[Object]
-    scope: str | None
-    parent: str | None
-    detached: list[RunLink]
-    source: str | None
-    log: list[Object]
-    log_lines_dropped: int
-    counts: dict[str, int]
-    format: int
 
 
 class RunSummary(TypedDict):

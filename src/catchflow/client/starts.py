@@ -3,11 +3,11 @@
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from catchflow.engine.start import Start
 from catchflow.language.errors import CatchflowError, too_large
 from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object, json_of
 from catchflow.temporal.cluster import Cluster
 from catchflow.temporal.payloads import raw
-from catchflow.temporal.protocol import Start
 
 
 async def start_once(

@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from catchflow.client import listing
 from catchflow.client.shapes import RunSummary, SubmissionRecord
-from catchflow.reading.records import NotFoundError
+from catchflow.history.records import NotFoundError
 
 _WORST_FIRST = ("failed", "paused", "waiting", "running", "cancelled", "completed_with_errors", "completed")
 

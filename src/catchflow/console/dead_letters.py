@@ -8,10 +8,10 @@ from fastapi.responses import Response
 from catchflow.api.routing import Deployed
 from catchflow.client import Client, consent, dead_letters
 from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
+from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, parse_json, size
 from catchflow.language.wording import counted
-from catchflow.reading.holders import Held
 
 router = new_router()
 _MAX_EDITED_BYTES = 200_000

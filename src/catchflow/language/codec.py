@@ -171,7 +171,7 @@ _decode_decimals = msgspec.json.Decoder(float_hook=_float_or_decimal).decode
 
 @cache
 def _decoders(type: Any) -> tuple[Callable[[bytes], Any], Callable[[bytes], Any]]:
-    decoder = partial(msgspec.json.Decoder, type)
+    decoder = partial(msgspec.json.Decoder, type, dec_hook=lambda model, value: model.model_validate(value))
     return decoder(float_hook=number_of).decode, decoder().decode
 
 

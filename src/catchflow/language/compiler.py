@@ -82,6 +82,7 @@ class Compiler:
             concurrency=flow.concurrency.model_dump() if flow.concurrency else None,
             pause_after=flow.pause_after,
             log_level=flow.log_level,
+            activities=flow.activities or self.settings.activities,
             error_budget=flow.error_budget.model_dump() if flow.error_budget else None,
             steps=steps,
             finally_=finally_,

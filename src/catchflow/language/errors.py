@@ -43,6 +43,7 @@ CODES = FATAL_CODES | {
     "tls_error",
     "untrusted_host",
     "worker_lost",
+    "interrupted",
     "circuit_open",
     "limits_unavailable",
     # Type: validation

@@ -32,6 +32,10 @@ _OWNERS = {"then": "if", "else": "if"} | dict.fromkeys(
 
 RetrySetting = Annotated[Retry, OrText()]
 Timeouts = Annotated[OneOrMany[Timeout], Field(min_length=1)]
+Activities = Annotated[
+    Literal["shared", "per_step"],
+    Field(description="Whether steps share Temporal activities, or each that does I/O has its own."),
+]
 Steps = Annotated[list["Step"], Field(min_length=1)]
 
 
@@ -233,6 +237,7 @@ class Flow(Model):
     concurrency: Concurrency | None = None
     pause_after: Count | None = Field(None, description="Pause the triggers at this many penalty points.")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    activities: Activities | None = None
     triggers: OneOrMany[Trigger] = []
     steps: Steps
     finally_: list[Step] = Field([], alias="finally")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import Literal
 
 from pydantic import BaseModel
@@ -13,7 +12,7 @@ from catchflow.language.kinds.action import Effect
 from catchflow.language.retries import Policy
 from catchflow.language.values import Json, Object, from_json, to_json
 
-FORMAT = 1
+FORMAT = 2
 INCLUDED_HANDLER = "catchflow-on-error"
 OWNER_MAIL = "catchflow-mail-owner"
 APPROVAL_NOTICE = "catchflow-ask-approval"
@@ -129,6 +128,7 @@ class FlowPlan(BaseModel):
     pause_after: int | None = None
     log_level: str = "info"
     dry_run: bool = False
+    activities: Literal["shared", "per_step"] = "shared"
 
     def nodes(self) -> Iterator[Node]:
         return walk([*self.steps, *self.finally_])
@@ -138,15 +138,22 @@ class FlowPlan(BaseModel):
         return {node.key: node for node in self.nodes()}
 
     @cached_property
-    def next_step(self) -> dict[str, Node]:
-        """By a step's key, the one that comes straight after it in its block."""
-        inner = (block for node in self.nodes() for block in node.blocks.values())
-        return {one.key: other for block in (self.steps, *inner) for one, other in pairwise(block)}
+    def stretches(self) -> dict[str, list[str]]:
+        """What the engine's `placement.stretch` has worked out, by the key of the first step."""
+        return {}
 
     @cached_property
-    def chains(self) -> dict[str, "Plan | None"]:
-        """What `chains.chain_at` has worked out, by the key of the first step."""
-        return {}
+    def writes(self) -> bool:
+        """Whether a step writes in the usual course of things, which rules and clean-up are not."""
+
+        def any_in(nodes: list[Node]) -> bool:
+            return any(n.effect not in (None, "read") or any(map(any_in, n.blocks.values())) for n in nodes)
+
+        return any_in(self.steps)
+
+    @cached_property
+    def compensates(self) -> bool:
+        return any(node.compensates for node in self.steps)
 
     @cached_property
     def uses(self) -> list[Path]:
@@ -186,6 +193,10 @@ class Plan(BaseModel):
         return self.model_dump(exclude_defaults=True) | {"format": self.format}
 
     @cached_property
+    def json_text(self) -> bytes:
+        return to_json(self.stored)
+
+    @cached_property
     def _subplans(self) -> dict[tuple[str, bool], "Plan"]:
         return {}
 
@@ -208,10 +219,10 @@ class Plan(BaseModel):
 
 
 def stored_plan(stored: Object) -> Plan:
-    """Runs of one flow share one parsed plan, with its cached analysis."""
-    return _parsed(to_json(stored))
+    return plan_from_json(to_json(stored))
 
 
 @lru_cache(maxsize=500)
-def _parsed(data: bytes) -> Plan:
+def plan_from_json(data: bytes) -> Plan:
+    """Runs of one flow share one parsed plan, with its cached analysis."""
     return Plan.model_validate(from_json(data))

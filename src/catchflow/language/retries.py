@@ -4,7 +4,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
-from catchflow.language.durations import epoch
 from catchflow.language.errors import Error, is_fatal
 from catchflow.language.fields import Duration, Model, OneOrMany, Share
 from catchflow.language.values import Object, digest
@@ -84,10 +83,16 @@ class Policy(BaseModel):
     written: bool = False
 
     def next_delay(
-        self, attempts: list[Object], error: Error, *, repeatable: bool, retry_after: float | None, seed: str
+        self,
+        count: int,
+        elapsed: float,
+        error: Error,
+        *,
+        repeatable: bool,
+        retry_after: float | None,
+        seed: str,
     ) -> float | None:
-        """Seconds until the next attempt, or None if the last of `attempts` was the final one."""
-        last, count = attempts[-1], len(attempts)
+        """Seconds until the next attempt, after `count` of them in `elapsed` seconds. None if there is none."""
         wanted = error["retryable"] if self.on is None else _matches(self.on, error)
         if not wanted or count >= self.max_attempts or is_fatal(error) or _matches(self.never, error):
             return None
@@ -101,7 +106,6 @@ class Policy(BaseModel):
         if retry_after is not None:
             cap = MAX_RETRY_AFTER if self.max_delay is None else self.max_delay
             delay = max(delay, min(retry_after, cap))
-        elapsed = epoch(last["ended_at"]) - epoch(attempts[0]["started_at"])
         return None if self.max_elapsed is not None and elapsed + delay > self.max_elapsed else delay
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from catchflow.language.fields import Model, Name, OneOrMany, OrText, Text
 from catchflow.language.guardrails import CircuitSetting, Credits, RateLimit
-from catchflow.language.models import Defaults, OnFailure, OnFailureSetting
+from catchflow.language.models import Activities, Defaults, OnFailure, OnFailureSetting
 from catchflow.language.policy import Policy
 from catchflow.language.retries import Retry
 
@@ -79,4 +79,5 @@ class Settings(Model):
     credits: Credits = Field(default_factory=Credits)
     policy: Policy = Field(default_factory=Policy)
     messages: dict[str, Text] = {}
+    activities: Activities = "shared"
     modules: OneOrMany[str] = Field([], description="Python modules or files with custom steps and flows.")

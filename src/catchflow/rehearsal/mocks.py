@@ -9,6 +9,7 @@ import httpx
 from catchflow.activities.attempt import Attempt
 from catchflow.activities.http_response import status_error
 from catchflow.activities.secrets import Secrets
+from catchflow.engine.start import Decision
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
@@ -47,9 +48,9 @@ class Mocks:
         self.missing: dict[str, str] = {}
 
     @property
-    def decisions(self) -> dict[str, Object]:
+    def decisions(self) -> dict[str, Decision]:
         return {
-            key: {"approved": answer.decision == "approve", "by": answer.by, "comment": answer.comment}
+            key: Decision(approved=answer.decision == "approve", by=answer.by, comment=answer.comment)
             for key, (answer, *_) in self._answers.items()
             if answer.decision
         }

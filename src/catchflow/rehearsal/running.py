@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from catchflow.activities.resources import Resources
 from catchflow.client import Client, connect
+from catchflow.engine.shapes import RunRecord
+from catchflow.history import records
 from catchflow.language.durations import spoken
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, text
-from catchflow.reading import records
 from catchflow.rehearsal.cases import Case, Expectation
 from catchflow.rehearsal.mocks import Mocks, StandInSecrets
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
@@ -27,7 +30,7 @@ _HANDLER_SECONDS = 60
 class Outcome:
     """What a case led to. `record` is the run's; `waits` are in seconds; `alerts` are on-error flows' inputs."""
 
-    record: Object
+    record: RunRecord
     alerts: list[Object]
     _mocks: Mocks
 
@@ -112,7 +115,7 @@ class Rehearsal:
                 ),
             )
         queue, resources = self._workers[project]
-        resources.facts = resources.facts.model_copy(update={"rehearsal": mocks.decisions, "url": None})
+        resources.facts = replace(resources.facts, rehearsal=mocks.decisions, url=None)
         resources.stand_in, resources.secrets = mocks.stand_in, StandInSecrets()
         run_id = await client.start(flow, case.input, submission=case.submission, task_queue=queue)
         await client.wait(run_id, _HANDLER_SECONDS)

@@ -20,11 +20,13 @@ from temporalio.client import Client, Interceptor
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.engine.start import WORKER_TIMEOUT, Environment
+from catchflow.language.durations import seconds
 from catchflow.language.errors import CatchflowError
 from catchflow.temporal import embedded, search_attributes
 from catchflow.temporal.encryption import EncryptingStore, Keyring
 from catchflow.temporal.payloads import data_converter
-from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, Facts
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE
 from catchflow.temporal.store import open_store
 
 if TYPE_CHECKING:
@@ -55,16 +57,18 @@ class Cluster:
     # Digests of the starts that this process has made for its own workers to take on trust.
     vouched: set[str] = field(default_factory=set)
 
-    async def facts(self, task_queue: str = TASK_QUEUE) -> Facts:
+    async def facts(self, task_queue: str = TASK_QUEUE) -> Environment:
         url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
         if console := os.environ.get("CATCHFLOW_CONSOLE_URL"):
             url = f"{console.rstrip('/')}/runs/{{id}}"
         registered = await self._register_search_attributes()
-        return Facts(
+        return Environment(
             has_store=self.store is not None,
             has_search_attributes=registered,
             url=url,
             scope=scope_of(task_queue),
+            store_prefix=self.prefix if self.store else "",
+            worker_timeout=_worker_timeout(),
         )
 
     async def _register_search_attributes(self) -> bool:
@@ -73,6 +77,13 @@ class Cluster:
 
     async def _has_search_attributes(self) -> bool:
         return await search_attributes.are_known(self.temporal)
+
+
+def _worker_timeout() -> float:
+    try:
+        return max(2, seconds(os.environ.get("CATCHFLOW_WORKER_TIMEOUT") or WORKER_TIMEOUT))
+    except ValueError as error:
+        raise CatchflowError(f"CATCHFLOW_WORKER_TIMEOUT is not usable: {error}.") from None
 
 
 def scope_of(task_queue: str) -> str:

@@ -3,58 +3,20 @@
 from collections.abc import Iterable
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.common.v1 import WorkflowExecution as ExecutionIds
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
-    GetWorkflowExecutionHistoryReverseRequest,
 )
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json, Object, from_json
-
-# A run's closing markers are followed by a few events at most.
-_LAST_EVENTS = 40
+from catchflow.language.values import Json, Object
 
 
 async def decoded(temporal: Client, payloads: Iterable[Payload]) -> list[Json]:
     return await temporal.data_converter.decode(list(payloads))
-
-
-async def heartbeats(temporal: Client, run: WorkflowExecutionDescription) -> Object:
-    """The last heartbeat of each pending activity, by its id."""
-    return {
-        pending.activity_id: (await decoded(temporal, pending.heartbeat_details.payloads))[0]
-        for pending in run.raw_description.pending_activities
-        if pending.heartbeat_details.payloads
-    }
-
-
-async def closing_marker(temporal: Client, run: WorkflowExecutionDescription, activity: str) -> Json:
-    """The result of a local activity that the run executed as it ended, or None."""
-    request = GetWorkflowExecutionHistoryReverseRequest(
-        namespace=temporal.namespace,
-        execution=ExecutionIds(workflow_id=run.id, run_id=run.run_id),
-        maximum_page_size=3,
-    )
-    seen = 0
-    while seen < _LAST_EVENTS:
-        page = await temporal.workflow_service.get_workflow_execution_history_reverse(request, retry=True)
-        for event in page.history.events:
-            details = event.marker_recorded_event_attributes.details
-            if (
-                "result" in details
-                and from_json(details["data"].payloads[0].data)["activity_type"] == activity
-            ):
-                return (await decoded(temporal, details["result"].payloads))[0]
-        if not page.next_page_token:
-            break
-        seen += len(page.history.events) or 1
-        request.next_page_token = page.next_page_token
-    return None
 
 
 async def find(

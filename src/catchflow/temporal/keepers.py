@@ -150,9 +150,13 @@ class Keepers:
         answer = await self.ask(*where, operation, request["id"], **request["arguments"])
         if operation == "acquire" and not answer["granted"]:
             # The watcher frees the slots of terminated runs too, but not every run has a watcher.
-            runs = await asyncio.gather(*(find(self.temporal, *holder) for holder in answer["holders"]))
+            runs = await asyncio.gather(*(find(self.temporal, holder[0]) for holder in answer["holders"]))
             pairs = zip(answer["holders"], runs, strict=True)
-            gone = [holder for holder, run in pairs if not run or not is_open(run)]
+            gone = [
+                holder
+                for holder, run in pairs
+                if not (run and is_open(run) and holder[1] in (run.run_id, run.raw_info.first_run_id))
+            ]
             for holder in gone:
                 await self.ask(*where, "release", run=holder)
             return await self.ask(*where, operation, **request["arguments"]) if gone else answer

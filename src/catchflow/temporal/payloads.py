@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from google.protobuf.message import DecodeError
+from msgspec import Struct
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
@@ -44,7 +46,21 @@ class UnreadableError(CatchflowError):
 
 def raw(value: Json) -> RawValue:
     """Serialize now, to learn the size or because the value is about to change."""
-    return RawValue(Payload(metadata={"encoding": _JSON}, data=to_json(value)))
+    return raw_json(to_json(value))
+
+
+def raw_json(data: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": _JSON}, data=data))
+
+
+def is_plain_json(value: RawValue) -> bool:
+    return value.payload.metadata.get("encoding") == _JSON
+
+
+def stored_payload(prefix: str, workflow_id: str, name: str) -> RawValue:
+    """One that stands for an object which is in the run's folder already."""
+    key = f"{prefix}/{folder_of(workflow_id)}/{name}"
+    return RawValue(Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key})))
 
 
 class JsonConverter(PayloadConverter):
@@ -66,6 +82,8 @@ class JsonConverter(PayloadConverter):
             raise UnreadableError(payload.data.decode())
         if encoding != _JSON:
             raise ValueError(f"wanted JSON, found {encoding.decode(errors='replace')}")
+        if isinstance(hint, type) and issubclass(hint, Struct):
+            return None if payload.data == b"null" else from_json(payload.data, type=hint)
         value = from_json(payload.data)
         return hint.model_validate(value) if isinstance(hint, type) and issubclass(hint, BaseModel) else value
 
@@ -104,28 +122,33 @@ class Codec(PayloadCodec, WithSerializationContext):
                 raise UnreadableError(str(error)) from None
             return Payload(metadata={"encoding": UNREADABLE}, data=str(error).encode())
 
-    async def _put(self, payload: Payload) -> Payload:
+    async def write(self, key: str, payload: Payload) -> None:
         assert self.store
-        data = payload.SerializeToString()
-        key = f"{self.prefix}/{folder_of(self.workflow_id)}/{hashlib.sha256(data).hexdigest()}"
-        # This may be a finished write's result: rather than lose it, sit out a short outage of the store.
-        for pause in (0.5, 2, 5, None):
-            try:
-                await self.store.put_async(key, data)
+        try:
+            await self.store.put_async(key, payload.SerializeToString())
+        except Exception as error:  # obstore raises built-in errors as well as its own.
+            raise StoreUnavailableError(f"Can't write to the object store: {first_line(error)}") from None
+
+    async def _put(self, payload: Payload) -> Payload:
+        name = hashlib.sha256(payload.data).hexdigest()
+        key = f"{self.prefix}/{folder_of(self.workflow_id)}/{name}"
+        for pause in (0.5, 2, 5):
+            with suppress(StoreUnavailableError):
+                await self.write(key, payload)
                 break
-            except Exception as error:  # obstore raises built-in errors as well as its own.
-                if pause is None:
-                    raise StoreUnavailableError(
-                        f"Can't write to the object store: {first_line(error)}"
-                    ) from None
-                await asyncio.sleep(pause)
-        return Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key, "bytes": len(data)}))
+            await asyncio.sleep(pause)
+        else:
+            await self.write(key, payload)
+        return stored_payload(self.prefix, self.workflow_id, name).payload
 
     async def _get(self, payload: Payload) -> Payload:
         try:
             key = str(from_json(payload.data)["stored"])
         except (ValueError, LookupError, TypeError):
             raise CatchflowError("A payload that should name a stored object is damaged.") from None
+        return await self.read(key)
+
+    async def read(self, key: str) -> Payload:
         if not self.store:
             raise CatchflowError("This run keeps large values in an object store. Set CATCHFLOW_STORE to it.")
         if not key.startswith("payloads/"):

@@ -7,6 +7,8 @@ _ENDS = "('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'Ti
 OPEN = f"ExecutionStatus NOT IN {_ENDS}"
 CLOSED = f"ExecutionStatus IN {_ENDS}"
 PAUSED = f"{OPEN} AND ExecutionStatus != 'Running'"
+# Temporal ends these without running any of the workflow's own code.
+CUT_OFF = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 
 
 def is_paused(run: WorkflowExecution) -> bool:

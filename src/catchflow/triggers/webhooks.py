@@ -14,13 +14,13 @@ from catchflow.client import held_webhooks
 from catchflow.client.dead_letters import keep_message
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json, store_outages
 from catchflow.client.held_webhooks import Delivery, Reason
+from catchflow.history.records import NotFoundError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.expressions import render
 from catchflow.language.models import Flow
 from catchflow.language.problems import LoadError
 from catchflow.language.triggers import Trigger, envelope
 from catchflow.language.values import Json, text, to_json
-from catchflow.reading.records import NotFoundError
 from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.histories import find
 from catchflow.triggers.signatures import SCHEMES, BadSignatureError, Headers

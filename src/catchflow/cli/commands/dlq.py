@@ -12,11 +12,11 @@ from catchflow.cli.reports import print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
 from catchflow.client import Client, RepeatsWritesError, dead_letters, endings, replays
 from catchflow.client.venues import venues
+from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted
-from catchflow.reading.holders import Held
 
 _REPLAYS_AT_ONCE = 8
 

@@ -12,9 +12,10 @@ from catchflow.cli.reports import print_event, print_status
 from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client, timeline
 from catchflow.client.timeline import Event
+from catchflow.engine.shapes import RunRecord
+from catchflow.history import records
 from catchflow.language.values import Object, to_json
 from catchflow.language.wording import counted
-from catchflow.reading import records
 
 
 @click.command()
@@ -62,7 +63,7 @@ def _as_json(event: Event) -> Object:
     return event._asdict() | {"level": event.level}
 
 
-def _print_ending(record: Object) -> None:
+def _print_ending(record: RunRecord) -> None:
     if dropped := record["log_lines_dropped"]:
         say(f"{counted(dropped, 'more log line')} did not fit in the record.", dim=True)
     for step in record["steps"]:

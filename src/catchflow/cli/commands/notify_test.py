@@ -14,13 +14,14 @@ from catchflow.client import Client, timeline
 from catchflow.client.leases import is_served
 from catchflow.client.starts import start_once
 from catchflow.client.venues import Venue, venues
+from catchflow.engine.shapes import RunRecord
+from catchflow.engine.start import Start
+from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.project import Project
-from catchflow.language.values import Object
-from catchflow.reading import records
-from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, Start
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.workflows.records import alert, blank_record
 
 _WAIT_SECONDS = 15
@@ -62,7 +63,7 @@ async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool)
     return int(not delivered)
 
 
-async def _send(client: Client, venue: Venue, key: str) -> Object:
+async def _send(client: Client, venue: Venue, key: str) -> RunRecord:
     flow, now, run_id = venue.plan.flow, time.time(), ids.new_run_id("notify-test")
     error = StepError("test", "This is a test of the alerts. Nothing has failed.").error
     step = flow.steps[0].id

@@ -12,9 +12,10 @@ from catchflow.cli.reports import print_status
 from catchflow.cli.terminal import agreed, print_json, say
 from catchflow.client import Client, RepeatsWritesError, consent, endings, resuming
 from catchflow.client.venues import Venues, venues
+from catchflow.engine.shapes import RunRecord
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json
 from catchflow.language.wording import counted
 
 _LISTED = 20
@@ -83,7 +84,7 @@ async def resume(
         return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
 
 
-async def _preview(found: Venues, failed: list[Object]) -> dict[str, str]:
+async def _preview(found: Venues, failed: list[RunRecord]) -> dict[str, str]:
     """The consent that each run needs, by its id. Their progress is read again later, to keep memory flat."""
     ready: dict[str, str] = {}
     for record in failed:

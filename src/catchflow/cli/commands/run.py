@@ -6,10 +6,10 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.following import run_here
+from catchflow.engine.start import Start
 from catchflow.language.errors import CatchflowError
 from catchflow.language.project import Project
 from catchflow.language.values import Json
-from catchflow.temporal.protocol import Start
 
 
 @click.command()

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import click
 
+from catchflow.activities.dispatch.admission import vouch_for
 from catchflow.cli import options
 from catchflow.cli.following import run_here
 from catchflow.client import Client
 from catchflow.client.scopes import scope_of_step
+from catchflow.engine.start import Start
 from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import pruned
 from catchflow.language.plan import FlowPlan, Node
 from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, nearest
-from catchflow.reading.admission import vouch_for
-from catchflow.temporal.protocol import Start
 
 
 @click.command()

@@ -14,6 +14,10 @@ class Action(Model):
 
     # The URL schemes of the connections that this kind can use.
     schemes: ClassVar[tuple[str, ...]] = ()
+    # Whether a receiver can tell an alert that is sent again by its id.
+    has_delivery_id: ClassVar[bool] = False
+    # Whether a failure without a status shows that the request never left.
+    knows_if_sent: ClassVar[bool] = True
 
     def effect(self) -> Effect:
         """Decided at load. When an expression hides the answer, it is `write`."""

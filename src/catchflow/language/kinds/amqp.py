@@ -13,6 +13,7 @@ class Amqp(Action):
     """A persistent, confirmed publish. A message that reaches no queue fails the step."""
 
     schemes = ("amqp", "amqps")
+    has_delivery_id = True
 
     url: str | None = None
     connection: Name | None = None

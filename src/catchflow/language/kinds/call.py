@@ -10,5 +10,7 @@ from catchflow.language.values import Json
 class Call(Action):
     """A Python function registered with `@catchflow.step`."""
 
+    knows_if_sent = False
+
     name: Name
     with_: Templated[dict[str, Json]] = Field({}, alias="with")

@@ -19,6 +19,7 @@ class Http(Content):
     """An HTTP request. A status of 400 or more fails the step."""
 
     schemes = ("http", "https")
+    has_delivery_id = True
 
     method: Templated[Method] = "GET"
     url: str = Field("", description="Absolute, or a path below the connection's URL.")

@@ -1,0 +1,1 @@
+"""The activities that carry steps: a segment, and a single step."""

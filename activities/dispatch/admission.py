@@ -1,0 +1,207 @@
+"""Gives a run its plan and its progress, and decides how much of its `Start` to believe.
+
+Any Temporal client can start a run with any arguments. So a run that no other run has started gets its plan
+from the worker's own project, and its progress from what workers have recorded in Temporal.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+from temporalio import activity
+
+from catchflow.activities.resources import Resources
+from catchflow.engine.recovery import excerpts
+from catchflow.engine.recovery.replay import plan_replay
+from catchflow.engine.recovery.resume import Effects, ResumePlanner
+from catchflow.engine.start import Origin, Replay, Resume, Start
+from catchflow.history import holders, late_reports, states
+from catchflow.history.arguments import Arguments
+from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input, too_large
+from catchflow.language.plan import FlowPlan, Plan, stored_plan
+from catchflow.language.problems import LoadError
+from catchflow.language.values import Json, digest
+from catchflow.temporal.cluster import Cluster
+from catchflow.temporal.histories import find
+from catchflow.temporal.payloads import UnreadableError
+from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
+from catchflow.temporal.store import StoreUnavailableError
+
+
+class _UnprovenError(Exception):
+    """Its text says what the run claimed that Temporal's records don't bear out."""
+
+
+@dataclass(frozen=True)
+class Admitted:
+    plan: Plan
+    # With only what has been checked.
+    start: Start
+    # Why the run must fail before its first step. It then has none of the progress that it came for.
+    refusal: Error | None = None
+
+
+def vouch_for(cluster: Cluster, start: Start) -> None:
+    """Have the workers in this process take a `Start` as it is, with its plan and its values."""
+    cluster.vouched.add(digest(start))
+
+
+def plan_today(resources: Resources, name: str) -> Plan:
+    """Raises StepError."""
+    project, limit = resources.project, resources.facts.max_bytes
+    try:
+        plan = project.plan(name)
+    except LoadError as error:
+        known = name in project.names
+        raise StepError(
+            "invalid_flow" if known else "unknown_flow",
+            f"The worker can't run {name}: {error if known else error.problems[0].message}",
+            type="validation",
+            suggestion="Check the worker's project with `catchflow validate`.",
+        ) from None
+    if len(plan.json_text) > limit:
+        raise too_large(f"The definition of {name}", limit)
+    return plan
+
+
+class Admission:
+    def __init__(self, resources: Resources, run_id: str, origin: Origin, given: Arguments) -> None:
+        self._resources, self._run_id, self._name, self._given = resources, run_id, origin.flow, given
+        self._has_parent = origin.parent is not None
+        self._temporal = resources.cluster.temporal
+        self._load_state = partial(states.subflow_state, self._temporal)
+
+    async def verdict(self, with_progress: bool = True) -> Admitted:
+        given, start = self._given, self._given.start_or_default
+        if start.plan and (start.is_parents(self._has_parent) or self._is_vouched_for(start)):
+            return Admitted(stored_plan(start.plan), start)
+        kept = Start(dry_run=start.dry_run, resumed_from=start.resumed_from if start.resume else None)
+        try:
+            self._check_arguments()
+            if not with_progress and (start.resume or start.replay):
+                return Admitted(plan_today(self._resources, self._name), kept)
+            return await self._admitted(given.start, kept)
+        except _UnprovenError as error:
+            failure = StepError("blocked", f"The worker refused to start the run: {error}.", type="policy")
+            # As a trial it can't be resumed.
+            return self._refused(failure, Start(role="test"))
+        except StepError as error:
+            return self._refused(error, replace(kept, role="replay") if start.replay else kept)
+        except StoreUnavailableError:
+            raise
+        except CatchflowError as error:
+            failure = StepError(
+                "invalid_flow", f"The worker can't go on from the earlier run: {error}", type="validation"
+            )
+            return self._refused(failure, replace(kept, role="replay") if start.replay else kept)
+
+    def _is_vouched_for(self, start: Start) -> bool:
+        vouched = self._resources.cluster.vouched
+        return bool(vouched) and digest(start) in vouched
+
+    def _refused(self, failure: StepError, start: Start) -> Admitted:
+        try:
+            plan = (
+                self._resources.project.plan(self._name) if failure.error["code"] == "invalid_input" else None
+            )
+        except LoadError:
+            plan = None
+        return Admitted(plan or self._resources.project.fallback_plan(self._name), start, failure.error)
+
+    def _check_arguments(self) -> None:
+        if isinstance(problem := self._given.problem, UnreadableError):
+            raise StepError(
+                "unreadable_input",
+                f"The worker can't read the run's input. {problem}",
+                type="resource",
+                suggestion="Give the workers the store and the keys of whatever started the run, then resume it.",
+            )
+        try:
+            _ = self._given.start
+        except ValueError as error:
+            problem = error
+        if problem:
+            raise invalid_input(f"The run's arguments can't be read: {str(problem).splitlines()[0]}.")
+
+    async def _admitted(self, start: Start, kept: Start) -> Admitted:
+        """Raises _UnprovenError, or another error if the start is in order but the flow can't run."""
+        if start.role in ("subflow", "detached") or start.scope or start.parent or start.progress:
+            raise _UnprovenError("its third argument has what only Catchflow's own workers may give")
+        if start.replay:
+            return await self._replay(start.replay)
+        if start.role != "run":
+            return self._alert(start)
+        plan = plan_today(self._resources, self._name)
+        if start.queues and plan.flow.concurrency:
+            plan = plan.with_flow(FlowPlan(**dict(plan.flow) | {"concurrency": excerpts.queueing(plan.flow)}))
+        if start.resume:
+            return await self._resume(plan, start.resume, kept)
+        return Admitted(plan, kept)
+
+    async def _resume(self, plan: Plan, resume: Resume, kept: Start) -> Admitted:
+        if not (before := await states.predecessor(self._temporal, self._run_id, resume)):
+            raise _UnprovenError("it is not the successor of a run that Temporal has")
+        self._check_queue(before.task_queue)
+        state = await states.state_of(self._temporal, before)
+        input = {} if self._given.input is None else self._given.input
+        if (
+            before.workflow_type != self._name
+            or state.plan.flow.dry_run
+            or input != ({} if state.input is None else state.input)
+        ):
+            raise _UnprovenError(f"it is not the flow or the input of {before.id}")
+        progress = await ResumePlanner(state, plan, self._load_state, Effects()).progress(resume.step)
+        return Admitted(plan, replace(kept, progress=progress))
+
+    async def _replay(self, replay: Replay) -> Admitted:
+        holder = await find(self._temporal, replay.holder)
+        if not (holder and holder.parent_id and (found := await holders.read(self._temporal, holder.id))):
+            raise _UnprovenError(f"no run has left the dead letters {replay.holder}")
+        held = found.held
+        self._check_queue(held.task_queue)
+        values = replay.values if held.job else {"0": self._given.input}
+        if found.turn_id != self._run_id or values.keys() - held.letters.keys():
+            raise _UnprovenError("it is not the next replay of its dead letters")
+        await late_reports.settle_doubts(self._temporal, held.run_id, (held.letters[i].steps for i in values))
+        today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.flow)
+        planned = await plan_replay(held, values, today, self._load_state)
+        replay = Replay(holder=holder.id, number=found.replays + 1, job=held.job, values=replay.values)
+        start = Start(
+            role="replay", replay=replay, progress=planned.progress, scope=planned.scope, parent=held.run_id
+        )
+        return Admitted(planned.plan, start)
+
+    def _alert(self, start: Start) -> Admitted:
+        """A digest, or the sample of `notify-test`."""
+        flow = _at(self._given.input, "flow_run", "flow")
+        if (
+            start.role == "replay"
+            or not isinstance(flow, str)
+            or not _at(self._given.input, "flow_run", "id")
+        ):
+            raise _UnprovenError("it claims to send an alert, but has none")
+        today = self._alerting_plan(flow)
+        if not (plan := excerpts.handler_alone(today, _at(start.plan, "root"))):
+            message = f"The worker's project has no on-error flow for {flow}."
+            raise StepError("unknown_flow", message, type="validation")
+        return Admitted(plan, Start(role=start.role, source=today.flow.source))
+
+    def _alerting_plan(self, flow: str) -> Plan:
+        """A flow with mistakes still has its alerts sent."""
+        try:
+            return plan_today(self._resources, flow)
+        except StepError:
+            return self._resources.project.fallback_plan(flow)
+
+    def _check_queue(self, task_queue: str) -> None:
+        # Runs move between commands and deployments, but between deployments only on one user's embedded server.
+        own = activity.info().task_queue
+        has_command = any(queue.startswith(OWN_QUEUE_PREFIX) for queue in (task_queue, own))
+        if task_queue != own and not has_command and not self._resources.cluster.is_embedded:
+            raise _UnprovenError(f"its progress is from the task queue {task_queue}")
+
+
+def _at(value: Json, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,101 @@
+"""Where in a run a block of steps is, and one step while it is being run."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from catchflow.engine.journal import Address, Entry, Item, Journal
+from catchflow.engine.reporting.summary import Row
+from catchflow.engine.state import RunState
+from catchflow.engine.stop import Stop
+from catchflow.language.credentials import IN_SCOPE, Credentials, mask_error
+from catchflow.language.errors import Error
+from catchflow.language.plan import Node
+from catchflow.language.values import Json, Object
+
+
+@dataclass(slots=True)
+class Lane:
+    """Steps that run one after another."""
+
+    # `Changes.count` just after its last write.
+    written: int = 0
+
+
+@dataclass(slots=True)
+class Frame:
+    run: RunState
+    # The interpreter's, so that the steps which hold steps need not import it.
+    interpret: Callable[[list[Node], "Frame"], Awaitable[Json]]
+    scope: Object
+    journal: Journal
+    at: Address
+    stop: Stop
+    lane: Lane
+    # The seed of idempotency keys, and the start of steps' paths.
+    salt: str
+    prefix: str = ""
+    # The innermost item that it is in. Steps in items have no rows.
+    item: Item | None = None
+
+    def block(self, nodes: list[Node]) -> Awaitable[Json]:
+        """Run steps in order, and give the last one's output."""
+        return self.interpret(nodes, self)
+
+    @property
+    def credentials(self) -> Credentials:
+        """Those that the run, or the item, has come by so far."""
+        known: Credentials = self.scope[IN_SCOPE]
+        return known
+
+    def salt_of(self, node: Node, entry: Entry) -> str:
+        return f"{self.salt}/{node.key}.{entry.generation}"
+
+    def note_trouble(self) -> None:
+        (self.item or self.run.totals).troubled = True
+
+    def count_handled(self, error: Error | None) -> None:
+        """An item's errors count once, when it ends."""
+        if not self.item:
+            self.run.totals.handled += 1
+            self.run.on_handled(error)
+
+
+@dataclass(slots=True)
+class Visit:
+    node: Node
+    frame: Frame
+    entry: Entry
+    path: str
+    row: Row | None
+    # What it was given, for its row and its error.
+    input: Json = None
+    # Whether Temporal's UI has a row that shows how it ended.
+    is_shown: bool = False
+
+    @property
+    def run(self) -> RunState:
+        return self.frame.run
+
+    @property
+    def at(self) -> Address:
+        return (*self.frame.at, self.node.key)
+
+    async def output(self) -> Json:
+        """The output that the journal has for it."""
+        return await self.run.host.load(self.entry.stored) if self.entry.stored else self.entry.output
+
+    def touch(self) -> None:
+        """Call it after a change to the entry, before the next `await`."""
+        entry, run = self.entry, self.frame.run
+        run.changes.add(self.at, entry)
+        if row := self.row:
+            row.attempts, row.reused, row.sending = entry.attempts, entry.reused, entry.sending
+            row.child, row.activity = entry.child, entry.need if self.node.effect else None
+            row.compensated = bool(entry.undo and entry.undo.done)
+            if any(made["error"] for made in entry.attempts):
+                known = self.frame.credentials
+                row.attempts = tuple(
+                    {**made, "error": made["error"] and mask_error(made["error"], known)}
+                    for made in entry.attempts
+                )
+            run.ledger.put(row)

@@ -1,0 +1,147 @@
+"""Runs a block of steps.
+
+A worker that doesn't have a run in memory walks it again from its first step. The journal then gives each
+result, and each entry's `phase` says what has been counted and logged already, so nothing happens twice.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from catchflow.engine import attempts, learning, rows, rules
+from catchflow.engine.failures import Place, located
+from catchflow.engine.frame import Frame, Visit
+from catchflow.engine.journal import Entry, Phase, Undo
+from catchflow.engine.reporting.reports import FailedStep
+from catchflow.engine.reporting.summary import RowStatus
+from catchflow.engine.steps import approval, loop, parallel, plain, subflow, wait
+from catchflow.engine.stop import Stopped
+from catchflow.language import dry
+from catchflow.language.credentials import mask_error
+from catchflow.language.errors import Error, StepError
+from catchflow.language.expressions import pruned
+from catchflow.language.plan import Node
+from catchflow.language.values import Json
+
+Perform = Callable[[Visit], Awaitable[Json]]
+
+_KINDS: dict[str, Perform] = {
+    "set": plain.set_value,
+    "if": plain.branch,
+    "log": plain.log,
+    "validate": plain.validate,
+    "fail": plain.fail,
+    dry.SHOWN: plain.show,
+    "wait": wait.perform,
+    "parallel": parallel.perform,
+    "approval": approval.perform,
+    "flow": subflow.perform,
+    "for_each": loop.perform,
+}
+_HAS_FAILED = ("failed", "recovering", "continued")
+
+
+async def block(nodes: list[Node], frame: Frame) -> Json:
+    """Run steps in order, and return the last one's output. Raises StepError, and Stopped."""
+    output, jump = None, None
+    for node in nodes:
+        if jump and node.id != jump.target:
+            rows.skip(node, frame)
+            continue
+        try:
+            output, jump = await step(node, frame), None
+        except rules.Goto as goto:
+            jump = goto
+    if jump:
+        raise jump
+    return output
+
+
+async def step(node: Node, frame: Frame, perform: Perform | None = None) -> Json:
+    while not await frame.run.host.give_way():
+        await frame.run.next_segment(node.id, None)
+    visit = _begin(node, frame)
+    try:
+        _raise_recorded_failure(visit)
+        output = await (perform or _KINDS.get(node.kind, attempts.perform))(visit)
+    except StepError as failure:
+        _fail(visit, failure.error)
+    except Stopped:
+        if visit.entry.phase not in _HAS_FAILED:
+            _end(visit, "cancelled", "cancelled")
+            raise
+    except rules.Goto:
+        _finish(visit, None)
+        raise
+    else:
+        _finish(visit, output)
+        return output
+    return await rules.recover(visit)
+
+
+def _begin(node: Node, frame: Frame) -> Visit:
+    entry, path = frame.journal.get(node.key), frame.prefix + node.id
+    if entry and entry.phase:
+        if entry.phase in ("completed", "continued"):
+            # It ended before whatever has stopped the run since.
+            frame = replace(frame, stop=frame.stop.apart())
+        return Visit(node, frame, entry, path, rows.row_of(node, frame, path))
+    frame.stop.check()
+    entry = frame.journal[node.key] = entry or Entry()
+    # Today's rules decide again whether to go on past an earlier run's failure.
+    entry.phase, entry.handled = "begun", False
+    if not (node.blocks or frame.item):
+        frame.run.totals.ran += 1
+    visit = Visit(node, frame, entry, path, rows.row_of(node, frame, path))
+    visit.touch()
+    return visit
+
+
+def _raise_recorded_failure(visit: Visit) -> None:
+    """A step with steps inside is entered all the same, unless the values that they left are at hand."""
+    entry = visit.entry
+    if entry.phase == "cancelled" and not visit.node.blocks:
+        raise Stopped
+    if entry.error and (entry.scope is not None or (entry.phase in _HAS_FAILED and not visit.node.blocks)):
+        visit.frame.scope.update(entry.scope or {})
+        raise StepError.of(entry.error)
+
+
+def _finish(visit: Visit, output: Json) -> None:
+    node, entry, scope = visit.node, visit.entry, visit.frame.scope
+    learning.learn_from(visit, output)
+    # A loop with some failed items has an error, and keeps its output.
+    scope[node.id], scope[f"{node.id}_error"] = output, entry.error
+    if entry.phase == "begun":
+        if node.compensate:
+            uses = (path for undoing in node.compensate for path in undoing.uses)
+            entry.undo = Undo(scope=learning.with_credentials(pruned(scope, uses), visit.frame))
+        rows.set_output(visit, output)
+        _end(visit, "completed", "failed" if entry.error else "completed")
+
+
+def _fail(visit: Visit, raised: Error) -> None:
+    entry, is_new = visit.entry, not raised["flow"]
+    if entry.phase in _HAS_FAILED:
+        assert entry.error
+        learning.learn_from(visit, entry.error["body"], is_output=False)
+        return
+    entry.error, entry.delay = located(raised, visit.frame, Place.of(visit)), None
+    learning.learn_from(visit, entry.error["body"], is_output=False)
+    _end(visit, "failed", "failed")
+    if is_new and not visit.is_shown:
+        error = mask_error(entry.error, visit.frame.credentials)
+        failed = FailedStep(
+            kind=visit.node.kind, path=visit.path, code=error["code"], message=error["message"]
+        )
+        visit.run.ledger.show_failure(failed)
+
+
+def _end(visit: Visit, phase: Phase, status: RowStatus) -> None:
+    journal, key = visit.frame.journal, visit.node.key
+    if visit.entry.phase == "begun":
+        visit.entry.phase = phase
+        rows.end(visit, status)
+        # To the end, since compensation follows the journal's order backwards.
+        journal[key] = journal.pop(key)
+        visit.run.changes.move_last(visit.at)
+        visit.touch()

@@ -1,0 +1,211 @@
+"""What a run has done. Its next segment goes on from it, and a resume reuses it. It is a stored format."""
+
+from collections.abc import Iterator
+from typing import Literal, NotRequired
+
+from msgspec import UNSET, Struct
+from typing_extensions import TypedDict
+
+from catchflow.language.credentials import Credentials
+from catchflow.language.errors import Error
+from catchflow.language.plan import FORMAT, Plan
+from catchflow.language.values import Json, Object
+
+# An output that is in the object store: the object's name, and its place there if that is a list of outputs.
+Stored = tuple[str, int | None]
+# Where an entry or an item is: a step's key, and below a loop or a compensation an index or UNDO and so on.
+Address = tuple[str, ...]
+UNDO = "undo"
+
+# How far this run has got with a step. `recovering` and `continued` are those of its rule.
+Phase = Literal["begun", "completed", "failed", "recovering", "continued", "cancelled"]
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    """The base of stored types. A field that has its default is left out of the JSON."""
+
+
+class AttemptRecord(TypedDict):
+    attempt: int
+    started_at: str
+    ended_at: str
+    # Its `type`, `code`, `status`, `message` and `outcome_unknown`.
+    error: Error | None
+    retry_in: NotRequired[float | None]
+    # Of a write whose worker was lost; see `Entry.ticket`.
+    ticket: NotRequired[str]
+
+
+class Cached(Record, kw_only=True):
+    """The last good output of the same request."""
+
+    output: Json
+    age: float
+
+
+class Outcome(Record, kw_only=True):
+    """How a step stands after an attempt: with an `output`, with an `error`, or `deferred` by a rate limit."""
+
+    attempts: tuple[AttemptRecord, ...] = ()
+    output: Json = UNSET
+    error: Error | None = None
+    # Seconds until the next attempt. None after the last.
+    delay: float | None = None
+    deferred: float | None = None
+    cached: Cached | None = None
+
+
+class Undo(Record, kw_only=True):
+    """A finished step's compensation."""
+
+    scope: Object
+    # None until it begins.
+    steps: "Journal | None" = None
+    done: bool = False
+    has_failed: bool = False
+
+
+class LoopProgress(Record, kw_only=True):
+    total: int
+    done: int = 0
+    failed: int = 0
+    reused: int = 0
+    # The items of this run that count against the loop's budget.
+    troubled: int = 0
+    dead_letters: int | None = None
+
+
+class Entry(Outcome, kw_only=True):
+    """All that is known of one step."""
+
+    stored: Stored | None = None
+    write: bool = False
+    # The write has been announced, and has no recorded outcome. A late report of it would name the ticket.
+    sending: bool = False
+    ticket: str | None = None
+    # How often the step had to be done anew, which is part of its idempotency key.
+    generation: int = 0
+    # In an earlier run it may have had an effect under this key, or even had no known outcome.
+    keeps_key: bool = False
+    doubted: bool = False
+    # An earlier run recorded it.
+    reused: bool = False
+    # A rule went on past its error, and these are the values that the steps inside it had left.
+    handled: bool = False
+    scope: Object | None = None
+    undo: Undo | None = None
+    credentials: Credentials | None = None
+
+    # A subflow's run, whether that passed over errors, and what it takes over from which earlier one.
+    child: str | None = None
+    troubled: bool = False
+    resume: "Progress | None" = None
+    resumed_child: str | None = None
+
+    # A loop's items by index, the fingerprint of its list, its concurrency, and whether every item has ended.
+    items: "dict[str, Item] | None" = None
+    digest: str | None = None
+    lanes: int = 1
+    finished: bool = False
+
+    # The rest is one run's own; see `forget_run`.
+    phase: Phase | None = None
+    # What it awaits from the workflow, or the time at which its wait ends or its next attempt is due.
+    need: str | None = None
+    until: float | None = None
+    # Why its items or branches are being stopped.
+    halt: Error | None = None
+    progress: LoopProgress | None = None
+
+    @property
+    def has_output(self) -> bool:
+        return self.output is not UNSET or self.stored is not None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no further attempt is due."""
+        return self.has_output or (self.error is not None and self.delay is None)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether an unfinished write may have gone through, in this run or in one that it resumes."""
+        unknown = (made["error"] and made["error"]["outcome_unknown"] for made in self.attempts)
+        return not self.has_output and (self.sending or self.doubted or any(unknown))
+
+    def settle(self, outcome: Outcome, now: float) -> None:
+        """Put an attempt's outcome in place of the one before."""
+        self.attempts, self.output, self.error = outcome.attempts, outcome.output, outcome.error
+        self.delay, self.deferred, self.cached = outcome.delay, outcome.deferred, outcome.cached
+        wait = outcome.delay if outcome.deferred is None else outcome.deferred
+        self.sending, self.ticket, self.until = False, None, None if wait is None else now + wait
+
+
+# By the steps' keys, in the order in which they ended.
+Journal = dict[str, Entry]
+
+
+class Item(Record, gc=False, kw_only=True):
+    """One item of a loop. Once it has completed, it keeps its `steps` only if something may still need them."""
+
+    status: Literal["completed", "failed"] | None = None
+    output: Json = UNSET
+    stored: Stored | None = None
+    error: Error | None = None
+    steps: Journal | None = None
+    # It went on past an error.
+    troubled: bool = False
+    # What its steps read of each other, for `catchflow step --from`.
+    seen: Object | None = None
+    # The id of the dead letter that it became.
+    letter: str | None = None
+    credentials: Credentials | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether it counts against an error budget."""
+        return self.status == "failed" or self.troubled
+
+
+class Progress(Record, kw_only=True):
+    """What a run takes over from the one that it resumes."""
+
+    # The `run` of expressions and the seed of idempotency keys: those of the first run.
+    run: Object
+    salt: str
+    journal: Journal
+
+
+class State(Progress, kw_only=True):
+    """All that is needed to resume a run."""
+
+    plan: Plan
+    input: Json = None
+    submission: Object | None = None
+    # Whether the steps all ended well, so that only `finally` can have failed.
+    steps_done: bool = False
+    # Steps whose progress was thrown away, so that any of their writes may have gone through.
+    unaccounted: str | None = None
+    format: int = FORMAT
+
+
+def items_of(entry: Entry) -> list[Item]:
+    return list(entry.items.values()) if entry.items else []
+
+
+def entries_of(journal: Journal | None, with_undo: bool = False) -> Iterator[tuple[str, Entry]]:
+    """Every entry, in loops too."""
+    for key, entry in (journal or {}).items():
+        yield key, entry
+        for item in entry.items.values() if entry.items else ():
+            if item.steps:
+                yield from entries_of(item.steps, with_undo)
+        if with_undo and entry.undo:
+            yield from entries_of(entry.undo.steps, with_undo)
+
+
+def forget_run(journal: Journal) -> None:
+    """Make a journal that was taken over that of a run which has yet to reach any of its steps."""
+    for _, entry in entries_of(journal, with_undo=True):
+        entry.phase = entry.need = entry.until = entry.halt = entry.progress = None
+        if entry.undo:
+            entry.undo.has_failed = False

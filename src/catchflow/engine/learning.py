@@ -1,0 +1,41 @@
+"""How a run learns of credentials, and hands them to its items, subflows and compensation and back."""
+
+from catchflow.engine.frame import Frame, Visit
+from catchflow.engine.journal import Item, items_of
+from catchflow.language import credentials
+from catchflow.language.credentials import ALL_SECRET, IN_SCOPE, Credentials, found_in, within
+from catchflow.language.errors import Error
+from catchflow.language.values import Json, Object
+
+
+def learn_from(visit: Visit, result: Json, is_output: bool = True) -> None:
+    """Those in a step's output or its error's body, and those that its items or its subflow have named."""
+    node, entry, known = visit.node, visit.entry, visit.frame.credentials
+    known |= credentials.of_output(node.kind, result, node.secret, known) if is_output else found_in(result)
+    if entry.credentials or entry.items:
+        named = (entry.credentials, *(item.credentials for item in items_of(entry)))
+        known |= credentials.grouped(s for each in named if each for group in each.values() for s in group)
+
+
+def without_echoes(error: Error, frame: Frame) -> Error:
+    shown = credentials.mask({"message": error["message"], "input": error["input"]})
+    return credentials.without_echoes({**error, **shown}, frame.credentials)
+
+
+def with_credentials(part: Object, frame: Frame) -> Object:
+    """A part of the scope that is stored, with the credentials that it holds."""
+    held = within(part, frame.credentials)
+    return part | {IN_SCOPE: held} if held else part
+
+
+def for_subflow(visit: Visit, input: Json) -> Credentials:
+    """Those that are fields of the input are found again there."""
+    known = visit.frame.credentials
+    handed = dict(known) if credentials.are_few(known) else within(input, known, but=found_in(input))
+    return handed | {ALL_SECRET: []} if visit.node.secret else handed
+
+
+def note_in_item(item: Item, frame: Frame, given: Credentials) -> None:
+    """Name the credentials in an item's output that neither its loop knows nor a field's name gives away."""
+    if own := {name: group for name, group in frame.credentials.items() if name not in given}:
+        item.credentials = within(item.output, own, but=found_in(item.output)) or None

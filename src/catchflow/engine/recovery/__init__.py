@@ -1,0 +1,1 @@
+"""What becomes of unfinished work: resumes and dead letters."""

@@ -1,0 +1,30 @@
+"""Which idempotency key a step has when it is done again."""
+
+from catchflow.engine.journal import Entry
+from catchflow.language.errors import Error
+from catchflow.language.kinds import ACTIONS
+from catchflow.language.plan import Node
+
+
+def afresh(node: Node, entry: Entry) -> Entry:
+    """What a step that will be done again takes along: which idempotency key is its own, and any doubt.
+
+    Services answer a key that they have refused with the same refusal, so a write that was only ever refused
+    gets a new one. If it may have had any effect, its key is all that prevents a second.
+    """
+    if entry.is_in_doubt:
+        return Entry(generation=entry.generation, keeps_key=True, doubted=True)
+    if not node.is_write or entry.keeps_key or not entry.attempts:
+        return Entry(generation=entry.generation, keeps_key=entry.keeps_key)
+    if all(_is_refusal(node, made["error"]) for made in entry.attempts):
+        return Entry(generation=entry.generation + 1)
+    return Entry(generation=entry.generation, keeps_key=True)
+
+
+def _is_refusal(node: Node, error: Error | None) -> bool:
+    if not error:
+        return False
+    if error["status"] is None:
+        return node.kind in ACTIONS and ACTIONS[node.kind].knows_if_sent
+    # Any other 5xx may have come part-way through the work.
+    return error["status"] in (*range(400, 500), 503)

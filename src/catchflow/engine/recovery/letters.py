@@ -1,0 +1,163 @@
+"""Dead letters: failed items, undelivered alerts and queue messages that can't start. They are a stored format."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from msgspec import UNSET
+
+from catchflow.engine.journal import Entry, Item, Journal, Record, State
+from catchflow.engine.start import Job, Replay, Setup
+from catchflow.language.credentials import IN_SCOPE
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import Error, StepError, too_large
+from catchflow.language.expressions import Path, Scope, pruned
+from catchflow.language.plan import FORMAT, Plan
+from catchflow.language.values import Json, Object, size
+
+_LETTERS_PER_HOLDER = 500
+_SMALL_BYTES = 16_000
+
+
+class Letter(Record, kw_only=True):
+    # The item, the alert or the message. An item that fits no payload has none.
+    value: Json = UNSET
+    # In a settlement, None leaves it as it was.
+    error: Error | None = None
+    steps: Journal = {}
+    # Of an alert: those of its on-error run.
+    run: Object = {}
+    salt: str = ""
+
+    @property
+    def shown_value(self) -> Json:
+        return None if self.value is UNSET else self.value
+
+
+class Letters(Record, kw_only=True):
+    """The argument of a holder, which is a workflow that stays open until the last of them has left."""
+
+    format: int = FORMAT
+    kind: Literal["item", "notification", "message"]
+    # The flow and the run that failed (for a message, the run that it would start), and where that flow is served.
+    flow: str
+    run_id: str
+    task_queue: str
+    source: str | None = None
+    created_at: str
+    plan: Plan
+    submission: Object | None = None
+    # The loop, for items.
+    job: Job | None = None
+    # By index.
+    letters: dict[str, Letter]
+
+
+class Settlement(Record, kw_only=True):
+    """What a holder is told of a replay or a discard."""
+
+    # Its number. A discard beside a replay has none.
+    replay: int = 0
+    # Each letter as it is now, or None if it has left.
+    letters: dict[str, Letter | None]
+
+
+def ample(scope: Scope, uses: Iterable[Path]) -> Object:
+    """What a loop uses today, and whatever else is small: a replay may run on an edited flow."""
+    uses = list(uses)
+    paths = [*uses, *((name,) for name, value in scope.items() if size(value) <= _SMALL_BYTES)]
+    for name, value in scope.items():
+        if isinstance(value, dict) and len(value) < 100 and name != IN_SCOPE:
+            paths += [(name, key) for key, part in value.items() if size(part) <= _SMALL_BYTES]
+    return dict.fromkeys(str(path[0]) for path in uses) | pruned(scope, paths)
+
+
+def of_item(item: Item, value: Json) -> Letter:
+    return Letter(value=value, error=item.error, steps=item.steps or {})
+
+
+def holders(setup: Setup, now: float, job: Job, failed: dict[str, Letter]) -> Iterator[Letters]:
+    """A loop's failed items, in as few holders as will take them."""
+    plan = setup.plan
+    limit = setup.environment.max_bytes - size([job, plan]) if failed else 0
+
+    def holder(letters: dict[str, Letter]) -> Letters:
+        return Letters(
+            kind="item",
+            flow=plan.flow.name,
+            run_id=setup.run_id,
+            task_queue=setup.task_queue,
+            source=plan.flow.source,
+            created_at=timestamp(now),
+            plan=plan,
+            submission=setup.submission,
+            job=job,
+            letters=letters,
+        )
+
+    taken: dict[str, Letter] = {}
+    room = limit
+    for index, letter in failed.items():
+        letter = letter if size(letter) <= limit else _without_results(letter, index, limit)
+        if taken and (size(letter) + 20 > room or len(taken) == _LETTERS_PER_HOLDER):
+            yield holder(taken)
+            taken, room = {}, limit
+        taken[index] = letter
+        room -= size(letter) + 20
+    if taken:
+        yield holder(taken)
+
+
+def _without_results(letter: Letter, index: str, limit: int) -> Letter:
+    """Its writes can't be reused, so they are sent again only with consent."""
+    writes = {
+        key: Entry(sending=True, generation=entry.generation)
+        for key, entry in letter.steps.items()
+        if entry.write or entry.keeps_key
+    }
+    value = letter.value if size(letter.value) < limit // 2 else UNSET
+    return Letter(value=value, error=too_large(f"Item {index}", limit).error, steps=writes)
+
+
+def after_end(
+    setup: Setup, state: State, error: Error | None, is_cancelled: bool, now: float
+) -> tuple[Settlement | None, Letters | None]:
+    """What a replay means for its letters, and the letter that an on-error run leaves if it has failed."""
+    if setup.replay:
+        return _settlement(setup.replay, state, error, is_cancelled), None
+    return None, _of_alert(setup, state, error, now) if error and setup.role == "on_error" else None
+
+
+def _of_alert(setup: Setup, state: State, error: Error, now: float) -> Letters | None:
+    if not isinstance(state.input, dict) or not isinstance(about := state.input.get("flow_run"), dict):
+        return None
+    return Letters(
+        kind="notification",
+        flow=str(about.get("flow")),
+        run_id=str(about.get("id")),
+        task_queue=setup.task_queue,
+        source=setup.source,
+        created_at=timestamp(now),
+        plan=state.plan,
+        submission=setup.submission,
+        letters={"0": _notification(state, error)},
+    )
+
+
+def _settlement(replay: Replay, state: State, error: Error | None, is_cancelled: bool) -> Settlement:
+    if is_cancelled:
+        error = StepError("cancelled", "The replay was cancelled.", type="internal").error
+    if not replay.job:
+        return Settlement(replay=replay.number, letters={"0": _notification(state, error) if error else None})
+    items = state.journal.get(replay.job.key, Entry()).items or {}
+    letters = {
+        index: None if item.status == "completed" else of_item(item, replay.values[index])
+        for index, item in items.items()
+    }
+    return Settlement(replay=replay.number, letters=letters)
+
+
+def _notification(state: State, error: Error) -> Letter:
+    """Its error is that of the first notifier that failed."""
+    first = next((entry.error for entry in state.journal.values() if entry.error), error)
+    error = first if error["code"] == "undelivered" else error
+    return Letter(value=state.input, error=error, steps=state.journal, run=state.run, salt=state.salt)

@@ -1,0 +1,91 @@
+"""Works out the run that tries dead letters again. The client does so for its effects, and the worker to run it."""
+
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from catchflow.engine.journal import Entry, Item, Journal, Progress, State
+from catchflow.engine.recovery import excerpts
+from catchflow.engine.recovery.corrections import outdated_steps
+from catchflow.engine.recovery.letters import Letters
+from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
+from catchflow.engine.start import Job
+from catchflow.language.credentials import IN_SCOPE
+from catchflow.language.errors import ResumeError, StepError
+from catchflow.language.expressions import render
+from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Plan
+from catchflow.language.values import Json, Object
+
+
+@dataclass(frozen=True)
+class PlannedReplay:
+    plan: Plan
+    input: Json
+    scope: Object
+    progress: Progress
+    effects: Effects
+
+
+async def plan_replay(
+    held: Letters, values: dict[str, Json], today: Plan, load_state: LoadState
+) -> PlannedReplay:
+    """`values` are those of the chosen items or of the alert, corrected or not. Raises ResumeError."""
+    outdated = {index: _outdated(held, index, value) for index, value in values.items()}
+    if job := held.job:
+        plan, input, scope = _loop_alone(today, held, job), {}, {"slot": _slot_key(today.flow, job)}
+        loop = Entry(digest="", items={index: Item(steps=held.letters[index].steps) for index in values})
+        state = State(run={}, salt="", journal={job.key: loop}, plan=held.plan)
+    else:
+        letter, plan, input, scope = held.letters["0"], _handler(today, held), values["0"], {}
+        state = State(run=letter.run, salt=letter.salt, journal=_undelivered(letter.steps), plan=held.plan)
+    planner = ResumePlanner(state, plan, load_state, effects := Effects())
+    planner = replace(planner, outdated_items=outdated) if job else replace(planner, outdated=outdated["0"])
+    progress = await planner.progress()
+    if job:
+        lanes = plan.flow.steps[0].body["concurrency"]
+        progress.journal[job.key].lanes = lanes if isinstance(lanes, int) else 1
+    return PlannedReplay(plan, input, scope, progress, effects)
+
+
+def _outdated(held: Letters, index: str, value: Json) -> frozenset[str]:
+    flow, old = held.plan.flow, held.letters[index].shown_value
+    if not held.job:
+        return outdated_steps(flow.steps, "input", old, value)
+    loop = flow.by_key[held.job.key]
+    return outdated_steps(loop.blocks["steps"], loop.body["as"], old, value)
+
+
+def _undelivered(journal: Journal) -> Journal:
+    """The included flow goes on past each notifier that fails, and those are the ones to send again.
+
+    They keep their keys, since an alert has one id however often it is sent.
+    """
+    return {key: structs.replace(entry, handled=False, keeps_key=True) for key, entry in journal.items()}
+
+
+def _handler(today: Plan, held: Letters) -> Plan:
+    is_on_error_flow = held.plan.flow.name not in (OWNER_MAIL, APPROVAL_NOTICE)
+    handler = (today.flow.handler or today.flow.default_handler) if is_on_error_flow else held.plan.root
+    if not handler or handler not in today.flows:
+        raise ResumeError(f"{held.flow} no longer has the notifiers that this alert was for.")
+    return today.of(handler, handling=True)
+
+
+def _loop_alone(today: Plan, held: Letters, job: Job) -> Plan:
+    """Today's plan with only the letters' loop. Raises ResumeError if they lack what it needs."""
+    loop = today.flow.by_key.get(job.key)
+    if not loop or loop.kind != "for_each":
+        raise ResumeError(f"{held.flow} no longer has the loop {job.path}.")
+    inside = {loop.body["as"], "index", "error", "secrets", IN_SCOPE, *(node.id for node in loop.inner())}
+    for name, *_ in loop.item_uses:
+        if name not in job.scope and str(name).removesuffix("_error") not in inside:
+            raise ResumeError(f"{job.path} now uses {name}, whose value these dead letters don't have.")
+    return excerpts.loop_alone(today, loop.key, held.plan.flow.by_key[loop.key].body["items"])
+
+
+def _slot_key(flow: FlowPlan, job: Job) -> Json:
+    """The key that the letters' run would have today. Letters that lack its values share one."""
+    try:
+        return flow.concurrency and render(flow.concurrency["key"], job.scope)
+    except StepError:
+        return ""

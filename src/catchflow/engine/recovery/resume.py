@@ -1,0 +1,266 @@
+"""Decides what a resumed run reuses and what it does again."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
+
+from catchflow.engine.journal import Entry, Item, Journal, Progress, State, Undo, entries_of, items_of
+from catchflow.engine.recovery.edits import edited_steps
+from catchflow.engine.recovery.keys import afresh
+from catchflow.language.errors import ResumeError
+from catchflow.language.plan import FlowPlan, Node, Plan, walk
+from catchflow.language.values import nearest
+from catchflow.language.wording import counted
+
+# Gives a subflow's state, or None if Temporal no longer has it.
+LoadState = Callable[[str], Awaitable[State | None]]
+
+_NOTHING = Entry()
+
+
+@dataclass
+class Effects:
+    """What a resume will do that its user should know, as steps' paths."""
+
+    # Writes that may have gone through, and will be sent again under the same key.
+    in_doubt: list[str] = field(default_factory=list)
+    # Finished writes that follow the step that is resent, or that used what has been corrected.
+    repeated: list[str] = field(default_factory=list)
+    # Steps that were compensated, and will be done anew.
+    redone: list[str] = field(default_factory=list)
+    # Finished steps whose definition has changed, but whose recorded output is reused.
+    edited: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ResumePlanner:
+    """Carries one run's progress over to today's plan, and notes the `effects`."""
+
+    state: State
+    today: Plan
+    load_state: LoadState
+    effects: Effects
+    prefix: str = ""
+    # For a corrected dead letter, the keys of the steps that used the old value: the flow's, or by index an item's.
+    outdated: frozenset[str] = frozenset()
+    outdated_items: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # The step to resend though it was continued past, and the keys of those that follow it.
+    _target: Node | None = None
+    _after: frozenset[str] = frozenset()
+
+    @property
+    def _old(self) -> FlowPlan:
+        return self.state.plan.flow
+
+    async def progress(self, step: str | None = None) -> Progress:
+        """Raises ResumeError."""
+        planner = self
+        if step:
+            nodes = {node.id: node for node in walk(self._old.steps)}
+            if step not in nodes:
+                raise ResumeError(f"{self._old.name} had no step {step!r}{nearest(step, nodes)}.")
+            after = _following(self._old.steps, nodes[step]) or []
+            planner = replace(self, _target=nodes[step], _after=frozenset(node.key for node in walk(after)))
+        if self.state.unaccounted:
+            self.effects.in_doubt.append(f"{self.prefix}any write of {self.state.unaccounted}")
+        journal = await planner._journal(self.state.journal)
+        self.effects.edited += edited_steps(self._old, self.today.flow, journal, self.prefix)
+        return Progress(run=self.state.run, salt=self.state.salt, journal=journal)
+
+    async def _journal(self, journal: Journal) -> Journal:
+        nodes = self._old.by_key
+        # To redo what was undone inside a step that was continued past, that step must be entered again.
+        journal = journal | {
+            key: structs.replace(entry, handled=False)
+            for key, entry in journal.items()
+            if entry.handled and key in nodes and _holds_undone(nodes[key], journal)
+        }
+        undone = [nodes[key] for key, e in journal.items() if key in nodes and e.undo and e.undo.done]
+        anew = {node.key for node in walk(undone)}
+        stale = self._readers_of(undone) | self.outdated
+        passed_over = [
+            nodes[key]
+            for key, entry in journal.items()
+            if key in nodes and key not in self.outdated and self._stays_failed(nodes[key], entry)
+        ]
+        untouched = {
+            node.key for outer in passed_over for block in outer.blocks.values() for node in walk(block)
+        }
+        self.effects.redone.extend(self.prefix + node.id for node in undone)
+        carried: Journal = {}
+        for key, entry in journal.items():
+            node = nodes.get(key)
+            # Each run has a `finally` of its own, unless that is where it failed.
+            if key in anew or (key.startswith("finally/") and (self._target or not self.state.steps_done)):
+                carried[key] = Entry(generation=entry.generation + 1)
+            elif node is None or key in untouched:
+                carried[key] = entry
+            elif key in self._after or key in stale or self._is_finished_target(node, entry):
+                carried[key] = await self._again(node, entry)
+            else:
+                carried[key] = await self._entry(node, entry)
+        return {key: entry for key, entry in carried.items() if entry != _NOTHING}
+
+    def _aims_at(self, node: Node) -> bool:
+        return self._target is not None and any(inner is self._target for inner in walk([node]))
+
+    def _stays_failed(self, node: Node, entry: Entry) -> bool:
+        return entry.handled and not self._aims_at(node)
+
+    def _is_finished_target(self, node: Node, entry: Entry) -> bool:
+        return node is self._target and entry.has_output and not entry.troubled
+
+    async def _entry(self, node: Node, entry: Entry) -> Entry:
+        path, undo = self.prefix + node.id, entry.undo
+        if undo and any(step.has_output or step.is_in_doubt for step in (undo.steps or {}).values()):
+            raise ResumeError(
+                f"The compensation of {path} failed part-way, so its result can be neither reused nor redone "
+                f"safely. Finish undoing it by hand, then resume with `--step {node.id}`."
+            )
+        if self._stays_failed(node, entry) or (entry.has_output and node is not self._target):
+            # A compensation that failed outright is still owed, and starts afresh.
+            return structs.replace(entry, reused=True, undo=undo and Undo(scope=undo.scope))
+        if entry.items is not None:
+            return await self._loop(node, entry, entry.items)
+        if entry.child and node.body.get("wait", True):
+            return await self._subflow(node, entry, entry.child)
+        # A subflow that isn't waited for may have started just as its run was cut off.
+        if entry.is_in_doubt or entry.child:
+            self.effects.in_doubt.append(path)
+        return afresh(node, entry)
+
+    async def _subflow(self, node: Node, entry: Entry, child: str) -> Entry:
+        # With progress for its child and none begun, the last resume ended before it reached this step.
+        is_pending = entry.resume is not None and entry.resumed_child in (None, child)
+        state = None if is_pending else await self.load_state(child)
+        if not state and entry.resume:
+            if any(inner.is_in_doubt for inner in _all_entries(entry.resume.journal)):
+                self.effects.in_doubt.append(self.prefix + node.id)
+            return _resuming(node, entry, entry.resumed_child or child, entry.resume)
+        if not state:
+            self.effects.in_doubt.append(self.prefix + node.id)
+            return afresh(node, entry)
+        name = state.plan.flow.name
+        today = self.today.of(name) if name in self.today.flows else state.plan
+        planner = ResumePlanner(state, today, self.load_state, self.effects, f"{self.prefix}{node.id}/")
+        troubled = (
+            step.id
+            for key, inner in state.journal.items()
+            if (step := state.plan.flow.by_key.get(key))
+            and _has_errors(inner)
+            and not key.startswith("finally/")
+        )
+        return _resuming(
+            node, entry, child, await planner.progress(next(troubled, None) if entry.has_output else None)
+        )
+
+    async def _loop(self, node: Node, entry: Entry, recorded: dict[str, Item]) -> Entry:
+        items, may_be_aimed = {}, node is not self._target and self._aims_at(node)
+        for index, item in recorded.items():
+            steps = item.steps or {}
+            aimed = may_be_aimed and _has_failed(steps, self._target)
+            unfinished = not item.status or (
+                item.status == "failed" and (node is self._target or not entry.finished)
+            )
+            if item.letter or not (aimed or unfinished or (steps and _has_undone(steps))):
+                items[index] = item
+                continue
+            outdated = self.outdated_items.get(index, frozenset())
+            inner = replace(
+                self, prefix=f"{self.prefix}{node.id}[{index}]/", outdated=outdated, outdated_items={}
+            )
+            inner = inner if aimed else replace(inner, _target=None, _after=frozenset())
+            items[index] = Item(steps=await inner._journal(steps))
+        kept = afresh(node, entry)
+        kept.items, kept.digest, kept.lanes, kept.finished = items, entry.digest, entry.lanes, entry.finished
+        return kept
+
+    def _readers_of(self, undone: list[Node]) -> set[str]:
+        """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
+        tainted, stale = {node.id for node in walk(undone)}, set()
+        for node in self._old.nodes() if undone else ():
+            if not node.is_write and not node.blocks and any(path[0] in tainted for path in node.uses):
+                tainted.add(node.id)
+                stale.add(node.key)
+        return stale
+
+    async def _again(self, node: Node, entry: Entry) -> Entry:
+        """The entry of a step that starts over. The writes that this repeats are added to the effects."""
+        path = self.prefix + node.id
+        if entry.items is not None:
+            return await self._loop_again(node, entry, entry.items)
+        if entry.child and not entry.has_output and (state := await self.load_state(entry.child)):
+            inner = ResumePlanner(state, state.plan, self.load_state, self.effects, f"{path}/")
+            journal = await inner._all_again(state.journal)
+            return _resuming(
+                node, entry, entry.child, Progress(run=state.run, salt=state.salt, journal=journal)
+            )
+        if entry.write and entry.has_output:
+            self.effects.repeated.append(path)
+        elif entry.is_in_doubt or entry.child:
+            self.effects.in_doubt.append(path)
+        return afresh(node, entry)
+
+    async def _all_again(self, journal: Journal) -> Journal:
+        nodes = self._old.by_key
+        entries = {
+            key: await self._again(nodes[key], entry) for key, entry in journal.items() if key in nodes
+        }
+        return {key: entry for key, entry in entries.items() if entry != _NOTHING}
+
+    async def _loop_again(self, node: Node, entry: Entry, recorded: dict[str, Item]) -> Entry:
+        path, items = self.prefix + node.id, {}
+        # A completed item keeps no journal, so any of its writes may have been sent.
+        if count := sum(item.status == "completed" and item.steps is None for item in recorded.values()):
+            writes = (inner for inner in walk(node.blocks["steps"]) if inner.is_write)
+            self.effects.repeated += (
+                f"{path}/{inner.id} (up to {counted(count, 'item')})" for inner in writes
+            )
+        for index, item in recorded.items():
+            if item.steps and (
+                steps := await replace(self, prefix=f"{path}[{index}]/")._all_again(item.steps)
+            ):
+                items[index] = Item(steps=steps)
+        return structs.replace(afresh(node, entry), items=items or None)
+
+
+def _resuming(node: Node, entry: Entry, child: str, progress: Progress) -> Entry:
+    return structs.replace(afresh(node, entry), child=child, resume=progress, write=True)
+
+
+def _all_entries(journal: Journal) -> Iterator[Entry]:
+    """Those of subflows that are yet to be resumed, too."""
+    for _, entry in entries_of(journal):
+        yield entry
+        if entry.resume:
+            yield from _all_entries(entry.resume.journal)
+
+
+def _has_errors(entry: Entry) -> bool:
+    return entry.handled or entry.troubled or any(item.status == "failed" for item in items_of(entry))
+
+
+def _has_failed(journal: Journal, target: Node | None) -> bool:
+    key = target and target.key
+    return any(found == key and (entry.error or _has_errors(entry)) for found, entry in entries_of(journal))
+
+
+def _holds_undone(node: Node, journal: Journal) -> bool:
+    keys = [node.key, *(inner.key for block in node.blocks.values() for inner in walk(block))]
+    return _has_undone({key: journal[key] for key in keys if key in journal})
+
+
+def _has_undone(journal: Journal) -> bool:
+    return any(entry.undo and entry.undo.steps is not None for _, entry in entries_of(journal))
+
+
+def _following(block: list[Node], target: Node) -> list[Node] | None:
+    """The steps that run after `target`, or None if it isn't in the block. Other branches don't follow it."""
+    for position, node in enumerate(block):
+        if node is target:
+            return block[position + 1 :]
+        for inner in (*node.blocks.values(), *(rule.steps for rule in node.rules)):
+            if (found := _following(inner, target)) is not None:
+                return found + block[position + 1 :]
+    return None

@@ -1,0 +1,102 @@
+"""What a run needs Temporal for, and the workflow's answers. Each need is answered once, even if withdrawn."""
+
+from typing import Literal
+
+from catchflow.engine.journal import Address, Entry, Record
+from catchflow.engine.reporting.parcels import Parcel
+from catchflow.engine.reporting.summary import Tally
+from catchflow.engine.start import Decision, Start
+from catchflow.language.errors import Error
+
+
+class StepNeed(Record, tag="step", kw_only=True):
+    """An activity of its own for one step, whose `RetryPolicy` makes the attempts that are left."""
+
+    id: str
+    at: Address
+    path: str
+    kind: str
+    is_write: bool
+    # A `SingleStep`.
+    parcel: Parcel
+    not_before: float | None = None
+    max_attempts: int
+    first_delay: float
+    backoff: float
+    max_delay: float
+
+
+class ChildNeed(Record, tag="child", kw_only=True):
+    """A subflow. The need's id is its run's."""
+
+    id: str
+    path: str
+    # Its key in the plan.
+    flow: str
+    # Its input.
+    parcel: Parcel
+    start: Start
+
+
+class ApprovalNeed(Record, tag="approval", kw_only=True):
+    id: str
+    path: str
+    message: str
+    expires: float | None = None
+    # The flows that tell people, by the id of their run.
+    notices: dict[str, str] = {}
+
+
+class SlotNeed(Record, tag="slot", kw_only=True):
+    """One of the slots of a flow's `concurrency`."""
+
+    id: str
+    name: str
+    limit: int
+    may_queue: bool
+    # It is in the queue already, and wants no answer before its turn.
+    is_queued: bool = False
+
+
+class LettersNeed(Record, tag="letters", kw_only=True):
+    """A holder for dead letters. The need's id is its workflow's."""
+
+    id: str
+    count: int
+    # `Letters`.
+    parcel: Parcel
+
+
+Need = StepNeed | ChildNeed | ApprovalNeed | SlotNeed | LettersNeed
+
+
+class StepAnswer(Record, tag="step", kw_only=True):
+    # The step as its activity last reported it, if it did.
+    entry: Entry | None = None
+    # An attempt may have been made of which there is no report.
+    is_unaccounted: bool = False
+
+
+class ChildAnswer(Record, tag="child", kw_only=True):
+    """Also the result of a subflow's workflow."""
+
+    # `taken`: its id has been used, by a history that this run has since been reset from.
+    status: Literal["started", "taken", "completed", "failed", "cancelled", "terminated"]
+    output: Parcel | None = None
+    error: Error | None = None
+    tally: Tally | None = None
+
+
+class ApprovalAnswer(Record, tag="approval", kw_only=True):
+    decision: Decision | None = None
+
+
+class SlotAnswer(Record, tag="slot", kw_only=True):
+    verdict: Literal["granted", "queued", "refused"]
+
+
+class Done(Record, tag="done", kw_only=True):
+    """The answer to a `LettersNeed`, and to any need that was withdrawn before it was begun."""
+
+
+Answer = StepAnswer | ChildAnswer | ApprovalAnswer | SlotAnswer | Done

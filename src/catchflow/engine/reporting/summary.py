@@ -1,0 +1,123 @@
+"""The part of a run's state that people read: a row for each step, notes, and totals."""
+
+from typing import Literal
+
+from catchflow.engine.journal import AttemptRecord, Record
+from catchflow.language.credentials import Credentials
+from catchflow.language.errors import Error
+from catchflow.language.values import Json
+
+RowStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "skipped"]
+
+
+class Row(Record, kw_only=True):
+    """A step outside any loop, as it may be shown: its values are cut short, and their credentials masked."""
+
+    id: str
+    kind: str
+    path: str
+    status: RowStatus
+    started_at: str
+    ended_at: str | None = None
+    name: str | None = None
+    continued: bool = False
+    reused: bool = False
+    # None for a step without I/O.
+    max_attempts: int | None = None
+    attempts: tuple[AttemptRecord, ...] = ()
+    error: Error | None = None
+    input: Json = None
+    output: Json = None
+    child: str | None = None
+    # The activity in which it is being retried, whose heartbeat has its latest attempts.
+    activity: str | None = None
+    progress: dict[str, int] | None = None
+    compensated: bool = False
+    sending: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("running", "waiting")
+
+
+class LogLine(Record, tag="log", kw_only=True):
+    at: str
+    path: str
+    message: str
+
+
+class FailedItem(Record, tag="item", kw_only=True):
+    loop: str
+    index: int
+    item: Json
+    error: Error
+
+
+class Link(Record, tag="link", kw_only=True):
+    """A run that was started below this one: an on-error run, or a subflow that it didn't wait for."""
+
+    role: Literal["on_error", "detached"]
+    id: str
+    flow: str
+
+
+class CleanupError(Record, tag="cleanup", kw_only=True):
+    """The failure of a `compensate` or `finally` step, in a run that had failed or was cancelled already."""
+
+    error: Error
+
+
+Note = LogLine | FailedItem | Link | CleanupError
+
+
+class Totals(Record, kw_only=True):
+    # Steps and items that ran, and those among them that failed and were passed over.
+    ran: int = 0
+    handled: int = 0
+    # Whether any failure was passed over: here, in a subflow, or in the run that this one resumes.
+    troubled: bool = False
+    # By "failed STEP CODE", "timeouts", "retried" (steps that needed more attempts) and "recovered" (and succeeded).
+    counts: dict[str, int] = {}
+    lines_dropped: int = 0
+    # How many ids it has made, and how many failed steps have got a row in Temporal's UI.
+    serial: int = 0
+    failures_shown: int = 0
+    # The concurrency slots of which it holds or awaits one, and whether its steps may begin.
+    slot: str | None = None
+    is_queued: bool = False
+    has_turn: bool = False
+    # Stopped without an error, it was cancelled.
+    is_stopped: bool = False
+    error: Error | None = None
+    # None until its steps have ended, and then whether they ended well.
+    steps_done: bool | None = None
+    # See `State.unaccounted`.
+    unaccounted: str | None = None
+    # In a flow test: the seconds that its clock has jumped, and the waits that have passed.
+    skipped: float = 0
+    waits: list[float] = []
+
+
+class Shown(Record, kw_only=True):
+    """A run's input or output as its record has it. If it `is_cut`, clients read the rest from the history."""
+
+    value: Json = None
+    is_cut: bool = False
+
+
+class Summary(Record, kw_only=True):
+    # By path.
+    rows: dict[str, Row] = {}
+    notes: list[Note] = []
+    totals: Totals
+    input: Shown | None = None
+
+
+class Tally(Record, kw_only=True):
+    """What a subflow tells its caller, besides its output or its error."""
+
+    troubled: bool = False
+    notes: list[Note] = []
+    credentials: Credentials = {}
+    skipped: float = 0
+    waits: list[float] = []

@@ -1,0 +1,79 @@
+"""The types of a run's record. They are plain dicts, and also describe the HTTP API's answers."""
+
+from typing import Literal, NotRequired
+
+# pydantic can't read typing's own before Python 3.12.
+from typing_extensions import TypedDict
+
+from catchflow.engine.journal import AttemptRecord
+from catchflow.language.errors import Error
+from catchflow.language.values import Json, Object
+
+Status = Literal["running", "waiting", "paused", "completed", "completed_with_errors", "failed", "cancelled"]
+
+
+class StepRecord(TypedDict):
+    id: str
+    name: str | None
+    kind: str
+    path: str
+    status: str
+    continued: bool
+    reused: bool
+    attempts: int
+    max_attempts: int
+    attempt_history: list[AttemptRecord]
+    error: Error | None
+    input: Json
+    output: Json
+    started_at: str
+    ended_at: str | None
+    child: NotRequired[Json]
+    progress: NotRequired[dict[str, int]]
+    failures: NotRequired[list[Object]]
+    compensated: NotRequired[bool]
+    # While it is being retried, the id of its activity in Temporal.
+    activity: NotRequired[str]
+    # A write of it is in flight.
+    sending: NotRequired[bool]
+
+
+class RunLink(TypedDict):
+    id: str
+    flow: str
+    status: NotRequired[str]
+
+
+class RunRecord(TypedDict):
+    id: str
+    flow: str
+    status: Status
+    input: Json
+    output: Json
+    error: Error | None
+    steps: list[StepRecord]
+    on_failure: list[RunLink]
+    # Failures of `compensate` and `finally` steps in a run that had failed or was cancelled already.
+    cleanup_errors: list[Error]
+    held_alert: Json
+    submission: Object | None
+    resumed_from: str | None
+    resumed_by: str | None
+    started_at: str
+    ended_at: str | None
+    url: str | None
+    owner: str | None
+    role: Literal["run", "subflow", "detached", "on_error", "replay", "test"]
+    log_level: str
+    dry_run: bool
+    approvals: list[Object]
+    scope: str | None
+    parent: str | None
+    detached: list[RunLink]
+    source: str | None
+    log: list[Object]
+    log_lines_dropped: int
+    counts: dict[str, int]
+    format: int
+    # In a flow test, the seconds of each wait.
+    waits: NotRequired[list[float]]

@@ -1,0 +1,71 @@
+"""One item of a loop."""
+
+from catchflow.engine import learning
+from catchflow.engine.failures import Place, located
+from catchflow.engine.frame import Frame, Visit
+from catchflow.engine.journal import Entry, Item
+from catchflow.engine.recovery.keys import afresh
+from catchflow.engine.start import Job
+from catchflow.language.credentials import IN_SCOPE, found_in, known_to
+from catchflow.language.errors import StepError
+from catchflow.language.expressions import pruned, render
+from catchflow.language.plan import FlowPlan
+from catchflow.language.values import Json, bounded, size
+
+_SEEN_ITEMS, _SEEN_BYTES = 200, 8000
+
+
+async def run(loop: Visit, lane: Frame, job: Job, index: str, value: Json, item: Item) -> None:
+    """Run the item's steps, and write how it ended into `item`. Raises Stopped."""
+    node, run, given = loop.node, loop.run, known_to(job.scope)
+    at, path = (*loop.at, index), f"{job.path}[{index}]"
+    scope = job.scope | {node.body["as"]: value, "index": int(index), IN_SCOPE: given | found_in(value)}
+    steps = item.steps = item.steps or {}
+    frame = Frame(
+        run, lane.interpret, scope, steps, at, lane.stop, lane.lane, f"{job.salt}[{index}]", f"{path}/", item
+    )
+    try:
+        output = await frame.block(node.blocks["steps"])
+        if "output" in node.body:
+            output = run.sized(render(node.body["output"], scope), "The item's output")
+        item.status, item.output = "completed", output
+        learning.note_in_item(item, frame, given)
+    except StepError as failure:
+        item.status = "failed"
+        item.error = located(failure.error, frame, Place(node.id, node.name, path, value))
+    seen = node.inner_uses and pruned(scope, node.inner_uses)
+    if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):
+        item.seen = seen
+    run.changes.drop_steps(at, item)
+    if item.has_errors or node.compensates:
+        item.steps = {key: entry for key, entry in steps.items() if _says_something(entry)}
+    else:
+        item.steps = None
+    run.changes.add(at, item)
+
+
+def has_begun(item: Item | None) -> bool:
+    return bool(item and item.steps and any(entry.phase for entry in item.steps.values()))
+
+
+def slim(item: Item, flow: FlowPlan) -> None:
+    """Keep the memory of a loop in which everything fails near that of one in which nothing does."""
+    assert item.error and item.steps is not None
+    item.error = {**item.error, "stack_trace": None, "input": None, "body": bounded(item.error["body"], 200)}
+    for key, entry in item.steps.items():
+        if entry.error and entry.attempts and not (entry.handled or entry.is_in_doubt):
+            item.steps[key] = afresh(flow.by_key[key], entry)
+
+
+def _says_something(entry: Entry) -> bool:
+    """Whether a resume or a compensation could use it. Steps that only compute leave nothing."""
+    return bool(
+        entry.attempts
+        or entry.has_output
+        or entry.write
+        or entry.handled
+        or entry.undo
+        or entry.items
+        or entry.generation
+        or entry.keeps_key
+    )

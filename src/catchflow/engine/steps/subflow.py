@@ -1,0 +1,101 @@
+"""The `flow` step."""
+
+from msgspec.structs import replace
+
+from catchflow.engine import learning, rows
+from catchflow.engine.failures import worded
+from catchflow.engine.frame import Visit
+from catchflow.engine.reporting.needs import ChildAnswer, ChildNeed
+from catchflow.engine.reporting.parcels import Parcel
+from catchflow.engine.reporting.summary import Link, LogLine, Tally
+from catchflow.engine.start import Start
+from catchflow.engine.stop import Stopped
+from catchflow.language.credentials import IN_SCOPE
+from catchflow.language.errors import StepError
+from catchflow.language.expressions import render
+from catchflow.language.values import Json, digest
+
+
+async def perform(visit: Visit) -> Json:
+    entry, frame, run = visit.entry, visit.frame, visit.run
+    while not entry.has_output:
+        await _run_child(visit)
+    if entry.until:
+        # In a flow test, the time that a subflow has skipped passes for its caller too.
+        await run.sleep_until(entry.until, frame.stop, visit.path)
+    if entry.troubled:
+        frame.note_trouble()
+    return await visit.output()
+
+
+async def _run_child(visit: Visit) -> None:
+    node, entry, frame, run = visit.node, visit.entry, visit.frame, visit.run
+    name = node.body["name"]
+    input = run.sized(render(node.body.get("input", {}), frame.scope), f"The input of {name}")
+    rows.set_input(visit, input)
+    if not entry.need:
+        frame.stop.check()
+        run.sized(entry.resume, f"The progress of {name}")
+        entry.need, entry.write = run.child_id(node.id), True
+        entry.resumed_child, entry.child = entry.child if entry.resume else None, entry.need
+        visit.touch()
+    child = entry.need
+    answer = await run.exchange.answer(child, lambda: _need(visit, child, input), frame.stop)
+    entry.need = None
+    if not isinstance(answer, ChildAnswer) or answer.status == "taken":
+        # It never started.
+        entry.child = entry.resumed_child
+        return
+    entry.resume = entry.resumed_child = None
+    if answer.tally:
+        _absorb(visit, answer.tally)
+    if answer.status == "started":
+        run.ledger.note(Link(role="detached", id=child, flow=name))
+        entry.output = {"id": child}
+    elif answer.output:
+        entry.troubled = bool(answer.tally and answer.tally.troubled)
+        if answer.output.stored:
+            entry.stored = (answer.output.stored, None)
+        else:
+            entry.output = answer.output.value
+    else:
+        raise _failure(visit, answer)
+    visit.touch()
+
+
+def _need(visit: Visit, child: str, input: Json) -> ChildNeed:
+    node, entry = visit.node, visit.entry
+    handed = learning.for_subflow(visit, input)
+    start = Start(
+        role="subflow" if node.body.get("wait", True) else "detached",
+        salt=digest(visit.frame.salt_of(node, entry)),
+        timeout=node.timeouts[0] if node.timeouts else None,
+        progress=entry.resume,
+        resumed_from=entry.resumed_child,
+        scope={IN_SCOPE: handed} if handed else {},
+    )
+    return ChildNeed(id=child, path=visit.path, flow=node.body["name"], parcel=Parcel.of(input), start=start)
+
+
+def _absorb(visit: Visit, tally: Tally) -> None:
+    run = visit.run
+    for note in tally.notes:
+        run.ledger.note(
+            replace(note, path=f"{visit.path}/{note.path}") if isinstance(note, LogLine) else note
+        )
+    visit.entry.credentials = tally.credentials or None
+    if run.is_test:
+        run.totals.waits += tally.waits
+        visit.entry.until = run.now() + tally.skipped
+
+
+def _failure(visit: Visit, answer: ChildAnswer) -> Exception:
+    if error := answer.error:
+        # The step that failed stays the error's step; only its path grows.
+        path = f"{visit.path}/{error['path']}" if error["path"] else visit.path
+        return StepError.of(
+            worded({**error, "path": path, "step": error["step"] or visit.node.id}, visit.frame)
+        )
+    if visit.frame.stop.is_set:
+        return Stopped()
+    return StepError(answer.status, f"The subflow {visit.entry.child} was {answer.status}.", type="internal")

@@ -1,0 +1,201 @@
+"""Reads the holders of dead letters from their histories, and repairs those that Temporal cut off."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from uuid import uuid4
+
+from msgspec.structs import replace
+from temporalio import activity
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.service import RPCError, RPCStatusCode
+
+from catchflow.engine.recovery.letters import Letters, Settlement, after_end
+from catchflow.history import events, format1, records, states
+from catchflow.history.arguments import arguments
+from catchflow.language import ids
+from catchflow.language.credentials import mask_letter
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import CatchflowError, ResumeError
+from catchflow.language.values import Object, from_json
+from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.protocol import DEAD_LETTERS, SETTLE, state_queue
+from catchflow.temporal.statuses import is_open
+
+# The type of a workflow that runs nothing. It takes a holder's turn for a discard, and its argument says which.
+DISCARD = "catchflow:discard"
+_CUT_OFF = (
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED,
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT,
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED,
+)
+_RESET = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Held:
+    """Some or all of the letters that are left in one holder."""
+
+    id: str
+    held: Letters
+    # How many replays and discards have been settled.
+    replays: int
+    # Whether it is closed though it was never emptied, and whether it has been so before.
+    is_cut_off: bool = False
+    is_restored: bool = False
+
+    @property
+    def turn_id(self) -> str:
+        """The workflow id of the next replay or discard. Temporal gives it to one of them only."""
+        return ids.derived(self.id, self.id, "replay", self.replays + 1)
+
+    def entries(self) -> list[Object]:
+        held = self.held
+        return [
+            {
+                "id": f"{self.id}/{index}",
+                "kind": held.kind,
+                "flow": held.flow,
+                "run": held.run_id,
+                "step": held.job.path if held.job else error["step"],
+                "index": int(index) if held.job else None,
+                **mask_letter(
+                    {"value": letter.shown_value, "error": error}, held.job.scope if held.job else {}
+                ),
+                "created_at": held.created_at,
+            }
+            for index, letter in held.letters.items()
+            if (error := letter.error)
+        ]
+
+    def settle(self, changes: Settlement) -> None:
+        # The run, the watcher and a client may each tell of one replay, even after the next has ended.
+        is_news, letters = changes.replay > self.replays, self.held.letters
+        self.replays = max(self.replays, changes.replay)
+        for index, letter in changes.letters.items():
+            if letter is None:
+                letters.pop(index, None)
+            elif index in letters and is_news:
+                letters[index] = replace(letter, error=letter.error or letters[index].error)
+
+    def only(self, indexes: Iterable[str]) -> "Held":
+        letters = {index: self.held.letters[index] for index in indexes if index in self.held.letters}
+        return Held(self.id, replace(self.held, letters=letters), self.replays)
+
+
+async def read(temporal: Client, holder: str) -> Held | None:
+    """A holder that was cut off may have missed a replay's end, so that one is brought up to date first."""
+    found = await _from_history(temporal, holder)
+    if found and found.held.letters and (found.is_cut_off or found.is_restored):
+        # That must wait while the parts of a terminated replay are stopping.
+        with suppress(ResumeError):
+            return await settled(temporal, holder)
+    return found
+
+
+async def settled(temporal: Client, holder: str) -> Held | None:
+    """A holder that is open, and knows of every replay that has ended. A terminated one has told it nothing."""
+    found = await _from_history(temporal, holder)
+    if found and found.held.letters and found.is_cut_off:
+        await _restore(temporal, holder)
+        found = await _from_history(temporal, holder)
+    while found and found.held.letters and (turn := await find(temporal, found.turn_id)):
+        if not (changes := await _outcome(temporal, turn, found.replays + 1)):
+            break
+        await tell(temporal, holder, changes)
+        found.settle(changes)
+    return found
+
+
+async def tell(temporal: Client, holder: str, changes: Settlement) -> None:
+    try:
+        await temporal.get_workflow_handle(holder).signal(SETTLE, changes)
+    except RPCError as error:
+        # It has closed meanwhile. If letters were left, `settled` tells the restored one.
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+async def _outcome(temporal: Client, turn: WorkflowExecutionDescription, number: int) -> Settlement | None:
+    """What a replay or a discard means for its letters, or None if that is still open."""
+    given = await arguments(temporal, turn)
+    if turn.workflow_type == DISCARD:
+        return Settlement(replay=number, letters=dict.fromkeys((given.input or {}).get("letters", ())))
+    if is_open(turn):
+        return None
+    history = await events.read_latest(temporal, turn)
+    if history.is_foreign:
+        return await format1.settlement(temporal, turn, history, number)
+    # Only what a worker has admitted as a replay may change the letters.
+    if not (setup := history.log.setup) or not setup.replay:
+        return Settlement(replay=number, letters={})
+    record, state = (
+        await records.own_record(turn, history, whole=False),
+        await states.recorded_state(history, given),
+    )
+    return after_end(setup, state, record["error"], record["status"] == "cancelled", 0)[0]
+
+
+async def _from_history(temporal: Client, holder: str) -> Held | None:
+    try:
+        start, *later = (await temporal.get_workflow_handle(holder).fetch_history()).events
+    except RPCError as error:
+        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+            return None
+        raise
+    started = start.workflow_execution_started_event_attributes
+    if started.workflow_type.name != DEAD_LETTERS:
+        return None
+    held = from_json(await events.opened(temporal, started.input.payloads[0]), type=Letters)
+    found = Held(holder, held, 0)
+    for event in later:
+        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
+            found.settle(from_json(await events.opened(temporal, signal.input.payloads[0]), type=Settlement))
+        found.is_restored |= event.workflow_task_failed_event_attributes.cause == _RESET
+        found.is_cut_off = event.event_type in _CUT_OFF
+    return found
+
+
+async def _restore(temporal: Client, holder: str) -> None:
+    """Reset it to its first task. Temporal gives the new execution the same argument, parent and signals."""
+    run = await records.describe(temporal, holder)
+    if is_open(run):
+        return
+    history = temporal.get_workflow_handle(holder, run_id=run.run_id).fetch_history_events()
+    first_task = await anext(
+        e async for e in history if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
+    )
+    request = ResetWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        # Of the newest execution, so that nothing is lost if two restore it at once.
+        workflow_execution=WorkflowExecution(workflow_id=holder),
+        reason="It still holds dead letters. Use `catchflow dlq discard` to remove them.",
+        workflow_task_finish_event_id=first_task.event_id + 1,
+        request_id=str(uuid4()),
+    )
+    await temporal.workflow_service.reset_workflow_execution(request, retry=True)
+
+
+def unemptied(scope: str | None) -> str:
+    """A visibility query for the holders that may have letters left. A restored one is listed twice."""
+    query = f"WorkflowType = '{DEAD_LETTERS}' AND ExecutionStatus != 'Completed'"
+    return f"{query} AND TaskQueue = {quoted(state_queue(scope))}" if scope else query
+
+
+async def restore_holders(temporal: Client, scope: str, since: float | None) -> None:
+    """Restore a project's holders that were cut off, before Temporal's retention takes their letters."""
+    async for holder in temporal.list_workflows(
+        f"{unemptied(scope)} AND CloseTime >= {quoted(timestamp(since or 1))}"
+    ):
+        try:
+            await settled(temporal, holder.id)
+        except (CatchflowError, RPCError, ValueError) as error:
+            _log.warning("The dead letters of %s could not be restored: %s", holder.id, error)
+        if activity.in_activity():
+            activity.heartbeat()

@@ -1,0 +1,75 @@
+"""What a worker says of a write after Temporal has given its activity up. That settles the doubt.
+
+The run may have ended by then, so each report is the argument of a workflow of its own, which ends at once.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from catchflow.engine.journal import Entry, Journal, Outcome, entries_of
+from catchflow.history.arguments import of_execution
+from catchflow.language import ids
+from catchflow.language.values import from_json, to_json
+from catchflow.temporal.protocol import LATE_REPORT, state_queue
+
+_READ_AT_ONCE = 20
+
+
+def _workflow_id(run_id: str, ticket: str) -> str:
+    return f"{ids.family(run_id)}~late-{ticket}"
+
+
+async def keep(temporal: Client, scope: str, run_id: str, ticket: str, outcome: Outcome) -> None:
+    with suppress(WorkflowAlreadyStartedError):
+        await temporal.start_workflow(
+            LATE_REPORT,
+            outcome,
+            id=_workflow_id(run_id, ticket),
+            task_queue=state_queue(scope),
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            static_summary="a write that was " + ("sent" if outcome.attempts else "never sent"),
+        )
+
+
+async def read(temporal: Client, run_id: str, ticket: str) -> Outcome | None:
+    try:
+        found = await of_execution(temporal, _workflow_id(run_id, ticket), None)
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+    return None if found.problem else from_json(to_json(found.input), type=Outcome)
+
+
+async def settle_doubts(temporal: Client, run_id: str, journals: Iterable[Journal]) -> None:
+    """Put into the journals what workers have since said of their writes in doubt."""
+    turns = asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def settle(entry: Entry) -> None:
+        async with turns:
+            if entry.sending and entry.ticket and (late := await read(temporal, run_id, entry.ticket)):
+                entry.sending = False
+                if late.attempts:
+                    entry.settle(late, 0)
+            for made in entry.attempts:
+                if "ticket" in made and (late := await read(temporal, run_id, made["ticket"])):
+                    _settle_attempt(entry, made["attempt"], late)
+
+    found = (entry for journal in journals for _, entry in entries_of(journal, with_undo=True))
+    # The run has gone on without one that a rule passed over, so its result is of no use now.
+    await asyncio.gather(*(settle(entry) for entry in found if entry.is_in_doubt and not entry.handled))
+
+
+def _settle_attempt(entry: Entry, number: int, late: Outcome) -> None:
+    if late.attempts and not late.error:
+        entry.settle(late, 0)
+        entry.doubted = False
+        return
+    others = [made for made in entry.attempts if made["attempt"] != number]
+    entry.attempts = tuple(sorted([*others, *late.attempts[-1:]], key=lambda made: made["attempt"]))

@@ -1,0 +1,137 @@
+"""Reads a run's record."""
+
+import asyncio
+
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+
+from catchflow.engine.journal import entries_of
+from catchflow.engine.records import blank_record, close_steps, hold_alert, record_of, running
+from catchflow.engine.reporting.reports import End
+from catchflow.engine.shapes import RunRecord, StepRecord
+from catchflow.history import events, format1
+from catchflow.history.arguments import from_payloads
+from catchflow.history.events import RunHistory
+from catchflow.language import ids
+from catchflow.language.credentials import found_in, mask, mask_error
+from catchflow.language.durations import timestamp
+from catchflow.language.errors import CatchflowError, Error, StepError
+from catchflow.language.values import Json, from_json
+from catchflow.storage.run_store import RunStore
+from catchflow.temporal import protocol
+from catchflow.temporal.histories import find, memo_of
+from catchflow.temporal.statuses import CUT_OFF, is_open, is_paused
+
+Status = WorkflowExecutionStatus
+
+
+class NotFoundError(CatchflowError):
+    """No run or dead letter has that id."""
+
+
+async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescription:
+    if run := await find(temporal, run_id):
+        return run
+    raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
+
+
+async def record(temporal: Client, run_id: str, whole: bool = True) -> RunRecord:
+    """With `whole`, also look up large values, its on-error runs and the run that resumed it."""
+    run = await describe(temporal, run_id)
+    if ":" in run.workflow_type:
+        raise NotFoundError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
+    found = await own_record(run, await events.read_latest(temporal, run), whole)
+    if whole:
+        await _add_links(temporal, run, found)
+    return found
+
+
+async def own_record(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:
+    if history.is_foreign:
+        found = await format1.record(history.temporal, run, history, whole)
+    elif not history.log.setup:
+        found = blank_record(run.id, run.workflow_type, run.start_time.timestamp())
+        given = await from_payloads(history.temporal, history.started.input.payloads)
+        found["input"], found["submission"] = _masked(given.input), mask(given.submission)
+    else:
+        found = await _reported(run, history, whole)
+    if is_open(run):
+        # A run has not ended before its alerts are on their way.
+        found["status"] = "paused" if is_paused(run) else "waiting" if found["approvals"] else "running"
+        found["ended_at"] = found["output"] = found["error"] = None
+    elif run.status in CUT_OFF or not found["ended_at"]:
+        await _mark_cut_off(found, run, history)
+    return found
+
+
+async def _reported(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:
+    log, temporal = history.log, history.temporal
+    found = record_of(log)
+    found["on_failure"] += history.handlers
+    if why := (await memo_of(run)).get(protocol.HELD_ALERT):
+        hold_alert(found, why)
+    for step in found["steps"]:
+        # The run learns of a step's attempts when its activity ends. Until then they are in its heartbeat.
+        if entry := history.step_entry(step.get("activity")):
+            step["attempts"] = len(entry.attempts)
+            step["attempt_history"] = [
+                {**made, "error": made["error"] and mask_error(made["error"], {})} for made in entry.attempts
+            ]
+    if whole and log.summary.input and log.summary.input.is_cut:
+        found["input"] = _masked((await from_payloads(temporal, history.started.input.payloads)).input)
+    if whole and isinstance(end := log.next, End) and end.output and end.shown and end.shown.is_cut:
+        found["output"] = _masked(from_json(await RunStore(temporal, run.id).json_of(end.output)))
+    return found
+
+
+def _masked(value: Json) -> Json:
+    return mask(value, found_in(value))
+
+
+def cut_off_error(run: WorkflowExecutionDescription, step: StepRecord | None) -> Error:
+    if run.status == Status.TIMED_OUT:
+        failure = StepError(
+            "run_timeout", "The run reached the timeout that it had in Temporal.", type="timeout"
+        )
+    elif run.status == Status.TERMINATED:
+        failure = StepError("terminated", "The run was terminated in Temporal.", type="internal")
+    else:
+        failure = StepError("worker_lost", "No worker could even end the run.", type="resource")
+    where = {"step": step["id"], "name": step["name"] or step["id"], "path": step["path"]} if step else {}
+    closed = timestamp((run.close_time or run.start_time).timestamp())
+    return failure.error | where | {"flow": run.workflow_type, "timestamp": closed}
+
+
+async def _mark_cut_off(found: RunRecord, run: WorkflowExecutionDescription, history: RunHistory) -> None:
+    """Temporal has ended it without running any of its own code."""
+    under_way = [step for step in found["steps"] if step["status"] in ("running", "waiting")]
+    error = cut_off_error(run, under_way[-1] if under_way else None)
+    error["outcome_unknown"] = any(step.get("sending") for step in under_way)
+    if under_way and not history.is_foreign:
+        journal = await history.last_journal(RunStore(history.temporal, run.id))
+        error["outcome_unknown"] = any(e.is_in_doubt and not e.handled for _, e in entries_of(journal, True))
+    found["status"], found["ended_at"], found["approvals"] = "failed", error["timestamp"], []
+    found["error"] = found["error"] or error
+    close_steps(found)
+
+
+async def _add_links(temporal: Client, run: WorkflowExecutionDescription, found: RunRecord) -> None:
+    links = found["on_failure"]
+    if run.status in CUT_OFF and (handler := await find(temporal, ids.handler_id(run.id, run.run_id))):
+        if all(link["id"] != handler.id for link in links):
+            links.append(running(handler.id, handler.workflow_type))
+    handlers = await asyncio.gather(*(find(temporal, link["id"]) for link in links))
+    for link, handler in zip(links, handlers, strict=True):
+        # One that an open run has just asked for may be yet to start.
+        link["status"] = status_of(handler) if handler else "running" if is_open(run) else "expired"
+    resumable = not is_open(run) and found["status"] != "completed"
+    successor = await find(temporal, ids.successor_id(run.id, run.run_id)) if resumable else None
+    found["resumed_by"] = successor.id if successor else None
+
+
+def status_of(run: WorkflowExecution) -> str:
+    if is_paused(run):
+        return "paused"
+    plain = {Status.RUNNING: "running", Status.COMPLETED: "completed", Status.CANCELED: "cancelled"}
+    if run.status in CUT_OFF or run.status is None:
+        return "failed"
+    return run.typed_search_attributes.get(protocol.STATUS) or plain.get(run.status, "failed")

@@ -1,0 +1,148 @@
+"""Reads what a run that has ended had done, for a resume."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+from temporalio.client import Client, WorkflowExecutionDescription
+
+from catchflow.engine import offline
+from catchflow.engine.journal import Journal, State
+from catchflow.engine.ledger import Ledger
+from catchflow.engine.run import Run
+from catchflow.engine.start import Resume
+from catchflow.engine.state import RunState
+from catchflow.history import events, format1, late_reports
+from catchflow.history.arguments import Arguments, from_payloads
+from catchflow.history.events import RunHistory
+from catchflow.language import ids
+from catchflow.language.errors import CatchflowError, ResumeError, StepError
+from catchflow.language.plan import FlowPlan, Plan, stored_plan
+from catchflow.language.schemas import checked_input
+from catchflow.language.values import Json, Object
+from catchflow.storage.run_store import RunStore
+from catchflow.temporal.histories import find
+from catchflow.temporal.payloads import UnreadableError
+from catchflow.temporal.statuses import is_open, is_paused
+
+
+async def state(temporal: Client, run_id: str) -> State:
+    """Raises ResumeError."""
+    if not (run := await find(temporal, run_id)):
+        raise ResumeError(f"Temporal no longer has {run_id}, so what it wrote is unknown.")
+    return await state_of(temporal, run)
+
+
+async def subflow_state(temporal: Client, run_id: str) -> State | None:
+    """None if it has left Temporal's retention, which its caller or a dead letter may outlast."""
+    run = await find(temporal, run_id)
+    return await state_of(temporal, run) if run else None
+
+
+async def state_of(temporal: Client, run: WorkflowExecutionDescription) -> State:
+    if is_open(run):
+        how = "paused in Temporal" if is_paused(run) else "still running"
+        raise ResumeError(f"{run.id} is {how}. Try again when it has ended.")
+    history = await events.read_latest(temporal, run)
+    if history.is_foreign:
+        return await format1.state(temporal, run, history)
+    given = await from_payloads(temporal, history.started.input.payloads)
+    if isinstance(given.problem, UnreadableError):
+        raise given.problem
+    if not history.log.setup or history.log.setup.lacks_progress:
+        return await _not_begun(temporal, run, given)
+    return await recorded_state(history, given)
+
+
+async def recorded_state(history: RunHistory, given: Arguments) -> State:
+    setup, totals = history.log.setup, history.log.summary.totals
+    assert setup
+    journal = await history.last_journal(RunStore(history.temporal, history.run_id))
+    await late_reports.settle_doubts(history.temporal, history.run_id, [journal])
+    return State(
+        run=setup.run,
+        salt=setup.salt,
+        journal=journal,
+        plan=setup.plan,
+        input=completed_input(given.input, setup.plan),
+        submission=setup.submission,
+        steps_done=bool(totals.steps_done),
+        unaccounted=totals.unaccounted,
+    )
+
+
+async def restored(
+    history: RunHistory,
+    execution: str,
+    *,
+    with_journal: bool = True,
+    is_moved: bool = False,
+    is_patient: bool = True,
+) -> Run:
+    """With `is_moved` it goes on in a new history, which has yet to be told all of it."""
+    log, store = history.log, RunStore(history.temporal, history.run_id, is_patient=is_patient)
+    assert log.setup
+    setup = replace(log.setup, lacks_progress=not with_journal) if is_moved else log.setup
+    input: Json = None
+    if with_journal and not setup.refusal:
+        given = await from_payloads(history.temporal, history.started.input.payloads)
+        if given.problem:
+            raise given.problem
+        input = completed_input(given.input, setup.plan)
+    journal = await history.journal(store) if with_journal else {}
+    ledger = Ledger(log.summary, is_reported=not is_moved)
+    return Run(RunState(setup, execution, journal, ledger, () if is_moved else log.needs), input)
+
+
+async def values_of(temporal: Client, run: WorkflowExecutionDescription) -> tuple[FlowPlan, Object, Journal]:
+    """A run's flow, the values that its expressions had at the point it has reached, and its journal."""
+    history = await events.read_latest(temporal, run)
+    if history.is_foreign:
+        return await format1.values_of(temporal, run, history)
+    if not history.log.setup or history.log.setup.refusal:
+        raise CatchflowError(f"{run.id} has not run any step.")
+    walked = await restored(history, run.run_id, is_patient=False)
+    await offline.walk(walked, offline.OfflineHost(RunStore(temporal, run.id).load))
+    found = walked.state.flow, {"error": walked.state.totals.error} | walked.scope, dict(walked.state.journal)
+    walked.close()
+    return found
+
+
+def completed_input(input: Json, plan: Plan) -> Json:
+    """With the defaults that the run had, unless it was refused."""
+    input = {} if input is None else input
+    with suppress(StepError):
+        return checked_input(input, plan.flow.inputs)
+    return input
+
+
+async def predecessor(temporal: Client, run_id: str, resume: Resume) -> WorkflowExecutionDescription | None:
+    """The run that `run_id` says it resumes, if Temporal has that and this is its one successor."""
+    found = await find(temporal, resume.run_id, resume.execution)
+    return found if found and ids.successor_id(found.id, found.run_id) == run_id else None
+
+
+async def _not_begun(temporal: Client, run: WorkflowExecutionDescription, given: Arguments) -> State:
+    """Only a parent's word counts here, since no worker has checked the run's arguments."""
+    start = given.start_or_default
+    if start.resume:
+        if not (before := await predecessor(temporal, run.id, start.resume)):
+            raise ResumeError(
+                f"Temporal doesn't have the run that {run.id} resumes, so what it wrote is unknown."
+            )
+        return await state_of(temporal, before)
+    salt, plan = (
+        f"{run.id}/{run.raw_info.first_run_id or run.run_id}",
+        FlowPlan(name=run.workflow_type).alone(),
+    )
+    found = State(run={}, salt=salt, journal={}, plan=plan, input=given.input, submission=given.submission)
+    if start.plan and start.is_parents(bool(run.parent_id)):
+        found.plan, found.salt = stored_plan(start.plan), start.salt or salt
+        if start.progress:
+            found.run, found.salt, found.journal = (
+                start.progress.run,
+                start.progress.salt,
+                start.progress.journal,
+            )
+    elif start.progress:
+        return await format1.unstarted_resume(temporal, run, given)
+    return found

@@ -1,1 +1,0 @@
-"""Reads runs back from Temporal, for clients and for the watcher."""

@@ -1,0 +1,71 @@
+"""How a run's workflow closes once its last segment has reported the end."""
+
+from collections import Counter
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, CancelledError
+
+from catchflow.engine.records import record_of
+from catchflow.engine.reporting.needs import ChildAnswer
+from catchflow.engine.reporting.reports import End, RunLog
+from catchflow.engine.reporting.summary import CleanupError, Link, LogLine, Note, Tally
+from catchflow.engine.shapes import RunRecord
+from catchflow.temporal import protocol
+from catchflow.workflows.dispatch.context import RunContext
+from catchflow.workflows.ending import Ending
+
+_MAX_COUNTS = 50
+_MAX_CLEANUP_ERRORS = 10
+
+
+async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
+    record = record_of(log)
+    _index(context, record)
+    ending = Ending(context, record, end, log.summary.totals.slot, workflow.info().first_execution_run_id)
+    await ending.finish()
+    memo: dict[str, object] = {protocol.HELD_ALERT: record["held_alert"]} if record["held_alert"] else {}
+    if record["counts"]:
+        # Lists of workflows carry memos, so statistics need not read each run's history.
+        memo[protocol.COUNTS] = dict(Counter(record["counts"]).most_common(_MAX_COUNTS))
+    if memo:
+        workflow.upsert_memo(memo)
+    if error := end.error:
+        where = f"{error['path']}: " if error["path"] else ""
+        tally = _tally(context, log, record, end)
+        raise ApplicationError(where + error["message"], error, tally, type=error["code"], non_retryable=True)
+    if not end.output:
+        raise CancelledError
+    if context.setup.role != "subflow":
+        return await context.argument(context.unpacked(end.output))
+    return await context.argument(
+        ChildAnswer(status="completed", output=end.output, tally=_tally(context, log, record, end))
+    )
+
+
+def _index(context: RunContext, record: RunRecord) -> None:
+    updates = [protocol.STATUS.value_set(record["status"])]
+    passed_over = (step["error"] for step in record["steps"] if step["error"])
+    if error := record["error"] or next(passed_over, None):
+        updates.append(protocol.ERROR_CODE.value_set(error["code"]))
+        updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []
+    context.index(*updates)
+
+
+def _tally(context: RunContext, log: RunLog, record: RunRecord, end: End) -> Tally:
+    totals = log.summary.totals
+    notes: list[Note] = [
+        Link(role="on_error", id=link["id"], flow=link["flow"]) for link in record["on_failure"]
+    ]
+    notes += (Link(role="detached", id=link["id"], flow=link["flow"]) for link in record["detached"])
+    notes += [note for note in log.summary.notes if isinstance(note, CleanupError)][:_MAX_CLEANUP_ERRORS]
+    if context.plan.flow.dry_run:
+        # A caller has a log of its own, but a dry run shows in one place all that it didn't send.
+        notes += (note for note in log.summary.notes if isinstance(note, LogLine))
+    return Tally(
+        troubled=totals.troubled,
+        notes=notes,
+        credentials=end.credentials,
+        skipped=totals.skipped,
+        waits=totals.waits,
+    )

@@ -1,0 +1,13 @@
+"""The workflow whose argument is a worker's late report of a write. See `history/late_reports.py`."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from catchflow.temporal.protocol import LATE_REPORT
+
+
+@workflow.defn(name=LATE_REPORT, sandboxed=False)
+class LateReport:
+    @workflow.run
+    async def run(self, outcome: RawValue) -> None:
+        """It has nothing to do."""

@@ -1,0 +1,89 @@
+"""The approvals that a run waits for, and the decisions that people send."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+
+from catchflow.engine.records import alert
+from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed
+from catchflow.engine.start import Decision, Start
+from catchflow.engine.steps.approval import TEXT_BYTES
+from catchflow.language.durations import timestamp
+from catchflow.language.values import Json, Object, Record, bounded, text
+from catchflow.temporal.protocol import STATUS
+from catchflow.workflows.dispatch.context import RunContext
+
+_REMEMBERED = 1000
+
+
+class Approvals:
+    def __init__(self, record: Callable[[], Record]) -> None:
+        self._record = record
+        # By path: those that are awaited, with their decision once it has come, and what became of earlier ones.
+        self._awaited: dict[str, Decision | None] = {}
+        self._past: dict[str, str] = {}
+
+    async def wait_for(
+        self, context: RunContext, need: ApprovalNeed, is_withdrawn: Callable[[], bool]
+    ) -> ApprovalAnswer:
+        path = need.path
+        self._awaited[path] = None
+        if len(self._awaited) == 1:
+            context.index(STATUS.value_set("waiting"))
+        await self._tell_approvers(context, need)
+        seconds = None if need.expires is None else need.expires - workflow.time()
+        if seconds is None or seconds > 0:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: bool(self._awaited[path]) or is_withdrawn(),
+                    timeout=seconds,
+                    timeout_summary=f"{path}: wait for a decision",
+                )
+        if not (decision := self._awaited.pop(path)):
+            self._remember(path, "is no longer awaited")
+        if not self._awaited:
+            context.index(STATUS.value_set("running"))
+        return ApprovalAnswer(decision=decision)
+
+    async def _tell_approvers(self, context: RunContext, need: ApprovalNeed) -> None:
+        expires_at = timestamp(need.expires) if need.expires else None
+        request = {"step": need.path, "message": need.message, "expires_at": expires_at}
+        start = Start(role="on_error", source=context.plan.flow.source)
+        for run_id, key in need.notices.items():
+            body = alert(self._record(), event="approval", approval=request)
+            # In a new history, they have been told before.
+            with suppress(WorkflowAlreadyStartedError):
+                await context.start_run(key, run_id, body, start, f"{need.path}: tell the approvers")
+
+    def awaited_path(self, decision: Json) -> str:
+        """The approval that a decision is for. Raises ApplicationError if there is none."""
+        if (
+            not isinstance(decision, dict)
+            or not isinstance(decision.get("by"), str)
+            or not decision["by"].strip()
+        ):
+            raise ApplicationError('A decision is {"by": "who", "comment": "why"}; the comment is optional.')
+        step = decision.get("step")
+        undecided = [path for path, made in self._awaited.items() if not made and step in (None, path)]
+        if len(undecided) > 1:
+            raise ApplicationError(
+                f"Several approvals are waiting. Name the step: {', '.join(undecided[:20])}."
+            )
+        if undecided:
+            return undecided[0]
+        past = [f"{path} {what}." for path, what in self._past.items() if step in (None, path)]
+        raise ApplicationError(f"The approval {past[-1]}" if past else "No such approval is waiting.")
+
+    def decide(self, approved: bool, decision: Json) -> Object:
+        path = self.awaited_path(decision)
+        by, comment = (bounded(text(decision.get(name)), TEXT_BYTES) or None for name in ("by", "comment"))
+        self._awaited[path] = Decision(approved=approved, by=str(by), comment=comment)
+        self._remember(path, f"has been {'approved' if approved else 'rejected'} already, by {by}")
+        return {"step": path, "approved": approved, "by": by, "comment": comment}
+
+    def _remember(self, path: str, what: str) -> None:
+        self._past[path] = what
+        if len(self._past) > _REMEMBERED:
+            del self._past[next(iter(self._past))]
