@@ -21,26 +21,26 @@ from catchflow.activities.dispatch.activities import dispatch_activities
 from catchflow.activities.dispatch.single_step import step_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
-from catchflow.activities.watch import install_watcher, watch_activities
-from catchflow.history.keepers import restore_activity
+from catchflow.activities.watching.sweep import install_watcher, watch_activities
+from catchflow.history.shared_state import restore_activity
+from catchflow.hosting.activity_slots import ActivitySlots
+from catchflow.hosting.cluster import Cluster, UnreachableError
+from catchflow.hosting.standalone import OnlyForWorkflows
+from catchflow.hosting.versions import warn_if_old
 from catchflow.language.kinds import ACTIONS
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
+from catchflow.storage.unreadable import StrictRunner, lenient
 from catchflow.telemetry.observer import Observers
-from catchflow.temporal.cluster import Cluster, UnreachableError
-from catchflow.temporal.intake import Intake
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
-from catchflow.temporal.standalone import OnlyForWorkflows
-from catchflow.temporal.unreadable import StrictRunner, lenient
-from catchflow.temporal.versions import warn_if_old
 from catchflow.workflows.dead_letters import DeadLetterHolder
-from catchflow.workflows.keeper import Keeper
 from catchflow.workflows.late_report import LateReport
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
-from catchflow.workflows.watcher import Aftermath, Watcher
+from catchflow.workflows.shared_state.workflow import SharedStateWorkflow
+from catchflow.workflows.watcher import CutOffRun, Watcher
 
-RUN_WORKFLOWS = [Run, Planner, Watcher, Aftermath]
-STATE_WORKFLOWS = [DeadLetterHolder, Keeper, LateReport]
+RUN_WORKFLOWS = [Run, Planner, Watcher, CutOffRun]
+STATE_WORKFLOWS = [DeadLetterHolder, SharedStateWorkflow, LateReport]
 DRAIN_SECONDS = 30.0
 
 
@@ -49,15 +49,15 @@ async def run_worker(
     resources: Resources, task_queue: str, is_done: Callable[[], bool] = lambda: False
 ) -> AsyncIterator[None]:
     """On leaving, waits some seconds for tasks on their way here, unless `is_done` says that none can be."""
-    async with _run_worker(resources, task_queue, intake := Intake()):
+    async with _run_worker(resources, task_queue, slots := ActivitySlots()):
         try:
             yield
         finally:
             if not is_done():
-                await intake.close()
+                await slots.close()
 
 
-def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker:
+def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> Worker:
     return Worker(
         lenient(resources.cluster.temporal),
         task_queue=task_queue,
@@ -73,7 +73,7 @@ def _run_worker(resources: Resources, task_queue: str, intake: Intake) -> Worker
         interceptors=[OnlyForWorkflows(), *([resources.observers] if resources.observers else [])],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=FixedSizeSlotSupplier(500),
-            activity_supplier=intake,
+            activity_supplier=slots,
             local_activity_supplier=FixedSizeSlotSupplier(1000),
             nexus_supplier=FixedSizeSlotSupplier(1),
         ),
@@ -96,7 +96,7 @@ async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
         task_queue=state_queue(scope),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
-        activities=[restore_activity(cluster.temporal, Keeper)],
+        activities=[restore_activity(cluster.temporal, SharedStateWorkflow)],
         no_remote_activities=True,
         workflow_runner=UnsandboxedWorkflowRunner(),
     ):

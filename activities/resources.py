@@ -10,12 +10,12 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from catchflow.activities.secrets import Secrets
+from catchflow.activities.connections.secrets import Secrets
 from catchflow.engine.start import Environment
-from catchflow.language.project import Project
+from catchflow.hosting.cluster import Cluster
+from catchflow.language.loading.project import Project
 from catchflow.telemetry.observer import Observers
-from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.keepers import Keepers
+from catchflow.temporal.shared_state import SharedState
 
 T = TypeVar("T")
 
@@ -58,8 +58,8 @@ class Resources:
         return self.facts
 
     @cached_property
-    def keepers(self) -> Keepers:
-        return Keepers(self.cluster.temporal)
+    def shared_state(self) -> SharedState:
+        return SharedState(self.cluster.temporal)
 
     def pool(self, kind: Callable[[], P]) -> P:
         """The worker's one instance of a kind of pool. It is closed with the worker."""

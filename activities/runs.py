@@ -30,7 +30,7 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
             # A digest needs a deployment's workers. Without one, it is better to send each alert than none.
             if not await has_workers(resources.cluster.temporal, request["scope"]):
                 request["arguments"] |= {"group": None, "starts": []}
-        return await resources.keepers.serve(request)
+        return await resources.shared_state.serve(request)
 
     @activity.defn(name=PAUSE)
     async def pause(scope: str, flow: str) -> None:

@@ -15,7 +15,7 @@ import httpx
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.stage import CATCHFLOW, await_port, heading, staged
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 
 RUNS, REAL_RUNS, ITEMS, LOADS = 20_000, 100, 100_000, 5
 FLOWS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.stage import HERE, Stage, await_port
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 
 PEERS = HERE.parent / ".tools" / "peers"
 PYTHON = PEERS / "python" / "bin" / "python"

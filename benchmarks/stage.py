@@ -20,7 +20,7 @@ from typing import Any
 import httpx
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
-from catchflow.temporal import supervisor
+from catchflow.hosting import supervisor
 
 HERE = Path(__file__).parent
 CATCHFLOW = (sys.executable, "-m", "catchflow")

@@ -17,7 +17,7 @@ import aiohttp
 import catchflow
 from benchmarks.stage import CATCHFLOW, Stage, await_port, command, heading, megabytes, row, staged, timed
 from benchmarks.works import call, loop
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 from tests.support.rabbit import Rabbit
 
 # Each scene yields what it did, and the figure for each of two sizes.

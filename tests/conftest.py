@@ -9,8 +9,8 @@ import pytest
 from hypothesis import settings
 
 import catchflow
-from catchflow.temporal.embedded import shared_server
-from catchflow.temporal.supervisor import free_port, listens
+from catchflow.hosting.embedded import shared_server
+from catchflow.hosting.supervisor import free_port, listens
 from tests.support.flows import Flows
 from tests.support.rabbit import Rabbit
 from tests.support.service import Service

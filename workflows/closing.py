@@ -6,11 +6,11 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
-from catchflow.engine.records import record_of
+from catchflow.engine.record.building import record_of
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
 from catchflow.engine.reporting.reports import End, RunLog
 from catchflow.engine.reporting.summary import CleanupError, Link, LogLine, Note, Tally
-from catchflow.engine.shapes import RunRecord
 from catchflow.temporal import protocol
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.ending import Ending

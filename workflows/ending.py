@@ -11,15 +11,15 @@ from functools import cached_property
 from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
-from catchflow.engine.records import alert, hold_alert, running
+from catchflow.engine.record.building import alert, hold_alert, running
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.reports import End
-from catchflow.engine.shapes import RunRecord
 from catchflow.engine.start import Start
 from catchflow.language import ids
 from catchflow.language.errors import Error
 from catchflow.language.values import Json
+from catchflow.storage.payloads import raw
 from catchflow.telemetry.observer import EndedRun, workflow_observers
-from catchflow.temporal.payloads import raw
 from catchflow.temporal.protocol import PAUSE, SETTLE
 from catchflow.workflows.dispatch.children import hold_letters
 from catchflow.workflows.dispatch.context import RunContext

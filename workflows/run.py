@@ -12,7 +12,8 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from catchflow.engine.records import blank_record, record_of
+from catchflow.engine.record.building import blank_record, record_of
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.reports import (
     Answers,
     End,
@@ -25,11 +26,10 @@ from catchflow.engine.reporting.reports import (
     Wait,
 )
 from catchflow.engine.run import MAX_LOST_SEGMENTS
-from catchflow.engine.shapes import RunRecord
 from catchflow.engine.start import Origin
 from catchflow.language.values import Json, Object, from_json, text
+from catchflow.storage.payloads import is_plain_json, raw
 from catchflow.temporal import protocol
-from catchflow.temporal.payloads import is_plain_json, raw
 from catchflow.workflows import closing
 from catchflow.workflows.details import details
 from catchflow.workflows.dispatch.context import RunContext

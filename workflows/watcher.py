@@ -36,7 +36,7 @@ class Watcher:
 
 
 @workflow.defn(name=AFTERMATH, sandboxed=False)
-class Aftermath:
+class CutOffRun:
     """Ends one run on its behalf. Its id is fixed, so that it runs once however often the run is found."""
 
     @workflow.run

@@ -17,7 +17,7 @@ from catchflow.engine.journal import Entry
 from catchflow.engine.reporting.reports import Detached, FailedStep, Order, Position, Report
 from catchflow.history.events import heartbeats
 from catchflow.language.values import from_json
-from catchflow.temporal.payloads import raw
+from catchflow.storage.payloads import raw
 from catchflow.temporal.protocol import LOCAL_SEGMENTS, PENDING, SEGMENT
 
 # By then a local segment that has not ended is waiting for a slow read.

@@ -17,15 +17,15 @@ from catchflow.engine.recovery.resume import Effects, ResumePlanner
 from catchflow.engine.start import Origin, Replay, Resume, Start
 from catchflow.history import holders, late_reports, states
 from catchflow.history.arguments import Arguments
+from catchflow.hosting.cluster import Cluster
 from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input, too_large
+from catchflow.language.loading.problems import LoadError
 from catchflow.language.plan import FlowPlan, Plan, stored_plan
-from catchflow.language.problems import LoadError
 from catchflow.language.values import Json, digest
-from catchflow.temporal.cluster import Cluster
+from catchflow.storage.payloads import UnreadableError
+from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.histories import find
-from catchflow.temporal.payloads import UnreadableError
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
-from catchflow.temporal.store import StoreUnavailableError
 
 
 class _UnprovenError(Exception):

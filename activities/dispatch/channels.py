@@ -22,8 +22,8 @@ from catchflow.activities.dispatch.keepalive import KeepAlive
 from catchflow.activities.resources import Resources
 from catchflow.engine.reporting.reports import Answers
 from catchflow.language.values import Json
+from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.protocol import ANSWERS
-from catchflow.temporal.store import StoreUnavailableError
 
 T = TypeVar("T")
 

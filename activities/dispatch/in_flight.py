@@ -4,10 +4,10 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from catchflow.activities.attempt import Attempt
+from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.dispatch.channels import patiently
 from catchflow.activities.resources import Resources
-from catchflow.engine.calls import Attempts, StepCall
+from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Outcome
 from catchflow.engine.stop import Stop
 from catchflow.history import late_reports

@@ -8,7 +8,7 @@ from catchflow.activities.dispatch.admission import Admission, Admitted
 from catchflow.activities.dispatch.channels import patiently
 from catchflow.activities.resources import Resources
 from catchflow.engine.journal import Journal, forget_run
-from catchflow.engine.ledger import Ledger
+from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.reporting.reports import Order
 from catchflow.engine.reporting.summary import Summary, Totals
 from catchflow.engine.run import MAX_LOST_SEGMENTS, Run
@@ -17,7 +17,7 @@ from catchflow.engine.state import RunState
 from catchflow.history import arguments, events
 from catchflow.history.arguments import Arguments
 from catchflow.history.states import restored
-from catchflow.language.dry import dry
+from catchflow.language.compiler.dry import dry
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.schemas import checked_input, checked_submission

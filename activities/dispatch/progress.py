@@ -20,8 +20,8 @@ from catchflow.engine.reporting.parcels import PARCEL_BYTES, Parcel
 from catchflow.engine.reporting.reports import End, Next, Piece, Position, Report
 from catchflow.engine.state import RunState
 from catchflow.language.values import to_json
+from catchflow.storage.payloads import raw, raw_json
 from catchflow.storage.run_store import RunStore
-from catchflow.temporal.payloads import raw, raw_json
 from catchflow.temporal.protocol import REPORT, REPORT_PIECE
 
 _HEARTBEAT_BYTES = 32_000

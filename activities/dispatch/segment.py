@@ -19,10 +19,10 @@ from catchflow.activities.dispatch.opening import open_run
 from catchflow.activities.dispatch.progress import ProgressReporter
 from catchflow.activities.dispatch.stalls import FairShare
 from catchflow.activities.resources import Resources
-from catchflow.engine.attempts import SHORT_WAIT_SECONDS
-from catchflow.engine.calls import Attempts, StepCall
+from catchflow.engine.calls.attempts import SHORT_WAIT_SECONDS
+from catchflow.engine.calls.call import Attempts, StepCall
+from catchflow.engine.calls.placement import suits_local_segment
 from catchflow.engine.journal import Outcome
-from catchflow.engine.placement import suits_local_segment
 from catchflow.engine.reporting.reports import GoOn, Next, Order, Position, Wait
 from catchflow.engine.run import Run
 from catchflow.engine.state import RunState
@@ -43,7 +43,7 @@ _BACKLOG_BYTES, _BACKLOG_CHANGES = 2_000_000, 2000
 # How far the record, and the details in Temporal's UI, may lag behind: at a slow step, and among quick ones.
 _QUIET_SECONDS, _SIGNAL_SECONDS = 1.0, 5.0
 # A cancel that came during a step of this length stops the next write, however busy the workers are.
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 0.02
 _log = logging.getLogger(__name__)
 
 
@@ -124,7 +124,7 @@ class Segment:
             return not self._is_given_up
         self._flights.announce(call)
         saving = [self._reporter.save()]
-        if call.is_write and "[" not in call.path and self._flights.last_seconds > _LOOK_SECONDS:
+        if "[" not in call.path and self._flights.last_seconds > _LOOK_SECONDS:
             self._flights.last_seconds = 0
             saving.append(channel.look_for_cancel())
         await (self._guarded(saving[0]) if len(saving) == 1 else asyncio.gather(*map(self._guarded, saving)))

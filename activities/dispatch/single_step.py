@@ -12,9 +12,9 @@ from catchflow.activities.dispatch.channels import ActivityChannel, GivenUpError
 from catchflow.activities.dispatch.in_flight import InFlight
 from catchflow.activities.dispatch.lifetime import carry
 from catchflow.activities.resources import Resources
-from catchflow.engine import attempts
-from catchflow.engine.attempts import SingleStep
-from catchflow.engine.calls import Attempts, StepCall
+from catchflow.engine.calls import attempts
+from catchflow.engine.calls.attempts import SingleStep
+from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Entry, Outcome
 from catchflow.engine.reporting.parcels import PARCEL_BYTES, Parcel
 from catchflow.engine.stop import Stop

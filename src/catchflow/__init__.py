@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from catchflow.client import Client, connect, run
-    from catchflow.language.custom import StepContext, step
     from catchflow.language.errors import CatchflowError, ResumeError, StepError
-    from catchflow.language.models import Flow, Step
-    from catchflow.language.problems import LoadError
-    from catchflow.language.project import Project
-    from catchflow.language.settings import Settings
+    from catchflow.language.loading.problems import LoadError
+    from catchflow.language.loading.project import Project
+    from catchflow.language.models.custom import StepContext, step
+    from catchflow.language.models.flows import Flow, Step
+    from catchflow.language.models.settings import Settings
 
 __all__ = [
     "CatchflowError",
@@ -31,12 +31,12 @@ __all__ = [
 # Imported on first use, so that `catchflow validate` doesn't load Temporal.
 _MODULES = {
     "client": ("Client", "connect", "run"),
-    "language.custom": ("StepContext", "step"),
+    "language.models.custom": ("StepContext", "step"),
     "language.errors": ("CatchflowError", "ResumeError", "StepError"),
-    "language.models": ("Flow", "Step"),
-    "language.problems": ("LoadError",),
-    "language.project": ("Project",),
-    "language.settings": ("Settings",),
+    "language.models.flows": ("Flow", "Step"),
+    "language.loading.problems": ("LoadError",),
+    "language.loading.project": ("Project",),
+    "language.models.settings": ("Settings",),
 }
 
 

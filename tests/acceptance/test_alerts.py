@@ -4,7 +4,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from catchflow.activities.watch import watcher_id
+from catchflow.activities.watching.sweep import watcher_id
 from tests.support.flows import run_of
 from tests.support.mail import Mail
 from tests.support.service import Reply

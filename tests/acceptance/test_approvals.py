@@ -1,7 +1,7 @@
 import pytest
 
-from catchflow.client import approvals
-from catchflow.temporal.cluster import UnreachableError
+from catchflow.client.runs import approvals
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.temporal.protocol import STATUS
 from tests.support.waiting import until
 

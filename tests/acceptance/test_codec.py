@@ -2,8 +2,8 @@ import asyncio
 import base64
 import subprocess
 
-from catchflow.temporal.embedded import shared_server
-from catchflow.temporal.encryption import KEYS
+from catchflow.hosting.embedded import shared_server
+from catchflow.storage.encryption import KEYS
 from tests.support.server import bearer, spawned
 
 OPERATOR, READER = "o" * 20, "r" * 20

@@ -4,9 +4,9 @@ import os
 import pytest
 from temporalio.client import Client
 
+from catchflow.hosting.embedded import shared_server
 from catchflow.language.errors import CatchflowError
-from catchflow.temporal.embedded import shared_server
-from catchflow.temporal.encryption import KEYS, Keyring
+from catchflow.storage.encryption import KEYS, Keyring
 from tests.support.server import spawned
 from tests.support.service import Reply
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from catchflow.client import guardrails, pauses
+from catchflow.client.operations import guardrails, pauses
 from tests.support.flows import ended
 from tests.support.service import Reply
 from tests.support.waiting import until

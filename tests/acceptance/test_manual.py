@@ -13,8 +13,8 @@ import catchflow
 import catchflow.client
 from catchflow import Flow, Settings, Step
 from catchflow.cli import main
-from catchflow.language import documents
-from catchflow.rehearsal.cases import CaseFile
+from catchflow.language.loading import documents
+from catchflow.testing.cases import CaseFile
 from tests.support.server import said
 
 ROOT = Path(__file__).parents[2]

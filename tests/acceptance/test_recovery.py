@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from catchflow.client import dead_letters
+from catchflow.client.recovery import dead_letters
 from tests.support.flows import unique
 from tests.support.service import Reply
 from tests.support.waiting import until

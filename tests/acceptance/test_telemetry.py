@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from catchflow.activities.watch import look_into
-from catchflow.client.guardrails import circuits
+from catchflow.activities.watching.sweep import look_into
+from catchflow.client.operations.guardrails import circuits
 from catchflow.telemetry.metrics import MAX_CODES, MAX_SERIES, Metrics
 from catchflow.telemetry.observer import EndedRun
 from tests.support.server import spawned

@@ -6,9 +6,9 @@ import logging
 from prometheus_client import CollectorRegistry
 
 from catchflow import Project
-from catchflow.client import gauges
 from catchflow.client.deployment import Deployment
-from catchflow.temporal.supervisor import free_port
+from catchflow.client.monitoring import gauges
+from catchflow.hosting.supervisor import free_port
 from catchflow.triggers.schedules import Schedules
 from tests.support.server import publish, spawned
 from tests.support.status import log_entries, status_of

@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from catchflow.client.dead_letters import keep_message
-from catchflow.client.guardrails import circuits
+from catchflow.client.operations.guardrails import circuits
+from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.language.errors import invalid_input
-from catchflow.temporal.encryption import KEYS
+from catchflow.storage.encryption import KEYS
 from tests.support.flows import Flows
 from tests.support.server import spawned
 from tests.support.waiting import until

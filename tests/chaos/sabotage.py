@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from catchflow.activities.attempt import Attempt
-from catchflow.language.redaction import Redactor
-from catchflow.language.retries import Policy
+from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.language.masking.redaction import Redactor
+from catchflow.language.models.retries import Policy
 from catchflow.workflows.ending import Ending
 from catchflow.workflows.run import Run
 

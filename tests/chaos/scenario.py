@@ -14,13 +14,13 @@ from unittest.mock import patch
 from temporalio.service import RPCError
 
 import catchflow
-from catchflow.activities.watch import watcher_id
-from catchflow.client import resuming
-from catchflow.client.approvals import DecisionError
-from catchflow.client.resuming import AlreadyResumedError
-from catchflow.client.venues import venues
+from catchflow.activities.watching.sweep import watcher_id
+from catchflow.client.recovery import resuming
+from catchflow.client.recovery.resuming import AlreadyResumedError
+from catchflow.client.recovery.targets import targets
+from catchflow.client.runs.approvals import DecisionError
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
-from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.protocol import TASK_QUEUE
 from tests.chaos.evidence import Evidence, Resume
 from tests.chaos.partner import Arrival, Partner
@@ -174,7 +174,7 @@ class Scenario:
 
     async def _resume(self, name, id):
         async def prepared():
-            async with venues(self._client.cluster) as found:
+            async with targets(self._client.cluster) as found:
                 return await resuming.prepare(found, id)
 
         # A worker that has just been killed leaves the request for today's definition unanswered.

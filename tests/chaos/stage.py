@@ -7,7 +7,7 @@ import signal
 import subprocess
 from collections import Counter
 
-from catchflow.temporal.supervisor import command, free_port, listens
+from catchflow.hosting.supervisor import command, free_port, listens
 from tests.chaos.project import SECRETS
 from tests.support.waiting import until
 

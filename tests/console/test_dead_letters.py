@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from playwright.async_api import expect
 
-from catchflow.client.dead_letters import keep_message
+from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.language.errors import invalid_input
 from tests.support.console import has_status, lists, press, shows
 from tests.support.flows import ended, unique

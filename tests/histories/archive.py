@@ -10,9 +10,9 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
-from catchflow.client import dead_letters
+from catchflow.client.recovery import dead_letters
 from catchflow.history import records
-from catchflow.temporal.payloads import data_converter
+from catchflow.storage.payloads import data_converter
 from catchflow.temporal.protocol import DEAD_LETTERS
 
 FOLDER = Path(__file__).with_name("recorded")

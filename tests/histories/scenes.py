@@ -3,8 +3,9 @@
 import asyncio
 import threading
 
-from catchflow.activities.watch import watcher_id
-from catchflow.client import dead_letters, guardrails
+from catchflow.activities.watching.sweep import watcher_id
+from catchflow.client.operations import guardrails
+from catchflow.client.recovery import dead_letters
 from catchflow.language.errors import invalid_input
 from catchflow.temporal.protocol import Start
 from tests.support.service import Reply

@@ -13,10 +13,11 @@ from temporalio.worker import (
 )
 
 from catchflow.language.kinds import ACTIONS
-from catchflow.language.models import KINDS
+from catchflow.language.models.flows import KINDS
 from catchflow.temporal import protocol
 from catchflow.worker import RUN_WORKFLOWS, STATE_WORKFLOWS
-from catchflow.workflows import actions, keepers
+from catchflow.workflows import actions
+from catchflow.workflows import shared_state as shared_state
 from tests.histories import archive
 
 FILES = sorted(archive.FOLDER.glob("*.tar.xz"))
@@ -127,7 +128,9 @@ async def test_the_recordings_have_every_kind_of_workflow_keeper_step_and_ending
     }
     # Running, completed, failed, cancelled, terminated and continued as new.
     wanted = (
-        types | {f"status {status}" for status in range(1, 7)} | {f"keeper {kind}" for kind in keepers.KINDS}
+        types
+        | {f"status {status}" for status in range(1, 7)}
+        | {f"keeper {kind}" for kind in shared_state.KINDS}
     )
     # Steps that do I/O all take one way through the workflow.
     wanted |= {f"step {kind}" for kind in KINDS if kind == "http" or kind not in ACTIONS}

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 from tests.support.waiting import until
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from catchflow.activities.notices import notice
+from catchflow.activities.kinds.messages.notices import notice
 from tests.support.service import Reply
 
 NASTY = "<!channel> <@U1> @everyone @here <@&1> [pay](https://evil.example) <https://evil.example|pay> **b** "

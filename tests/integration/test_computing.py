@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from catchflow import LoadError
-from catchflow.activities import html
+from catchflow.activities.kinds.compute import html
 from tests.support.service import Reply
 from tests.support.waiting import until
 

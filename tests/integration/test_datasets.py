@@ -7,8 +7,8 @@ import uuid
 import pytest
 from obstore.store import S3Store
 
-from catchflow.activities import dataset_segments
-from catchflow.temporal.attachments import put_upload
+from catchflow.activities.kinds.storage import dataset_segments
+from catchflow.storage.attachments import put_upload
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -8,8 +8,9 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from catchflow import CatchflowError
-from catchflow.client import BeingReplayedError, NotFoundError, RepeatsWritesError, dead_letters, replays
-from catchflow.client.venues import venues
+from catchflow.client import BeingReplayedError, NotFoundError, RepeatsWritesError
+from catchflow.client.recovery import dead_letters, replays
+from catchflow.client.recovery.targets import targets
 from catchflow.history.holders import restore_holders
 from catchflow.language.errors import invalid_input
 from tests.support.flows import ended, letters_of, unique
@@ -90,7 +91,7 @@ async def test_a_lookup_that_was_continued_past_is_tried_with_the_corrected_item
 async def test_a_letter_whose_replay_waits_for_a_lane_is_not_discarded(flows, service):
     service.on("/send/*", 422)
     flows.write("main", SEND)
-    async with in_process(flows) as http, venues(flows.client.cluster) as found:
+    async with in_process(flows) as http, targets(flows.client.cluster) as found:
         a, b, c = await letters_of(flows, await ended(flows, input={"ids": list("abc")}))
         service.on("/send/*", Reply(gate=(gate := threading.Event())))
         run = await (await prepared(found, a, b)).start()
@@ -107,7 +108,7 @@ async def test_a_letter_whose_replay_waits_for_a_lane_is_not_discarded(flows, se
 async def test_a_letter_that_is_discarded_before_its_replay_starts_is_not_sent(flows, service):
     service.on("/send/*", 422, 422, 200)
     a, b = await letters_of(flows, await flows.run(SEND, {"ids": ["a", "b"]}))
-    async with venues(flows.client.cluster) as found:
+    async with targets(flows.client.cluster) as found:
         replaying = await prepared(found, a, b)
         await flows.client.discard(a)
         with pytest.raises(CatchflowError, match="discarded"):
@@ -142,7 +143,7 @@ async def test_a_holder_that_is_cut_off_is_restored_with_what_it_had(flows, serv
     service.on("/send/*", 422)
     flows.write(name := unique(), SEND)
     temporal = flows.client.cluster.temporal
-    async with flows.served(), venues(flows.client.cluster) as found:
+    async with flows.served(), targets(flows.client.cluster) as found:
         a, b, c, d = await letters_of(flows, await ended(flows, name, {"ids": list("abcd")}))
         holder = temporal.get_workflow_handle(a.rpartition("/")[0])
         await flows.client.discard(a)
@@ -190,7 +191,7 @@ async def test_a_letter_that_has_outlasted_its_subflow_is_replayed_with_consent(
     record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{flow: inner}]}]")
     (letter,) = await letters_of(flows, record)
     # Temporal takes most of a minute to delete a run.
-    monkeypatch.setattr("catchflow.client.resuming.find", AsyncMock(return_value=None))
+    monkeypatch.setattr("catchflow.client.recovery.resuming.find", AsyncMock(return_value=None))
     with pytest.raises(RepeatsWritesError, match="may have gone through"):
         await flows.client.replay(letter)
     assert (await flows.client.replay(letter, repeat_writes=True))["status"] == "completed"

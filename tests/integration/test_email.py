@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from catchflow.activities import email
-from catchflow.temporal.attachments import put_upload
+from catchflow.activities.kinds.messages import mail as email
+from catchflow.storage.attachments import put_upload
 from tests.support.certificates import server_tls
 from tests.support.mail import PASSWORD, Mail
 

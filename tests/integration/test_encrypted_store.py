@@ -6,9 +6,9 @@ from obstore.exceptions import AlreadyExistsError
 from obstore.store import S3Store
 
 from catchflow import CatchflowError, StepError
-from catchflow.temporal.encryption import EncryptingStore, Keyring
-from catchflow.temporal.payloads import Codec, raw
-from catchflow.temporal.store import StoreUnavailableError, open_store
+from catchflow.storage.encryption import EncryptingStore, Keyring
+from catchflow.storage.payloads import Codec, raw
+from catchflow.storage.store import StoreUnavailableError, open_store
 
 OLD, NEW = {b"a": b"a" * 32}, {b"a-longer-name": b"b" * 32}
 PIECE = 64 * 1024

@@ -2,8 +2,9 @@
 
 import pytest
 
-from catchflow.client import ended_runs, listing, statistics
-from catchflow.client.ended_runs import EndedRuns
+from catchflow.client.monitoring import ended_runs, statistics
+from catchflow.client.monitoring.ended_runs import EndedRuns
+from catchflow.client.runs import listing
 from tests.support.flows import unique
 from tests.support.waiting import until
 

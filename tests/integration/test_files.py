@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from catchflow.temporal.attachments import put_upload
-from catchflow.temporal.payloads import folder_of
+from catchflow.storage.attachments import put_upload
+from catchflow.storage.payloads import folder_of
 from tests.support.service import Reply
 
 DATA = bytes(range(256)) * 100

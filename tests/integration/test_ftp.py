@@ -9,7 +9,8 @@ import pytest
 from pyftpdlib.filesystems import AbstractedFS
 from pyftpdlib.handlers import FTPHandler
 
-from catchflow.activities import ftp, ftp_classic
+from catchflow.activities.kinds.ftp import classic as ftp_classic
+from catchflow.activities.kinds.ftp import step as ftp
 from tests.support.certificates import server_tls
 from tests.support.ftp import LOGIN, PASSWORD, ftp_server, sftp_server
 

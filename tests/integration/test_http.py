@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from catchflow.activities import steps
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 from tests.support.flows import steps_of
 from tests.support.service import Reply
 from tests.support.waiting import until

@@ -8,8 +8,8 @@ import httpx
 import pytest
 import trustme
 
-from catchflow.activities.http_proxies import Proxies
-from catchflow.activities.reach import Reach
+from catchflow.activities.connections.resolver import ConnectionResolver
+from catchflow.activities.kinds.http.proxies import Proxies
 from tests.support.certificates import server_tls
 from tests.support.service import Reply, Service
 
@@ -155,7 +155,7 @@ async def test_the_environments_proxy_needs_no_scheme_and_spares_a_network(
 def test_no_proxy_covers_what_it_does_in_curl(environment, rule, host, is_exempt):
     environment("ALL_PROXY", "proxy.test")
     environment("NO_PROXY", rule)
-    proxy = Proxies().of(httpx.URL(f"https://{host}/"), None, Reach(None, "GET"))
+    proxy = Proxies().of(httpx.URL(f"https://{host}/"), None, ConnectionResolver(None, "GET"))
     assert proxy == (None if is_exempt else "http://proxy.test:1080")
 
 

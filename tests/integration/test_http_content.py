@@ -6,7 +6,7 @@ import zlib
 import brotli
 import pytest
 
-from catchflow.activities.http_codings import decompressed, zstd
+from catchflow.activities.kinds.http.codings import decompressed, zstd
 from tests.support.service import Reply
 
 XML = '<?xml version="1.0" encoding="ISO-8859-1"?><a>Zoë</a>'

@@ -4,7 +4,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 import catchflow
-from catchflow.client import garbage
+from catchflow.client.operations import garbage
 from tests.support.service import Reply
 from tests.support.waiting import until
 

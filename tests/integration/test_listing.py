@@ -5,7 +5,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 import catchflow
 from catchflow import CatchflowError, Project
-from catchflow.temporal.cluster import Cluster
+from catchflow.hosting.cluster import Cluster
 from tests.support.flows import unique
 from tests.support.waiting import until
 

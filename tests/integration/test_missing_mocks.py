@@ -1,6 +1,6 @@
 from catchflow import Project
-from catchflow.rehearsal.cases import Case
-from catchflow.rehearsal.running import rehearsal
+from catchflow.testing.cases import Case
+from catchflow.testing.running import rehearsal
 
 SEND = "{id: forgotten, http: {method: POST, url: $URL/x}}"
 FLOWS = {

@@ -12,8 +12,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow import Client, Project
 from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment
-from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.schedule_ids import schedule_id
+from catchflow.temporal.shared_state import SharedState
 from catchflow.triggers.queues import Queues
 from catchflow.triggers.schedules import Schedules
 from catchflow.triggers.webhooks import Webhooks
@@ -268,7 +268,7 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
     async with consuming(flows):
         await publish(rabbit, name, ("a", {"n": 1}))
         await sees(service, 1)
-        await Keepers(client.cluster.temporal).ask(
+        await SharedState(client.cluster.temporal).ask(
             flows.task_queue, "penalties", name, "add", count=1, pause_after=1
         )
         await publish(rabbit, name, ("b", {"n": 2}))

@@ -5,8 +5,8 @@ import pytest
 from temporalio.api.workflowservice.v1 import PauseWorkflowExecutionRequest, UnpauseWorkflowExecutionRequest
 
 from catchflow import ResumeError
-from catchflow.client import resuming
-from catchflow.client.venues import venues
+from catchflow.client.recovery import resuming
+from catchflow.client.recovery.targets import targets
 from tests.support.flows import ended, steps_of, unique
 from tests.support.service import Reply, paths
 from tests.support.waiting import until
@@ -19,7 +19,7 @@ steps:
 
 
 async def effects(flows, record, step=None):
-    async with venues(flows.client.cluster) as found:
+    async with targets(flows.client.cluster) as found:
         return (await resuming.prepare(found, record["id"], step)).effects
 
 

@@ -8,10 +8,10 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 
 import catchflow
 from catchflow import Project
-from catchflow.client import schedules
 from catchflow.client.deployment import Deployment
-from catchflow.language.cron import firings
-from catchflow.temporal.encryption import KEYS, Keyring
+from catchflow.client.operations import schedules
+from catchflow.language.models.cron import firings
+from catchflow.storage.encryption import KEYS, Keyring
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.schedules import Schedules
 from tests.support.waiting import until

@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from catchflow.activities.watch import sweep
-from catchflow.client import guardrails
+from catchflow.activities.watching.sweep import sweep
+from catchflow.client.operations import guardrails
 from catchflow.temporal.histories import find
-from catchflow.temporal.keepers import keeper_id
+from catchflow.temporal.shared_state import keeper_id
 from tests.support.flows import ended
 from tests.support.service import Reply
 from tests.support.waiting import until

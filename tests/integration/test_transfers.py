@@ -9,9 +9,9 @@ import pytest
 from obstore.store import S3Store
 from pyftpdlib.handlers import DTPHandler
 
-from catchflow.activities import attachment
-from catchflow.language import compiler
-from catchflow.temporal.attachments import put_upload
+from catchflow.activities.kinds.storage import attachment
+from catchflow.language.compiler import flows as compiler
+from catchflow.storage.attachments import put_upload
 from tests.support.certificates import server_tls
 from tests.support.flows import ended
 from tests.support.ftp import LOGIN, ftp_server, sftp_server

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 import catchflow
-from catchflow.activities.watch import look_into
+from catchflow.activities.watching.sweep import look_into
 from catchflow.history import records
-from catchflow.temporal.encryption import KEYS
+from catchflow.storage.encryption import KEYS
 from tests.support.outages import store_outage
 from tests.support.waiting import until
 

@@ -7,14 +7,14 @@ from temporalio.client import ActivityFailureError, WorkflowFailureError
 from temporalio.common import RetryPolicy
 
 from catchflow import Project
-from catchflow.engine.calls import StepCall
+from catchflow.engine.calls.call import StepCall
 from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.journal import Job, Progress
 from catchflow.temporal import protocol
-from catchflow.temporal.keepers import Keepers
 from catchflow.temporal.protocol import Load, Replay, Start
+from catchflow.temporal.shared_state import SharedState
 from catchflow.workflows.dead_letters import Letters
 from catchflow.workflows.records import alert, blank_record
 from tests.support.flows import ended, unique
@@ -153,14 +153,14 @@ async def test_a_part_or_an_activity_can_not_be_started_directly(flows, other):
 
 
 async def test_a_digest_goes_through_the_projects_own_handler(flows, other):
-    keepers, facts = (
-        Keepers(flows.client.cluster.temporal),
+    shared_state, facts = (
+        SharedState(flows.client.cluster.temporal),
         await flows.client.cluster.facts(flows.task_queue),
     )
     given = Start(role="on_error", plan=other.of(other.flow.handler).stored, facts=facts)
     body = alert(blank_record("r", "main", 0) | {"error": {"code": "x"}})
     for _ in range(2):
-        await keepers.ask(
+        await shared_state.ask(
             flows.task_queue, "alerts", "main", "failed", after=1, group=3, alert=body, starts=[given]
         )
     assert (await until(lambda: flows.alerts))[0]["event"] == "digest"

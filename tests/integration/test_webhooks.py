@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from catchflow.api.access import Access, Caller
-from catchflow.client import held_webhooks
+from catchflow.client.operations import held_webhooks
 from catchflow.triggers.webhooks import Webhooks
 from tests.support.flows import unique
 from tests.support.outages import store_outage

@@ -8,15 +8,16 @@ from unittest.mock import patch
 import jsonschema_rs
 
 from catchflow import LoadError, Project
-from catchflow.language import documents, schema_costs
 from catchflow.language.durations import MAX_SECONDS, seconds, spoken
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import parse
+from catchflow.language.expressions.sandbox import Sandbox
+from catchflow.language.loading import documents
+from catchflow.language.loading.problems import dotted
 from catchflow.language.plan import stored_plan
-from catchflow.language.problems import dotted
-from catchflow.language.sandbox import Sandbox
+from catchflow.language.schemas import costs as schema_costs
 from catchflow.language.schemas import mismatches, schema_mistake
-from catchflow.language.subschemas import subschemas
+from catchflow.language.schemas.subschemas import subschemas
 from catchflow.language.values import from_json, to_json
 from tests.properties.generator import Generator, written
 

@@ -8,18 +8,18 @@ import tempfile
 from pathlib import Path
 
 from catchflow import LoadError, Project
-from catchflow.language.arithmetic import MAX_INTEGER_BITS
-from catchflow.language.compiler import MAX_STEPS
-from catchflow.language.documents import MAX_FILE_BYTES, MAX_VALUES
+from catchflow.language.compiler.flows import MAX_STEPS
+from catchflow.language.compiler.linker import MAX_SUBFLOW_DEPTH
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
-from catchflow.language.linker import MAX_SUBFLOW_DEPTH
-from catchflow.language.models import MAX_CONCURRENCY
-from catchflow.language.retries import MAX_ATTEMPTS
-from catchflow.language.sandbox import MAX_ITERATIONS
-from catchflow.language.schema_costs import MAX_DEFINITIONS, MAX_LOOKAROUND_CHARACTERS
+from catchflow.language.expressions.arithmetic import MAX_INTEGER_BITS
+from catchflow.language.expressions.sandbox import MAX_ITERATIONS
+from catchflow.language.expressions.syntax import MAX_EXPRESSION_NODES
+from catchflow.language.loading.documents import MAX_FILE_BYTES, MAX_VALUES
+from catchflow.language.models.flows import MAX_CONCURRENCY
+from catchflow.language.models.retries import MAX_ATTEMPTS
 from catchflow.language.schemas import checked_input
-from catchflow.language.syntax import MAX_EXPRESSION_NODES
+from catchflow.language.schemas.costs import MAX_DEFINITIONS, MAX_LOOKAROUND_CHARACTERS
 from catchflow.language.values import MAX_DEPTH, parse_json
 
 _MEMORY_BYTES = 2 * 2**30

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from catchflow.language.compiler import MAX_STEPS
-from catchflow.language.models import MAX_CONCURRENCY
+from catchflow.language.compiler.flows import MAX_STEPS
+from catchflow.language.models.flows import MAX_CONCURRENCY
 from catchflow.language.schemas import MAX_SUBMISSION_BYTES
 from catchflow.language.values import MAX_DEPTH
 from catchflow.workflows.ledger import MAX_LOG_LINES

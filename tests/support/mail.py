@@ -6,7 +6,7 @@ import email.policy
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 
 PASSWORD = "mail-pass-4711"
 

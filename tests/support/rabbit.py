@@ -10,7 +10,7 @@ import uuid
 import aio_pika
 import trustme
 
-from catchflow.temporal.supervisor import free_port
+from catchflow.hosting.supervisor import free_port
 from tests.support.waiting import until
 
 DEBIAN_SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"

@@ -1,6 +1,6 @@
 import pytest
 
-from catchflow.language.charsets import decode_text, encode_text, is_text
+from catchflow.language.values.charsets import decode_text, encode_text, is_text
 
 PROLOG = '<?xml version="1.0" encoding="ISO-8859-1"?><a>Zoë €</a>'
 FEED = '<rss><![CDATA[<meta charset="koi8-r">]]>Zoë</rss>'

@@ -3,7 +3,7 @@
 import yaml
 
 from catchflow import Flow, Project
-from catchflow.language.diagram import Diagram
+from catchflow.language.compiler.diagram import Diagram
 
 HANDLER = Flow.model_validate({"name": "tell", "roles": ["on_error"], "steps": [{"log": "x"}]})
 

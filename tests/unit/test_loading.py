@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catchflow import Flow, LoadError, Project, Step
-from catchflow.language import documents
 from catchflow.language.durations import seconds, spoken
+from catchflow.language.loading import documents
 
 
 def write(folder, **files):

@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from catchflow import StepError
-from catchflow.language.policy import Policy
+from catchflow.language.models.policy import Policy
 
 LINK_LOCAL = ["169.254.10.20", "fe80::1", "::ffff:169.254.10.20", "2851998228", "0xa9fe0a14"]
 

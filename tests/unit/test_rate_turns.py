@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from catchflow.workflows.keepers.rate import Rate
+from catchflow.workflows.shared_state.rate import Rate
 
 
 def simulate(arrivals, is_gone=lambda caller, now: False, interval=0.5):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from catchflow.activities.secrets import redactor
-from catchflow.language.credentials import found_in, mask, unmasked, within
+from catchflow.activities.connections.secrets import redactor
+from catchflow.language.masking.credentials import found_in, mask, unmasked, within
 
 
 def noise(seed, length):

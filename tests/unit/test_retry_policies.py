@@ -1,7 +1,7 @@
 import pytest
 
 from catchflow import Flow, Project, Step, StepError
-from catchflow.engine.calls import StepCall
+from catchflow.engine.calls.call import StepCall
 
 
 def waits(retry, method="GET", **failure):

@@ -1,9 +1,9 @@
 from datetime import UTC, datetime
 
-from catchflow.workflows.keepers.circuit import Circuit
-from catchflow.workflows.keepers.credits import Credits
-from catchflow.workflows.keepers.penalties import Penalties, points
-from catchflow.workflows.keepers.rate import Rate
+from catchflow.workflows.shared_state.circuit import Circuit
+from catchflow.workflows.shared_state.credits import Credits
+from catchflow.workflows.shared_state.penalties import Penalties, points
+from catchflow.workflows.shared_state.rate import Rate
 
 
 def test_a_trial_that_never_reports_is_replaced_and_a_late_success_closes_nothing():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from catchflow.language.splicing import dumped, with_key
+from catchflow.language.loading.splicing import dumped, with_key
 from catchflow.language.values import from_json
 
 FLOW = """\

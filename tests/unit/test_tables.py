@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catchflow import StepError
-from catchflow.activities.blobs import Blob
-from catchflow.activities.tables import from_csv, from_lines, to_csv
+from catchflow.activities.kinds.storage.blobs import Blob
+from catchflow.activities.kinds.storage.tables import from_csv, from_lines, to_csv
 
 ROWS = [{"name": "Doe, Jo", "zip": "007"}, {"name": "Al", "zip": ""}]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from catchflow import Project
-from catchflow.language.triggers import envelope
+from catchflow.language.models.triggers import envelope
 
 HOOK = 'webhook: {secret: "{{ secrets.HOOK }}"}'
 

@@ -12,7 +12,7 @@ from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.start import Setup, Start
 from catchflow.language import ids
 from catchflow.language.values import Json
-from catchflow.temporal.payloads import raw, raw_json, stored_payload
+from catchflow.storage.payloads import raw, raw_json, stored_payload
 from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, indexed
 
 ONCE = RetryPolicy(maximum_attempts=1)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
-from catchflow.engine.records import alert
+from catchflow.engine.record.building import alert
 from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed
 from catchflow.engine.start import Decision, Start
 from catchflow.engine.steps.approval import TEXT_BYTES

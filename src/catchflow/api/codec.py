@@ -16,11 +16,11 @@ from catchflow.api.access import Access
 from catchflow.api.guard import Guard, capped
 from catchflow.api.refusals import Refusal
 from catchflow.api.sessions import drop_ended_session
+from catchflow.hosting.cluster import Cluster
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import MAX_STORED_BYTES, spoken_size
-from catchflow.temporal.cluster import Cluster
-from catchflow.temporal.payloads import Codec
-from catchflow.temporal.store import StoreUnavailableError
+from catchflow.storage.payloads import Codec
+from catchflow.storage.store import StoreUnavailableError
 
 DECODE = "/codec/decode"
 ENCODE = "/codec/encode"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
-from catchflow.client.dead_letters import by_id
+from catchflow.client.recovery.dead_letters import by_id
 from catchflow.client.shapes import DeadLetter
 from catchflow.language.values import Json
 

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
 from catchflow.client.shapes import ScheduleRecord
-from catchflow.language.models import Flow
+from catchflow.language.models.flows import Flow
 from catchflow.language.values import Json, Object
 
 router = api_router("Flows")

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 from catchflow.api.guard import HOOKS
 from catchflow.api.refusals import Refusal, Refused
 from catchflow.api.routing import Deployed, answer, api_router
-from catchflow.client.held_webhooks import HeldWebhook, listed
+from catchflow.client.operations.held_webhooks import HeldWebhook, listed
 from catchflow.triggers.signatures import BadSignatureError
 from catchflow.triggers.webhooks import Delivered, NotNowError
 

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 from catchflow.api.access import SESSION_SECONDS, Access, new_session
 from catchflow.api.guard import COOKIE
 from catchflow.api.routing import Deployed
-from catchflow.client.sign_outs import sign_out
+from catchflow.client.operations.sign_outs import sign_out
 
 router = APIRouter(include_in_schema=False)
 

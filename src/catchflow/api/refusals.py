@@ -9,15 +9,15 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
-from catchflow.client.approvals import DecisionError
-from catchflow.client.consent import RepeatsWritesError
-from catchflow.client.dead_letters import BeingReplayedError
 from catchflow.client.deployment import KeyReusedError
+from catchflow.client.recovery.consent import RepeatsWritesError
+from catchflow.client.recovery.dead_letters import BeingReplayedError
+from catchflow.client.runs.approvals import DecisionError
 from catchflow.history.records import NotFoundError
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
-from catchflow.language.problems import LoadError, dotted
-from catchflow.temporal.cluster import UnreachableError
-from catchflow.temporal.store import StoreUnavailableError
+from catchflow.language.loading.problems import LoadError, dotted
+from catchflow.storage.store import StoreUnavailableError
 
 _MAX_FIELDS = 20
 _CODES = {404: "not_found", 405: "method_not_allowed"}

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
-from catchflow.client.listing import MAX_PAGE, Moment, moment
-from catchflow.client.resuming import AlreadyResumedError
+from catchflow.client.recovery.resuming import AlreadyResumedError
+from catchflow.client.runs.listing import MAX_PAGE, Moment, moment
 from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
 
 router = api_router("Runs")

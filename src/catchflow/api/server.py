@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from fastapi import FastAPI
 
-from catchflow.activities.attempt import os_reason
+from catchflow.activities.dispatch.attempt import os_reason
 from catchflow.language.errors import CatchflowError
 
 _DRAIN_SECONDS = 10

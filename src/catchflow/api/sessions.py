@@ -10,7 +10,7 @@ from temporalio.service import RPCError
 from catchflow.api.access import Access
 from catchflow.api.guard import COOKIE
 from catchflow.api.refusals import Refusal, refusal_of
-from catchflow.client.sign_outs import is_signed_out
+from catchflow.client.operations.sign_outs import is_signed_out
 
 # These show nothing of a project, so they are not worth a call to Temporal.
 _UNCHECKED = ("/assets/", "/login", "/logout")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from catchflow.activities.redacted_output import redact_streams
+from catchflow.activities.connections.redacted_output import redact_streams
 from catchflow.cli import commands
 from catchflow.cli.terminal import say
 from catchflow.language.errors import CatchflowError

@@ -3,7 +3,7 @@
 import sys
 
 from catchflow.cli.terminal import agreed, say
-from catchflow.client import consent
+from catchflow.client.recovery import consent
 from catchflow.engine.recovery.resume import Effects
 
 

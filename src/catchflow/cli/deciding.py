@@ -6,7 +6,8 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.terminal import print_json, tell
-from catchflow.client import Client, approvals
+from catchflow.client import Client
+from catchflow.client.runs import approvals
 
 
 def decision_command(name: str, approved: bool, help: str) -> click.Command:

@@ -12,18 +12,19 @@ from pathlib import Path
 
 from temporalio.service import RPCError
 
-from catchflow.activities.watch import look_into
+from catchflow.activities.watching.sweep import look_into
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, endings, timeline
+from catchflow.client import Client
 from catchflow.client.leases import Lease, own_worker
-from catchflow.client.starts import start_once
-from catchflow.engine.shapes import RunRecord
+from catchflow.client.runs import endings, timeline
+from catchflow.client.runs.starts import start_once
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.start import Start
 from catchflow.history import records
 from catchflow.language import ids
-from catchflow.language.loader import project_root
-from catchflow.language.project import Project
+from catchflow.language.loading.loader import project_root
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, Record, size, spoken_size
 
 _FIRST_POLL_SECONDS = 0.15

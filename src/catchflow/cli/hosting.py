@@ -14,8 +14,8 @@ from catchflow.cli.process import Process, log
 from catchflow.client.deployment import Deployment
 from catchflow.client.leases import adopt_leftovers, announced
 from catchflow.language.durations import spoken
-from catchflow.language.problems import LoadError
-from catchflow.language.project import Project
+from catchflow.language.loading.problems import LoadError
+from catchflow.language.loading.project import Project
 from catchflow.language.wording import counted
 from catchflow.triggers.reloads import Edited, Reloaded, saves
 from catchflow.triggers.schedules import Schedules

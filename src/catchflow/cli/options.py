@@ -13,11 +13,11 @@ from temporalio.service import RPCError
 
 from catchflow.cli.collecting import paced_collector
 from catchflow.client import Client, connect
-from catchflow.language.charsets import decode_text
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.durations import seconds
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, parse_json
-from catchflow.temporal.cluster import UnreachableError
+from catchflow.language.values.charsets import decode_text
 from catchflow.temporal.protocol import TASK_QUEUE
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

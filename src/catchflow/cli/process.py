@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from catchflow.activities.redacted_output import redact_logs, redacted
+from catchflow.activities.connections.redacted_output import redact_logs, redacted
 from catchflow.cli import options
 from catchflow.cli.terminal import say
 from catchflow.client import Client
+from catchflow.hosting.cluster import connect
 from catchflow.language.errors import CatchflowError
 from catchflow.telemetry.logs import RunLog, log_as_json
 from catchflow.telemetry.observer import Observer, Observers
-from catchflow.temporal.cluster import connect
 from catchflow.worker import DRAIN_SECONDS
 
 if TYPE_CHECKING:

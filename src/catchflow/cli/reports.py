@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from catchflow.client.timeline import Event, took
+from catchflow.client.runs.timeline import Event, took
 from catchflow.language.errors import Error
 from catchflow.language.values import Record, bounded, text
 from catchflow.language.wording import counted

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, generate_latest
 
-from catchflow.activities.attempt import os_reason
+from catchflow.activities.dispatch.attempt import os_reason
 from catchflow.client.deployment import Deployment
-from catchflow.client.gauges import Gauges
+from catchflow.client.monitoring.gauges import Gauges
 from catchflow.language.errors import CatchflowError
 from catchflow.telemetry.metrics import Metrics
 

@@ -1,9 +1,9 @@
 """Starting, inspecting and recovering runs. The command line is a thin layer over this."""
 
 from catchflow.client.api import Client, connect, run
-from catchflow.client.approvals import DecisionError
-from catchflow.client.consent import RepeatsWritesError
-from catchflow.client.dead_letters import BeingReplayedError
+from catchflow.client.recovery.consent import RepeatsWritesError
+from catchflow.client.recovery.dead_letters import BeingReplayedError
+from catchflow.client.runs.approvals import DecisionError
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,

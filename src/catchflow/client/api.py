@@ -6,18 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from catchflow.client import (
-    approvals,
-    dead_letters,
-    endings,
-    listing,
-    replays,
-    resuming,
-    schedules,
-    submissions,
-    timeline,
-)
 from catchflow.client.leases import own_worker
+from catchflow.client.operations import schedules
+from catchflow.client.recovery import dead_letters, replays, resuming
+from catchflow.client.recovery.targets import ResumeTargets, targets
+from catchflow.client.runs import approvals, endings, listing, submissions, timeline
+from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
@@ -27,18 +21,16 @@ from catchflow.client.shapes import (
     ScheduleRecord,
     SubmissionRecord,
 )
-from catchflow.client.starts import start_once
-from catchflow.client.venues import Venues, venues
 from catchflow.engine.start import Start
 from catchflow.history import records
+from catchflow.hosting import cluster as clusters
+from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
-from catchflow.language.models import Flow
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
+from catchflow.language.models.flows import Flow
 from catchflow.language.values import Json, Object, json_of
-from catchflow.temporal import cluster as clusters
-from catchflow.temporal.attachments import put_upload
-from catchflow.temporal.cluster import Cluster
+from catchflow.storage.attachments import put_upload
 from catchflow.temporal.protocol import TASK_QUEUE
 from catchflow.temporal.statuses import is_open
 
@@ -188,7 +180,7 @@ class Client:
         If it would send again a write that has finished or may have, it needs `repeat_writes`, and
         otherwise raises RepeatsWritesError.
         """
-        async with venues(self.cluster, project) as found:
+        async with targets(self.cluster, project) as found:
             resumption = await resuming.prepare(found, run_id, step)
             return await self._see_through(found, resumption.start(repeat_writes))
 
@@ -222,7 +214,7 @@ class Client:
         `repeat_writes` is as for `resume`.
         """
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
-        async with venues(self.cluster, project) as found:
+        async with targets(self.cluster, project) as found:
             replaying = await replays.prepare(found, held, [] if item is None else [json_of(item)])
             return await self._see_through(found, replaying.start(repeat_writes))
 
@@ -236,7 +228,7 @@ class Client:
         """Put a file in the object store, and return the reference that stands for it in a run's input."""
         return await put_upload(self.cluster, name, content_type, data)
 
-    async def _see_through(self, found: Venues, starting: Awaitable[str]) -> RunRecord:
+    async def _see_through(self, found: ResumeTargets, starting: Awaitable[str]) -> RunRecord:
         record = await self.wait(await found.started(starting))
         await endings.release(self.cluster.temporal, found.leases, [record])
         return record

@@ -10,20 +10,21 @@ from pathlib import Path
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError, RPCStatusCode
 
-from catchflow.client import dead_letters, pauses, replays, resuming
 from catchflow.client.api import Client
 from catchflow.client.leases import is_served
-from catchflow.client.venues import Venue, Venues
+from catchflow.client.operations import pauses
+from catchflow.client.recovery import dead_letters, replays, resuming
+from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
 from catchflow.history import records
 from catchflow.history.arguments import arguments
 from catchflow.history.records import NotFoundError
-from catchflow.language.charsets import decode_text
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, StepError, invalid_input, too_large
 from catchflow.language.ids import check_run_id
-from catchflow.language.models import Flow
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
+from catchflow.language.models.flows import Flow
+from catchflow.language.models.triggers import Trigger
 from catchflow.language.schemas import checked_input, checked_submission
-from catchflow.language.triggers import Trigger
 from catchflow.language.values import (
     MAX_INLINE_BYTES,
     MAX_STORED_BYTES,
@@ -33,7 +34,7 @@ from catchflow.language.values import (
     parse_json,
     size,
 )
-from catchflow.temporal.cluster import UnreachableError
+from catchflow.language.values.charsets import decode_text
 from catchflow.temporal.schedule_ids import schedule_id
 
 _HEALTH_TIMEOUT = timedelta(seconds=2)
@@ -158,30 +159,30 @@ class Deployment:
 
     async def resumption(self, run_id: str, step: str | None = None) -> resuming.Resumption:
         """Look at its `effects`, then `start` it. Raises ResumeError."""
-        return await resuming.prepare(self._venues(), run_id, step)
+        return await resuming.prepare(self._targets(), run_id, step)
 
     async def replaying(self, held: dead_letters.Held, corrected: list[Json]) -> replays.Replaying:
         """As `resumption`, for dead letters."""
-        return await replays.prepare(self._venues(), held, corrected)
+        return await replays.prepare(self._targets(), held, corrected)
 
-    def _venues(self) -> Venues:
-        return _DeployedVenues(self.client.cluster, None, AsyncExitStack(), deployment=self)
+    def _targets(self) -> ResumeTargets:
+        return _DeployedTargets(self.client.cluster, None, AsyncExitStack(), deployment=self)
 
 
 @dataclass(kw_only=True)
-class _DeployedVenues(Venues):
+class _DeployedTargets(ResumeTargets):
     """Starts no worker, and loads no file that a run names: a run without workers moves to this deployment."""
 
     deployment: Deployment
 
-    async def of(self, flow: str, task_queue: str, source: str | None) -> Venue:
+    async def of(self, flow: str, task_queue: str, source: str | None) -> ResumeTarget:
         project, own_queue = self.deployment.project, self.deployment.task_queue
         if task_queue != own_queue:
             if is_served(self.cluster, task_queue):
                 return await super().of(flow, task_queue, source)
             if source and not Path(source).is_relative_to(project.root):
                 raise CatchflowError(f"{flow} came from another project. Use the `catchflow` command there.")
-        return Venue(project.plan(flow), own_queue)
+        return ResumeTarget(project.plan(flow), own_queue)
 
 
 @contextmanager

@@ -15,12 +15,12 @@ from pathlib import Path
 from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
-from catchflow.activities.watch import sweep
-from catchflow.language.loader import settings_file
-from catchflow.language.project import Project
+from catchflow.activities.watching.sweep import sweep
+from catchflow.hosting.cluster import Cluster, scope_of
+from catchflow.hosting.embedded import is_held, try_lock
+from catchflow.language.loading.loader import settings_file
+from catchflow.language.loading.project import Project
 from catchflow.language.values import digest
-from catchflow.temporal.cluster import Cluster, scope_of
-from catchflow.temporal.embedded import is_held, try_lock
 from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.temporal.statuses import OPEN

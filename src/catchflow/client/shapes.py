@@ -5,9 +5,9 @@ from typing import Literal, NotRequired
 # pydantic can't read typing's own before Python 3.12.
 from typing_extensions import TypedDict
 
-from catchflow.engine.shapes import RunRecord as RunRecord
-from catchflow.engine.shapes import Status as Status
-from catchflow.engine.shapes import StepRecord as StepRecord
+from catchflow.engine.record.shapes import RunRecord as RunRecord
+from catchflow.engine.record.shapes import Status as Status
+from catchflow.engine.record.shapes import StepRecord as StepRecord
 from catchflow.language.errors import ErrorType
 from catchflow.language.values import Json
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from catchflow.client.ended_runs import EndedRuns
+from catchflow.client.monitoring.ended_runs import EndedRuns
 from catchflow.console import dashboard, dead_letters, flows, resuming, runs
 
 

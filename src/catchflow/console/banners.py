@@ -6,7 +6,9 @@ from typing import Any
 
 from temporalio.service import RPCError
 
-from catchflow.client import Client, dead_letters, guardrails, pauses
+from catchflow.client import Client
+from catchflow.client.operations import guardrails, pauses
+from catchflow.client.recovery import dead_letters
 from catchflow.console.pages import PAGE_SIZE
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object

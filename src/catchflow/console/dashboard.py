@@ -7,8 +7,8 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import statistics
-from catchflow.client.ended_runs import Ended, Period
+from catchflow.client.monitoring import statistics
+from catchflow.client.monitoring.ended_runs import Ended, Period
 from catchflow.console import banners
 from catchflow.console.pages import PAGE_SIZE, ago, new_router, page
 from catchflow.console.runs import successors

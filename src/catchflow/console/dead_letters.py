@@ -6,7 +6,8 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import Client, consent, dead_letters
+from catchflow.client import Client
+from catchflow.client.recovery import consent, dead_letters
 from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
 from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from catchflow.language.diagram import Arrow, Diagram
+from catchflow.language.compiler.diagram import Arrow, Diagram
 from catchflow.language.values import Object
 
 _WIDTH, _HEIGHT, _GAP, _INDENT, _LANE, _LINE, _BEND = 220, 44, 28, 16, 11, 16, 6

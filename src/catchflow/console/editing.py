@@ -7,14 +7,14 @@ from pathlib import Path as FilePath
 
 from ruamel.yaml.error import YAMLError
 
-from catchflow.language import documents, loader
+from catchflow.language.compiler.included import notifying_flow
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import Path
-from catchflow.language.included import notifying_flow
-from catchflow.language.models import Flow, Notifier
-from catchflow.language.problems import LoadError, Source
-from catchflow.language.project import Project
-from catchflow.language.splicing import dumped, with_key
+from catchflow.language.loading import documents, loader
+from catchflow.language.loading.problems import LoadError, Source
+from catchflow.language.loading.project import Project
+from catchflow.language.loading.splicing import dumped, with_key
+from catchflow.language.models.flows import Flow, Notifier
 from catchflow.language.values import Json, Object, from_json, to_json
 
 

@@ -9,17 +9,18 @@ from temporalio.service import RPCError
 
 from catchflow.api.refusals import Refusal, refusal_of
 from catchflow.api.routing import Deployed
-from catchflow.client import held_webhooks
 from catchflow.client.deployment import Deployment
+from catchflow.client.operations import held_webhooks
 from catchflow.console import drawing, editing, input_form
 from catchflow.console.pages import Field, go_to, link, new_router, page
 from catchflow.console.step_settings import CUSTOM, KEEP, settings_of
-from catchflow.language import documents, ids
-from catchflow.language.diagram import Diagram
+from catchflow.language import ids
+from catchflow.language.compiler.diagram import Diagram
 from catchflow.language.errors import CatchflowError, StepError
-from catchflow.language.models import Notifier
-from catchflow.language.project import Project
-from catchflow.language.retries import PRESETS
+from catchflow.language.loading import documents
+from catchflow.language.loading.project import Project
+from catchflow.language.models.flows import Notifier
+from catchflow.language.models.retries import PRESETS
 from catchflow.triggers.reloads import Edited
 
 router = new_router()

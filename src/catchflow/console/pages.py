@@ -14,7 +14,8 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
 from catchflow.api.refusals import refusal_of
-from catchflow.client import statistics, timeline
+from catchflow.client.monitoring import statistics
+from catchflow.client.runs import timeline
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, bounded, to_json

@@ -6,10 +6,10 @@ from fastapi import Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import consent, resuming
-from catchflow.client.consent import RepeatsWritesError
 from catchflow.client.deployment import Deployment
-from catchflow.client.resuming import AlreadyResumedError
+from catchflow.client.recovery import consent, resuming
+from catchflow.client.recovery.consent import RepeatsWritesError
+from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.console.pages import Field, ago, go_to, link, new_router, page
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object, Record

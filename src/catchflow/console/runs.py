@@ -9,7 +9,9 @@ from fastapi import Form, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import Client, approvals, resuming, timeline
+from catchflow.client import Client
+from catchflow.client.recovery import resuming
+from catchflow.client.runs import approvals, timeline
 from catchflow.client.shapes import RunSummary
 from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page
 from catchflow.console.resuming import starting_points

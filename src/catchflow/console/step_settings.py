@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from catchflow.language.diagram import condition
+from catchflow.language.compiler.diagram import condition
 from catchflow.language.durations import spoken
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import Path
-from catchflow.language.models import Flow, Step
+from catchflow.language.models.flows import Flow, Step
+from catchflow.language.models.retries import Retry
 from catchflow.language.plan import FlowPlan, Node
-from catchflow.language.retries import Retry
 from catchflow.language.values import Json, Object
 
 # The choice for a setting that is too rich for the form, which then leaves it as it is.

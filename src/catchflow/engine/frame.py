@@ -7,8 +7,8 @@ from catchflow.engine.journal import Address, Entry, Item, Journal
 from catchflow.engine.reporting.summary import Row
 from catchflow.engine.state import RunState
 from catchflow.engine.stop import Stop
-from catchflow.language.credentials import IN_SCOPE, Credentials, mask_error
 from catchflow.language.errors import Error
+from catchflow.language.masking.credentials import IN_SCOPE, Credentials, mask_error
 from catchflow.language.plan import Node
 from catchflow.language.values import Json, Object
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from catchflow.engine.calls import StepCall
+from catchflow.engine.calls.call import StepCall
 from catchflow.engine.journal import AttemptRecord, Outcome, Stored
 from catchflow.engine.stop import Stop
 from catchflow.language.values import Json

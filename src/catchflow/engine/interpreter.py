@@ -7,18 +7,21 @@ result, and each entry's `phase` says what has been counted and logged already, 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from catchflow.engine import attempts, learning, rows, rules
-from catchflow.engine.failures import Place, located
+from catchflow.engine import learning
+from catchflow.engine.calls import attempts
+from catchflow.engine.failure import rules
+from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Phase, Undo
+from catchflow.engine.record import rows
 from catchflow.engine.reporting.reports import FailedStep
 from catchflow.engine.reporting.summary import RowStatus
 from catchflow.engine.steps import approval, loop, parallel, plain, subflow, wait
 from catchflow.engine.stop import Stopped
-from catchflow.language import dry
-from catchflow.language.credentials import mask_error
+from catchflow.language.compiler import dry
 from catchflow.language.errors import Error, StepError
 from catchflow.language.expressions import pruned
+from catchflow.language.masking.credentials import mask_error
 from catchflow.language.plan import Node
 from catchflow.language.values import Json
 

@@ -6,8 +6,8 @@ from typing import Literal, NotRequired
 from msgspec import UNSET, Struct
 from typing_extensions import TypedDict
 
-from catchflow.language.credentials import Credentials
 from catchflow.language.errors import Error
+from catchflow.language.masking.credentials import Credentials
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object
 

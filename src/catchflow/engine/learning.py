@@ -2,9 +2,9 @@
 
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Item, items_of
-from catchflow.language import credentials
-from catchflow.language.credentials import ALL_SECRET, IN_SCOPE, Credentials, found_in, within
 from catchflow.language.errors import Error
+from catchflow.language.masking import credentials
+from catchflow.language.masking.credentials import ALL_SECRET, IN_SCOPE, Credentials, found_in, within
 from catchflow.language.values import Json, Object
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from catchflow.engine.calls import Attempts, StepCall
+from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Outcome, Stored
 from catchflow.engine.reporting.reports import Order, Position
 from catchflow.engine.run import Run

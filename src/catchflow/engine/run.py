@@ -4,12 +4,14 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from catchflow.engine import compensation, interpreter, records
-from catchflow.engine.budget import allowed_errors, over_budget
-from catchflow.engine.failures import Place, located
+from catchflow.engine import interpreter
+from catchflow.engine.failure import compensation
+from catchflow.engine.failure.budget import allowed_errors, over_budget
+from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Lane
 from catchflow.engine.host import Host
 from catchflow.engine.journal import State, entries_of
+from catchflow.engine.record import building as records
 from catchflow.engine.recovery import letters
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.reports import End, EndStatus, FailedStep, Order
@@ -18,10 +20,17 @@ from catchflow.engine.start import Replay
 from catchflow.engine.state import RunState
 from catchflow.engine.steps import loop, slots
 from catchflow.engine.stop import Stopped
-from catchflow.language.credentials import ALL_SECRET, IN_SCOPE, found_in, known_to, mask_error, within
 from catchflow.language.durations import spoken
 from catchflow.language.errors import Error, StepError, internal_error
 from catchflow.language.expressions import render
+from catchflow.language.masking.credentials import (
+    ALL_SECRET,
+    IN_SCOPE,
+    found_in,
+    known_to,
+    mask_error,
+    within,
+)
 from catchflow.language.values import Json
 
 MAX_LOST_SEGMENTS = 6

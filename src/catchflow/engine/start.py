@@ -97,7 +97,7 @@ class Start(Record, kw_only=True):
     scope: Object = {}
 
     def is_parents(self, has_parent: bool) -> bool:
-        """Whether a run gave it to its child. Temporal vouches for the parent, and keepers give no `facts`."""
+        """Whether a run gave it to its child. Temporal vouches for the parent, and a digest's start has no `facts`."""
         return has_parent and self.facts is not None
 
 

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Iterable
 
-from catchflow.engine.exchange import Exchange
 from catchflow.engine.host import Host
 from catchflow.engine.journal import Journal
-from catchflow.engine.ledger import Ledger
 from catchflow.engine.reporting.changes import Changes
+from catchflow.engine.reporting.exchange import Exchange
+from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.start import Setup
 from catchflow.engine.stop import Stop
 from catchflow.engine.strands import Strands, Waiter, new_waiter

@@ -9,8 +9,8 @@ from temporalio.client import Client, WorkflowExecutionDescription
 
 from catchflow.engine.start import Start
 from catchflow.language.values import Json, from_json, to_json
+from catchflow.storage.payloads import UnreadableError
 from catchflow.temporal.histories import decoded
-from catchflow.temporal.payloads import UnreadableError
 
 
 class Arguments(NamedTuple):

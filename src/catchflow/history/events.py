@@ -9,14 +9,14 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent, WorkflowExecutionStartedEventAttributes
 from temporalio.client import Client, WorkflowExecutionDescription
 
-from catchflow.engine.attempts import take_over
+from catchflow.engine.calls.attempts import take_over
 from catchflow.engine.journal import Entry, Journal
-from catchflow.engine.records import running
+from catchflow.engine.record.building import running
+from catchflow.engine.record.shapes import RunLink
 from catchflow.engine.reporting import changes
 from catchflow.engine.reporting.needs import StepNeed
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.reports import Detached, End, Piece, Report, RunLog
-from catchflow.engine.shapes import RunLink
 from catchflow.language.values import from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol

@@ -3,8 +3,8 @@
 from temporalio.client import Client, WorkflowExecutionDescription
 
 from catchflow.engine.journal import Journal, State
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.letters import Settlement
-from catchflow.engine.shapes import RunRecord
 from catchflow.history.arguments import Arguments
 from catchflow.history.events import RunHistory
 from catchflow.language.errors import CatchflowError

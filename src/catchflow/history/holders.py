@@ -18,9 +18,9 @@ from catchflow.engine.recovery.letters import Letters, Settlement, after_end
 from catchflow.history import events, format1, records, states
 from catchflow.history.arguments import arguments
 from catchflow.language import ids
-from catchflow.language.credentials import mask_letter
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
+from catchflow.language.masking.credentials import mask_letter
 from catchflow.language.values import Object, from_json
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.protocol import DEAD_LETTERS, SETTLE, state_queue

@@ -5,16 +5,16 @@ import asyncio
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
 from catchflow.engine.journal import entries_of
-from catchflow.engine.records import blank_record, close_steps, hold_alert, record_of, running
+from catchflow.engine.record.building import blank_record, close_steps, hold_alert, record_of, running
+from catchflow.engine.record.shapes import RunRecord, StepRecord
 from catchflow.engine.reporting.reports import End
-from catchflow.engine.shapes import RunRecord, StepRecord
 from catchflow.history import events, format1
 from catchflow.history.arguments import from_payloads
 from catchflow.history.events import RunHistory
 from catchflow.language import ids
-from catchflow.language.credentials import found_in, mask, mask_error
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
+from catchflow.language.masking.credentials import found_in, mask, mask_error
 from catchflow.language.values import Json, from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol

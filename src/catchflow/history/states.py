@@ -7,7 +7,7 @@ from temporalio.client import Client, WorkflowExecutionDescription
 
 from catchflow.engine import offline
 from catchflow.engine.journal import Journal, State
-from catchflow.engine.ledger import Ledger
+from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.run import Run
 from catchflow.engine.start import Resume
 from catchflow.engine.state import RunState
@@ -19,9 +19,9 @@ from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.plan import FlowPlan, Plan, stored_plan
 from catchflow.language.schemas import checked_input
 from catchflow.language.values import Json, Object
+from catchflow.storage.payloads import UnreadableError
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal.histories import find
-from catchflow.temporal.payloads import UnreadableError
 from catchflow.temporal.statuses import is_open, is_paused
 
 

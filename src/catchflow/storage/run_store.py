@@ -11,8 +11,8 @@ from temporalio.client import Client
 from catchflow.engine.journal import Stored
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.language.values import Json, from_json
-from catchflow.temporal.payloads import Codec, folder_of, raw_json
-from catchflow.temporal.store import StoreUnavailableError
+from catchflow.storage.payloads import Codec, folder_of, raw_json
+from catchflow.storage.store import StoreUnavailableError
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
-from catchflow.language.models import Flow
+from catchflow.language.models.flows import Flow
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.telemetry.observer import EndedAttempt, EndedRun
 

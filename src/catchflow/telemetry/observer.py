@@ -14,7 +14,7 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from catchflow.engine.calls import StepCall
+from catchflow.engine.calls.call import StepCall
 from catchflow.language.values import Object
 
 _REMEMBERED_RUNS = 10_000

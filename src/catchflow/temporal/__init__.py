@@ -1,1 +1,1 @@
-"""How Catchflow reaches Temporal: connections, payloads, the object store and the embedded server."""
+"""What Catchflow's workflows, activities and clients agree on, and small helpers for Temporal's API."""

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from temporalio.client import ScheduleCalendarSpec, ScheduleRange, ScheduleSpec
 
-from catchflow.language.cron import firings
+from catchflow.language.models.cron import firings
 
 # Firings are written out for this many calendar years. Each year's first sync moves them on.
 YEARS = 10

@@ -9,12 +9,12 @@ from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQu
 from aiormq.exceptions import ChannelNotFoundEntity
 from temporalio.service import RPCError
 
-from catchflow.client.dead_letters import keep_message
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json
-from catchflow.language.charsets import decode_text
+from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.language.errors import Error, StepError, invalid_input
-from catchflow.language.triggers import envelope
+from catchflow.language.models.triggers import envelope
 from catchflow.language.values import Json, digest, size
+from catchflow.language.values.charsets import decode_text
 
 # A quorum queue's count of the times that a message came back. By default it drops the message after 20.
 _RETURNS = "x-delivery-count"

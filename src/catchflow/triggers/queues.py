@@ -9,13 +9,13 @@ from socket import gaierror
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
 from temporalio.service import RPCError
 
-from catchflow.activities.amqp import broker_address, connect_to_broker
-from catchflow.activities.attempt import os_reason
-from catchflow.activities.reach import Reach
+from catchflow.activities.connections.resolver import ConnectionResolver
+from catchflow.activities.dispatch.attempt import os_reason
+from catchflow.activities.kinds.amqp.step import broker_address, connect_to_broker
 from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment
 from catchflow.language.errors import CatchflowError, StepError
-from catchflow.language.triggers import Queue
+from catchflow.language.models.triggers import Queue
 from catchflow.language.values import digest
 from catchflow.triggers.messages import Arrival, opened
 
@@ -68,7 +68,7 @@ class _Consumer:
 
     async def run(self) -> None:
         while True:
-            reach = Reach(self.resources, "The trigger")
+            reach = ConnectionResolver(self.resources, "The trigger")
             try:
                 await self._wait_while_paused()
                 connection = await self._connect(reach)
@@ -106,7 +106,7 @@ class _Consumer:
             while await self._is_paused():
                 await asyncio.sleep(_PAUSE_POLL_SECONDS)
 
-    async def _connect(self, reach: Reach) -> AbstractConnection:
+    async def _connect(self, reach: ConnectionResolver) -> AbstractConnection:
         self.resources.project.settings.policy.check_step("trigger", self.source.connection)
         self.resources.secrets.refresh()
         address = broker_address(None, self.source.connection, reach)

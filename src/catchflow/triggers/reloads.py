@@ -8,10 +8,10 @@ from pathlib import Path
 
 from watchfiles import Change, DefaultFilter, awatch
 
-from catchflow.language.models import Flow
+from catchflow.language.loading.problems import LoadError, Problem, Source
+from catchflow.language.loading.project import Project
+from catchflow.language.models.flows import Flow
 from catchflow.language.plan import Plan
-from catchflow.language.problems import LoadError, Problem, Source
-from catchflow.language.project import Project
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".py")
 

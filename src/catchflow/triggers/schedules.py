@@ -18,13 +18,13 @@ from temporalio.client import (
     ScheduleUpdate,
 )
 
-from catchflow.client import schedules
 from catchflow.client.deployment import Deployment
+from catchflow.client.operations import schedules
 from catchflow.language.durations import spoken
-from catchflow.language.models import Flow
-from catchflow.language.triggers import Trigger
+from catchflow.language.models.flows import Flow
+from catchflow.language.models.triggers import Trigger
 from catchflow.language.values import Object, digest
-from catchflow.temporal.encryption import Keyring
+from catchflow.storage.encryption import Keyring
 from catchflow.temporal.pausing import PAUSE_NOTE
 from catchflow.triggers.calendars import cron_spec
 

@@ -9,19 +9,19 @@ from typing import NotRequired
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
-from catchflow.activities.secrets import Secrets
-from catchflow.client import held_webhooks
-from catchflow.client.dead_letters import keep_message
+from catchflow.activities.connections.secrets import Secrets
 from catchflow.client.deployment import Deployment, KeyReusedError, read_json, store_outages
-from catchflow.client.held_webhooks import Delivery, Reason
+from catchflow.client.operations import held_webhooks
+from catchflow.client.operations.held_webhooks import Delivery, Reason
+from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.history.records import NotFoundError
+from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.expressions import render
-from catchflow.language.models import Flow
-from catchflow.language.problems import LoadError
-from catchflow.language.triggers import Trigger, envelope
+from catchflow.language.loading.problems import LoadError
+from catchflow.language.models.flows import Flow
+from catchflow.language.models.triggers import Trigger, envelope
 from catchflow.language.values import Json, text, to_json
-from catchflow.temporal.cluster import UnreachableError
 from catchflow.temporal.histories import find
 from catchflow.triggers.signatures import SCHEMES, BadSignatureError, Headers
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from catchflow.activities.ftp import MAX_ENTRIES
-from catchflow.activities.html import MAX_PAGE_BYTES
-from catchflow.activities.http import MAX_REDIRECTS
+from catchflow.activities.kinds.compute.html import MAX_PAGE_BYTES
+from catchflow.activities.kinds.ftp.step import MAX_ENTRIES
+from catchflow.activities.kinds.http.step import MAX_REDIRECTS
 from catchflow.language.kinds.content import MAX_PATH_BYTES
 from catchflow.language.kinds.messages import MAX_RECIPIENTS
 from catchflow.language.values import MAX_STORED_BYTES

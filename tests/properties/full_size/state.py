@@ -5,10 +5,10 @@ import pytest
 
 import catchflow
 from catchflow.language.ids import MAX_ID_LENGTH
-from catchflow.language.retries import MAX_ATTEMPTS
-from catchflow.temporal.keepers import Keepers
-from catchflow.workflows.keepers.slots import MAX_QUEUED
+from catchflow.language.models.retries import MAX_ATTEMPTS
+from catchflow.temporal.shared_state import SharedState
 from catchflow.workflows.loops import MAX_ITEMS
+from catchflow.workflows.shared_state.slots import MAX_QUEUED
 from tests.support.server import spawned
 from tests.support.waiting import until
 
@@ -19,7 +19,7 @@ async def test_the_queue_for_a_slot(flows, capped, monkeypatch, has_store):
 
     async def acquire(number):
         run = [str(number).ljust(MAX_ID_LENGTH, "x"), "00000000-0000-4000-8000-000000000000"]
-        return await keepers.ask(*slot, "acquire", run=run, limit=1, queue=True)
+        return await shared_state.ask(*slot, "acquire", run=run, limit=1, queue=True)
 
     async def is_queued(run_id):
         return any("Queued" in line["text"] for line in await flows.client.logs(run_id))
@@ -32,7 +32,7 @@ async def test_the_queue_for_a_slot(flows, capped, monkeypatch, has_store):
         monkeypatch.delenv("CATCHFLOW_STORE")
     async with catchflow.connect() as flows.client:
         capped(flows.worker())
-        keepers, slot = Keepers(flows.client.cluster.temporal), (flows.task_queue, "slots", "main/")
+        shared_state, slot = SharedState(flows.client.cluster.temporal), (flows.task_queue, "slots", "main/")
         holder = await flows.start()
         await until(lambda: has_its_turn(holder))
         first = await flows.start()

@@ -4,7 +4,8 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, guardrails
+from catchflow.client import Client
+from catchflow.client.operations import guardrails
 from catchflow.language.wording import counted
 
 

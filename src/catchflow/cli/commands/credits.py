@@ -6,9 +6,10 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, guardrails
-from catchflow.language.loader import settings_file
-from catchflow.language.project import Project
+from catchflow.client import Client
+from catchflow.client.operations import guardrails
+from catchflow.language.loading.loader import settings_file
+from catchflow.language.loading.project import Project
 
 
 @click.command()

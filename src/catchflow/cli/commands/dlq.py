@@ -10,11 +10,13 @@ from catchflow.cli import options
 from catchflow.cli.consent import asked, print_refusal
 from catchflow.cli.reports import print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
-from catchflow.client import Client, RepeatsWritesError, dead_letters, endings, replays
-from catchflow.client.venues import venues
+from catchflow.client import Client, RepeatsWritesError
+from catchflow.client.recovery import dead_letters, replays
+from catchflow.client.recovery.targets import targets
+from catchflow.client.runs import endings
 from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted
 
@@ -131,7 +133,7 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
         raise click.UsageError("--item corrects one dead letter: give exactly one id.")
     chosen, waits = await _chosen(client, "Replay", **choice), []
     started: list[Held] = []
-    async with venues(client.cluster, project) as found:
+    async with targets(client.cluster, project) as found:
         for held in chosen:
             try:
                 replaying = await replays.prepare(found, held, [] if item is None else [item])

@@ -4,7 +4,8 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.terminal import print_json, tell
-from catchflow.client import Client, garbage
+from catchflow.client import Client
+from catchflow.client.operations import garbage
 from catchflow.language.values import spoken_size
 from catchflow.language.wording import counted
 

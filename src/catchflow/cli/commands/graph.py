@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from catchflow.cli.terminal import tell
-from catchflow.language.diagram import Diagram
+from catchflow.language.compiler.diagram import Diagram
 from catchflow.language.errors import CatchflowError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 
 
 @click.command()

@@ -10,9 +10,10 @@ from catchflow.cli import options
 from catchflow.cli.following import poll_pause
 from catchflow.cli.reports import print_event, print_status
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.client import Client, timeline
-from catchflow.client.timeline import Event
-from catchflow.engine.shapes import RunRecord
+from catchflow.client import Client
+from catchflow.client.runs import timeline
+from catchflow.client.runs.timeline import Event
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import records
 from catchflow.language.values import Object, to_json
 from catchflow.language.wording import counted

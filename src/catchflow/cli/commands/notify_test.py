@@ -10,17 +10,18 @@ import click
 from catchflow.cli import options
 from catchflow.cli.reports import print_event
 from catchflow.cli.terminal import print_json, say
-from catchflow.client import Client, timeline
+from catchflow.client import Client
 from catchflow.client.leases import is_served
-from catchflow.client.starts import start_once
-from catchflow.client.venues import Venue, venues
-from catchflow.engine.shapes import RunRecord
+from catchflow.client.recovery.targets import ResumeTarget, targets
+from catchflow.client.runs import timeline
+from catchflow.client.runs.starts import start_once
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.start import Start
 from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.workflows.records import alert, blank_record
 
@@ -43,15 +44,15 @@ async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool)
         flow = project.entry or flow
     elif not is_served(client.cluster, task_queue):
         project = Project.load(".")
-    async with venues(client.cluster, project) as found:
-        venue = await found.of(flow, task_queue, None)
-        plan = venue.plan.flow
+    async with targets(client.cluster, project) as found:
+        target = await found.of(flow, task_queue, None)
+        plan = target.plan.flow
         keys = [key for key in (plan.handler or plan.default_handler, plan.owner_mail) if key]
         if not keys:
             raise CatchflowError(
                 f"{flow} has no on-error flow, so its failures alert nobody. Add `on_failure`."
             )
-        sent = await asyncio.gather(*(_send(client, venue, key) for key in keys))
+        sent = await asyncio.gather(*(_send(client, target, key) for key in keys))
     for record in sent:
         for event in timeline.events(record):
             if event.name != "started":
@@ -63,19 +64,19 @@ async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool)
     return int(not delivered)
 
 
-async def _send(client: Client, venue: Venue, key: str) -> RunRecord:
-    flow, now, run_id = venue.plan.flow, time.time(), ids.new_run_id("notify-test")
+async def _send(client: Client, target: ResumeTarget, key: str) -> RunRecord:
+    flow, now, run_id = target.plan.flow, time.time(), ids.new_run_id("notify-test")
     error = StepError("test", "This is a test of the alerts. Nothing has failed.").error
     step = flow.steps[0].id
     error |= {"step": step, "name": step, "path": step, "flow": flow.name, "timestamp": timestamp(now)}
     ended = {"status": "failed", "input": {}, "error": error, "owner": flow.owner, "ended_at": timestamp(now)}
     body = alert(blank_record(run_id, flow.name, now) | ended, test=True)
-    handler = venue.plan.of(key, handling=True)
+    handler = target.plan.of(key, handling=True)
     await start_once(
         client.cluster,
         handler.flow.name,
         run_id,
-        venue.task_queue,
+        target.task_queue,
         body,
         None,
         Start(role="test", plan=handler.stored),

@@ -10,11 +10,13 @@ from catchflow.cli.consent import asked, is_given, print_effects, print_refusal
 from catchflow.cli.following import follow
 from catchflow.cli.reports import print_status
 from catchflow.cli.terminal import agreed, print_json, say
-from catchflow.client import Client, RepeatsWritesError, consent, endings, resuming
-from catchflow.client.venues import Venues, venues
-from catchflow.engine.shapes import RunRecord
+from catchflow.client import Client, RepeatsWritesError
+from catchflow.client.recovery import consent, resuming
+from catchflow.client.recovery.targets import ResumeTargets, targets
+from catchflow.client.runs import endings
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.language.errors import CatchflowError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json
 from catchflow.language.wording import counted
 
@@ -54,7 +56,7 @@ async def resume(
     in_bulk = flow_name or code or since is not None
     if bool(run_id) == bool(in_bulk) or (step and in_bulk):
         raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
-    async with venues(client.cluster, project) as found:
+    async with targets(client.cluster, project) as found:
         if run_id:
             resumption = await resuming.prepare(found, run_id, step)
             if dry_run:
@@ -84,7 +86,7 @@ async def resume(
         return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
 
 
-async def _preview(found: Venues, failed: list[RunRecord]) -> dict[str, str]:
+async def _preview(found: ResumeTargets, failed: list[RunRecord]) -> dict[str, str]:
     """The consent that each run needs, by its id. Their progress is read again later, to keep memory flat."""
     ready: dict[str, str] = {}
     for record in failed:
@@ -95,13 +97,14 @@ async def _preview(found: Venues, failed: list[RunRecord]) -> dict[str, str]:
             continue
         ready[record["id"]] = consent.needed(effects)
         if len(ready) <= _LISTED or ready[record["id"]]:
-            say(f"  {record['id']}  {record['error']['path'] or '-'}  {record['error']['code']}")
+            cause = record["error"] or {}
+            say(f"  {record['id']}  {cause['path'] or '-'}  {cause['code']}")
             print_effects(effects, "    ")
     say(f"{counted(len(ready), 'run')} can be resumed." if failed else "No failed run matches.")
     return ready
 
 
-async def _resume_all(client: Client, found: Venues, ready: dict[str, str], rate: float) -> list[Json]:
+async def _resume_all(client: Client, found: ResumeTargets, ready: dict[str, str], rate: float) -> list[Json]:
     async def finish(run_id: str) -> Json:
         record = await client.wait(run_id)
         print_status(record, say)

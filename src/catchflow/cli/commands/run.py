@@ -8,7 +8,7 @@ from catchflow.cli import options
 from catchflow.cli.following import run_here
 from catchflow.engine.start import Start
 from catchflow.language.errors import CatchflowError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json
 
 

@@ -7,7 +7,8 @@ import click
 from catchflow.cli import options
 from catchflow.cli.tables import print_table
 from catchflow.cli.terminal import print_json, say
-from catchflow.client import Client, listing, timeline
+from catchflow.client import Client
+from catchflow.client.runs import listing, timeline
 from catchflow.client.shapes import RunSummary, Status
 
 

@@ -12,8 +12,8 @@ from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client
 from catchflow.client.deployment import Deployment
 from catchflow.client.shapes import ScheduleRecord
-from catchflow.language.problems import LoadError
-from catchflow.language.project import Project
+from catchflow.language.loading.problems import LoadError
+from catchflow.language.loading.project import Project
 from catchflow.triggers.schedules import Schedules
 
 _SHOWN_FIRINGS = 3

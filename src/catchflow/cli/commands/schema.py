@@ -3,8 +3,8 @@
 import click
 
 from catchflow.cli.terminal import print_json
-from catchflow.language.models import Flow
-from catchflow.language.settings import Settings
+from catchflow.language.models.flows import Flow
+from catchflow.language.models.settings import Settings
 
 
 @click.command()

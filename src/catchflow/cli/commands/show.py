@@ -7,7 +7,9 @@ import click
 from catchflow.cli import options
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, tell
-from catchflow.client import Client, pauses, timeline
+from catchflow.client import Client
+from catchflow.client.operations import pauses
+from catchflow.client.runs import timeline
 from catchflow.language.values import Record
 from catchflow.language.wording import counted
 

@@ -10,7 +10,7 @@ from catchflow.cli.terminal import print_json, say, tell
 from catchflow.client import Client
 from catchflow.client.leases import is_served
 from catchflow.language.errors import CatchflowError
-from catchflow.language.project import Project
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Json
 from catchflow.temporal.histories import find
 from catchflow.worker import serving

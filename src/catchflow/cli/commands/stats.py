@@ -7,9 +7,11 @@ import click
 from catchflow.cli import options
 from catchflow.cli.tables import print_table
 from catchflow.cli.terminal import print_json, tell
-from catchflow.client import Client, pauses, statistics
-from catchflow.client.ended_runs import MAX_RUNS, EndedRuns
-from catchflow.client.statistics import RANKED, percent
+from catchflow.client import Client
+from catchflow.client.monitoring import statistics
+from catchflow.client.monitoring.ended_runs import MAX_RUNS, EndedRuns
+from catchflow.client.monitoring.statistics import RANKED, percent
+from catchflow.client.operations import pauses
 from catchflow.language.durations import spoken
 from catchflow.language.values import Object
 from catchflow.language.wording import counted

@@ -8,13 +8,13 @@ from catchflow.activities.dispatch.admission import vouch_for
 from catchflow.cli import options
 from catchflow.cli.following import run_here
 from catchflow.client import Client
-from catchflow.client.scopes import scope_of_step
+from catchflow.client.runs.scopes import scope_of_step
 from catchflow.engine.start import Start
-from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import pruned
+from catchflow.language.loading.project import Project
+from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.plan import FlowPlan, Node
-from catchflow.language.project import Project
 from catchflow.language.values import Json, Object, nearest
 
 

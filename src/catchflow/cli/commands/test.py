@@ -10,15 +10,15 @@ import uvloop
 
 from catchflow.cli import options
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.language import documents, loader
 from catchflow.language.durations import spoken
 from catchflow.language.errors import CatchflowError
-from catchflow.language.problems import LoadError, Problem
-from catchflow.language.project import Project
+from catchflow.language.loading import documents, loader
+from catchflow.language.loading.problems import LoadError, Problem
+from catchflow.language.loading.project import Project
 from catchflow.language.values import Object
-from catchflow.rehearsal.cases import Case, CaseFile
-from catchflow.rehearsal.mocks import Mocks
-from catchflow.rehearsal.running import rehearsal
+from catchflow.testing.cases import Case, CaseFile
+from catchflow.testing.mocks import Mocks
+from catchflow.testing.running import rehearsal
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import click
 
 from catchflow.cli import options
 from catchflow.cli.terminal import tell
-from catchflow.client import Client, pauses
+from catchflow.client import Client
+from catchflow.client.operations import pauses
 
 
 @click.command()

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from catchflow.cli.terminal import print_json, say, tell
-from catchflow.language.problems import LoadError, Problem
-from catchflow.language.project import Project
+from catchflow.language.loading.problems import LoadError, Problem
+from catchflow.language.loading.project import Project
 from catchflow.language.wording import counted
 
 

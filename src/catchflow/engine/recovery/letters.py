@@ -7,10 +7,10 @@ from msgspec import UNSET
 
 from catchflow.engine.journal import Entry, Item, Journal, Record, State
 from catchflow.engine.start import Job, Replay, Setup
-from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, too_large
 from catchflow.language.expressions import Path, Scope, pruned
+from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object, size
 

@@ -10,9 +10,9 @@ from catchflow.engine.recovery.corrections import outdated_steps
 from catchflow.engine.recovery.letters import Letters
 from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
 from catchflow.engine.start import Job
-from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.errors import ResumeError, StepError
 from catchflow.language.expressions import render
+from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.plan import APPROVAL_NOTICE, OWNER_MAIL, FlowPlan, Plan
 from catchflow.language.values import Json, Object
 

@@ -10,8 +10,8 @@ from catchflow.engine.reporting.needs import Answer, Need
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Note, Row, Shown, Summary, Totals
 from catchflow.engine.start import Origin, Setup
-from catchflow.language.credentials import Credentials
 from catchflow.language.errors import Error
+from catchflow.language.masking.credentials import Credentials
 from catchflow.language.values import Json, from_json
 
 EndStatus = Literal["completed", "completed_with_errors", "failed", "cancelled"]

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from catchflow.engine.journal import AttemptRecord, Record
-from catchflow.language.credentials import Credentials
 from catchflow.language.errors import Error
+from catchflow.language.masking.credentials import Credentials
 from catchflow.language.values import Json
 
 RowStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "skipped"]

@@ -1,14 +1,14 @@
 """The `approval` step."""
 
-from catchflow.engine import rows
 from catchflow.engine.frame import Visit
+from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed
 from catchflow.engine.start import Decision
 from catchflow.language import ids
-from catchflow.language.credentials import preview
 from catchflow.language.durations import MAX_SECONDS, spoken
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
+from catchflow.language.masking.credentials import preview
 from catchflow.language.values import Json, text
 
 TEXT_BYTES = 2000

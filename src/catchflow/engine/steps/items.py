@@ -1,14 +1,14 @@
 """One item of a loop."""
 
 from catchflow.engine import learning
-from catchflow.engine.failures import Place, located
+from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
 from catchflow.engine.recovery.keys import afresh
 from catchflow.engine.start import Job
-from catchflow.language.credentials import IN_SCOPE, found_in, known_to
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import pruned, render
+from catchflow.language.masking.credentials import IN_SCOPE, found_in, known_to
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Json, bounded, size
 

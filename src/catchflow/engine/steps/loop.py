@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from catchflow.engine.budget import allowed_errors, over_budget
-from catchflow.engine.failures import Place, located
+from catchflow.engine.failure.budget import allowed_errors, over_budget
+from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Item, LoopProgress
 from catchflow.engine.recovery import letters
@@ -15,10 +15,10 @@ from catchflow.engine.start import Job
 from catchflow.engine.steps import items, results
 from catchflow.engine.steps.lanes import halt, in_lanes, stop_of
 from catchflow.engine.stop import Stopped
-from catchflow.language.credentials import mask_error, preview
 from catchflow.language.errors import StepError, invalid_input, is_fatal
 from catchflow.language.expressions import pruned, render, uses_of
-from catchflow.language.models import MAX_CONCURRENCY
+from catchflow.language.masking.credentials import mask_error, preview
+from catchflow.language.models.flows import MAX_CONCURRENCY
 from catchflow.language.values import Json, digest, kind_of
 
 MAX_ITEMS = 1_000_000

@@ -1,7 +1,7 @@
 """The steps that only compute. They keep no output in the journal, and are evaluated again when it is needed."""
 
-from catchflow.engine import rows
 from catchflow.engine.frame import Visit
+from catchflow.engine.record import rows
 from catchflow.engine.steps.shown import shown
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render

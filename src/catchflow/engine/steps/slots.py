@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from catchflow.engine import rows
 from catchflow.engine.frame import Frame
+from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import SlotAnswer, SlotNeed
 from catchflow.engine.stop import Stopped
 from catchflow.language.errors import StepError

@@ -2,17 +2,18 @@
 
 from msgspec.structs import replace
 
-from catchflow.engine import learning, rows
-from catchflow.engine.failures import worded
+from catchflow.engine import learning
+from catchflow.engine.failure.locating import worded
 from catchflow.engine.frame import Visit
+from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import ChildAnswer, ChildNeed
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Link, LogLine, Tally
 from catchflow.engine.start import Start
 from catchflow.engine.stop import Stopped
-from catchflow.language.credentials import IN_SCOPE
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
+from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.values import Json, digest
 
 

@@ -1,7 +1,7 @@
 """The `wait` step."""
 
-from catchflow.engine import rows
 from catchflow.engine.frame import Visit
+from catchflow.engine.record import rows
 from catchflow.language.durations import seconds, spoken
 from catchflow.language.errors import invalid_input
 from catchflow.language.expressions import render

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from catchflow.language.fields import Model, OrText
 from catchflow.language.kinds.action import Action
 from catchflow.language.kinds.amqp import Amqp
 from catchflow.language.kinds.call import Call
@@ -11,6 +10,7 @@ from catchflow.language.kinds.ftp import Ftp
 from catchflow.language.kinds.http import Http
 from catchflow.language.kinds.messages import Chat, Email
 from catchflow.language.kinds.storage import Attachment, Dataset, File
+from catchflow.language.models.fields import Model, OrText
 
 __all__ = [
     "ACTIONS",

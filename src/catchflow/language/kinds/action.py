@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from catchflow.language.fields import Model
+from catchflow.language.models.fields import Model
 from catchflow.language.values import Object
 
 # A read may be repeated freely. An idempotent write is recorded like any write, but may be retried in doubt.

@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from catchflow.language.fields import Name, Templated, Text
 from catchflow.language.kinds.action import Action
+from catchflow.language.models.fields import Name, Templated, Text
 from catchflow.language.values import Json, Object
 
 

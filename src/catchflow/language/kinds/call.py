@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from catchflow.language.fields import Name, Templated
 from catchflow.language.kinds.action import Action
+from catchflow.language.models.fields import Name, Templated
 from catchflow.language.values import Json
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, StrictBool, field_validator, model_validator
 
 from catchflow.language.expressions import is_template
-from catchflow.language.fields import Identifier, Model, OrText, Templated
 from catchflow.language.kinds.action import Action, Effect
+from catchflow.language.models.fields import Identifier, Model, OrText, Templated
 from catchflow.language.values import Json
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from catchflow.language.fields import Model, OrText, Templated, Text
 from catchflow.language.kinds.action import Action
+from catchflow.language.models.fields import Model, OrText, Templated, Text
 from catchflow.language.values import Json
 
 BODIES = ("json", "body", "body_base64", "attachment")

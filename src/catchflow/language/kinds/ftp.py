@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from catchflow.language.fields import Name, Templated, Text
 from catchflow.language.kinds.action import Effect
 from catchflow.language.kinds.content import Content
+from catchflow.language.models.fields import Name, Templated, Text
 
 
 def _remote_path(path: str) -> str:

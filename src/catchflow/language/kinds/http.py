@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from catchflow.language.fields import Name, Templated, Text
 from catchflow.language.kinds.action import Effect
 from catchflow.language.kinds.content import BODIES, Content, Stored
+from catchflow.language.models.fields import Name, Templated, Text
 from catchflow.language.values import Json, Object
 
 Method = Annotated[

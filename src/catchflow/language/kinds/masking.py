@@ -3,7 +3,7 @@
 import re
 
 from catchflow.language.kinds import ACTIONS
-from catchflow.language.redaction import REDACTED
+from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.values import Json
 
 _USERINFO = re.compile(r"(?<=://)[^/?#]*@")

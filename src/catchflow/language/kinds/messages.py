@@ -8,9 +8,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from catchflow.language.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.kinds.action import Action
 from catchflow.language.kinds.content import Stored
+from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object
 
 MAX_RECIPIENTS = 100

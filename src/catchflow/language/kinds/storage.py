@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from catchflow.language.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.kinds.action import Action, Effect
 from catchflow.language.kinds.content import BODIES, Content, FilePath, Stored, inside_store
+from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object
 
 TableFormat = Literal["csv", "jsonl"]

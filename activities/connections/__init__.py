@@ -1,0 +1,1 @@
+"""How a step or a trigger reaches another system: connections, secrets, TLS and the policy on hosts."""

@@ -1,0 +1,59 @@
+"""The worker's secrets, and their removal from all that leaves an activity."""
+
+import os
+import time
+from functools import lru_cache
+from pathlib import Path
+
+from catchflow.language.errors import StepError
+from catchflow.language.masking.redaction import Finder, Index, Redactor, Wholes
+from catchflow.language.masking.secret_parts import DISTINCTIVE_LENGTH
+from catchflow.language.values import nearest
+
+_PREFIX = "CATCHFLOW_SECRET_"
+_REREAD_SECONDS = 1.0
+
+
+class Secrets:
+    """From CATCHFLOW_SECRET_NAME, else the file NAME in CATCHFLOW_SECRETS_DIR, which may be rotated."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+        self._read_at = -_REREAD_SECONDS
+        # Those long enough to be looked for everywhere, and not only in the steps that use them.
+        self.distinctive: frozenset[str] = frozenset()
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._read_at < _REREAD_SECONDS:
+            return
+        folder = os.environ.get("CATCHFLOW_SECRETS_DIR")
+        files = [file for file in Path(folder).glob("[!.]*") if file.is_file()] if folder else []
+        self._values = {f.name.upper(): f.read_text("utf-8-sig", "replace").rstrip("\r\n") for f in files} | {
+            name.removeprefix(_PREFIX).upper(): value
+            for name, value in os.environ.items()
+            if name.startswith(_PREFIX)
+        }
+        self._read_at = time.monotonic()
+        self.distinctive = frozenset(v for v in self._values.values() if len(v) >= DISTINCTIVE_LENGTH)
+
+    def __getitem__(self, name: str) -> str:
+        if not self._values.get(name.upper()):
+            raise StepError(
+                "missing_secret",
+                f"The worker has no secret {name}{nearest(name, self._values.keys() - {name.upper()})}.",
+                type="data",
+                suggestion=f"Set {_PREFIX}{name.upper()} in the worker's environment.",
+            )
+        return self._values[name.upper()]
+
+
+@lru_cache(maxsize=256)
+def redactor(secrets: frozenset[str]) -> Redactor:
+    return Redactor(*finders(secrets))
+
+
+@lru_cache(maxsize=256)
+def finders(secrets: frozenset[str]) -> list[Finder]:
+    short = {secret for secret in secrets if len(secret) < DISTINCTIVE_LENGTH}
+    found: list[Finder] = [Index(secrets - short)] if secrets - short else []
+    return [*found, Wholes(short)] if short else found

@@ -1,0 +1,1 @@
+"""How each step kind that does I/O is performed."""

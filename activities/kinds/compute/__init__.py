@@ -1,0 +1,1 @@
+"""The steps that run code: custom steps, scripts and HTML extraction."""

@@ -1,0 +1,90 @@
+"""The `call` step: a user's Python function."""
+
+import asyncio
+import inspect
+import math
+import os
+import traceback
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+import anyio.to_thread
+from pydantic import ConfigDict, ValidationError, validate_call
+
+from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.language.errors import StepError, invalid_input
+from catchflow.language.kinds import Call
+from catchflow.language.loading.problems import explained
+from catchflow.language.models.custom import StepContext
+from catchflow.language.values import Json, Object, check_depth, json_of, nearest, whole_text
+
+
+async def perform(call: Call, attempt: Attempt) -> Json:
+    attempt.doing = f"The custom step {call.name}"
+    known = attempt.resources.project.custom_steps
+    if call.name not in known:
+        message = f"The worker has no custom step {call.name!r}{nearest(call.name, known)}."
+        raise StepError("unknown_step", message, type="validation")
+    custom, arguments = known[call.name], dict(call.with_)
+    if name := custom.context_parameter:
+        arguments[name] = StepContext(
+            attempt.call.run_id, attempt.call.path, attempt.number, attempt.call.key
+        )
+    try:
+        invoke = partial(custom.function, **_checker(custom.function)(**arguments))
+    except ValidationError as error:
+        # Messages quote the start of a value, and a cut secret can't be recognised.
+        found = [why.partition(", found ")[0] if attempt.call.late else why for _, why in explained(error)]
+        raise invalid_input(f"{attempt.doing} can't take its arguments: {'; '.join(found)}.") from None
+    attempt.sent = True
+    try:
+        if inspect.iscoroutinefunction(custom.function):
+            result = await invoke()
+        else:
+            # The worker's activity slots bound the threads. One that overruns can only be left behind.
+            unlimited = anyio.CapacityLimiter(math.inf)
+            result = await anyio.to_thread.run_sync(invoke, abandon_on_cancel=True, limiter=unlimited)
+    except StepError as error:
+        error.error = _as_json(error.error | {"stack_trace": _trace(error)}, attempt)
+        raise
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:  # Even sys.exit() in a step must not end the worker.
+        name = type(error).__name__
+        message = whole_text(f"{attempt.doing} raised {name}: {error}")
+        raise StepError(name, message, stack_trace=_trace(error)) from None
+    return _as_json(result, attempt)
+
+
+@cache
+def _checker(function: Callable[..., Any]) -> Callable[..., Object]:
+    """Validates arguments from the function's annotations without calling it."""
+
+    @wraps(function)
+    def arguments(**given: Any) -> Object:
+        return given
+
+    return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(arguments)
+
+
+def _as_json(result: Any, attempt: Attempt) -> Json:
+    try:
+        value = json_of(result)
+        check_depth(value)
+        return value
+    except Exception as error:  # A generator or a model's serializer is the user's code too.
+        raise StepError(
+            "parse_error",
+            f"{attempt.doing} ran, but its result is not JSON: {error}",
+            type="data",
+            outcome_unknown=attempt.call.effect != "read",
+        ) from None
+
+
+def _trace(error: BaseException) -> str:
+    """Only the user's frames, and the innermost of those."""
+    shown = traceback.TracebackException.from_exception(error, limit=-8)
+    ours = (__file__, os.path.dirname(anyio.__file__))
+    shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+    return whole_text("".join(shown.format(chain=False)))

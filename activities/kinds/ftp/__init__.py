@@ -1,0 +1,1 @@
+"""The `ftp` step, over FTP, FTPS and SFTP."""

@@ -1,0 +1,55 @@
+"""Which proxy carries a request. Addresses and the environment's variables are read as curl reads them."""
+
+import urllib.request
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+
+import httpx
+from yarl import URL
+
+from catchflow.activities.connections.resolver import ConnectionResolver
+from catchflow.language.errors import invalid_input
+from catchflow.language.models.settings import Connection
+
+_DEFAULT_PORTS = {"http": 1080, "https": 443}
+
+
+class Proxies:
+    def __init__(self) -> None:
+        self._variables = urllib.request.getproxies_environment()
+        self._exempt = self._variables.get("no", "").lower().replace(",", " ").split()
+
+    def of(self, url: httpx.URL, connection: Connection | None, reach: ConnectionResolver) -> str | None:
+        if connection and connection.proxy:
+            return _proxy_url(connection.proxy, "the connection's `proxy`", reach)
+        scheme = url.scheme if url.scheme in self._variables else "all"
+        if scheme not in self._variables or any(
+            _covers(rule, url.raw_host.decode()) for rule in self._exempt
+        ):
+            return None
+        return _proxy_url(self._variables[scheme], f"the worker's {scheme}_proxy", reach)
+
+
+def _proxy_url(written: str, source: str, reach: ConnectionResolver) -> str:
+    with suppress(ValueError):
+        url = URL(written.strip() if "://" in written else f"http://{written.strip()}")
+        reach.hide(url.password)
+        if url.host and url.scheme in _DEFAULT_PORTS:
+            return str(url.with_port(url.explicit_port or _DEFAULT_PORTS[url.scheme]))
+    raise invalid_input(
+        f"{reach.doing} can't be sent: {source} is not an HTTP proxy's address.",
+        "Write it like http://proxy.example.com:3128. SOCKS is not supported.",
+    )
+
+
+def _covers(rule: str, host: str) -> bool:
+    """A name covers its subdomains. A network covers only hosts that are written as addresses."""
+    if rule == "*":
+        return True
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return f".{host.rstrip('.')}".endswith(f".{rule.strip('.')}")
+    with suppress(ValueError):
+        return address in ip_network(rule.strip("[]"), strict=False)
+    return False

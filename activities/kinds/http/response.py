@@ -1,0 +1,150 @@
+"""Reads HTTP responses within bounds, and turns error statuses into errors."""
+
+import asyncio
+import base64
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import cast
+
+import httpx
+
+from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.codings import decompressed
+from catchflow.language.errors import StepError, too_large
+from catchflow.language.values import Object, parse_json
+from catchflow.language.values.charsets import decode_text, is_text, media_type
+
+_RETRYABLE = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
+# A gateway that lost its backend or gave up on it may have passed the request on. 520 to 524 are Cloudflare's.
+_IN_DOUBT = {502, 504, 520, 524}
+_CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict", 429: "rate_limited"}
+_SUGGESTIONS = {
+    "unauthorized": "Check the credentials.",
+    "forbidden": "Check that the credentials allow this request.",
+    "not_found": "Check the URL and the ids in it.",
+    "rate_limited": "Lower the concurrency, or allow longer delays under `retry`.",
+    "bad_request": "Compare the error's `input` with its `body`.",
+    "server_error": "The service has a problem. Resume the run once it is back.",
+}
+_MAX_ERROR_BODY_BYTES = 2**20
+# From this size, decompressing would hold up the worker's other steps.
+_THREAD_BYTES = 2**16
+# These are no lists, so a comma can't join two of them. The last one counts.
+_SINGLE = ("content-type", "content-length", "content-disposition", "location", "retry-after", "set-cookie")
+
+
+def headers_of(response: httpx.Response) -> dict[str, str]:
+    """Decoded once: httpx would decode them all for each look-up."""
+    if "headers" not in response.extensions:
+        found: dict[str, str] = {}
+        for raw_name, raw_value in response.headers.raw:
+            name, value = raw_name.decode("latin-1").lower(), _header_text(raw_value)
+            found[name] = f"{found[name]}, {value}" if name in found and name not in _SINGLE else value
+        response.extensions["headers"] = found
+    return cast(dict[str, str], response.extensions["headers"])
+
+
+def _header_text(value: bytes) -> str:
+    """Servers write UTF-8 today, and HTTP's own encoding is Latin-1."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return decode_text(value, encoding="latin1")
+
+
+def head_fields(response: httpx.Response) -> Object:
+    """A step's output before its body is read."""
+    headers: Object = headers_of(response)
+    if "set-cookie" in headers:
+        cookies = [
+            _header_text(value) for name, value in response.headers.raw if name.lower() == b"set-cookie"
+        ]
+        headers = headers | {"set-cookie": cookies if len(cookies) > 1 else cookies[0]}
+    return {"status": response.status_code, "headers": headers, "body": None}
+
+
+async def content(response: httpx.Response, attempt: Attempt, limit: int) -> bytes:
+    """The body, decompressed. The limit holds both before and after."""
+    received = bytearray()
+    async for chunk in cast(httpx.AsyncByteStream, response.stream):
+        attempt.progressed()
+        received += chunk
+        if len(received) > limit:
+            raise too_large(f"The answer to {attempt.doing}", limit)
+    data, codings = bytes(received), headers_of(response).get("content-encoding")
+    if not data or not codings:
+        return data
+    try:
+        if len(data) < _THREAD_BYTES:
+            data = decompressed(data, codings, limit)
+        else:
+            data = await asyncio.to_thread(decompressed, data, codings, limit)
+    except ValueError as error:
+        raise StepError("parse_error", f"{attempt.doing} answered {error}.", type="data") from None
+    if len(data) > limit:
+        raise too_large(f"The answer to {attempt.doing}", limit)
+    return data
+
+
+def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Object:
+    """JSON parsed, text decoded, and binary types in base64."""
+
+    def unreadable(what: str, text: str, suggestion: str | None = None) -> StepError:
+        status = response.status_code
+        message = f"{attempt.doing} answered {status} with a body {what}."
+        return StepError("parse_error", message, type="data", status=status, body=text, suggestion=suggestion)
+
+    content_type = headers_of(response).get("content-type")
+    if data and content_type and not is_text(content_type):
+        return _binary(data, attempt)
+    try:
+        text = decode_text(data, content_type)
+    except ValueError as error:
+        if not content_type:
+            # HTTP takes a body of no stated type for binary.
+            return _binary(data, attempt)
+        hint = "Fetch it with `attachment`, then `read` it with `file` and name its `encoding`."
+        shown = attempt.redact.binary(data).decode(errors="backslashreplace").replace("\0", "")
+        raise unreadable(f"that can't be read: {error}", shown, hint) from None
+    if not media_type(content_type).endswith(("/json", "+json")):
+        return {"body": text}
+    try:
+        return {"body": parse_json(text) if text.strip() else None}
+    except ValueError as error:
+        raise unreadable(f"labelled JSON that is not: {error}", text) from None
+
+
+def _binary(data: bytes, attempt: Attempt) -> Object:
+    return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
+
+
+async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
+    status = response.status_code
+    try:
+        body = body_fields(await content(response, attempt, _MAX_ERROR_BODY_BYTES), response, attempt)["body"]
+    except StepError as unreadable:
+        body = unreadable.error["body"]
+    except httpx.TransportError:
+        body = None
+    code = _CODES.get(status) or ("server_error" if status >= 500 else "bad_request")
+    return StepError(
+        code,
+        f"{attempt.doing} answered {f'{status} {httpx.codes.get_reason_phrase(status)}'.strip()}.",
+        type="partner",
+        retryable=status in _RETRYABLE,
+        retry_after=_retry_after(headers_of(response).get("retry-after", "")),
+        suggestion=_SUGGESTIONS.get(code),
+        status=status,
+        body=body,
+        outcome_unknown=status in _IN_DOUBT and attempt.sent and attempt.call.effect != "read",
+    )
+
+
+def _retry_after(header: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,20}(\.[0-9]+)?", header.strip()):
+        return float(header)
+    try:
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None

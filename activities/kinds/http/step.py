@@ -1,0 +1,260 @@
+"""The `http` step."""
+
+import re
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import aiohttp
+import httpx
+
+from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.auth import Tokens, basic, credentials
+from catchflow.activities.kinds.http.body import encoded, request_body
+from catchflow.activities.kinds.http.response import (
+    body_fields,
+    content,
+    head_fields,
+    headers_of,
+    status_error,
+)
+from catchflow.activities.kinds.http.transport import Transports, connection_error
+from catchflow.language.errors import StepError, invalid_input, too_large
+from catchflow.language.kinds import Http
+from catchflow.language.kinds.masking import without_userinfo
+from catchflow.language.models.settings import Connection
+from catchflow.language.values import Json, Object, bounded
+from catchflow.language.values.charsets import media_type
+
+T = TypeVar("T")
+MAX_REDIRECTS = 10
+_DEFAULT_HEADERS = {"user-agent": "catchflow", "accept": "*/*", "accept-encoding": "gzip"}
+# All that follows a redirect to another origin: any other header may be a credential.
+_HARMLESS_HEADERS = (*_DEFAULT_HEADERS, "accept-language", "content-type", "idempotency-key", "range")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+async def perform(http: Http, attempt: Attempt) -> Json:
+    return await exchange(http, attempt, _output)
+
+
+async def exchange(
+    http: Http,
+    attempt: Attempt,
+    read: Callable[[httpx.Response, Attempt], Awaitable[T]],
+    doing: str | None = None,
+) -> T:
+    """Send a request, and `read` an answer below 400. `doing` takes the URL's place in messages."""
+    connection = attempt.connection(http.connection) if http.connection else None
+    url = _url(http, connection, attempt, doing)
+    try:
+        response = await _authorized(http, url, connection, attempt)
+        try:
+            if response.status_code >= 400:
+                raise await status_error(response, attempt)
+            return await read(response, attempt)
+        finally:
+            await response.aclose()
+    except (httpx.TransportError, aiohttp.ClientError) as error:
+        raise connection_error(error, attempt) from None
+
+
+def _url(http: Http, connection: Connection | None, attempt: Attempt, doing: str | None) -> httpx.URL:
+    target = http.url
+    if connection and not re.match(r"https?://", target, re.IGNORECASE):
+        base, _, base_query = connection.url.partition("?")
+        target = f"{base.rstrip('/')}/{target.lstrip('/')}" if target and target[0] != "?" else base + target
+        target = _with_query(target, base_query)
+    # Without the query, which often holds tokens and personal data.
+    attempt.doing = (
+        doing or f"{http.method} {attempt.redact(without_userinfo(target)).partition('?')[0]:.300}"
+    )
+    try:
+        url = httpx.URL(_with_query(target, encoded(http.query)))
+    except (httpx.InvalidURL, ValueError):
+        raise invalid_input(f"{attempt.doing} can't be sent: the URL is not valid.") from None
+    if url.scheme not in Http.schemes or not url.host or (url.port or 0) > 65535:
+        raise invalid_input(
+            f"{attempt.doing} can't be sent: wanted a URL that starts with http:// or https://."
+        )
+    if connection and _origin(url) != _origin(httpx.URL(connection.url)):
+        raise invalid_input(
+            f"{attempt.doing} is outside the connection {http.connection!r}, so it was not sent."
+        )
+    return url
+
+
+def _with_query(url: str, query: str) -> str:
+    url = url.partition("#")[0]
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+
+
+def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+async def _request(
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+) -> httpx.Request:
+    body, content_type = await request_body(http, connection, attempt)
+    headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
+    if attempt.call.effect != "read":
+        headers["idempotency-key"] = attempt.call.key
+    if url.userinfo:
+        headers["authorization"] = basic(url.username, url.password, attempt)
+        url = url.copy_with(userinfo=b"")
+    if connection:
+        headers |= {name.lower(): value for name, value in connection.headers.items()}
+        headers |= await credentials(connection, attempt)
+    if http.signing_secret:
+        headers |= _signature(http.signing_secret, body, attempt)
+    headers |= {name.lower(): value for name, value in http.headers.items()}
+    sent = {name: value.strip() for name, value in headers.items() if value is not None}
+    for name, value in sent.items():
+        if value is not _DEFAULT_HEADERS.get(name) and (
+            not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value)
+        ):
+            raise invalid_input(
+                f"{attempt.doing} can't be sent: the header {name!r} has a forbidden character."
+            )
+    encoded_headers = [(name.encode(), value.encode()) for name, value in sent.items()]
+    request = httpx.Request(http.method, url, headers=encoded_headers, content=body or None)
+    request.headers.encoding = "utf-8"
+    return request
+
+
+def _signature(secret: str, body: bytes, attempt: Attempt) -> dict[str, str]:
+    from standardwebhooks import Webhook
+
+    attempt.hide(secret)
+    now = datetime.now(UTC)
+    try:
+        signature = Webhook(secret).sign(attempt.call.key, now, body.decode())
+    except Exception:  # The library raises several unrelated types for a bad secret.
+        raise invalid_input(
+            f"{attempt.doing} can't be signed: wanted text and a secret like whsec_<base64>."
+        ) from None
+    stamp = str(int(now.timestamp()))
+    return {"webhook-id": attempt.call.key, "webhook-timestamp": stamp, "webhook-signature": signature}
+
+
+async def _authorized(
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+) -> httpx.Response:
+    """Send the request, and tell the cache of OAuth tokens of each refusal."""
+    grant = connection.auth.oauth2 if connection and connection.auth else None
+    if not grant:
+        return await _followed(http, await _request(http, url, connection, attempt), connection, attempt)
+    tokens = attempt.resources.pool(Tokens)
+
+    async def send() -> httpx.Response:
+        request = await _request(http, url, connection, attempt)
+        try:
+            response = await _followed(http, request, connection, attempt)
+        except StepError as failure:
+            if failure.error["code"] == "bad_redirect":
+                tokens.refused(grant, request.headers.get("authorization"), failure.error["status"])
+            raise
+        if response.status_code >= 400:
+            tokens.refused(grant, request.headers.get("authorization"), response.status_code)
+        return response
+
+    response = await send()
+    if response.status_code != 401 or attempt.accepted:
+        return response
+    # The token may have been revoked early. A refused request did nothing, so it is safe to send again.
+    await response.aclose()
+    attempt.sent = False
+    return await send()
+
+
+async def _followed(
+    http: Http, request: httpx.Request, connection: Connection | None, attempt: Attempt
+) -> httpx.Response:
+    for redirects in range(MAX_REDIRECTS + 1):
+        response = await attempt.resources.pool(Transports).send(request, connection, attempt)
+        if (how := _led_astray(response, redirects)) and _is_delivery(http, attempt):
+            await response.aclose()
+            raise StepError(
+                "bad_redirect",
+                f"{attempt.doing} {how}, so it does not count as delivered.",
+                type="partner",
+                status=response.status_code,
+                suggestion="Check the URL, and that no sign-in page stands before it.",
+                # Unless its author knows better, the receiver may have acted before it redirected.
+                outcome_unknown=http.delivery is None,
+            )
+        if not response.has_redirect_location:
+            return response
+        await response.aclose()
+        request, before = _redirected(request, response, attempt), request
+        if connection and _origin(request.url) != _origin(before.url):
+            connection = connection.model_copy(update={"cert_file": None, "key_file": None})
+    raise _bad_redirect(f"more than {MAX_REDIRECTS} times", response, attempt)
+
+
+def _is_delivery(http: Http, attempt: Attempt) -> bool:
+    """Whether only the receiver's own 2xx counts as success."""
+    if http.delivery is not None or attempt.call.effect == "read":
+        return bool(http.delivery)
+    flow = attempt.resources.project.flow(attempt.call.flow)
+    return bool(http.signing_secret or (flow and "on_error" in flow.roles))
+
+
+def _led_astray(response: httpx.Response, redirects: int) -> str | None:
+    """How a delivery missed its receiver. One that has moved answers 301, 307 or 308, and then with no page."""
+    status = response.status_code
+    if 300 <= status < 400 and not (status in (301, 307, 308) and response.has_redirect_location):
+        return f"answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    if redirects and status < 300 and media_type(headers_of(response).get("content-type")) == "text/html":
+        # Frameworks label even an empty answer or a bare "ok" as HTML.
+        length = headers_of(response).get("content-length", "")
+        if status == 200 and not (length.isdecimal() and int(length) <= len("accepted")):
+            return "was redirected to a web page"
+    return None
+
+
+def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attempt) -> httpx.Request:
+    method, body, status = request.method, request.content, response.status_code
+    headers = {
+        name: value for name, value in request.headers.items() if name not in ("host", "content-length")
+    }
+    # These mean "done, see there". After a 301 the write is still to do, and a GET would silently drop it.
+    if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
+        if attempt.call.effect != "read":
+            attempt.accepted = head_fields(response)
+        method, body = "GET", b""
+        headers.pop("content-type", None)
+    attempt.sent = False
+    try:
+        url = request.url.join(response.headers["location"]).copy_with(userinfo=b"", fragment=None)
+    except (httpx.InvalidURL, ValueError):
+        raise _bad_redirect("to a URL that is not valid", response, attempt) from None
+    if url.scheme not in Http.schemes or not url.host:
+        raise _bad_redirect("to a URL that is not HTTP", response, attempt)
+    upgraded = _origin(url) == ("https", request.url.host, None) and request.url.port is None
+    if _origin(url) != _origin(request.url) and not upgraded:
+        if attempt.redact.binary(body) != body or (body and "body" in attempt.call.late):
+            raise _bad_redirect(f"to {url.host}, where the secret in its body must not go", response, attempt)
+        headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
+    return httpx.Request(method, url, headers=httpx.Headers(headers, "utf-8"), content=body or None)
+
+
+def _bad_redirect(how: str, response: httpx.Response, attempt: Attempt) -> StepError:
+    message = f"{attempt.doing} was redirected {how}."
+    return StepError("bad_redirect", message, type="partner", status=response.status_code)
+
+
+async def _output(response: httpx.Response, attempt: Attempt) -> Object:
+    output = head_fields(response)
+    if attempt.call.effect != "read":
+        attempt.accepted = output
+    declared = output["headers"].get("content-length", "")
+    if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):
+        raise too_large(f"The answer to {attempt.doing}", attempt.max_bytes)
+    try:
+        return output | body_fields(await content(response, attempt, attempt.max_bytes), response, attempt)
+    except StepError as unreadable:
+        output["body"] = bounded(attempt.redact(unreadable.error["body"]), attempt.max_bytes // 10)
+        raise

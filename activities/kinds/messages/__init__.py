@@ -1,0 +1,1 @@
+"""The steps that write to people: mail and chat."""

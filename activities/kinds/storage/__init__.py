@@ -1,0 +1,1 @@
+"""The steps that use the object store: files, attachments and datasets."""

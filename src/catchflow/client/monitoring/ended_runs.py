@@ -1,0 +1,119 @@
+"""Keeps what lists say of ended runs, so that statistics cost two visibility calls once they have been read."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from heapq import nlargest
+
+from temporalio.client import Client, WorkflowExecution
+
+from catchflow.client.runs import listing
+from catchflow.client.shapes import RunSummary
+from catchflow.language.durations import timestamp
+from catchflow.temporal.histories import memo_of, quoted
+from catchflow.temporal.protocol import COUNTS
+from catchflow.temporal.statuses import CLOSED
+
+MAX_RUNS = 50_000
+# Temporal allows ten visibility calls a second. Half are left for others.
+_PAGE_SECONDS = 0.2
+# How late a run may appear in lists. One that is later still is noticed by the count.
+_LAG_SECONDS = 10
+_REREAD_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    run: RunSummary
+    at: float
+    # See `Ledger.counts`.
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Period:
+    """The runs that ended in a period. With fewer than `total`, they are the newest."""
+
+    start: float
+    end: float
+    flow: str | None
+    runs: list[Ended]
+    total: int
+    is_reading: bool = False
+
+
+class EndedRuns:
+    def __init__(
+        self, temporal: Client, flow: str | None = None, limit: int = MAX_RUNS, task_queue: str | None = None
+    ) -> None:
+        self._temporal, self._flow, self._limit, self._task_queue = temporal, flow, limit, task_queue
+        self._runs: dict[tuple[str, str], Ended] = {}
+        # All that ended between these two has been read.
+        self._oldest = self._newest = self._begun = 0.0
+        self._reading: asyncio.Task[None] | None = None
+
+    async def period(self, seconds: float, flow: str | None, patience: float | None = None) -> Period:
+        """After `patience` seconds, give what has been read, and go on reading for the next call."""
+        end, began = time.time(), time.monotonic()
+        start = max(0.0, end - seconds)
+        total = (await self._temporal.count_workflows(self._query(flow, start, end))).count
+        if not self._reading or self._reading.done():
+            self._reading = asyncio.create_task(self._catch_up(start, end))
+            # A failure that no call waits for is met again by the next one.
+            self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        reading = self._reading
+        await asyncio.wait([reading], timeout=patience and max(0.0, patience - (time.monotonic() - began)))
+        if reading.done():
+            reading.result()
+        runs = [e for e in self._runs.values() if start - 0.001 <= e.at and flow in (None, e.run["flow"])]
+        is_missing = len(runs) < total and len(self._runs) < self._limit
+        if is_missing and reading.done() and self._oldest <= start and end > self._begun + _REREAD_SECONDS:
+            self._newest = 0
+        return Period(start, end, flow, runs, max(total, len(runs)), is_missing)
+
+    async def _catch_up(self, start: float, end: float) -> None:
+        if self._newest:
+            read = 0
+            async for page in self._pages(self._newest - _LAG_SECONDS, end):
+                if (read := read + len(page)) >= self._limit:
+                    break
+        else:
+            self._oldest = self._begun = end
+        self._newest = end
+        if self._oldest > start and (len(self._runs) < self._limit or self._oldest == end):
+            async for page in self._pages(start, self._oldest):
+                self._oldest = page[-1].at if page else self._oldest
+                if len(self._runs) >= self._limit:
+                    break
+            else:
+                self._oldest = start
+        if len(self._runs) > self._limit:
+            self._runs = dict(nlargest(self._limit, self._runs.items(), key=lambda pair: pair[1].at))
+
+    async def _pages(self, start: float, end: float) -> AsyncIterator[list[Ended]]:
+        listed = self._temporal.list_workflows(
+            self._query(self._flow, start, end), page_size=listing.MAX_PAGE
+        )
+        while True:
+            due = time.monotonic() + _PAGE_SECONDS
+            await listed.fetch_next_page()
+            page = [await _ended(run) for run in listed.current_page or ()]
+            self._runs.update({(ended.run["id"], ended.run["started_at"]): ended for ended in page})
+            yield page
+            if not listed.next_page_token:
+                return
+            await asyncio.sleep(due - time.monotonic())
+
+    def _query(self, flow: str | None, start: float, end: float) -> str:
+        # Timestamps are cut to the millisecond, so the end is rounded up.
+        between = f"CloseTime >= {quoted(timestamp(start))} AND CloseTime <= {quoted(timestamp(end + 0.001))}"
+        wanted = listing.Filter(flow=flow, task_queue=self._task_queue)
+        return f"{wanted.query()} AND {CLOSED} AND {between}"
+
+
+async def _ended(run: WorkflowExecution) -> Ended:
+    counts = (await memo_of(run)).get(COUNTS, {}) if COUNTS in run.raw_info.memo.fields else {}
+    # Another application in the namespace may have a memo of that name.
+    counts = {k: n for k, n in counts.items() if isinstance(n, int)} if isinstance(counts, dict) else {}
+    return Ended(listing.summary(run), (run.close_time or run.start_time).timestamp(), counts)

@@ -1,0 +1,44 @@
+"""Penalty points, and the flows that they have paused."""
+
+import time
+
+from catchflow.client.operations.guardrails import change
+from catchflow.hosting.cluster import Cluster
+from catchflow.language.values import Object
+from catchflow.temporal.pausing import set_schedules_paused
+from catchflow.temporal.shared_state import SharedState
+from catchflow.workflows.shared_state.penalties import points
+
+
+def _standing(task_queue: str, flow: str, kept: Object) -> Object:
+    count = points(kept.get("lapses", {}), time.time())
+    return {"flow": flow, "task_queue": task_queue, "points": count, "paused": kept.get("paused", False)}
+
+
+async def penalty(cluster: Cluster, task_queue: str, flow: str) -> Object:
+    return _standing(
+        task_queue, flow, await SharedState(cluster.temporal).summary(task_queue, "penalties", flow) or {}
+    )
+
+
+async def penalties(cluster: Cluster, task_queue: str | None) -> list[Object]:
+    """The flows that have points or are paused. Without `task_queue`, of every project in the namespace."""
+    every = [
+        _standing(k["scope"], k["name"], k)
+        async for k in SharedState(cluster.temporal).summaries("penalties")
+        if task_queue in (None, k["scope"])
+    ]
+    return [standing for standing in every if standing["points"] or standing["paused"]]
+
+
+async def is_paused(cluster: Cluster, task_queue: str, flow: str) -> bool:
+    return bool((await penalty(cluster, task_queue, flow))["paused"])
+
+
+async def unpause(cluster: Cluster, task_queue: str, flow: str) -> bool:
+    """Start the flow's triggers again, and clear its points. False if it wasn't paused."""
+    if not await is_paused(cluster, task_queue, flow):
+        return False
+    await set_schedules_paused(cluster.temporal, task_queue, flow, False)
+    await change(cluster, task_queue, "penalties", flow, "unpause")
+    return True

@@ -1,0 +1,35 @@
+"""The console's sessions that were ended before they expired.
+
+Each is a workflow that nobody runs and that times out with the session, so every process sees it at once.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from catchflow.client.operations.held_webhooks import records_queue
+from catchflow.language.values import digest
+from catchflow.temporal.histories import find
+
+_TYPE = "catchflow:signed-out"
+
+
+def _id(session: str) -> str:
+    return f"{_TYPE}:{digest(session)}"
+
+
+async def sign_out(temporal: Client, task_queue: str, session: str, seconds: float) -> None:
+    """Refuse a session for at least so long."""
+    with suppress(WorkflowAlreadyStartedError):
+        await temporal.start_workflow(
+            _TYPE,
+            id=_id(session),
+            task_queue=records_queue(task_queue),
+            execution_timeout=timedelta(seconds=seconds),
+        )
+
+
+async def is_signed_out(temporal: Client, session: str) -> bool:
+    return await find(temporal, _id(session)) is not None

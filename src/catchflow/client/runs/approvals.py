@@ -1,0 +1,89 @@
+"""Decides approvals."""
+
+import asyncio
+
+from temporalio.client import (
+    Client,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.service import RPCError, RPCStatusCode
+
+from catchflow.history import records
+from catchflow.hosting.cluster import UnreachableError
+from catchflow.language.errors import CatchflowError
+from catchflow.language.values import Object
+from catchflow.temporal.histories import find
+from catchflow.temporal.protocol import STATUS
+from catchflow.temporal.statuses import is_open, is_paused
+
+_ANSWER_SECONDS = 20
+_DISCARDED_UPDATES = 3
+_MAX_DESCENDANTS = 200
+
+
+class DecisionError(CatchflowError):
+    """The approval has been decided already, or none is waiting."""
+
+    exit_code = 1
+
+
+async def decide(
+    temporal: Client, run_id: str, *, approved: bool, by: str, comment: str | None, step: str | None = None
+) -> Object:
+    """Return `{run, step, approved, by, comment}`. The approval may be in one of the run's subflows."""
+    run = await records.describe(temporal, run_id)
+    if is_paused(run):
+        raise DecisionError(f"{run_id} is paused in Temporal. Unpause it, then decide.")
+    if not is_open(run):
+        raise DecisionError(f"{run_id} has ended, so there is nothing to decide.")
+    target = await _waiting_run(temporal, run_id)
+    decision = {"by": by, "comment": comment, "step": step}
+    update = _update(temporal, target, "approve" if approved else "reject", decision)
+    try:
+        return {"run": target, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
+    except WorkflowUpdateFailedError as error:
+        raise DecisionError(getattr(error.cause, "message", str(error))) from None
+    except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+        message = (
+            f"No worker answered for {target}. Start one, then see with `catchflow show` whether it took."
+        )
+        raise UnreachableError(message) from None
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise DecisionError(f"{target} has ended, so there is nothing to decide.") from None
+        raise
+
+
+async def _update(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
+    """Temporal discards an update, unapplied, if another event arrives in the task that would end the run."""
+    handle = temporal.get_workflow_handle(run_id)
+    for _ in range(_DISCARDED_UPDATES):
+        try:
+            return dict(await handle.execute_update(name, decision))
+        except RPCError as error:
+            if error.status != RPCStatusCode.FAILED_PRECONDITION:
+                raise
+    return dict(await handle.execute_update(name, decision))
+
+
+async def _waiting_run(temporal: Client, run_id: str) -> str:
+    """The run itself, unless it is only one of its subflows that waits."""
+    family, waiting = [run_id], []
+    for member in family:
+        if len(family) > _MAX_DESCENDANTS or not (run := await find(temporal, member)):
+            continue
+        children = [child.workflow_id for child in run.raw_description.pending_children]
+        if member == run_id and not children:
+            return run_id
+        if ":" in run.workflow_type:
+            is_waiting = run.typed_search_attributes.get(STATUS) == "waiting"
+        else:
+            is_waiting = (await records.record(temporal, member, whole=False))["status"] == "waiting"
+        if is_waiting and member == run_id:
+            return run_id
+        waiting += [member] * is_waiting
+        family += children
+    if len(waiting) > 1:
+        raise DecisionError(f"Several of its subflows are waiting. Name one: {', '.join(waiting[:20])}")
+    return waiting[0] if waiting else run_id

@@ -1,0 +1,53 @@
+"""Waits for a run's end, and for what the run has left going."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from temporalio.client import Client, WorkflowHistoryEventFilterType
+
+from catchflow.client.leases import Lease
+from catchflow.engine.record.shapes import RunRecord
+from catchflow.engine.reporting.ledger import MAX_LINKS
+from catchflow.history import records
+from catchflow.language import ids
+from catchflow.language.values import Record
+
+# How long to wait for on-error flows, whose notifiers may be retrying for hours.
+HANDLER_SECONDS = 8.0
+
+
+async def ended(temporal: Client, run_id: str) -> None:
+    workflow_id, execution = ids.located(run_id)
+    handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
+    close = WorkflowHistoryEventFilterType.CLOSE_EVENT
+    last = await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+    if later := last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+        await ended(temporal, ids.exact(workflow_id, later))
+
+
+async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
+    await records.describe(temporal, run_id)
+    await ended(temporal, run_id)
+    record = await records.record(temporal, run_id)
+    if running := [link["id"] for link in record["on_failure"] if link["status"] == "running"]:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(ended(temporal, id) for id in running)), handlers)
+        record = await records.record(temporal, run_id)
+    return record
+
+
+async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Record]) -> bool:
+    """Let this process's workers finish what ended runs left going. True if nothing is left for others."""
+    quiet = all([await _wait_for_the_rest(temporal, record) for record in runs]) if leases else True
+    for lease in leases:
+        lease.is_done = quiet
+    return quiet
+
+
+async def _wait_for_the_rest(temporal: Client, record: Record) -> bool:
+    """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
+    quiet = all(link["status"] not in ("running", "paused") for link in record["on_failure"])
+    for link in [*(record["on_failure"] if quiet else ()), *record["detached"]]:
+        quiet &= await _wait_for_the_rest(temporal, await final_record(temporal, link["id"]))
+    return quiet and max(len(record["detached"]), len(record["on_failure"])) < MAX_LINKS

@@ -1,0 +1,1 @@
+"""Steps that do I/O: their requests, their attempts, and which activity makes them."""

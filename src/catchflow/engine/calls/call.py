@@ -1,0 +1,125 @@
+"""One step's request, and what each attempt at it leads to."""
+
+from catchflow.engine.journal import AttemptRecord, Outcome, Record
+from catchflow.language.durations import epoch, timestamp
+from catchflow.language.errors import StepError, trimmed
+from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
+from catchflow.language.kinds.action import Effect
+from catchflow.language.masking.credentials import Credentials, going_with, known_to
+from catchflow.language.models.retries import Policy
+from catchflow.language.plan import Guards, Node
+from catchflow.language.values import Json, Object, bounded, digest
+
+Attempts = tuple[AttemptRecord, ...]
+
+# The code of a write that was cut short because its run was being stopped.
+INTERRUPTED = "interrupted"
+WORKER_LOST = "worker_lost"
+_ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
+
+
+class StepCall(Record, kw_only=True):
+    run_id: str
+    # The top-level run, for steps with a cost.
+    root: str = ""
+    flow: str
+    # The key of the step in its flow's plan, and its place in this run.
+    step: str
+    path: str
+    kind: str
+    # The step's fields with their values. Those named in `late` use secrets, and are templates over `scope`.
+    fields: Object
+    late: list[str] = []
+    scope: Object = {}
+    # What its run has come by, and its errors and logs must not echo.
+    credentials: Credentials = {}
+    effect: Effect
+    # The idempotency key of a write.
+    key: str
+    # Names one sending of it.
+    ticket: str = ""
+    timeouts: list[float]
+    is_timeout_idle: bool = False
+    retry: Policy
+    guards: Guards | None = None
+    # In a flow test, the seconds skipped so far. The engine then makes the retries, to skip their delays.
+    skipped: float | None = None
+
+    @classmethod
+    def of(cls, node: Node, scope: Scope, run_id: str, flow: str, path: str, salt: str) -> "StepCall":
+        """Evaluate the step's fields, but for those that use secrets. Raises StepError."""
+        assert node.effect and node.retry
+        fields, kept = node.body, {}
+        if late := {name: fields[name] for name in node.late}:
+            fields = {name: value for name, value in fields.items() if name not in late}
+            kept = pruned(scope, uses_of(late))
+        fields = render_fields(fields, scope) | late
+        return cls(
+            run_id=run_id,
+            flow=flow,
+            step=node.key,
+            path=path,
+            kind=node.kind,
+            fields=fields,
+            late=node.late,
+            scope=kept,
+            credentials=going_with([fields, kept], known_to(scope)),
+            effect=node.effect,
+            key="" if node.effect == "read" else digest(salt, fields, kept),
+            timeouts=node.timeouts,
+            is_timeout_idle=node.is_timeout_idle,
+            retry=node.retry,
+            guards=node.guards,
+        )
+
+    @property
+    def is_write(self) -> bool:
+        return self.effect != "read"
+
+    def timeout(self, attempt: int) -> float:
+        return self.timeouts[min(attempt, len(self.timeouts)) - 1]
+
+    def succeeded(self, before: Attempts, output: Json, started: float, ended: float) -> Outcome:
+        return Outcome(output=output, attempts=(*before, self._attempt(before, started, ended)))
+
+    def failed(self, before: Attempts, failure: StepError, started: float, ended: float) -> Outcome:
+        error, last = trimmed(failure.error), self._attempt(before, started, ended)
+        brief = {field: error[field] for field in _ATTEMPT_FIELDS}
+        last["error"] = brief | {"message": bounded(error["message"], 300)}
+        attempts = (*before, last)
+        last["retry_in"] = delay = self.retry.next_delay(
+            len(attempts),
+            epoch(last["ended_at"]) - epoch(attempts[0]["started_at"]),
+            error,
+            repeatable=self.effect != "write",
+            retry_after=failure.retry_after,
+            seed=self.run_id + self.path,
+        )
+        if error["code"] == INTERRUPTED:
+            last["retry_in"] = delay = None
+        # An attempt that went unanswered stays in doubt, whatever the later ones met.
+        unknown = any(made["error"] and made["error"]["outcome_unknown"] for made in attempts)
+        error |= {"attempts": len(attempts), "timestamp": last["ended_at"], "outcome_unknown": unknown}
+        if unknown and delay is None:
+            error["suggestion"] = "The write may have gone through. Check the other system before you resume."
+        return Outcome(error=error, attempts=attempts, delay=delay)
+
+    def lost(self, before: Attempts, now: float) -> Outcome:
+        """The outcome of an attempt whose worker was not heard from again."""
+        failure = StepError(
+            WORKER_LOST,
+            f"The worker stopped during this {self.kind} step.",
+            type="connection",
+            retryable=True,
+            outcome_unknown=self.is_write,
+        )
+        return self.failed(before, failure, now, now)
+
+    def _attempt(self, before: Attempts, started: float, ended: float) -> AttemptRecord:
+        ahead = self.skipped or 0
+        return {
+            "attempt": len(before) + 1,
+            "started_at": timestamp(started + ahead),
+            "ended_at": timestamp(ended + ahead),
+            "error": None,
+        }

@@ -1,0 +1,1 @@
+"""What follows when a step has failed for good."""

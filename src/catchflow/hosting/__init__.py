@@ -1,0 +1,1 @@
+"""Where Catchflow runs: the connection to a cluster, the embedded server, and what a worker needs of either."""

@@ -1,0 +1,358 @@
+"""Turns one flow's model into its plan, collecting every mistake that the models can't see."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from inspect import Parameter
+from typing import Any
+
+from catchflow.language.compiler import matchers
+from catchflow.language.compiler.matchers import Raised
+from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
+from catchflow.language.kinds import Action, Call
+from catchflow.language.loading.problems import Place, Problem
+from catchflow.language.models.custom import CustomStep
+from catchflow.language.models.fields import Model
+from catchflow.language.models.flows import Approval, Defaults, Flow, Rule, Step, When
+from catchflow.language.models.retries import PRESETS, Policy, Retry
+from catchflow.language.models.settings import Settings
+from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan, walk
+from catchflow.language.schemas import mismatches, schema_mistake
+from catchflow.language.values import digest, nearest
+
+MAX_STEPS = 2000
+DEFAULT_TIMEOUT = 10.0
+_UNGUARDED = Guards()
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What surrounds a block of steps."""
+
+    names: set[str]
+    # The ids that a `goto` may name: later steps of this block and of those around it.
+    below: frozenset[str] = frozenset()
+    key_prefix: str = ""
+    # Clean-up and rule steps don't take the default `on_error`: it would hide their failures, or recur.
+    takes_default_rules: bool = True
+
+
+@dataclass
+class Compiler:
+    flow: Flow
+    place: Place
+    settings: Settings
+    settings_place: Place
+    custom_steps: Mapping[str, CustomStep]
+    # The project's flows, for the codes that they raise. They are read only for a code that is not our own.
+    flows: Callable[[], Iterable[Flow]] = tuple
+    problems: list[Problem] = field(default_factory=list)
+    subflows: list[tuple[Step, Place]] = field(default_factory=list)
+    approvals: list[tuple[Node, Approval, Place]] = field(default_factory=list)
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._references = References(self.flow.inputs, self.problems)
+
+    def compile(self) -> FlowPlan:
+        flow, names = self.flow, set(GLOBAL_NAMES)
+        self._check_inputs()
+        self._check_triggers()
+        self._check_shared_matchers()
+        if flow.concurrency:
+            self._references.check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
+        steps = self._block(flow.steps, self.place / "steps", _Context(names))
+        self._references.check_templates(flow.output, self.place / "output", names)
+        cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
+        finally_ = self._block(flow.finally_, self.place / "finally", cleanup)
+        messages = self._messages()
+        self._references.report_unknown_names()
+        if self._counts["all steps"] > MAX_STEPS:
+            self._refuse(self.place / "steps", f"a flow has {MAX_STEPS} steps at most; use subflows")
+        return FlowPlan(
+            name=flow.name,
+            description=flow.description,
+            owner=flow.owner,
+            roles=list(flow.roles),
+            source=str(self.place.source.file) if self.place.source.file else None,
+            inputs=flow.inputs,
+            timeout=flow.timeout,
+            messages=messages,
+            concurrency=flow.concurrency.model_dump() if flow.concurrency else None,
+            pause_after=flow.pause_after,
+            log_level=flow.log_level,
+            activities=flow.activities or self.settings.activities,
+            error_budget=flow.error_budget.model_dump() if flow.error_budget else None,
+            steps=steps,
+            finally_=finally_,
+            output=[flow.output] if flow.given("output") else [],
+        )
+
+    def _refuse(self, place: Place, message: str) -> None:
+        self.problems.append(place.problem(message))
+
+    def _refuse_if(self, place: Place, mistake: str | None) -> None:
+        if mistake:
+            self._refuse(place, mistake)
+
+    def _check_inputs(self) -> None:
+        for name, schema in self.flow.inputs.items():
+            place = self.place / "inputs" / name
+            if mistake := schema_mistake(schema):
+                self._refuse(place, f"input {name!r}: {mistake}")
+            elif schema.get("default") is not None and (found := mismatches(schema["default"], schema, name)):
+                self._refuse(place / "default", f"the default of {name!r}: {found[0]['message']}")
+
+    def _check_triggers(self) -> None:
+        connections = {name: connection.url for name, connection in self.settings.connections.items()}
+        for number, trigger in enumerate(self.flow.triggers):
+            for at, message in trigger.mistakes(self.flow.inputs, connections):
+                self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
+
+    def _raised_by(self, steps: list[Step]) -> Callable[[], Raised]:
+        return lambda: matchers.raised_by(
+            steps, lambda name: next((f for f in self.flows() if f.name == name), None)
+        )
+
+    def _check_shared_matchers(self) -> None:
+        """Those in the settings of the flow and of the project, which apply to many steps."""
+        settings, at = self.settings, self.settings_place
+        anywhere = cache(lambda: matchers.raised_in_project([self.flow, *self.flows()], self.custom_steps))
+        for name, retry in settings.retry_policies.items():
+            self._check_retry(retry, at / "retry_policies" / name, anywhere)
+        here = cache(self._raised_by(matchers.steps_of(self.flow)))
+        for owner, place, raised in ((self.flow, self.place, here), (settings, at, anywhere)):
+            self._check_matchers(owner.defaults, place / "defaults", raised, has_subflow=True)
+            for code in owner.messages:
+                self._refuse_if(place / "messages" / code, matchers.message_mistake(code, raised))
+
+    def _check_matchers(
+        self, owner: Step | Defaults, place: Place, raised: Callable[[], Raised], has_subflow: bool
+    ) -> None:
+        if isinstance(owner.retry, Retry):
+            self._check_retry(owner.retry, place / "retry", raised)
+        for number, rule in enumerate(owner.on_error or ()):
+            if isinstance(when := rule.when, When):
+                here = place / "on_error" / number / "when"
+                for n, name in enumerate(when.type):
+                    self._refuse_if(here / "type" / n, matchers.type_mistake(name))
+                for n, code in enumerate(when.code):
+                    self._refuse_if(here / "code" / n, matchers.rule_mistake(code, raised, has_subflow))
+                for n, status in enumerate(when.status):
+                    self._refuse_if(here / "status" / n, matchers.status_mistake(status))
+
+    def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], Raised]) -> None:
+        for key, entries in (("on", retry.on or []), ("except", retry.except_)):
+            for n, matcher in enumerate(entries):
+                self._refuse_if(place / key / n, matchers.retry_mistake(matcher, raised, key == "on"))
+
+    def _messages(self) -> dict[str, str]:
+        names = {*GLOBAL_NAMES, "error"}
+        self._references.check_templates(
+            self.settings.messages, self.settings_place / "messages", names, shared=True
+        )
+        self._references.check_templates(self.flow.messages, self.place / "messages", names)
+        return self.settings.messages | self.flow.messages
+
+    def _block(self, steps: list[Step], place: Place, context: _Context) -> list[Node]:
+        # Past the limit the flow is refused, so the rest is not worth compiling.
+        steps = steps[: max(0, MAX_STEPS + 1 - self._counts["all steps"])]
+        ids = [step.id for step in steps]
+        return [
+            self._step(
+                step, place / n, replace(context, below=context.below.union(filter(None, ids[n + 1 :])))
+            )
+            for n, step in enumerate(steps)
+        ]
+
+    def _step(self, step: Step, place: Place, context: _Context) -> Node:
+        kind, body = step.kind, step.body
+        self._counts.update([kind, "all steps"])
+        written = body.written() if isinstance(body, Model) else None if kind == "parallel" else body
+        node = Node(
+            id=step.id or f"{kind}-{self._counts[kind]}", key="", kind=kind, name=step.name, body=written
+        )
+        node.key = context.key_prefix + (step.id or self._fingerprint(node))
+        if isinstance(body, Action):
+            self._action(node, step, body, place, context)
+        elif step.approval:
+            node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
+            self._references.check_templates(node.body, place / kind, context.names)
+            self.approvals.append((node, step.approval, place / kind))
+        elif kind == "validate":
+            self._references.check_templates(body.value, place / kind / "value", context.names)
+            if mistake := schema_mistake(body.schema_):
+                self._refuse(place / kind / "schema", mistake)
+        else:
+            self._references.check_templates(written, place / kind, context.names)
+            self._control(node, step, place, context)
+        has_subflow = any(inner.kind == "flow" for inner in walk([node])) if step.on_error else False
+        self._check_matchers(step, place, self._raised_by([step]), has_subflow)
+        node.rules = self._rules(node, step, place, context)
+        for inner in walk([node]) if step.secret else ():
+            inner.secret = True
+        node.guards = self._guards(node, step) if node.effect else None
+        self._references.declare(step.id, place, context.names)
+        undo = _Context(context.names | {"error"}, takes_default_rules=False)
+        node.compensate = self._block(step.compensate, place / "compensate", undo)
+        return node
+
+    def _fingerprint(self, node: Node) -> str:
+        fingerprint = f"{node.kind}#{digest(node.body)[:8]}"
+        self._counts[fingerprint] += 1
+        return f"{fingerprint}.{self._counts[fingerprint]}"
+
+    def _control(self, node: Node, step: Step, place: Place, context: _Context) -> None:
+        if node.kind == "if":
+            self._references.check_one_expression(step.if_, place / "if")
+            node.blocks = self._branches({"then": step.then, "else": step.else_}, place, context)
+        elif step.parallel:
+            node.blocks = self._branches(
+                step.parallel, place / "parallel", replace(context, below=frozenset())
+            )
+        elif node.kind == "for_each":
+            self._loop(node, step, place, context)
+        elif node.kind == "flow":
+            node.timeouts = step.timeout or []
+            self.subflows.append((step, place / "flow"))
+
+    def _branches(
+        self, branches: Mapping[str, list[Step]], place: Place, context: _Context
+    ) -> dict[str, list[Node]]:
+        """Branches don't see each other's steps, but the steps after them see all."""
+        inner = {name: replace(context, names=set(context.names)) for name in branches}
+        blocks = {name: self._block(steps, place / name, inner[name]) for name, steps in branches.items()}
+        context.names.update(*(branch.names for branch in inner.values()))
+        return blocks
+
+    def _loop(self, node: Node, step: Step, place: Place, context: _Context) -> None:
+        self._references.check_one_expression(step.for_each, place / "for_each")
+        self._references.check_templates(step.concurrency, place / "concurrency", context.names)
+        if step.as_ != "item" and (step.as_ in RESERVED or step.as_ in context.names):
+            self._refuse(place / "as", f"the name {step.as_!r} is taken; choose another")
+        inner = replace(context, names=context.names | {step.as_, "index"}, below=frozenset(), key_prefix="")
+        node.blocks = {"steps": self._block(step.steps, place / "steps", inner)}
+        self._references.check_templates(step.output, place / "output", inner.names)
+        node.body = {
+            "items": step.for_each,
+            "as": step.as_,
+            "concurrency": step.concurrency,
+            "on_item_error": step.on_item_error,
+            "error_budget": step.error_budget.model_dump() if step.error_budget else None,
+        } | ({"output": step.output} if step.given("output") else {})
+
+    def _action(self, node: Node, step: Step, action: Action, place: Place, context: _Context) -> None:
+        here = place / node.kind
+        for name, value in node.body.items():
+            if self._references.check_templates(value, here / name, context.names | {"secrets"}):
+                node.late = [*node.late, name]
+        node.effect = self._custom_effect(action, here) if isinstance(action, Call) else action.effect()
+        timeouts = self._setting("timeout", step, place)[0]
+        node.timeouts, node.is_timeout_idle = timeouts or [DEFAULT_TIMEOUT], not timeouts
+        node.retry = self._policy(*self._setting("retry", step, place))
+        if name := node.body.get("connection"):
+            self._check_connection(name, action, here / "connection")
+        elif (url := node.body.get("url")) and action.schemes and not url.lstrip().startswith("{"):
+            if not url.lstrip().lower().startswith(tuple(f"{scheme}://" for scheme in action.schemes)):
+                self._refuse(
+                    here / "url", f"wanted a URL that starts with {':// or '.join(action.schemes)}://"
+                )
+
+    def _guards(self, node: Node, step: Step) -> Guards | None:
+        guards = Guards(
+            cost=step.cost, cache_seconds=max((r.cached for r in node.rules if r.cached), default=None)
+        )
+        name = node.body.get("connection")
+        for owner, setting in (
+            (f"{self.flow.name}/{node.id}", step),
+            (name, self.settings.connections.get(name)),
+        ):
+            if setting and setting.circuit:
+                guards.circuits.append(setting.circuit.model_dump() | {"name": setting.circuit.name or owner})
+            if setting and setting.rate_limit:
+                guards.rate_limits[owner] = setting.rate_limit
+        return None if guards == _UNGUARDED else guards
+
+    def _check_connection(self, name: str, action: Action, place: Place) -> None:
+        known = self.settings.connections
+        if name not in known:
+            self._refuse(place, f"catchflow.yaml has no connection {name!r}{nearest(name, known)}")
+        elif (
+            scheme := known[name].url.partition("://")[0].lower()
+        ).isalpha() and scheme not in action.schemes:
+            self._refuse(
+                place, f"{name!r} is a connection for {scheme}; wanted {' or '.join(action.schemes)}"
+            )
+
+    def _custom_effect(self, call: Call, place: Place) -> Any:
+        custom = self.custom_steps.get(call.name)
+        if not custom:
+            hint = (
+                nearest(call.name, self.custom_steps) or "; list its file under `modules` in catchflow.yaml"
+            )
+            self._refuse(place / "name", f"no custom step is named {call.name!r}{hint}")
+            return "write"
+        parameters = custom.parameters
+        if isinstance(call.with_, dict) and all(
+            p.kind is not Parameter.VAR_KEYWORD for p in parameters.values()
+        ):
+            for name in call.with_.keys() - parameters.keys():
+                hint = nearest(name, parameters)
+                self._refuse(place / "with" / name, f"{call.name} has no parameter {name!r}{hint}")
+            for name in parameters.keys() - call.with_.keys():
+                if parameters[name].default is Parameter.empty:
+                    self._refuse(place / "with", f"{call.name} needs {name!r} under `with`")
+        return custom.effect
+
+    def _setting(self, key: str, step: Step, place: Place) -> tuple[Any, Place]:
+        """The step's own setting, else the flow's default, else the project's."""
+        layers: list[tuple[Step | Defaults, Place]] = [
+            (step, place),
+            (self.flow.defaults, self.place / "defaults"),
+            (self.settings.defaults, self.settings_place / "defaults"),
+        ]
+        for layer, where in layers:
+            if (value := getattr(layer, key)) is not None:
+                return value, where / key
+        return None, place
+
+    def _policy(self, setting: Retry | str | None, place: Place) -> Policy:
+        if isinstance(setting, Retry):
+            return setting.policy(written=True)
+        name, named = setting or "standard", self.settings.retry_policies
+        if name not in named and name not in PRESETS:
+            known = [*named, *PRESETS]
+            hint = nearest(name, known) or f"; the policies are {', '.join(known)}"
+            self._refuse(place, f"unknown retry policy {name!r}{hint}")
+        retry = named.get(name) or Retry.model_validate(PRESETS.get(name, {}))
+        return retry.policy(written=setting is not None)
+
+    def _rules(self, node: Node, step: Step, place: Place, context: _Context) -> list[RulePlan]:
+        rules, where = step.on_error, place / "on_error"
+        # A default must not swallow an error that the author raises, nor handle one twice on its way out.
+        if context.takes_default_rules and not node.blocks and node.kind != "fail":
+            rules, where = self._setting("on_error", step, place)
+        before = set(context.names)
+        return [self._rule(rule, node, where / n, context, before) for n, rule in enumerate(rules or [])]
+
+    def _rule(self, rule: Rule, node: Node, place: Place, context: _Context, names: set[str]) -> RulePlan:
+        when = rule.when.written() if isinstance(rule.when, Model) else rule.when
+        inner = _Context(names | {"error"}, key_prefix=f"{node.key}/", takes_default_rules=False)
+        if isinstance(when, str):
+            self._references.check_one_expression(when, place / "when")
+            self._references.check_templates(when, place / "when", inner.names)
+        steps = self._block(rule.steps, place / "steps", inner)
+        self._references.check_templates(rule.fallback, place / "fallback", inner.names)
+        context.names.update(inner.names - {"error"})
+        if rule.goto and rule.goto not in context.below:
+            behind = rule.goto in self._references.ids or rule.goto == node.id
+            why = "goto only jumps forwards, and it" if behind else "no step by that name"
+            hint = "" if behind else nearest(rule.goto, context.below)
+            reach = "is not below this step" if behind else "is below this one, in its block or one around it"
+            self._refuse(place / "goto", f"can't go to {rule.goto!r}: {why} {reach}{hint}")
+        # Steps alone don't settle an error: a failure is passed over only where the author says so.
+        then = rule.then or ("continue" if rule.given("goto", "fallback", "cached") else "stop")
+        return RulePlan(
+            when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback, cached=rule.cached
+        )

@@ -1,0 +1,188 @@
+"""Templates in flows: what they refer to, and their values."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache, reduce
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Template as Compiled
+from jinja2 import TemplateSyntaxError, Undefined, UndefinedError
+
+from catchflow.language.errors import StepError
+from catchflow.language.expressions.sandbox import Meter, as_text, field, plain
+from catchflow.language.expressions.syntax import (
+    MAX_EXPRESSION_NODES,
+    SANDBOX,
+    TOO_MANY_PARTS,
+    Metering,
+    check,
+    free_paths,
+    plain_pieces,
+    sole_expression,
+)
+from catchflow.language.expressions.syntax import Path as Path
+from catchflow.language.values import Json, Object, kind_of
+
+Scope = Mapping[str, Json]
+_FEW_PIECES = 8
+
+
+def is_template(value: Json) -> bool:
+    return isinstance(value, str) and ("{{" in value or "{%" in value)
+
+
+class Template:
+    """One string with expressions in it. Raises ValueError if it can't be valid."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        # Before parsing, which takes seconds for a template of megabytes.
+        if source.count("{{") > MAX_EXPRESSION_NODES:
+            raise ValueError(TOO_MANY_PARTS)
+        try:
+            tree = SANDBOX.parse(source)
+            check(tree)
+            self.uses = list(dict.fromkeys(free_paths(tree, frozenset())))
+        except TemplateSyntaxError as error:
+            raise ValueError(f"{error.message} in {source!r:.100}") from None
+        except RecursionError:
+            raise ValueError(f"the expression {source!r:.60} is nested too deeply") from None
+        whole = sole_expression(tree)
+        self.is_whole = whole is not None
+        self._pieces = plain_pieces(tree)
+
+    def value(self, scope: Scope) -> Json:
+        """One expression keeps its type; anything else is text."""
+        if self.is_whole and (found := self._looked_up(scope)):
+            return found[0]
+        if not self.is_whole:
+            return self._run(scope, lambda value, _: as_text(value))
+        kept: list[Json] = []
+        self._run(scope, lambda value, _: kept.append(plain(value)) or "")  # type: ignore[func-returns-value]
+        return kept[0]
+
+    def url(self, scope: Scope) -> str:
+        """An expression at the very start is a URL; any other is percent-encoded."""
+        # The usual URL, of a few plain values, can do without the meter.
+        if self._pieces and len(self._pieces) < _FEW_PIECES and (values := self._looked_up(scope)):
+            parts: list[str] = []
+            with suppress(TypeError, UndefinedError):
+                for piece, value in zip(self._pieces, values, strict=True):
+                    parts.append(value if isinstance(piece, str) else _url_part(value, parts))
+                return "".join(parts).strip()
+        return self._run(scope, _url_part).strip()
+
+    def _looked_up(self, scope: Scope) -> list[Json] | None:
+        """Most templates are only text and paths, which need no compiling. None if one is missing."""
+        if self._pieces is None:
+            return None
+        values = []
+        for piece in self._pieces:
+            found = piece if isinstance(piece, str) else reduce(field, piece[1:], scope.get(str(piece[0])))
+            if isinstance(found, Undefined):
+                return None
+            values.append(found)
+        return values
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        tree = Metering().visit(SANDBOX.parse(self.source))
+        tree.set_environment(SANDBOX).set_lineno(1)
+        return SANDBOX.from_string(tree)
+
+    def _run(self, scope: Scope, emit: Callable[[Any, list[str]], str]) -> str:
+        parts: list[str] = []
+        meter = Meter()
+        try:
+            for part in self._parts(scope, meter, lambda value: emit(value, parts)):
+                parts.append(meter.charge(part, deep=False))
+        except UndefinedError as error:
+            suggestion = "Check the name, or guard it with `| default(...)`."
+            raise StepError(
+                "missing_value", self._failed(error), type="data", suggestion=suggestion
+            ) from None
+        except StepError as error:
+            raise StepError.of(error.error, message=self._failed(error)) from None
+        except Exception as error:  # Filters raise whatever Python raises for the data they were given.
+            raise StepError("expression_error", self._failed(error), type="data") from None
+        return "".join(parts)
+
+    def _parts(self, scope: Scope, meter: Meter, emit: Callable[[Any], str]) -> Iterator[str]:
+        if self._pieces and (values := self._looked_up(scope)):
+            pairs = zip(self._pieces, values, strict=True)
+            return (value if isinstance(piece, str) else emit(value) for piece, value in pairs)
+        names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | SANDBOX.globals
+        compiled = self._compiled
+        return compiled.root_render_func(
+            compiled.new_context(names | {"_meter": meter, "_emit": emit}, shared=True)
+        )
+
+    def _failed(self, error: Exception) -> str:
+        return f"Could not evaluate `{self.source.strip():.200}`: {error}."
+
+
+parse = lru_cache(maxsize=20_000)(Template)
+
+
+def _url_part(value: Any, before: list[str]) -> str:
+    if type(value) is int and any(before):
+        return str(value)
+    so_far, part = "".join(before), as_text(value)
+    if not so_far:
+        if not isinstance(value, str):
+            raise TypeError(f"wanted a URL, found {kind_of(plain(value))}")
+        return part
+    # These would silently address the collection, or its parent, in place of one resource.
+    if "?" not in so_far and so_far.endswith("/") and part in ("", ".", ".."):
+        raise UndefinedError(f"{kind_of(value)} can't be a segment of a URL's path")
+    return quote(part, safe="")
+
+
+def render(value: Json, scope: Scope) -> Json:
+    """Evaluate every template in a value from a flow file. The results are never evaluated again."""
+    if isinstance(value, dict):
+        return {
+            as_text(parse(key).value(scope)) if is_template(key) else key: render(item, scope)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [render(item, scope) for item in value]
+    return parse(value).value(scope) if is_template(value) else value
+
+
+def render_fields(fields: Object, scope: Scope) -> Object:
+    """Evaluate a step's fields, `url` by the rules for URLs."""
+    return {
+        name: parse(value).url(scope) if name == "url" and is_template(value) else render(value, scope)
+        for name, value in fields.items()
+    }
+
+
+def templates_in(value: Json, at: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if is_template(key):
+                yield (*at, key), key
+            yield from templates_in(item, (*at, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from templates_in(item, (*at, index))
+    elif is_template(value):
+        yield at, value
+
+
+def uses_of(value: Json) -> list[Path]:
+    return [path for _, source in templates_in(value) for path in parse(source).uses]
+
+
+def pruned(scope: Scope, paths: Iterable[Path]) -> Object:
+    """Only the parts of a scope that `paths` read, for sending to an activity or a child."""
+    wanted: dict[str | int, list[Path]] = {}
+    for path in paths:
+        wanted.setdefault(path[0], []).append(path[1:])
+    return {
+        name: pruned(scope[name], rests) if all(rests) and isinstance(scope[name], dict) else scope[name]
+        for name, rests in wanted.items()
+        if isinstance(name, str) and name in scope
+    }

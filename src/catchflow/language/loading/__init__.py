@@ -1,0 +1,1 @@
+"""From files to models, with a line for each mistake."""

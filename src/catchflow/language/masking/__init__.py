@@ -1,0 +1,1 @@
+"""Keeps secrets and credentials out of all that is shown."""

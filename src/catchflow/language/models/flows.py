@@ -1,0 +1,244 @@
+"""Flows and steps as authors write them, in files or in Python."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, model_validator
+
+from catchflow.language.errors import ErrorType
+from catchflow.language.kinds import ACTIONS, ActionKinds, NotifierKinds
+from catchflow.language.models.fields import (
+    Duration,
+    Identifier,
+    Model,
+    Name,
+    OneOrMany,
+    OrText,
+    Share,
+    Templated,
+    Text,
+    Timeout,
+)
+from catchflow.language.models.guardrails import Amount, CircuitSetting, Concurrency, Count, RateLimit
+from catchflow.language.models.retries import Retry
+from catchflow.language.models.triggers import Trigger
+from catchflow.language.values import Json, Object
+
+MAX_CONCURRENCY = 500
+KINDS = (*ACTIONS, "set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
+# Keys that belong to one kind only.
+_OWNERS = {"then": "if", "else": "if"} | dict.fromkeys(
+    ("steps", "as", "concurrency", "on_item_error", "output", "error_budget"), "for_each"
+)
+
+RetrySetting = Annotated[Retry, OrText()]
+Timeouts = Annotated[OneOrMany[Timeout], Field(min_length=1)]
+Activities = Annotated[
+    Literal["shared", "per_step"],
+    Field(description="Whether steps share Temporal activities, or each that does I/O has its own."),
+]
+Steps = Annotated[list["Step"], Field(min_length=1)]
+
+
+class When(Model):
+    """Matches an error that fits every field given."""
+
+    type: OneOrMany[ErrorType] = []
+    code: OneOrMany[Text] = []
+    status: OneOrMany[int] = []
+
+
+class Rule(Model):
+    """What to do about a step that has failed for good."""
+
+    when: Annotated[When, OrText()] | None = None
+    steps: list["Step"] = []
+    then: Literal["stop", "continue", "abort"] | None = None
+    goto: Identifier | None = None
+    fallback: Json = None
+    cached: Timeout | None = Field(None, description="Use the last good output if it is no older than this.")
+
+    @model_validator(mode="after")
+    def _one_outcome(self) -> Self:
+        if self.then in ("stop", "abort") and (other := self.given("goto", "fallback", "cached")):
+            raise ValueError(f"`then: {self.then}` ends the run, so it can't go with {other[0]}")
+        if len(self.given("fallback", "cached")) > 1:
+            raise ValueError("give cached and fallback a rule each; the second applies if nothing is cached")
+        if not self.given("steps", "then", "goto", "fallback", "cached"):
+            raise ValueError("a rule needs then, goto, fallback, cached or steps")
+        return self
+
+
+Rules = OneOrMany[Annotated[Rule, OrText("then")]]
+
+
+class Fail(Model):
+    code: Text = "failed"
+    message: Text = "The flow raised an error."
+    suggestion: Text | None = None
+    critical: Templated[StrictBool] = False
+
+
+class Validate(Model):
+    value: Json
+    schema_: Object = Field(alias="schema")
+
+
+class Subflow(Model):
+    name: Name
+    input: Json = {}
+    wait: StrictBool = True
+
+
+class Approval(Model):
+    message: Text
+    notify: OneOrMany["Notifier"] = Field([], description="By default, the notifiers under `on_failure`.")
+
+
+class ErrorBudget(Model):
+    max_errors: Annotated[StrictInt, Field(ge=0)] | None = None
+    max_rate: Share | None = None
+
+
+class Step(ActionKinds):
+    """One step. It has exactly one kind."""
+
+    id: Identifier | None = None
+    name: Text | None = None
+    timeout: Timeouts | None = None
+    retry: RetrySetting | None = None
+    on_error: Rules | None = None
+    compensate: list["Step"] = []
+    circuit: CircuitSetting | None = None
+    rate_limit: RateLimit | None = None
+    cost: Amount = 0
+    secret: StrictBool = Field(False, description="Mask its output in all that is shown or sent.")
+
+    set: Json = None
+    fail: Annotated[Fail, OrText("message")] | None = None
+    validate_: Validate | None = Field(None, alias="validate")
+    wait: Templated[Duration] | None = None
+    log: Json = None
+    flow: Annotated[Subflow, OrText("name")] | None = None
+    approval: Annotated[Approval, OrText("message")] | None = None
+    parallel: Annotated[dict[Identifier, Steps], Field(min_length=1)] | None = None
+
+    if_: Templated[StrictBool] | None = Field(None, alias="if")
+    then: list["Step"] = []
+    else_: list["Step"] = Field([], alias="else")
+
+    for_each: Templated[list[Json]] | None = None
+    as_: Identifier = Field("item", alias="as", description="The name of the item in expressions.")
+    steps: list["Step"] = []
+    concurrency: Templated[Annotated[StrictInt, Field(ge=1, le=MAX_CONCURRENCY)]] = 1
+    on_item_error: Literal["stop", "continue", "dead_letter"] = "stop"
+    error_budget: ErrorBudget | None = None
+    output: Json = None
+
+    @property
+    def kind(self) -> str:
+        return self.given(*KINDS)[0]
+
+    @property
+    def body(self) -> Any:
+        """The value under the kind's key."""
+        return getattr(self, f"{self.kind}_" if self.kind in ("if", "validate") else self.kind)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = self.given(*KINDS)
+        if len(kinds) != 1:
+            found = " and ".join(kinds) or "none"
+            raise ValueError(f"a step has exactly one kind ({', '.join(KINDS)}); found {found}")
+        kind = kinds[0]
+        if self.body is None and kind not in ("set", "log"):
+            raise ValueError(f"`{kind}` is empty; are its fields indented below it?")
+        for key in self.given(*_OWNERS):
+            if _OWNERS[key] != kind:
+                raise ValueError(f"`{key}` belongs to `{_OWNERS[key]}` steps, not to `{kind}`")
+        if kind == "if" and not (self.then or self.else_):
+            raise ValueError("`if` needs steps under `then`")
+        if kind == "for_each" and not self.steps:
+            raise ValueError("`for_each` needs `steps`")
+        for key in () if kind in ACTIONS else self.given("retry", "circuit", "rate_limit", "cost"):
+            raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
+        if self.timeout and kind not in (*ACTIONS, "flow", "approval"):
+            raise ValueError(
+                f"`timeout` applies to subflows, approvals and steps that do I/O, not to `{kind}`"
+            )
+        return self
+
+
+class Defaults(Model):
+    timeout: Timeouts | None = None
+    retry: RetrySetting | None = None
+    on_error: Rules | None = None
+
+
+class Notifier(NotifierKinds):
+    """One destination of the included on-error flow."""
+
+    timeout: Timeouts | None = None
+    retry: RetrySetting | None = None
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in ACTIONS if getattr(self, kind, None))
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(bool(getattr(self, kind, None)) for kind in ACTIONS) != 1:
+            kinds = ", ".join(kind for kind in ACTIONS if kind in self.keys())
+            raise ValueError(f"a notifier has exactly one kind ({kinds})")
+        return self
+
+
+class OnFailure(Model):
+    """A flow with the `on_error` role, or the notifiers of the included one."""
+
+    flow: Name | None = None
+    notify: OneOrMany[Notifier] = []
+    after: Count = Field(1, description="Alert from this many failed runs in a row.")
+    group: Timeout | None = Field(
+        None, description="After one alert, collect those of its code for this long."
+    )
+    on_recovery: StrictBool = False
+    on_completed_with_errors: StrictBool = False
+
+    @property
+    def alerting(self) -> Object:
+        return self.model_dump(
+            include={"after", "group", "on_recovery", "on_completed_with_errors"}, exclude_defaults=True
+        )
+
+    @model_validator(mode="after")
+    def _one_handler(self) -> Self:
+        if self.flow and self.notify:
+            raise ValueError("give either a flow or notify")
+        return self
+
+
+OnFailureSetting = Annotated[OnFailure, OrText("flow")]
+
+
+class Flow(Model):
+    """A flow's definition."""
+
+    json_schema: str | None = Field(None, alias="$schema")
+    name: Name
+    description: Text | None = None
+    owner: str | None = None
+    roles: OneOrMany[Literal["on_error", "read_only"]] = []
+    inputs: dict[str, Object] = Field({}, description="A JSON Schema per field; required without a default.")
+    timeout: Timeout | None = None
+    defaults: Defaults = Field(default_factory=Defaults)
+    messages: dict[str, Text] = {}
+    error_budget: ErrorBudget | None = None
+    on_failure: OnFailureSetting | None = None
+    concurrency: Concurrency | None = None
+    pause_after: Count | None = Field(None, description="Pause the triggers at this many penalty points.")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    activities: Activities | None = None
+    triggers: OneOrMany[Trigger] = []
+    steps: Steps
+    finally_: list[Step] = Field([], alias="finally")
+    output: Json = None

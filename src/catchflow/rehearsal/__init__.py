@@ -1,1 +1,0 @@
-"""Flow tests: cases that run on the real interpreter, with mocked steps and skipped waits."""

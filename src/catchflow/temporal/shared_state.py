@@ -1,0 +1,163 @@
+"""Talks to keepers: the workflows that hold state shared by runs and workers."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from temporalio import activity
+from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from catchflow.language.durations import timestamp
+from catchflow.language.values import Json, Object, digest
+from catchflow.temporal.histories import find, memo_of, quoted
+from catchflow.temporal.protocol import KEEPER, state_queue
+from catchflow.temporal.statuses import is_open
+
+APPLY = "apply"
+SUMMARY = "summary"
+IDENTITY = ("scope", "kind", "name")
+# In a keeper's argument: Temporal's run id of the one that was cut off, whose state it takes over.
+RESTORES = "restores"
+_OPERATIONS_PER_UPDATE = 100
+_UPDATE_SECONDS = 20
+
+
+def keeper_id(scope: str, kind: str, name: str) -> str:
+    readable = f"catchflow:{kind}:{scope}:{name}"
+    is_usable = len(readable) < 180 and "~" not in readable and "\0" not in readable
+    return readable if is_usable else f"catchflow:{kind}:{digest(readable)}"
+
+
+@dataclass
+class SharedState:
+    temporal: Client
+    _waiting: dict[str, list[tuple[Object, "asyncio.Future[Json]"]]] = field(default_factory=dict)
+    _senders: set["asyncio.Task[None]"] = field(default_factory=set)
+    _looks: dict[str, "asyncio.Task[Object | None]"] = field(default_factory=dict)
+
+    async def ask(
+        self, scope: str, kind: str, name: str, operation: str, id: str = "", **arguments: Json
+    ) -> Json:
+        """Apply an operation, once per `id`. Those that come while one is under way travel together."""
+        keeper, answer = keeper_id(scope, kind, name), asyncio.get_running_loop().create_future()
+        if keeper not in self._waiting:
+            self._waiting[keeper] = []
+            sender = asyncio.create_task(self._send(keeper, {"scope": scope, "kind": kind, "name": name}))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        self._waiting[keeper].append(({"id": id, "operation": operation, "arguments": arguments}, answer))
+        return await answer
+
+    async def _send(self, keeper: str, identity: Object) -> None:
+        waiting = self._waiting[keeper]
+        while waiting:
+            taken, waiting[:_OPERATIONS_PER_UPDATE] = waiting[:_OPERATIONS_PER_UPDATE], []
+            update = self._apply(keeper, identity, [request for request, _ in taken])
+            (results,) = await asyncio.gather(
+                asyncio.wait_for(update, _UPDATE_SECONDS), return_exceptions=True
+            )
+            for position, (_, answer) in enumerate(taken):
+                if answer.done():
+                    continue
+                if isinstance(results, BaseException):
+                    answer.set_exception(
+                        ConnectionError(f"{keeper} did not answer: {results or 'timed out'}")
+                    )
+                else:
+                    answer.set_result(results[position])
+        del self._waiting[keeper]
+
+    async def _apply(self, keeper: str, identity: Object, requests: list[Object]) -> Json:
+        async def update(given: Object, memo: Object, reuse: WorkflowIDReusePolicy) -> Json:
+            start = WithStartWorkflowOperation[Json, Json](
+                KEEPER,
+                given,
+                id=keeper,
+                task_queue=state_queue(identity["scope"]),
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                id_reuse_policy=reuse,
+                memo=memo,
+            )
+            return await self.temporal.execute_update_with_start_workflow(
+                APPLY, requests, start_workflow_operation=start, id=secrets.token_hex(8)
+            )
+
+        # Temporal refuses this if the last keeper has closed, so only then is a look at it needed.
+        with suppress(WorkflowAlreadyStartedError):
+            return await update(identity, identity, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        given, memo, last = identity, identity, await find(self.temporal, keeper)
+        if last and last.status != WorkflowExecutionStatus.COMPLETED:
+            given, memo = identity | {RESTORES: last.run_id}, identity | await memo_of(last)
+        return await update(given, memo, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+
+    async def restore_all(self, scope: str, since: float | None) -> None:
+        """Start again the keepers that were cut off, since some have work to do though nobody asks for them."""
+        terms = [f"WorkflowType = '{KEEPER}'", f"TaskQueue = {quoted(state_queue(scope))}"]
+        terms.append("ExecutionStatus IN ('Terminated', 'Canceled')")
+        terms += [f"CloseTime >= {quoted(timestamp(since))}"] if since else []
+        async for listed in self.temporal.list_workflows(" AND ".join(terms)):
+            last = await find(self.temporal, listed.id)
+            if last and last.run_id == listed.run_id and (memo := await memo_of(last)).keys() >= {*IDENTITY}:
+                await self.temporal.start_workflow(
+                    KEEPER,
+                    {name: memo[name] for name in IDENTITY} | {RESTORES: last.run_id},
+                    id=last.id,
+                    task_queue=last.task_queue,
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    memo=memo,
+                )
+            if activity.in_activity():
+                activity.heartbeat()
+
+    async def summary(self, scope: str, kind: str, name: str) -> Object | None:
+        """The keeper's state from its memo, which costs no workflow task and needs no worker.
+
+        Those who ask while a look is under way share its answer.
+        """
+        if (keeper := keeper_id(scope, kind, name)) not in self._looks:
+            self._looks[keeper] = look = asyncio.create_task(self._look(keeper))
+            look.add_done_callback(lambda _: self._looks.pop(keeper))
+        return await asyncio.shield(self._looks[keeper])
+
+    async def _look(self, workflow_id: str) -> Object | None:
+        keeper = await find(self.temporal, workflow_id)
+        # One that was cut off still speaks for its state, which its successor takes over.
+        if not keeper or keeper.status == WorkflowExecutionStatus.COMPLETED:
+            return None
+        found: Object | None = await keeper.memo_value(SUMMARY, None)
+        return found
+
+    async def summaries(self, kind: str) -> AsyncIterator[Object]:
+        """Each keeper of a kind, with its `scope` and `name`."""
+        query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus NOT IN ('Completed', 'ContinuedAsNew')"
+        seen = set()
+        async for listed in self.temporal.list_workflows(query):
+            memo = {} if listed.id in seen else await memo_of(listed)
+            seen.add(listed.id)
+            if found := memo and await self.summary(memo["scope"], kind, memo["name"]):
+                yield found | {"scope": memo["scope"], "name": memo["name"]}
+
+    async def serve(self, request: Object) -> Json:
+        """A workflow's request. Two kinds of them can use a look at Temporal first."""
+        where = request["scope"], request["kind"], request["name"]
+        operation = request["operation"]
+        if operation == "succeeded" and not (await self.summary(*where) or {}).get("failures"):
+            return False
+        answer = await self.ask(*where, operation, request["id"], **request["arguments"])
+        if operation == "acquire" and not answer["granted"]:
+            # The watcher frees the slots of terminated runs too, but not every run has a watcher.
+            runs = await asyncio.gather(*(find(self.temporal, holder[0]) for holder in answer["holders"]))
+            pairs = zip(answer["holders"], runs, strict=True)
+            gone = [
+                holder
+                for holder, run in pairs
+                if not (run and is_open(run) and holder[1] in (run.run_id, run.raw_info.first_run_id))
+            ]
+            for holder in gone:
+                await self.ask(*where, "release", run=holder)
+            return await self.ask(*where, operation, **request["arguments"]) if gone else answer
+        return answer

@@ -1,0 +1,85 @@
+"""Test cases as authors write them, in `*.test.yaml` or in Python."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
+
+from catchflow.language.errors import ErrorType
+from catchflow.language.models.fields import Duration, Model, Name, OneOrMany, OrText, Text
+from catchflow.language.values import Json, Object
+
+
+class MockedError(Model):
+    """`timeout` and `connection_failed` need no more than their code."""
+
+    code: str
+    type: ErrorType = "raised"
+    message: str = "A mocked failure."
+    retryable: bool = False
+
+
+class Answer(Model):
+    """What one attempt of a step meets."""
+
+    status: Annotated[StrictInt, Field(ge=100, le=599)] = 200
+    headers: dict[str, Text] = {}
+    body: Json = None
+    output: Json = None
+    error: Annotated[MockedError, OrText("code")] | None = None
+    decision: Literal["approve", "reject"] | None = None
+    by: str = "test"
+    comment: str | None = None
+    real: bool = Field(False, description="Really run the step.")
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (
+            len(self.given("output", "error", "decision", "real"))
+            + bool(self.given("status", "headers", "body"))
+            > 1
+        ):
+            raise ValueError("an answer is an HTTP response, or one of output, error, decision and real")
+        return self
+
+
+def _shorthand(value: Any) -> Any:
+    words: Object = {
+        "real": {"real": True},
+        "approve": {"decision": "approve"},
+        "reject": {"decision": "reject"},
+    }
+    if isinstance(value, str):
+        return words.get(value, {"error": value})
+    return {"status": value} if isinstance(value, int) else value
+
+
+Answers = Annotated[OneOrMany[Annotated[Answer, BeforeValidator(_shorthand)]], Field(min_length=1)]
+
+
+class Expectation(Model):
+    """Mappings need only name the fields that matter; `output` must be equal."""
+
+    status: Literal["completed", "completed_with_errors", "failed", "cancelled"] | None = None
+    output: Json = None
+    error: Object | None = None
+    steps: dict[str, Object] = {}
+    calls: dict[str, Json] = Field(
+        {}, description="For a step: how many attempts it made, or their requests."
+    )
+    waits: list[Duration] | None = None
+    alerts: Json = Field(None, description="How many, or a list of them.")
+
+
+class Case(Model):
+    name: Text = "the case"
+    input: Json = None
+    submission: Object | None = None
+    mocks: dict[str, Answers] = Field(
+        {}, description="By step id, `id[N]` for one item, or path. The last repeats."
+    )
+    expect: Expectation = Field(default_factory=Expectation)
+
+
+class CaseFile(Model):
+    flow: Name | None = Field(None, description="By default, the flow in the file of the same name.")
+    cases: Annotated[list[Case], Field(min_length=1)]

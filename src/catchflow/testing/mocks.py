@@ -1,0 +1,101 @@
+"""Answers a case's attempts in place of the real services."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import httpx
+
+from catchflow.activities.connections.secrets import Secrets
+from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.response import status_error
+from catchflow.engine.start import Decision
+from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.plan import Plan
+from catchflow.language.values import Json, Object, nearest, to_json
+from catchflow.testing.cases import Answer, Case
+
+# These touch nothing outside the worker, so they run unless mocked.
+_PURE_KINDS = ("html", "script")
+_ITEM = re.compile(r"\[\d+\]")
+
+
+class StandInSecrets(Secrets):
+    """A test needs none of the real ones."""
+
+    def __getitem__(self, name: str) -> str:
+        return f"secret-{name}"
+
+
+class Mocks:
+    def __init__(self, case: Case, plan: Plan) -> None:
+        self._answers = case.mocks
+        ids = {
+            node.id
+            for flow in plan.flows.values()
+            for node in flow.nodes()
+            if node.effect or node.kind == "approval"
+        }
+        for key in (*case.mocks, *case.expect.calls):
+            if (step := _ITEM.sub("", key).rpartition("/")[2]) not in ids:
+                raise CatchflowError(
+                    f"no step that does I/O or awaits approval is named {step!r}{nearest(step, ids)}"
+                )
+        self._handlers = {flow.name for flow in plan.flows.values() if "on_error" in flow.roles}
+        # The path and the fields of each attempt.
+        self.calls: list[tuple[str, Object]] = []
+        # By path, why a step fails the case even where the run goes on, as it does in clean-up.
+        self.missing: dict[str, str] = {}
+
+    @property
+    def decisions(self) -> dict[str, Decision]:
+        return {
+            key: Decision(approved=answer.decision == "approve", by=answer.by, comment=answer.comment)
+            for key, (answer, *_) in self._answers.items()
+            if answer.decision
+        }
+
+    def requests(self, key: str) -> list[Object]:
+        return [fields for path, fields in self.calls if key in _names(path)]
+
+    def stand_in(self, attempt: Attempt) -> Callable[[Any, Attempt], Awaitable[Json]] | None:
+        call = attempt.call
+        self.calls.append((call.path, call.fields))
+        answers = next((self._answers[name] for name in _names(call.path) if name in self._answers), None)
+        answer = answers[min(attempt.number, len(answers)) - 1] if answers else None
+        if answer.real if answer else call.kind in _PURE_KINDS:
+            return None
+        if answer is None and call.flow in self._handlers:
+            answer = Answer()
+        if answer is None:
+            message = f"The step {call.path} has no mock. Give it one under `mocks`, or `real` to run it."
+            raise StepError("not_mocked", self.missing.setdefault(call.path, message), type="internal")
+        return lambda _, attempt: _answer(answer, attempt)
+
+
+def _names(path: str) -> list[str]:
+    """What a mock may call the step at `loop[2]/send`, most specific first."""
+    step = path.rpartition("/")[2]
+    items = _ITEM.findall(path)
+    return [path, *([step + items[-1]] if items else []), _ITEM.sub("", path), step]
+
+
+async def _answer(answer: Answer, attempt: Attempt) -> Json:
+    attempt.doing = f"The mock of {attempt.call.path}"
+    if error := answer.error:
+        attempt.sent = error.code == "timeout"
+        if error.code in ("timeout", "connection_failed"):
+            raise attempt.unanswered(error.code, "timed out" if attempt.sent else "could not connect")
+        raise StepError(error.code, error.message, type=error.type, retryable=error.retryable)
+    if answer.given("output"):
+        return answer.output
+    attempt.sent = True
+    headers = {"content-type": "application/json"} | {
+        name.lower(): value for name, value in answer.headers.items()
+    }
+    if answer.status >= 400:
+        response = httpx.Response(
+            answer.status, headers=headers, stream=httpx.ByteStream(to_json(answer.body))
+        )
+        raise await status_error(response, attempt)
+    return {"status": answer.status, "headers": headers, "body": answer.body}

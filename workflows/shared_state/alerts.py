@@ -1,0 +1,117 @@
+from contextlib import suppress
+
+from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.workflow import ParentClosePolicy
+
+from catchflow.engine.start import Start
+from catchflow.language import ids
+from catchflow.language.durations import timestamp
+from catchflow.language.plan import stored_plan
+from catchflow.language.values import Object
+from catchflow.workflows.shared_state.contract import StateKind
+
+# A digest goes early once it has this many runs, so that it can name every one.
+_RUNS_PER_DIGEST = 1000
+_MAX_GROUPS = 20
+
+
+class Group(BaseModel):
+    seconds: float
+    since: float
+    run_ids: list[str] = []
+    # The latest alert that was held back, and the `Start` of each flow that would have sent it.
+    alert: Object = {}
+    starts: list[Object] = []
+
+    @property
+    def due(self) -> float:
+        return 0 if len(self.run_ids) >= _RUNS_PER_DIGEST else self.since + self.seconds
+
+
+class Digest(BaseModel):
+    """One that is due, for one of the flows that send it."""
+
+    id: str
+    alert: Object
+    start: Object
+
+    async def send(self) -> None:
+        # Anyone who can start workflows can feed a keeper. Without `facts`, the worker uses its own plan.
+        start = Start(role="on_error", plan=self.start["plan"])
+        with suppress(WorkflowAlreadyStartedError):
+            await workflow.start_child_workflow(
+                stored_plan(self.start["plan"]).flow.name,
+                args=[self.alert, {}, start],
+                id=self.id,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_queue=self.start["facts"]["scope"],
+                parent_close_policy=ParentClosePolicy.ABANDON,
+                static_summary=f"digest of {self.alert['digest']['count']} runs",
+            )
+
+
+class Alerts(StateKind):
+    """One flow's failures in a row, and the alerts that wait for a digest, by error code."""
+
+    failures: int = 0
+    has_alerted: bool = False
+    groups: dict[str, Group] = {}
+    unsent: list[Digest] = []
+
+    def failed(self, now: float, after: int, group: float | None, alert: Object, starts: list[Object]) -> str:
+        """`send`, or why not: `streak` or `digest`."""
+        is_failure = "event" not in alert
+        self.failures += is_failure
+        if is_failure and self.failures < after:
+            return "streak"
+        self.has_alerted |= is_failure
+        if not group:
+            return "send"
+        run = alert["flow_run"]
+        code = run["error"]["code"] if is_failure else alert["event"]
+        if code not in self.groups:
+            if len(self.groups) < _MAX_GROUPS:
+                self.groups[code] = Group(seconds=group, since=now)
+            return "send"
+        held = self.groups[code]
+        held.run_ids.append(run["id"])
+        held.alert, held.starts = alert, starts
+        return "digest"
+
+    def succeeded(self, now: float) -> bool:
+        """Whether this is a recovery from failures that someone was told of."""
+        recovered, self.failures, self.has_alerted = self.has_alerted, 0, False
+        return recovered
+
+    def due(self) -> float | None:
+        return 0 if self.unsent else min((group.due for group in self.groups.values()), default=None)
+
+    async def work(self, now: float) -> None:
+        if not self.unsent:
+            self._close_group(now)
+        while self.unsent:
+            await self.unsent[0].send()
+            self.unsent.pop(0)
+
+    def _close_group(self, now: float) -> None:
+        code, held = min(self.groups.items(), key=lambda pair: pair[1].due)
+        if not held.run_ids:
+            del self.groups[code]
+            return
+        # While failures keep coming, so do digests.
+        self.groups[code] = Group(seconds=held.seconds, since=now)
+        run = held.alert["flow_run"]
+        digest = {"flow": run["flow"], "code": code, "count": len(held.run_ids), "run_ids": held.run_ids}
+        body = held.alert | {"event": "digest", "digest": digest | {"since": timestamp(held.since)}}
+        for number, start in enumerate(held.starts):
+            run_id = ids.derived(workflow.info().workflow_id, run["id"], "digest", number, now)
+            self.unsent.append(Digest(id=run_id, alert=body, start=start))
+
+    def summary(self) -> Object:
+        return {"failures": self.failures}
+
+    def is_blank(self, now: float) -> bool:
+        return not (self.failures or self.groups or self.unsent)

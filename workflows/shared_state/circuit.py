@@ -1,0 +1,40 @@
+from catchflow.language.values import Object
+from catchflow.workflows.shared_state.contract import StateKind
+
+
+class Circuit(StateKind):
+    """Opens after so many service failures in a row. After a pause, one trial call closes or reopens it."""
+
+    failures: int = 0
+    open_until: float | None = None
+    opened_at: float | None = None
+    last_error: str | None = None
+
+    def trial(self, now: float, timeout: float) -> bool:
+        """Whether the caller may make the trial call. If it never reports, another may after its timeout."""
+        if self.open_until is None:
+            return True
+        if now < self.open_until:
+            return False
+        self.open_until = now + timeout
+        return True
+
+    def failed(self, now: float, limit: int, reset_after: float, is_trial: bool, message: str) -> None:
+        self.failures += 1
+        self.last_error = message
+        if is_trial or (self.open_until is None and self.failures >= limit):
+            self.open_until, self.opened_at = now + reset_after, self.opened_at or now
+
+    def answered(self, now: float, is_trial: bool) -> None:
+        # A slow success from before the circuit opened says nothing about the service now.
+        if is_trial or self.open_until is None:
+            self.reset(now)
+
+    def reset(self, now: float) -> None:
+        self.failures, self.open_until, self.opened_at, self.last_error = 0, None, None, None
+
+    def summary(self) -> Object:
+        return self.model_dump()
+
+    def is_blank(self, now: float) -> bool:
+        return not self.failures

@@ -1,0 +1,60 @@
+from datetime import UTC, datetime
+
+from catchflow.language.values import Object
+from catchflow.workflows.shared_state.contract import StateKind
+
+_PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "ever": "ever"}
+_MAX_RUNS = 10_000
+# Sums of costs such as 0.1 must reach their limit exactly.
+_DIGITS = 6
+
+
+def period_of(now: float, period: str) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime(_PERIODS[period])
+
+
+class Credits(StateKind):
+    """A project's spending. The period's allowance goes first; top-ups last until they are spent."""
+
+    limit: float | None = None
+    period: str = "month"
+    current: str = ""
+    spent: float = 0
+    topped_up: float = 0
+    runs: dict[str, float] = {}
+
+    def charge(
+        self, now: float, run: str, cost: float, per_run: float | None, limit: float | None, period: str
+    ) -> str | None:
+        """None if paid, else which limit is in the way."""
+        self.limit, self.period = limit, period
+        if self.current != (current := period_of(now, period)):
+            self.current, self.spent = current, 0
+        own = round(self.runs.get(run, 0) + cost, _DIGITS)
+        if per_run is not None and own > per_run:
+            return "run"
+        beyond = 0 if limit is None else round(max(0, cost - max(0, limit - self.spent)), _DIGITS)
+        if beyond > self.topped_up:
+            return "project"
+        self.spent, self.topped_up = (
+            round(self.spent + cost, _DIGITS),
+            round(self.topped_up - beyond, _DIGITS),
+        )
+        if per_run is not None:
+            self.runs.pop(run, None)
+            self.runs[run] = own
+            if len(self.runs) > _MAX_RUNS:
+                del self.runs[next(iter(self.runs))]
+        return None
+
+    def forget(self, now: float, run: str) -> None:
+        self.runs.pop(run, None)
+
+    def top_up(self, now: float, amount: float) -> None:
+        self.topped_up = round(self.topped_up + amount, _DIGITS)
+
+    def summary(self) -> Object:
+        return self.model_dump(exclude={"runs"})
+
+    def is_blank(self, now: float) -> bool:
+        return not (self.spent or self.topped_up)
