@@ -3,9 +3,14 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
+from functools import partial
 
+from obstore.exceptions import BaseError
+from obstore.store import ObjectStore
 from temporalio.service import RPCError
 
+from catchflow.activities.dispatch.limits import Deferred, KnownLimits
 from catchflow.activities.resources import Resources
 from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Cached, Outcome
@@ -13,16 +18,14 @@ from catchflow.hosting.cluster import Cluster
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object, digest, from_json, to_json
+from catchflow.temporal.shared_state import is_refusal
+
+__all__ = ["AttemptGuards", "Deferred", "cache_prefix"]
 
 _NOTE_SECONDS = 5
+# An attempt whose limits have not answered by then is put off, so that a write is not left announced.
+_ADMISSION_SECONDS, _ASK_AGAIN_SECONDS = 15, 1.0
 _log = logging.getLogger(__name__)
-
-
-class Deferred(Exception):
-    """The attempt's turn is too far off to wait for in a worker."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
 
 
 def cache_prefix(cluster: Cluster) -> str:
@@ -36,6 +39,7 @@ class AttemptGuards:
         # For each circuit that let the attempt through: whether as its trial, and whether it had failures.
         self._passed: dict[str, tuple[bool, bool]] = {}
         self._is_admitted = False
+        self._known = resources.pool(KnownLimits)
         self._cache_key: str | None = None
 
     async def _ask(self, kind: str, name: str, operation: str, **arguments: Json) -> Json:
@@ -53,37 +57,49 @@ class AttemptGuards:
                 )
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
-        caller = digest(self._call.run_id, self._call.path)[:12]
         try:
-            states = [await self._check_circuit(circuit) for circuit in self._guards.circuits]
-            for name, interval in self._guards.rate_limits.items():
-                turn = await self._ask("rate", name, "reserve", interval=interval, caller=caller)
-                if not turn["granted"]:
-                    raise Deferred(turn["wait"])
-                await asyncio.sleep(turn["wait"])
-            for circuit, state in zip(self._guards.circuits, states, strict=True):
-                await self._pass_circuit(circuit, state)
-            await self._pay()
-        except (ConnectionError, RPCError) as error:
-            message = f"The step's limits could not be checked, so it was not sent: {error}"
+            async with asyncio.timeout(_ADMISSION_SECONDS):
+                await self._pass_limits()
+        except asyncio.CancelledError:
+            # Its worker or its run is stopping, and nothing has been sent.
+            raise Deferred(0) from None
+        except (ConnectionError, TimeoutError, RPCError) as error:
+            if not is_refusal(error):
+                raise Deferred(_ASK_AGAIN_SECONDS) from None
+            message = f"Temporal refuses to check the step's limits, so it was not sent: {error}"
             raise StepError("limits_unavailable", message, type="connection", retryable=True) from None
         self._is_admitted = True
 
+    async def _pass_limits(self) -> None:
+        circuits = self._guards.circuits
+        states = [await self._check_circuit(circuit) for circuit in circuits]
+        for name, interval in self._guards.rate_limits.items():
+            await self._known.turns[name].take(interval, partial(self._reserve, name, interval))
+        for circuit, state in zip(circuits, states, strict=True):
+            await self._pass_circuit(circuit, state)
+        await self._pay()
+
+    @property
+    def _caller(self) -> str:
+        """Names the attempt. It is the same when the attempt was put off and asks again."""
+        return digest(self._call.run_id, self._call.path, len(self._before))[:12]
+
+    async def _reserve(self, name: str, interval: float, spare: int) -> Json:
+        return await self._ask("rate", name, "reserve", interval=interval, caller=self._caller, spare=spare)
+
     async def _check_circuit(self, circuit: Object) -> Object:
-        state = (
-            await self._resources.shared_state.summary(
-                self._resources.facts.scope, "circuit", circuit["name"]
-            )
-            or {}
-        )
-        if (state.get("open_until") or 0) > time.time():
+        name, resources = circuit["name"], self._resources
+        look = partial(resources.shared_state.summary, resources.facts.scope, "circuit", name)
+        state = await self._known.circuits[name].state(look)
+        is_own_trial = state.get("trial_by") and state["trial_by"] == self._caller
+        if (state.get("open_until") or 0) > time.time() and not is_own_trial:
             raise _open(circuit, state)
         return state
 
     async def _pass_circuit(self, circuit: Object, state: Object) -> None:
         is_trial, timeout = bool(state.get("open_until")), self._call.timeout(len(self._before) + 1)
         if is_trial and not await self._ask(
-            "circuit", circuit["name"], "trial", timeout=timeout + _NOTE_SECONDS
+            "circuit", circuit["name"], "trial", timeout=timeout + _NOTE_SECONDS, caller=self._caller
         ):
             raise _open(circuit, state)
         self._passed[circuit["name"]] = (is_trial, bool(state.get("failures")))
@@ -112,13 +128,9 @@ class AttemptGuards:
     async def note(self, outcome: Outcome) -> Outcome:
         """Tell circuits and the cache how the attempt went. Whatever goes wrong here, the outcome stands."""
         try:
-            async with asyncio.timeout(_NOTE_SECONDS):
-                for circuit in self._guards.circuits if self._is_admitted else ():
-                    await self._tell_circuit(circuit, outcome.error)
+            await self._tell_circuits(outcome.error)
             if self._cache_key:
-                return await asyncio.wait_for(self._cache(self._cache_key, outcome), 4 * _NOTE_SECONDS)
-        except FileNotFoundError:
-            pass
+                await self._cache(self._cache_key, outcome)
         except (Exception, asyncio.CancelledError) as error:
             _log.warning(
                 "The outcome of %s in %s was not shared: %r",
@@ -129,27 +141,51 @@ class AttemptGuards:
             )
         return outcome
 
-    async def _tell_circuit(self, circuit: Object, error: Object | None) -> None:
-        name = circuit["name"]
-        is_trial, had_failures = self._passed[name]
+    async def _tell_circuits(self, error: Object | None) -> None:
+        """If Temporal is slow, the step goes on and the news gets there later."""
+        circuits = self._guards.circuits if self._is_admitted else ()
+        if telling := [self._tell(c["name"], **news) for c in circuits if (news := self._news(c, error))]:
+            with suppress(TimeoutError, ConnectionError, RPCError):
+                await asyncio.wait_for(asyncio.gather(*telling), _NOTE_SECONDS)
+
+    def _news(self, circuit: Object, error: Object | None) -> Object | None:
+        is_trial, had_failures = self._passed[circuit["name"]]
         # A 404 and the like show a service that works.
         if error and error["retryable"] and error["code"] != "worker_lost":
             limits = {"limit": circuit["failures"], "reset_after": circuit["reset_after"]}
-            await self._ask(
-                "circuit", name, "failed", is_trial=is_trial, message=error["message"][:300], **limits
-            )
-        elif had_failures and (not error or error["type"] in ("partner", "raised")):
-            await self._ask("circuit", name, "answered", is_trial=is_trial)
+            return {"operation": "failed", "is_trial": is_trial, "message": error["message"][:300], **limits}
+        if had_failures and (not error or error["type"] in ("partner", "raised")):
+            return {"operation": "answered", "is_trial": is_trial}
+        return None
 
-    async def _cache(self, key: str, outcome: Outcome) -> Outcome:
+    async def _tell(self, name: str, operation: str, **arguments: Json) -> None:
+        known = self._known.circuits[name]
+        known.forget()
+        try:
+            await self._ask("circuit", name, operation, **arguments)
+        finally:
+            known.forget()
+
+    async def _cache(self, key: str, outcome: Outcome) -> None:
         store = self._resources.cluster.store
         assert store
         if not outcome.error:
-            await store.put_async(key, to_json({"format": 1, "at": time.time(), "output": outcome.output}))
-        elif outcome.delay is None:
-            found = from_json(bytes(await (await store.get_async(key)).bytes_async()))
+            kept = to_json({"format": 1, "at": time.time(), "output": outcome.output})
+            await asyncio.wait_for(store.put_async(key, kept), 4 * _NOTE_SECONDS)
+        elif outcome.delay is None and (found := await _cached(store, key)):
             outcome.cached = Cached(output=found["output"], age=time.time() - found["at"])
-        return outcome
+
+
+async def _cached(store: ObjectStore, key: str) -> Json:
+    """None if nothing is cached. It waits for a store that is away, since the run may depend on the answer."""
+    while True:
+        try:
+            return from_json(bytes(await (await store.get_async(key)).bytes_async()))
+        except FileNotFoundError:
+            return None
+        except (OSError, BaseError) as error:
+            _log.warning("Waiting for the object store: %s", error, extra={"event": "store_unavailable"})
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
 
 
 def _open(circuit: Object, state: Object) -> StepError:

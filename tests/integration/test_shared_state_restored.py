@@ -7,7 +7,7 @@ import pytest
 from catchflow.activities.watching.sweep import sweep
 from catchflow.client.operations import guardrails
 from catchflow.temporal.histories import find
-from catchflow.temporal.shared_state import keeper_id
+from catchflow.temporal.shared_state import shared_state_id
 from tests.support.flows import ended
 from tests.support.service import Reply
 from tests.support.waiting import until
@@ -16,7 +16,7 @@ GROUPED = "on_failure: {notify: [{http: {url: $URL/alerts}}], group: %s}\nsteps:
 
 
 async def cut_off(flows, kind, name, how="terminate"):
-    temporal, keeper = flows.client.cluster.temporal, keeper_id(flows.task_queue, kind, name)
+    temporal, keeper = flows.client.cluster.temporal, shared_state_id(flows.task_queue, kind, name)
     run_id = (await find(temporal, keeper)).run_id
 
     async def has_closed():

@@ -2,10 +2,11 @@
 
 import heapq
 from itertools import pairwise
+from random import Random
 
 import pytest
 
-from catchflow.workflows.shared_state.rate import Rate
+from catchflow.workflows.shared_state.rate import SPARE_SECONDS, Rate
 
 
 def simulate(arrivals, is_gone=lambda caller, now: False, interval=0.5):
@@ -35,3 +36,27 @@ def test_a_long_queue_uses_every_turn_and_asks_only_a_few_times(interval):
     times = sorted(sent.values())
     assert min(later - earlier for earlier, later in pairwise(times)) > 0.999 * interval
     assert times[-1] < 1.02 * 1000 * interval and count < 12 * 1000
+
+
+@pytest.mark.parametrize("limit", [20, 100, 1000])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_second_exceeds_the_limit_whenever_spare_turns_are_used(limit, seed):
+    rate, random, now, sent, spares = Rate(), Random(seed), 0, [], 0
+    for _ in range(40):
+        pace = random.choice([0.1, 1, 5, 30]) / limit
+        for _ in range(random.randrange(2 * limit)):
+            now += random.expovariate(1 / pace)
+            turn = rate.reserve(now, 1 / limit, spare=random.choice([0, 5, 10_000]))
+            if turn["granted"]:
+                used_at = now + random.choice([0, SPARE_SECONDS])
+                sent += [now + turn["wait"], *[used_at] * turn["spare"]]
+                spares += turn["spare"]
+    sent.sort()
+    assert spares and min(last - first for first, last in zip(sent, sent[limit:], strict=False)) > 0.999
+
+
+def test_a_greedy_worker_leaves_turns_and_spare_ones_to_another():
+    rate = Rate()
+    assert rate.reserve(0, 0.001, spare=10_000)["spare"] > 200
+    other = rate.reserve(0, 0.001, spare=100)
+    assert other["wait"] < 0.01 and other["spare"] == 100

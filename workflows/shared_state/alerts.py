@@ -39,7 +39,7 @@ class Digest(BaseModel):
     start: Object
 
     async def send(self) -> None:
-        # Anyone who can start workflows can feed a keeper. Without `facts`, the worker uses its own plan.
+        # Anyone who can start workflows can feed shared state. Without `facts`, the worker uses its own plan.
         start = Start(role="on_error", plan=self.start["plan"])
         with suppress(WorkflowAlreadyStartedError):
             await workflow.start_child_workflow(

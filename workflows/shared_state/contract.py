@@ -12,11 +12,11 @@ class StateKind(BaseModel):
     format: int = FORMAT
 
     def summary(self) -> Object | None:
-        """What is published in the keeper's memo."""
+        """What is published in its workflow's memo."""
         return None
 
     def is_blank(self, now: float) -> bool:
-        """Whether a new keeper would behave the same, so that this one may end."""
+        """Whether fresh state would behave the same, so that its workflow may end."""
         raise NotImplementedError
 
     def due(self) -> float | None:
@@ -24,4 +24,4 @@ class StateKind(BaseModel):
         return None
 
     async def work(self, now: float) -> None:
-        """Signal or start other workflows. A task stays in the state until it is done, for a restored keeper."""
+        """Signal or start other workflows. A task stays in the state until it is done, in case that is restored."""

@@ -12,7 +12,7 @@ from catchflow.temporal.protocol import KEEPER, RESTORE
 from catchflow.temporal.shared_state import APPLY, IDENTITY, RESTORES, SUMMARY
 from catchflow.workflows.shared_state import KINDS
 
-# Short histories keep a keeper quick to replay on another worker.
+# Short histories are quick to replay on another worker.
 _EVENTS_PER_RUN = 1000
 _REMEMBERED_ANSWERS = 2000
 _IDLE_SECONDS = 3600
@@ -29,16 +29,16 @@ class SharedStateWorkflow:
         self._take(given)
 
     def _take(self, given: Object) -> None:
-        self._kept = KINDS[self._identity["kind"]].model_validate(given.get("state", {}))
+        self._state = KINDS[self._identity["kind"]].model_validate(given.get("state", {}))
         # By request id, so that a request that is retried is applied once.
         self._answers: Object = given.get("answers", {})
         self._restores: str | None = given.get(RESTORES)
 
     def handover(self) -> Object:
-        """The argument of a keeper that goes on from where this one is."""
+        """The argument of a workflow that goes on from where this one is."""
         if self._restores:
             return self._identity | {RESTORES: self._restores}
-        return self._identity | {"state": self._kept.model_dump(), "answers": self._answers}
+        return self._identity | {"state": self._state.model_dump(), "answers": self._answers}
 
     @workflow.update(name=APPLY)
     async def apply(self, requests: list[Object]) -> list[Json]:
@@ -51,7 +51,7 @@ class SharedStateWorkflow:
     def _answer(self, request: Object) -> Json:
         if request["id"] in self._answers:
             return self._answers[request["id"]]
-        answer = getattr(self._kept, request["operation"])(workflow.time(), **request["arguments"])
+        answer = getattr(self._state, request["operation"])(workflow.time(), **request["arguments"])
         # Taking and freeing a slot can safely be repeated, and must give today's answer.
         if request["id"] and request["operation"] not in ("acquire", "release"):
             self._answers[request["id"]] = answer
@@ -60,7 +60,7 @@ class SharedStateWorkflow:
         return answer
 
     def _publish(self) -> None:
-        if (summary := self._kept.summary()) != self._published:
+        if (summary := self._state.summary()) != self._published:
             self._published = summary
             workflow.upsert_memo({SUMMARY: summary})
 
@@ -74,21 +74,23 @@ class SharedStateWorkflow:
             )
             self._publish()
             await workflow.wait_condition(workflow.all_handlers_finished)
-        kept, info = self._kept, workflow.info()
+        state, info = self._state, workflow.info()
 
         def is_long() -> bool:
             return info.get_current_history_length() > _EVENTS_PER_RUN or info.is_continue_as_new_suggested()
 
         while not is_long():
-            due = kept.due()
+            due = state.due()
             if due is not None and due <= workflow.time():
-                # A cancel of the keeper must not reach a digest that it is starting.
-                await asyncio.shield(kept.work(workflow.time()))
+                # A cancel of this workflow must not reach a digest that it is starting.
+                await asyncio.shield(state.work(workflow.time()))
                 continue
             seconds = _IDLE_SECONDS if due is None else max(due - workflow.time(), 0.001)
             with suppress(TimeoutError):
-                await workflow.wait_condition(lambda due=due: kept.due() != due or is_long(), timeout=seconds)  # type: ignore[misc]
+                await workflow.wait_condition(
+                    lambda due=due: state.due() != due or is_long(), timeout=seconds
+                )  # type: ignore[misc]
                 continue
-            if kept.is_blank(workflow.time()):
+            if state.is_blank(workflow.time()):
                 return
-        workflow.continue_as_new(self.handover(), memo=self._identity | {SUMMARY: kept.summary()})
+        workflow.continue_as_new(self.handover(), memo=self._identity | {SUMMARY: state.summary()})

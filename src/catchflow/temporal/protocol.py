@@ -19,7 +19,7 @@ SEGMENT = "steps"
 START, NEXT = LOCAL_SEGMENTS = ("start", "next")
 LOAD = "load flow"
 PENDING = "read attempts"
-ASK = "ask keeper"
+ASK = "shared state"
 PAUSE = "pause schedules"
 SWEEP = "find unreported runs"
 EXAMINE = "examine run"

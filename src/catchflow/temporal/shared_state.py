@@ -1,4 +1,4 @@
-"""Talks to keepers: the workflows that hold state shared by runs and workers."""
+"""Reads and changes the state that runs and workers share. Each piece of it is held by a workflow."""
 
 import asyncio
 import secrets
@@ -7,9 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from temporalio import activity
-from temporalio.client import Client, WithStartWorkflowOperation, WorkflowExecutionStatus
+from temporalio.client import (
+    Client,
+    WithStartWorkflowOperation,
+    WorkflowExecutionStatus,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json, Object, digest
@@ -20,13 +26,27 @@ from catchflow.temporal.statuses import is_open
 APPLY = "apply"
 SUMMARY = "summary"
 IDENTITY = ("scope", "kind", "name")
-# In a keeper's argument: Temporal's run id of the one that was cut off, whose state it takes over.
+# In its workflow's argument: Temporal's run id of the one that was cut off, whose state it takes over.
 RESTORES = "restores"
 _OPERATIONS_PER_UPDATE = 100
-_UPDATE_SECONDS = 20
+_UPDATE_SECONDS = 60
+_RETRY_SECONDS = 0.5
+# Asking again would not help: the server is too old, or doesn't allow it.
+_REFUSALS = (
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+    RPCStatusCode.UNIMPLEMENTED,
+)
 
 
-def keeper_id(scope: str, kind: str, name: str) -> str:
+def is_refusal(error: BaseException) -> bool:
+    """Whether Temporal has refused a request, and is not just slow, throttling or away."""
+    cause = error.__cause__ if isinstance(error, ConnectionError) else error
+    return isinstance(cause, RPCError) and cause.status in _REFUSALS
+
+
+def shared_state_id(scope: str, kind: str, name: str) -> str:
     readable = f"catchflow:{kind}:{scope}:{name}"
     is_usable = len(readable) < 180 and "~" not in readable and "\0" not in readable
     return readable if is_usable else f"catchflow:{kind}:{digest(readable)}"
@@ -37,26 +57,32 @@ class SharedState:
     temporal: Client
     _waiting: dict[str, list[tuple[Object, "asyncio.Future[Json]"]]] = field(default_factory=dict)
     _senders: set["asyncio.Task[None]"] = field(default_factory=set)
-    _looks: dict[str, "asyncio.Task[Object | None]"] = field(default_factory=dict)
 
     async def ask(
         self, scope: str, kind: str, name: str, operation: str, id: str = "", **arguments: Json
     ) -> Json:
-        """Apply an operation, once per `id`. Those that come while one is under way travel together."""
-        keeper, answer = keeper_id(scope, kind, name), asyncio.get_running_loop().create_future()
-        if keeper not in self._waiting:
-            self._waiting[keeper] = []
-            sender = asyncio.create_task(self._send(keeper, {"scope": scope, "kind": kind, "name": name}))
+        """Apply an operation, once per `id`. Those that come while one is under way travel together.
+
+        Raises ConnectionError if Temporal refuses it, or has not answered in a minute.
+        """
+        workflow_id, answer = shared_state_id(scope, kind, name), asyncio.get_running_loop().create_future()
+        if workflow_id not in self._waiting:
+            self._waiting[workflow_id] = []
+            sender = asyncio.create_task(
+                self._send(workflow_id, {"scope": scope, "kind": kind, "name": name})
+            )
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
-        self._waiting[keeper].append(({"id": id, "operation": operation, "arguments": arguments}, answer))
+        self._waiting[workflow_id].append(
+            ({"id": id, "operation": operation, "arguments": arguments}, answer)
+        )
         return await answer
 
-    async def _send(self, keeper: str, identity: Object) -> None:
-        waiting = self._waiting[keeper]
+    async def _send(self, workflow_id: str, identity: Object) -> None:
+        waiting = self._waiting[workflow_id]
         while waiting:
             taken, waiting[:_OPERATIONS_PER_UPDATE] = waiting[:_OPERATIONS_PER_UPDATE], []
-            update = self._apply(keeper, identity, [request for request, _ in taken])
+            update = self._deliver(workflow_id, identity, [request for request, _ in taken])
             (results,) = await asyncio.gather(
                 asyncio.wait_for(update, _UPDATE_SECONDS), return_exceptions=True
             )
@@ -64,38 +90,53 @@ class SharedState:
                 if answer.done():
                     continue
                 if isinstance(results, BaseException):
-                    answer.set_exception(
-                        ConnectionError(f"{keeper} did not answer: {results or 'timed out'}")
-                    )
+                    failure = ConnectionError(f"{workflow_id} did not answer: {str(results) or 'timed out'}")
+                    failure.__cause__ = results
+                    answer.set_exception(failure)
                 else:
                     answer.set_result(results[position])
-        del self._waiting[keeper]
+        del self._waiting[workflow_id]
 
-    async def _apply(self, keeper: str, identity: Object, requests: list[Object]) -> Json:
+    async def _deliver(self, workflow_id: str, identity: Object, requests: list[Object]) -> Json:
+        """Every try has the same id, so that Temporal applies the update once."""
+        update_id = secrets.token_hex(8)
+        while True:
+            try:
+                return await self._apply(workflow_id, identity, requests, update_id)
+            except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
+                task = asyncio.current_task()
+                # The SDK reports our own timeout's cancel as this error too.
+                if is_refusal(error) or (task and task.cancelling()):
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _apply(
+        self, workflow_id: str, identity: Object, requests: list[Object], update_id: str
+    ) -> Json:
         async def update(given: Object, memo: Object, reuse: WorkflowIDReusePolicy) -> Json:
             start = WithStartWorkflowOperation[Json, Json](
                 KEEPER,
                 given,
-                id=keeper,
+                id=workflow_id,
                 task_queue=state_queue(identity["scope"]),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=reuse,
                 memo=memo,
             )
             return await self.temporal.execute_update_with_start_workflow(
-                APPLY, requests, start_workflow_operation=start, id=secrets.token_hex(8)
+                APPLY, requests, start_workflow_operation=start, id=update_id
             )
 
-        # Temporal refuses this if the last keeper has closed, so only then is a look at it needed.
+        # Temporal refuses this if the last workflow has closed, so only then is a look at it needed.
         with suppress(WorkflowAlreadyStartedError):
             return await update(identity, identity, WorkflowIDReusePolicy.REJECT_DUPLICATE)
-        given, memo, last = identity, identity, await find(self.temporal, keeper)
+        given, memo, last = identity, identity, await find(self.temporal, workflow_id)
         if last and last.status != WorkflowExecutionStatus.COMPLETED:
             given, memo = identity | {RESTORES: last.run_id}, identity | await memo_of(last)
         return await update(given, memo, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
 
     async def restore_all(self, scope: str, since: float | None) -> None:
-        """Start again the keepers that were cut off, since some have work to do though nobody asks for them."""
+        """Start again the workflows that were cut off, since some have work to do though nobody asks for them."""
         terms = [f"WorkflowType = '{KEEPER}'", f"TaskQueue = {quoted(state_queue(scope))}"]
         terms.append("ExecutionStatus IN ('Terminated', 'Canceled')")
         terms += [f"CloseTime >= {quoted(timestamp(since))}"] if since else []
@@ -114,25 +155,16 @@ class SharedState:
                 activity.heartbeat()
 
     async def summary(self, scope: str, kind: str, name: str) -> Object | None:
-        """The keeper's state from its memo, which costs no workflow task and needs no worker.
-
-        Those who ask while a look is under way share its answer.
-        """
-        if (keeper := keeper_id(scope, kind, name)) not in self._looks:
-            self._looks[keeper] = look = asyncio.create_task(self._look(keeper))
-            look.add_done_callback(lambda _: self._looks.pop(keeper))
-        return await asyncio.shield(self._looks[keeper])
-
-    async def _look(self, workflow_id: str) -> Object | None:
-        keeper = await find(self.temporal, workflow_id)
+        """The state as its workflow's memo has it, which costs no workflow task and needs no worker."""
+        found = await find(self.temporal, shared_state_id(scope, kind, name))
         # One that was cut off still speaks for its state, which its successor takes over.
-        if not keeper or keeper.status == WorkflowExecutionStatus.COMPLETED:
+        if not found or found.status == WorkflowExecutionStatus.COMPLETED:
             return None
-        found: Object | None = await keeper.memo_value(SUMMARY, None)
-        return found
+        summary: Object | None = await found.memo_value(SUMMARY, None)
+        return summary
 
     async def summaries(self, kind: str) -> AsyncIterator[Object]:
-        """Each keeper of a kind, with its `scope` and `name`."""
+        """The summary of each piece of state of a kind, with its `scope` and `name`."""
         query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus NOT IN ('Completed', 'ContinuedAsNew')"
         seen = set()
         async for listed in self.temporal.list_workflows(query):

@@ -15,7 +15,7 @@ from catchflow.workflows.shared_state.credits import period_of
 async def change(
     cluster: Cluster, scope: str, kind: str, name: str, operation: str, **arguments: Json
 ) -> None:
-    """SharedState need no project, so this serves the change itself and works with every worker down."""
+    """Shared state needs no project, so this serves the change itself and works with every worker down."""
     async with state_worker(cluster, scope):
         try:
             await SharedState(cluster.temporal).ask(scope, kind, name, operation, **arguments)
