@@ -57,6 +57,7 @@ class AttemptGuards:
                 )
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
+        self._known.waiting.add(task := asyncio.current_task())
         try:
             async with asyncio.timeout(_ADMISSION_SECONDS):
                 await self._pass_limits()
@@ -68,6 +69,8 @@ class AttemptGuards:
                 raise Deferred(_ASK_AGAIN_SECONDS) from None
             message = f"Temporal refuses to check the step's limits, so it was not sent: {error}"
             raise StepError("limits_unavailable", message, type="connection", retryable=True) from None
+        finally:
+            self._known.waiting.discard(task)
         self._is_admitted = True
 
     async def _pass_limits(self) -> None:

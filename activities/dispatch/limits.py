@@ -114,6 +114,8 @@ class KnownLimits:
     def __init__(self) -> None:
         self.circuits = defaultdict[str, KnownCircuit](KnownCircuit)
         self.turns = defaultdict[str, Turns](Turns)
+        # The attempts that are waiting for their limits. They have sent nothing, and may be cancelled at once.
+        self.waiting: set[asyncio.Task[object] | None] = set()
 
     async def aclose(self) -> None:
         """Spare turns lapse by themselves."""
