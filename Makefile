@@ -30,7 +30,7 @@ chaos: .venv/installed-dev .tools/bin/temporal
 
 bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 	scripts/install-services.sh
-	for part in compare failures wide scale console; do $(BIN)/python -m benchmarks.$$part || exit; done
+	for part in compare shapes failures wide scale console; do $(BIN)/python -m benchmarks.$$part || exit; done
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,6 +1,7 @@
 """The service that every contender calls. It counts requests, so that none can skip any.
 
-`?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, and `?bytes=N` pads the answer.
+`?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, `?bytes=N` pads the answer, and
+`?ms=N` delays it.
 """
 
 import asyncio
@@ -32,6 +33,8 @@ async def answer(request: web.BaseRequest) -> web.Response:
     calls += 1
     async for _ in request.content.iter_any():
         pass
+    if "ms" in request.query:
+        await asyncio.sleep(int(request.query["ms"]) / 1000)
     if request.path == "/alerts":
         times["alerts"].append(time.time())
     if is_chosen(request, "fail"):

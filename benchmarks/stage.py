@@ -13,11 +13,12 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
 from catchflow.hosting import supervisor
@@ -33,6 +34,8 @@ class Stage:
     address: str
     url: str
     processes: ExitStack
+    # Temporal's server, and the service.
+    servers: list[subprocess.Popen] = field(default_factory=list)
 
     def start(self, *command: Any, **options: Any) -> subprocess.Popen:
         output = None if os.environ.get("VERBOSE") else subprocess.DEVNULL
@@ -73,8 +76,10 @@ def staged(flows: list[dict[str, Any]], settings: dict[str, Any] | None = None) 
             TEMPORAL_ADDRESS=stage.address, CATCHFLOW_STORE=f"{scratch}/store", CATCHFLOW_HOME=scratch
         )
         stage.write(flows)
-        stage.start(*supervisor.command("temporal", stage.folder / "temporal.db", port, ui, settings))
-        stage.start(sys.executable, HERE / "service.py", service)
+        stage.servers = [
+            stage.start(*supervisor.command("temporal", stage.folder / "temporal.db", port, ui, settings)),
+            stage.start(sys.executable, HERE / "service.py", service),
+        ]
         await_port(port)
         time.sleep(2)
         yield stage
@@ -88,9 +93,14 @@ def command(*args: Any, **options: Any) -> float:
     return time.perf_counter() - began
 
 
-def megabytes(process: subprocess.Popen, field: str = "VmHWM") -> int:
+def cpu_seconds(process: subprocess.Popen) -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
+
+
+def megabytes(process: subprocess.Popen, figure: str = "VmHWM") -> int:
     """By default, the most memory that a process has had."""
-    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) // 1024
+    return int(re.findall(rf"{figure}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) // 1024
 
 
 def await_port(port: int) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
@@ -31,7 +32,7 @@ class Chain:
     @workflow.run
     async def run(self, given: dict[str, Any]) -> dict[str, Any]:
         for number, method in enumerate(given["methods"]):
-            last = await call(method, f"{given['url']}/{number}")
+            last = await call(method, f"{given['url']}/{number}{given.get('query', '')}")
         return last
 
 
@@ -39,15 +40,40 @@ class Chain:
 class Loop:
     @workflow.run
     async def run(self, given: dict[str, Any]) -> list[dict[str, Any]]:
-        lanes = asyncio.Semaphore(20)
-
         async def one(item: int) -> dict[str, Any]:
-            async with lanes:
-                for method in given["methods"]:
-                    last = await call(method, f"{given['url']}/{item}")
-                return last
+            for method in given["methods"]:
+                last = await call(method, f"{given['url']}/{item}")
+            return last
 
-        return await asyncio.gather(*map(one, given["items"]))
+        return await in_lanes(20, given["items"], one)
+
+
+async def in_lanes(count: int, items: list[int], one: Callable[[int], Awaitable[Any]]) -> list[Any]:
+    lanes = asyncio.Semaphore(count)
+
+    async def limited(item: int) -> Any:
+        async with lanes:
+            return await one(item)
+
+    return await asyncio.gather(*map(limited, items))
+
+
+@workflow.defn(name="nested")
+class Nested:
+    @workflow.run
+    async def run(self, given: dict[str, Any]) -> list[Any]:
+        async def row(_: int) -> list[Any]:
+            return [await call("POST", f"{given['url']}/{cell}") for cell in range(8)]
+
+        return await in_lanes(10, given["items"], row)
+
+
+@workflow.defn(name="subflows")
+class Subflows:
+    @workflow.run
+    async def run(self, given: dict[str, Any]) -> list[Any]:
+        own = {"url": given["url"], "methods": given["methods"]}
+        return await in_lanes(20, given["items"], lambda _: workflow.execute_child_workflow(Chain.run, own))
 
 
 @workflow.defn(name="alert")
@@ -71,7 +97,7 @@ class Refused:
 
 async def main() -> None:
     client = await Client.connect(sys.argv[1])
-    workflows = [Chain, Loop, Refused, Alert]
+    workflows = [Chain, Loop, Nested, Subflows, Refused, Alert]
     await Worker(client, task_queue="baseline", workflows=workflows, activities=[request]).run()
 
 
