@@ -6,8 +6,9 @@ from email.utils import formatdate
 
 import pytest
 from standardwebhooks import Webhook
+from temporalio import activity
 
-from catchflow.activities import steps
+from catchflow.activities.dispatch.single_step import _SingleStep
 from catchflow.hosting.supervisor import free_port
 from tests.support.flows import steps_of
 from tests.support.service import Reply
@@ -300,18 +301,18 @@ async def test_an_alert_can_be_signed(flows, service, monkeypatch):
 async def test_an_attempt_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
     flows, service, monkeypatch
 ):
-    with_retries, has_ended, is_over = steps._with_retries, asyncio.Event(), asyncio.Event()
+    run, has_ended, is_over = _SingleStep.run, asyncio.Event(), asyncio.Event()
 
-    async def late(call, info, resources):
-        if info.attempt > 1:
-            return await with_retries(call, info, resources)
+    async def late(self, parcel):
+        if activity.info().attempt > 1:
+            return await run(self, parcel)
         await has_ended.wait()
         try:
-            return await with_retries(call, info, resources)
+            return await run(self, parcel)
         finally:
             is_over.set()
 
-    monkeypatch.setattr(steps, "_with_retries", late)
+    monkeypatch.setattr(_SingleStep, "run", late)
     flows.write("main", "steps: [{http: {method: POST, url: $URL/pay}, retry: {delays: 1ms}}]")
     async with flows.served():
         assert (await flows.client.wait(await flows.start()))["status"] == "completed"

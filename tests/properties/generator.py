@@ -34,7 +34,7 @@ class Generator:
 
     def _step(self, id, names, below, depth, size):
         chance, before = self._chance, list(names)
-        kinds = {"write": 9, "read": 5, "set": 2, "fail": 0.7 if depth else 0.1}
+        kinds = {"write": 9, "read": 5, "set": 2, "log": 2, "wait": 0.5, "fail": 0.7 if depth else 0.1}
         kinds |= {"if": 3, "loop": 4, "parallel": 2, "flow": 2 / size} if depth < 3 - (size > 10) else {}
         (kind,) = chance.choices(list(kinds), list(kinds.values()))
         step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
@@ -47,7 +47,6 @@ class Generator:
             }
             names += [name for seen in blocks.values() for name in seen if name not in before]
         elif kind == "loop":
-            # Up to ten items run in the workflow, and more in batches.
             step["count"] = chance.choice(
                 [0, 1, 3, 10, 11, 14] if size == 1 else [0, 2, 11] if size < 4 else [2]
             )
@@ -55,7 +54,7 @@ class Generator:
             step["steps"] = self._block(list(names), [], depth + 1, size * max(step["count"], 1), most=3)
         elif kind == "flow":
             step["flow"] = self.flow(depth + 1, size)
-        has_rules = self._maybe(0.8 if step["risk"] and kind != "set" else 0.2)
+        has_rules = self._maybe(0.8 if step["risk"] and kind not in ("set", "log", "wait") else 0.2)
         step["rules"] = [self._rule(before, below, size) for _ in range(chance.randint(1, 2) * has_rules)]
         names.append(id)
         can_undo = kind == "write" or not self._resumable
@@ -71,7 +70,7 @@ class Generator:
         return rule | {"steps": self._block(list(names), [], 3, size, most=1) if self._maybe(0.3) else []}
 
 
-def written(flow, url, prefix, files):
+def written(flow, url, prefix, files, activities="shared"):
     """Add the flow and its subflows to `files`, by name, and return its name."""
 
     def block(steps, at):
@@ -88,6 +87,10 @@ def written(flow, url, prefix, files):
                 body = {"http": request | {"method": "POST", "json": {"saw": seen}}}
             case "set":
                 body = {"set": [id, seen]}
+            case "log":
+                body = {"log": f"{id} at {at}"}
+            case "wait":
+                body = {"wait": "1ms"}
             case "fail":
                 body = {"fail": {"code": id}}
             case "if":
@@ -104,7 +107,8 @@ def written(flow, url, prefix, files):
                     "steps": block(given["steps"], f"{at}.{{{{ {id}_item }}}}"),
                 }
             case "flow":
-                body = {"flow": {"name": written(given["flow"], url, prefix, files), "input": {"at": at}}}
+                name = written(given["flow"], url, prefix, files, activities)
+                body = {"flow": {"name": name, "input": {"at": at}}}
         rules = {"on_error": [rule(each, id, at) for each in given["rules"]]} if given["rules"] else {}
         return {"id": id, **body, **rules, "compensate": block(given["undo"], at)}
 
@@ -118,6 +122,7 @@ def written(flow, url, prefix, files):
     name, top = f"{prefix}-{flow['name']}", "{{ input.at }}"
     files[name] = {
         "name": name,
+        "activities": activities,
         "defaults": {"timeout": "30s", "retry": {"delays": "1ms"}},
         "steps": block(flow["steps"], top),
         "finally": block(flow["finally"], top),

@@ -1,4 +1,4 @@
-"""What a flow does, by the documentation: no Temporal, no journal, no batches, and none of Catchflow's code."""
+"""What a flow does, by the documentation: no Temporal, no journal, no segments, and none of Catchflow's code."""
 
 import random
 from dataclasses import dataclass
@@ -33,6 +33,8 @@ class Model:
         self._case, self._outage = case, outage
         # Each request as (step, item, status, what a write saw), leaving out retries.
         self.requests = []
+        # The lines that its `log` steps write, but for those of subflows, which have records of their own.
+        self.lines, self._depth = [], 0
         # Whether steps ran side by side, and whether one failed while others may have been anywhere.
         self.is_concurrent = self.is_a_race = False
         self.has_errors = self.handled_the_outage = False
@@ -59,6 +61,13 @@ class Model:
         output = {name: list(scope.get(name, (None, ""))) for name in flow["names"]}
         self._block(flow["finally"], scope, at, [])
         return output
+
+    def _subflow(self, flow, at):
+        self._depth += 1
+        try:
+            return self._flow(flow, at)
+        finally:
+            self._depth -= 1
 
     def _block(self, steps, scope, at, undo):
         output = jump = None
@@ -118,6 +127,11 @@ class Model:
                 return f"{id} at {at}"
             case "set":
                 return [id, seen]
+            case "log":
+                self.lines += [] if self._depth else [f"{id} at {at}"]
+                return None
+            case "wait":
+                return None
             case "fail":
                 raise Failure(id, id)
             case "if":
@@ -125,7 +139,7 @@ class Model:
                     step["blocks"]["then" if step["sees"] and not code else "else"], scope, at, undo
                 )
             case "flow":
-                return self._flow(step["flow"], at)
+                return self._subflow(step["flow"], at)
             case "loop":
                 return self._loop(step, scope, at, undo)
         self.is_concurrent = True

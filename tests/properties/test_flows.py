@@ -1,19 +1,28 @@
-"""Random flows with random failures, on real Temporal. PROPERTY_ROUNDS=20 runs twenty times as many."""
+"""Random flows with random failures, on real Temporal. PROPERTY_ROUNDS=20 runs twenty times as many.
+
+Each flow is run in three ways, which must agree with the model and with each other.
+"""
 
 import asyncio
 import json
 import os
 import random
+import re
 from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
 from itertools import count, islice
 
 import pytest
 
+from catchflow.activities.dispatch import live_runs, segment
+from catchflow.workflows.dispatch import needs
 from tests.properties.generator import Generator, written
 from tests.properties.model import OUTAGE, Model, status_of
 
 ROUNDS = range(int(os.environ.get("PROPERTY_ROUNDS", "1")))
-_MOST_REQUESTS = 120
+_MOST_REQUESTS, _HANG_SECONDS = 120, 120
+# A forgetful worker reads a run from its history for each segment, and often moves it to a new history.
+WAYS = ("shared", "per_step", "forgetful")
 
 
 def plain(value):
@@ -38,15 +47,18 @@ class World:
 
     def __init__(self, flows):
         self._flows, self._retried = flows, set()
-        self.requests, self.outages, self.files = defaultdict(list), set(), defaultdict(dict)
+        self.keys = defaultdict(list)
+        self.requests, self.outages, self._names = defaultdict(list), set(), {}
         flows.service.on("/*", self._answer)
 
     def _answer(self, request):
         (_, case, id), at = request.path.split("/"), request.query["at"]
         call, status = (
             (case, id, at),
-            status_of(case.removesuffix("-again"), id, at, float(request.query["risk"])),
+            status_of(case.partition("_")[0], id, at, float(request.query["risk"])),
         )
+        if request.body:
+            self.keys[call].append(request.key)
         if call in self.outages:
             self.outages.remove(call)
             status = OUTAGE
@@ -57,28 +69,49 @@ class World:
         self.requests[case].append((id, at, status, [plain(request.json["saw"])] if request.body else None))
         return {"said": f"{id} at {at}"} if status == 200 else status
 
-    def add(self, case, flow):
-        name = written(flow, self._flows.service.url, case, self.files[case])
-        for file, text in self.files[case].items():
+    def add(self, case, flow, way):
+        """Write the flow under a name of its own, and return that."""
+        label = f"{case}_{way}"
+        # A run whose steps have activities of their own has the most segments to be forgotten between.
+        is_per_step = way == "per_step" or (way == "forgetful" and int(case[-1]) % 2)
+        activities = "per_step" if is_per_step else "shared"
+        self._names[label] = written(flow, self._flows.service.url, label, files := {}, activities)
+        for file, text in files.items():
             (self._flows.folder / f"{file}.yaml").write_text(json.dumps(text))
-        return name
+        return label
 
-    async def run(self, name):
-        return await self._flows.client.wait(await self._flows.start(name, {"at": "top"}))
+    async def run(self, label):
+        return await self._flows.client.wait(await self._flows.start(self._names[label], {"at": "top"}))
 
     async def check_all(self, check, cases):
+        """Each case begins with its way. The forgetful ones come last, since they need a worker to match."""
         at_once = asyncio.Semaphore(4)
 
-        async def checked(case, *rest):
+        async def checked(way, case, *rest):
             async with at_once:
                 try:
-                    await check(case, *rest)
-                except AssertionError as error:
-                    return f"{case}, whose files are in {self._flows.folder}: {error}"
+                    await asyncio.wait_for(check(way, case, *rest), _HANG_SECONDS)
+                except (AssertionError, TimeoutError) as error:
+                    return (
+                        f"{case}, {way}, whose files are in {self._flows.folder}: {str(error) or 'it hangs'}"
+                    )
 
-        async with self._flows.served():
-            wrong = list(filter(None, await asyncio.gather(*(checked(*case) for case in cases))))
+        wrong = []
+        for is_forgetful in (False, True):
+            async with self._served(is_forgetful):
+                chosen = [case for case in cases if (case[0] == "forgetful") == is_forgetful]
+                wrong += filter(None, await asyncio.gather(*(checked(*case) for case in chosen)))
         assert not wrong, "\n\n".join(wrong)
+
+    @asynccontextmanager
+    async def _served(self, is_forgetful):
+        with pytest.MonkeyPatch.context() as patch:
+            if is_forgetful:
+                patch.setattr(live_runs, "MAX_KEPT", 0)
+                patch.setattr(needs, "HISTORY_EVENTS", 25)
+                patch.setattr(segment, "SHORT_WAIT_SECONDS", 0)
+            async with self._flows.served():
+                yield
 
 
 def predictable(round, resumable=False):
@@ -95,16 +128,38 @@ def counted(requests):
     return Counter(json.dumps(request, sort_keys=True) for request in requests)
 
 
-@pytest.mark.parametrize("round", ROUNDS)
-async def test_random_flows_do_what_the_model_does(flows, round):
-    world = World(flows)
+def told(record):
+    """What a record says that depends neither on the time nor on how its steps were carried."""
+    same = ("kind", "status", "continued", "reused", "attempts", "compensated", "progress", "sending")
+    rows = {
+        step["path"]: {name: step.get(name) for name in same}
+        | {"error": step["error"] and step["error"]["code"], "failures": len(step.get("failures", []))}
+        for step in record["steps"]
+    }
+    cleanup_errors = sorted(error["path"] for error in record["cleanup_errors"])
+    lines = sorted(line["path"] for line in record["log"])
+    return rows | {"counts": record["counts"], "cleanup_errors": cleanup_errors, "log": lines}
 
-    async def check(case, name, model):
-        record, requests = await world.run(name), world.requests[case]
+
+def differences(one, other):
+    return {
+        name: (one.get(name), other.get(name)) for name in one | other if one.get(name) != other.get(name)
+    }
+
+
+@pytest.mark.parametrize("round", ROUNDS)
+async def test_random_flows_do_what_the_model_does_however_their_steps_are_carried(flows, round):
+    world, first = World(flows), {}
+
+    async def check(way, case, label, model):
+        record, requests = await world.run(label), world.requests[label]
         assert record["status"] == model.status, record["error"]
         assert counted(requests) == counted(model.requests)
         assert model.is_concurrent or requests == model.requests
+        assert all(len(set(keys)) == 1 for call, keys in world.keys.items() if call[0] == label)
         assert plain(record["output"]) == model.output
+        lines = [line["message"] for line in record["log"] if re.fullmatch(r"s\d+ at \S+", line["message"])]
+        assert sorted(lines) == sorted(model.lines)
         if failure := model.failure:
             error = record["error"]
             assert (error["step"], error["code"], error["status"]) == (
@@ -113,10 +168,15 @@ async def test_random_flows_do_what_the_model_does(flows, round):
                 failure.status,
             )
             assert (error["category"] == "critical") == failure.critical
+        other_way, other = first.setdefault(case, (way, record))
+        assert not differences(told(record), told(other)), f"against {other_way}"
 
-    cases = [(case, world.add(case, flow), model) for case, flow, model in islice(predictable(round), 40)]
-    assert {model.status for *_, model in cases} >= {"failed", "completed_with_errors"}
-    await world.check_all(check, cases)
+    chosen = list(islice(predictable(round), 25))
+    assert {model.status for *_, model in chosen} >= {"failed", "completed_with_errors"}
+    await world.check_all(
+        check,
+        [(way, case, world.add(case, flow, way), model) for case, flow, model in chosen for way in WAYS],
+    )
 
 
 def lasting_writes(requests):
@@ -135,28 +195,27 @@ def interrupted(round):
         tried = random.Random(case).sample(calls, min(len(calls), 6))
         halting = [call for call in tried if not Model(case, flow, call).handled_the_outage]
         if halting and not model.failure:
-            yield case, flow, halting[:2]
+            yield case, flow, halting[:2], model
 
 
 @pytest.mark.parametrize("round", ROUNDS)
 async def test_a_run_that_fails_and_is_resumed_ends_as_one_that_never_failed(flows, round):
     world = World(flows)
 
-    async def check(case, untroubled, troubled, outages):
-        again = f"{case}-again"
-        world.outages.update((again, *call) for call in outages)
-        wanted, record = await world.run(untroubled), await world.run(troubled)
+    async def check(way, case, label, outages, model):
+        world.outages.update((label, *call) for call in outages)
+        record = await world.run(label)
         assert record["status"] == "failed"
         for _ in outages:
             if record["status"] == "failed":
                 assert record["error"]["status"] == OUTAGE, record["error"]
                 record = await flows.resume(record)
-        assert record["status"] == wanted["status"], (outages, record["error"])
-        assert plain(record["output"]) == plain(wanted["output"]), outages
-        assert lasting_writes(world.requests[again]) == lasting_writes(world.requests[case]), outages
+        assert record["status"] == model.status, (outages, record["error"])
+        assert plain(record["output"]) == model.output, outages
+        assert lasting_writes(world.requests[label]) == lasting_writes(model.requests), outages
 
-    cases = [
-        (case, world.add(case, flow), world.add(f"{case}-again", flow), outages)
-        for case, flow, outages in islice(interrupted(round), 15)
-    ]
-    await world.check_all(check, cases)
+    chosen = list(islice(interrupted(round), 10))
+    await world.check_all(
+        check,
+        [(way, case, world.add(case, flow, way), *rest) for case, flow, *rest in chosen for way in WAYS],
+    )

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from catchflow.engine.reporting.ledger import MAX_LOG_LINES
+from catchflow.engine.steps.loop import MAX_ITEMS
 from catchflow.language.compiler.flows import MAX_STEPS
 from catchflow.language.models.flows import MAX_CONCURRENCY
 from catchflow.language.schemas import MAX_SUBMISSION_BYTES
 from catchflow.language.values import MAX_DEPTH
-from catchflow.workflows.ledger import MAX_LOG_LINES
-from catchflow.workflows.loops import MAX_ITEMS
 from tests.properties.limits import CASES, cap
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 
 import trustme
@@ -34,12 +34,27 @@ async def tls_proxy(address, folder, mutual=False):
 
 @asynccontextmanager
 async def forwarding(address, context=None, is_open=True):
-    """A TCP proxy, which drops every connection while `.is_open` is false. `.cut()` ends those it has."""
-    writers = []
+    """A TCP proxy, which drops every connection while `.is_open` is false. `.cut()` ends those it has.
 
-    async def pump(reader, writer, seen):
+    Inside `with proxy.stalled()` it holds all bytes back, or with `only_answers` those of the server.
+    """
+    writers, up, down = [], asyncio.Event(), asyncio.Event()
+
+    @contextmanager
+    def stalled(only_answers=False):
+        down.clear()
+        if not only_answers:
+            up.clear()
+        try:
+            yield
+        finally:
+            up.set()
+            down.set()
+
+    async def pump(reader, writer, seen, flowing):
         with suppress(OSError):
             while data := await reader.read(65_536):
+                await flowing.wait()
                 seen += data
                 writer.write(data)
                 await writer.drain()
@@ -51,16 +66,20 @@ async def forwarding(address, context=None, is_open=True):
             return
         far_reader, far_writer = await asyncio.open_connection(*address.split(":"))
         writers.extend((writer, far_writer))
-        await asyncio.gather(pump(reader, far_writer, proxy.seen), pump(far_reader, writer, bytearray()))
+        await asyncio.gather(
+            pump(reader, far_writer, proxy.seen, up), pump(far_reader, writer, bytearray(), down)
+        )
 
     def cut():
         proxy.is_open = False
         for writer in writers:
             writer.transport.abort()
 
+    up.set()
+    down.set()
     server = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)
     proxy = SimpleNamespace(
-        port=server.sockets[0].getsockname()[1], seen=bytearray(), is_open=is_open, cut=cut
+        port=server.sockets[0].getsockname()[1], seen=bytearray(), is_open=is_open, cut=cut, stalled=stalled
     )
     try:
         yield proxy

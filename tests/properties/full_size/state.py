@@ -4,10 +4,10 @@ import os
 import pytest
 
 import catchflow
+from catchflow.engine.steps.loop import MAX_ITEMS
 from catchflow.language.ids import MAX_ID_LENGTH
 from catchflow.language.models.retries import MAX_ATTEMPTS
 from catchflow.temporal.shared_state import SharedState
-from catchflow.workflows.loops import MAX_ITEMS
 from catchflow.workflows.shared_state.slots import MAX_QUEUED
 from tests.support.server import spawned
 from tests.support.waiting import until

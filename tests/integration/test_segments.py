@@ -5,11 +5,12 @@ import threading
 import time
 
 import pytest
+from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from catchflow.activities import chain
-from catchflow.history.replays import replayed
-from catchflow.temporal.protocol import CHAIN
+from catchflow.activities.dispatch import segment
+from catchflow.history.events import marker_type
+from catchflow.temporal.protocol import SEGMENT
 from tests.support.flows import steps_of
 from tests.support.service import Reply
 from tests.support.waiting import until
@@ -46,7 +47,7 @@ async def running_at(flows, run_id, step):
     await until(is_there)
 
 
-async def test_a_chain_names_its_steps_and_passes_values_through_the_pure_ones_between(flows, service):
+async def test_a_segment_names_its_steps_and_passes_values_through_the_pure_ones_between(flows, service):
     record = await flows.run(
         """
         steps:
@@ -59,7 +60,7 @@ async def test_a_chain_names_its_steps_and_passes_values_through_the_pure_ones_b
         """,
         {"n": 1},
     )
-    assert await activities(flows, record["id"]) == [(CHAIN, "a, b, c")]
+    assert await activities(flows, record["id"]) == [(SEGMENT, "a, b, c, d")]
     assert (paths(service), service.requests[2].json) == ("abcd", ["/a1", "/b"])
     assert [line["message"] for line in record["log"]] == ["Got /a1"]
     last = steps_of(record)["c"]
@@ -70,9 +71,22 @@ async def test_a_chain_names_its_steps_and_passes_values_through_the_pure_ones_b
     )
 
 
-async def test_two_writes_keep_an_activity_each(flows):
-    record = await flows.run(posts("a", "b"))
-    assert await activities(flows, record["id"]) == [("http", "a"), ("http", "b")]
+async def test_a_lone_write_has_an_activity_of_its_own_and_two_share_one(flows):
+    assert await activities(flows, (await flows.run(posts("a")))["id"]) == [("http", "a")]
+    assert await activities(flows, (await flows.run(posts("a", "b")))["id"]) == [(SEGMENT, "a, b")]
+
+
+async def test_per_step_gives_every_step_an_activity(flows):
+    record = await flows.run("activities: per_step\n" + posts(*"abc"))
+    assert await activities(flows, record["id"]) == [("http", name) for name in "abc"]
+
+
+async def test_only_the_step_that_failed_looks_failed_in_temporal(flows, service):
+    service.on("/c", 422)
+    events = (await flows.history((await flows.run(posts(*"abcd")))["id"])).events
+    assert not any(event.HasField("activity_task_failed_event_attributes") for event in events)
+    failed = [event for event in events if event.marker_recorded_event_attributes.HasField("failure")]
+    assert list(map(marker_type, failed)) == ["http • c"]
 
 
 async def test_a_failed_step_is_retried_by_its_own_policy_in_its_own_activity(flows, service):
@@ -85,17 +99,13 @@ async def test_a_failed_step_is_retried_by_its_own_policy_in_its_own_activity(fl
     )
     assert len({request.key for request in service.calls("/b")}) == 1
     assert await activities(flows, record["id"]) == [
-        (CHAIN, "a, b, c, d, e"),
+        (SEGMENT, "a, b, c, d, e"),
         ("http", "b"),
-        (CHAIN, "c, d, e"),
+        (SEGMENT, "c, d, e"),
     ]
-    failures = (
-        e.activity_task_failed_event_attributes.failure for e in (await flows.history(record["id"])).events
-    )
-    assert next(filter(None, (failure.message for failure in failures))).startswith("b: POST")
 
 
-async def test_rules_run_once_and_in_the_workflow(flows, service):
+async def test_a_rule_runs_once_between_the_steps_around_it(flows, service):
     service.on("/b", 422)
     rule = "on_error: {steps: [{http: {method: POST, url: $URL/x}}], fallback: {body: 7}}"
     record = await flows.run(posts(*"abcd", b=rule))
@@ -106,7 +116,7 @@ async def test_rules_run_once_and_in_the_workflow(flows, service):
     )
 
 
-async def test_a_resume_reuses_the_writes_of_a_chain_and_gives_the_refused_one_a_new_key(flows, service):
+async def test_a_resume_reuses_the_writes_of_a_segment_and_gives_the_refused_one_a_new_key(flows, service):
     service.on("/c", 422, 200)
     failed = await flows.run(posts(*"abcde"))
     assert (failed["error"]["step"], paths(service)) == ("c", "abc")
@@ -114,18 +124,24 @@ async def test_a_resume_reuses_the_writes_of_a_chain_and_gives_the_refused_one_a
     assert len({request.key for request in service.calls("/c")}) == 2
 
 
-async def test_large_answers_end_a_chain_and_lose_nothing(flows, service):
+async def test_a_large_answer_reaches_the_next_step_whole(flows, service):
     service.on("/b", {"text": "x" * 200_000})
     record = await flows.run(posts(*"abcd"))
     assert (record["status"], paths(service)) == ("completed", "abcd")
     assert len(service.calls("/c")[0].json["text"]) == 200_000
 
 
+def signal_after(monkeypatch, seconds):
+    """Until a segment signals, its progress is only in its heartbeats."""
+    monkeypatch.setattr(segment, "_SIGNAL_SECONDS", seconds)
+    monkeypatch.setattr(segment, "_QUIET_SECONDS", seconds)
+
+
 @pytest.mark.parametrize("signal_seconds", [0.1, 3600], ids=["with news", "without"])
-async def test_a_cancel_records_and_compensates_what_the_chain_did(
+async def test_a_cancel_records_and_compensates_what_the_segment_did(
     flows, service, monkeypatch, signal_seconds
 ):
-    monkeypatch.setattr(chain, "_SIGNAL_SECONDS", signal_seconds)
+    signal_after(monkeypatch, signal_seconds)
     service.on("/c", Reply(json={}, gate=(gate := threading.Event())))
     undo = {name: f"compensate: [{{http: {{method: POST, url: $URL/{name.upper()}}}}}]" for name in "abcd"}
     flows.write("main", posts(*"abcd", **undo))
@@ -139,7 +155,7 @@ async def test_a_cancel_records_and_compensates_what_the_chain_did(
     assert [steps_of(record)[name]["status"] for name in "abc"] == ["completed"] * 3
 
 
-async def test_the_record_follows_a_slow_chain_and_a_timeout_names_the_slow_step(flows, service):
+async def test_the_record_follows_a_slow_segment_and_a_timeout_names_the_slow_step(flows, service):
     service.on("/c", Reply(gate=(gate := threading.Event())))
     flows.write("main", "timeout: 8s\n" + posts(*"abcd", c="timeout: 1m"))
     async with flows.served():
@@ -150,15 +166,14 @@ async def test_the_record_follows_a_slow_chain_and_a_timeout_names_the_slow_step
     assert (record["error"]["code"], record["error"]["step"], paths(service)) == ("run_timeout", "c", "abc")
 
 
-async def test_a_terminated_chain_is_read_from_its_heartbeat(flows, service, monkeypatch):
-    monkeypatch.setattr(chain, "_SIGNAL_SECONDS", 3600)
+async def test_a_terminated_segment_is_read_from_its_heartbeat(flows, service, monkeypatch):
+    signal_after(monkeypatch, 3600)
     service.on("/c", Reply(gate=(gate := threading.Event())), 200)
     flows.write("main", posts(*"abcd"))
     async with flows.served():
         run = await flows.start()
         await until(lambda: service.calls("/c"))
         await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
-        gate.set()
         record = await flows.client.record(run)
         assert [step["status"] for step in record["steps"]] == ["completed", "completed", "cancelled"]
         assert (record["error"]["step"], record["error"]["outcome_unknown"]) == ("c", True)
@@ -166,24 +181,31 @@ async def test_a_terminated_chain_is_read_from_its_heartbeat(flows, service, mon
             "completed",
             "abccd",
         )
+        gate.set()
 
 
-async def test_a_chain_that_a_worker_could_not_begin_leaves_nothing_in_doubt(flows, service, monkeypatch):
-    def refuse(*_):
-        raise RuntimeError("not known here")
+async def test_a_segment_that_a_worker_could_not_begin_leaves_nothing_in_doubt(flows, service, monkeypatch):
+    carry, refusals = segment.Segment.carry, [RuntimeError("not known here")]
 
-    monkeypatch.setattr(chain, "_Chain", refuse)
+    async def refuse_once(self):
+        if refusals and not activity.info().is_local:
+            raise refusals.pop()
+        await carry(self)
+
+    monkeypatch.setattr(segment.Segment, "carry", refuse_once)
     assert ((await flows.run(posts(*"abc")))["status"], paths(service)) == ("completed", "abc")
 
 
-async def test_a_chain_that_is_failed_by_hand_leaves_its_write_in_doubt(flows, service):
+async def test_a_segment_that_is_failed_by_hand_leaves_its_write_in_doubt(flows, service):
     service.on("/a", Reply(gate=(gate := threading.Event())))
     flows.write("main", posts(*"abc"))
     async with flows.served():
         run = await flows.start()
         await until(lambda: service.requests)
-        handle = flows.client.cluster.temporal.get_async_activity_handle(
-            workflow_id=run, run_id=None, activity_id="a #1"
+        temporal = flows.client.cluster.temporal
+        (pending,) = (await temporal.get_workflow_handle(run).describe()).raw_description.pending_activities
+        handle = temporal.get_async_activity_handle(
+            workflow_id=run, run_id=None, activity_id=pending.activity_id
         )
         await handle.fail(ApplicationError("stuck"))
         record = await flows.client.wait(run)
@@ -191,30 +213,25 @@ async def test_a_chain_that_is_failed_by_hand_leaves_its_write_in_doubt(flows, s
     assert (record["error"]["outcome_unknown"], paths(service)) == (True, "a")
 
 
-async def test_a_history_from_before_chains_replays_with_an_activity_for_each_write(flows, monkeypatch):
-    with monkeypatch.context() as before:
-        before.setattr("catchflow.workflows.chains.chain_at", lambda *_: None)
-        run = (await flows.run(posts(*"abc")))["id"]
-    temporal = flows.client.cluster.temporal
-    assert await activities(flows, run) == [("http", name) for name in "abc"]
-    assert (await replayed(temporal, await temporal.get_workflow_handle(run).describe())).record()[
-        "status"
-    ] == "completed"
-
-
-async def test_a_chain_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
+async def test_a_segment_that_waited_in_its_worker_until_it_was_given_up_sends_nothing(
     flows, service, monkeypatch
 ):
-    carry, has_ended, is_over = chain._Chain.carry, asyncio.Event(), asyncio.Event()
+    carry, has_ended, is_over = segment.Segment.carry, asyncio.Event(), asyncio.Event()
+    held = []
 
-    async def late(self, lanes):
+    async def late(self):
+        if held or activity.info().is_local:
+            return await carry(self)
+        held.append(self)
+        # As if the task had not left the worker's queue, where nothing keeps it alive.
+        self._channel.close()
         await has_ended.wait()
         try:
-            await carry(self, lanes)
+            await carry(self)
         finally:
             is_over.set()
 
-    monkeypatch.setattr(chain._Chain, "carry", late)
+    monkeypatch.setattr(segment.Segment, "carry", late)
     flows.write("main", posts(*"abc", a="retry: {delays: 1ms}"))
     async with flows.served():
         assert (await flows.client.wait(await flows.start()))["status"] == "completed"
