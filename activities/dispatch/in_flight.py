@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.dispatch.channels import patiently
+from catchflow.activities.dispatch.limits import KnownLimits
 from catchflow.activities.resources import Resources
 from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Outcome
@@ -81,6 +82,10 @@ class InFlight:
             if not flight.cut_off and (is_stopped or drain is not None):
                 attempt.is_run_stopping = is_stopped
                 seconds = (0 if is_stopped else drain or 0) + WRITE_GRACE_SECONDS * attempt.call.is_write
+                if work in self._resources.pool(KnownLimits).waiting:
+                    # Nothing has been sent yet.
+                    work.cancel()
+                    continue
                 flight.cut_off = asyncio.get_running_loop().call_later(seconds, work.cancel)
 
     async def late_outcome(self, ticket: str) -> Outcome | None:

@@ -71,7 +71,9 @@ class RunContext:
             args=[await self.argument(input), options, await self.argument(self.child_start(key, start))],
             id=run_id,
             result_type=RawValue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+            if start.carries_on(run_id)
+            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
             parent_close_policy=ParentClosePolicy.REQUEST_CANCEL
             if start.role == "subflow"
             else ParentClosePolicy.ABANDON,

@@ -96,7 +96,8 @@ class Needs:
                     is_withdrawn, timeout=delay, timeout_summary=f"{need.path}: wait to retry"
                 )
         await self._turn(context, is_withdrawn)
-        if is_withdrawn():
+        # A subflow that is carried on has begun already, and must get to clean up.
+        if is_withdrawn() and not (isinstance(need, ChildNeed) and need.start.carries_on(need.id)):
             return Done()
         self._under_way += 1
         try:

@@ -44,7 +44,7 @@ class Cached(Record, kw_only=True):
 
 
 class Outcome(Record, kw_only=True):
-    """How a step stands after an attempt: with an `output`, with an `error`, or `deferred` by a rate limit."""
+    """How a step stands after an attempt: with an `output`, with an `error`, or `deferred` by its limits."""
 
     attempts: tuple[AttemptRecord, ...] = ()
     output: Json = UNSET

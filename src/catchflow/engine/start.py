@@ -6,6 +6,7 @@ from urllib.parse import quote
 from msgspec import Raw
 
 from catchflow.engine.journal import Progress, Record
+from catchflow.language import ids
 from catchflow.language.errors import Error
 from catchflow.language.plan import Plan, plan_from_json
 from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object
@@ -99,6 +100,10 @@ class Start(Record, kw_only=True):
     def is_parents(self, has_parent: bool) -> bool:
         """Whether a run gave it to its child. Temporal vouches for the parent, and a digest's start has no `facts`."""
         return has_parent and self.facts is not None
+
+    def carries_on(self, run_id: str) -> bool:
+        """Whether it is a subflow that an older Catchflow began under the same id."""
+        return self.resumed_from is not None and ids.located(self.resumed_from)[0] == run_id
 
 
 class Origin(Record, kw_only=True):

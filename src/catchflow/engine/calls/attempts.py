@@ -91,7 +91,7 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
             entry.need = run.activity_id(visit.path)
             visit.touch()
         elif entry.until:
-            why = "wait to retry" if entry.deferred is None else "wait for the rate limit"
+            why = "wait to retry" if entry.deferred is None else "wait for its limits"
             await run.sleep_until(entry.until, frame.stop, f"{visit.path}: {why}")
             entry.until = None
             run.note_wait(entry.delay or 0)
