@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from catchflow.activities.connections.secrets import Secrets
 from catchflow.engine.start import Environment
 from catchflow.hosting.cluster import Cluster
+from catchflow.language.kinds.context import P
 from catchflow.language.loading.project import Project
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.shared_state import SharedState
@@ -20,13 +21,6 @@ from catchflow.temporal.shared_state import SharedState
 T = TypeVar("T")
 
 _LOOK_AGAIN_SECONDS = 60
-
-
-class Pool(Protocol):
-    async def aclose(self) -> None: ...
-
-
-P = TypeVar("P", bound=Pool)
 
 
 @dataclass

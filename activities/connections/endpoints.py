@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from catchflow.activities.connections.tls import untrusted
-from catchflow.activities.dispatch.attempt import Attempt, os_reason
+from catchflow.activities.dispatch.attempt import os_reason
 from catchflow.language.errors import StepError, invalid_input
-from catchflow.language.models.settings import Connection
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.models.connections import Connection
 
 # How long an address may stay silent while the host has another to try.
 _NEXT_ADDRESS_SECONDS = 3
@@ -27,7 +28,7 @@ class Endpoint:
     password: str | None = field(repr=False)
 
 
-def endpoint(connection: Connection, schemes: tuple[str, ...], attempt: Attempt) -> Endpoint:
+def endpoint(connection: Connection, schemes: tuple[str, ...], attempt: AttemptContext) -> Endpoint:
     try:
         url = URL(connection.url)
         host, port = url.raw_host, url.explicit_port
@@ -46,7 +47,7 @@ def endpoint(connection: Connection, schemes: tuple[str, ...], attempt: Attempt)
     return Endpoint(connection, url.scheme, host, port, path, username, password)
 
 
-async def open_socket(host: str, port: int, attempt: Attempt) -> socket.socket:
+async def open_socket(host: str, port: int, attempt: AttemptContext) -> socket.socket:
     *others, last = await attempt.addresses(host, port)
     for address in others:
         try:
@@ -68,7 +69,7 @@ async def socket_to(address: str, port: int) -> socket.socket:
     return sock
 
 
-def network_error(error: BaseException, attempt: Attempt, is_connected: bool) -> StepError:
+def network_error(error: BaseException, attempt: AttemptContext, is_connected: bool) -> StepError:
     cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
     if isinstance(cause, ssl.SSLCertVerificationError):
         return untrusted(cause, attempt)
@@ -77,7 +78,7 @@ def network_error(error: BaseException, attempt: Attempt, is_connected: bool) ->
     return attempt.unanswered("connection_failed", f"{verb}: {reason or 'the server closed it'}")
 
 
-def no_tls(attempt: Attempt, why: str, suggestion: str) -> StepError:
+def no_tls(attempt: AttemptContext, why: str, suggestion: str) -> StepError:
     return StepError(
         "tls_error", f"{attempt.doing} was stopped: {why}.", type="connection", suggestion=suggestion
     )

@@ -3,29 +3,35 @@
 import asyncio
 import re
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from catchflow.activities.connections.secrets import finders
 from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import Scope, parse, render_fields, templates_in, uses_of
+from catchflow.language.kinds.context import P
 from catchflow.language.masking.redaction import Finder, Redactor, Wholes
-from catchflow.language.models.settings import Connection
+from catchflow.language.models.connections import Connection
 from catchflow.language.values import Object, nearest, text
 
 _SECRET_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\bsecrets\b.*?\}\}", re.DOTALL)
 
 
 class ConnectionResolver:
-    """Resolves connections and secrets. It remembers them, so that they can be redacted."""
+    """The `ConnectionContext` of a worker. It remembers the secrets that it gives out, to redact them."""
 
     def __init__(self, resources: Resources, doing: str) -> None:
         self.resources = resources
-        # What is being tried, on what: the start of error messages.
         self.doing = doing
         self._hidden: set[str] = set()
         # Only whole, since an expression may join a secret with ordinary data.
         self._derived: list[Finder] = []
+
+    @property
+    def root(self) -> Path:
+        return self.resources.project.root
 
     @property
     def redact(self) -> Redactor:
@@ -40,6 +46,7 @@ class ConnectionResolver:
 
     def connection(self, name: str) -> Connection:
         known = self.resources.project.settings.connections
+        self.resources.project.settings.policy.check_connection(name)
         if name not in known:
             message = f"The worker's catchflow.yaml has no connection {name!r}{nearest(name, known)}."
             raise StepError("unknown_connection", message, type="validation")
@@ -47,20 +54,27 @@ class ConnectionResolver:
         written = {key: value for key, value in known[name].written().items() if key != "rate_limit"}
         return Connection.model_validate(self._resolved(written, {}))
 
+    def secret(self, name: str) -> str:
+        self.hide(value := self.resources.secrets[name])
+        return value
+
+    def pool(self, create: Callable[[], P]) -> P:
+        return self.resources.pool(create)
+
+    def check_host(self, host: str, resolved: str | None = None, *, proxied: bool = False) -> None:
+        self.resources.project.settings.policy.check_host(host, resolved, proxied=proxied)
+
     async def addresses(self, host: str, port: int) -> list[str]:
-        """Look a host up, and check it against the policy. Connect to these, since a second look-up may differ."""
-        policy = self.resources.project.settings.policy
-        policy.check_host(host)
+        self.check_host(host)
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
         for address in addresses:
-            policy.check_host(host, address)
+            self.check_host(host, address)
         return addresses
 
     def _resolved(self, fields: Object, scope: Scope) -> Object:
         names = {str(path[1]) for path in uses_of(fields) if path[0] == "secrets"}
-        secrets = {name: self.resources.secrets[name] for name in names}
-        self.hide(*secrets.values())
+        secrets = {name: self.secret(name) for name in names}
         scope = {**scope, "secrets": secrets}
         # What a filter makes of a secret is as good as the secret.
         for _, template in templates_in(fields):

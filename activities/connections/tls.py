@@ -4,27 +4,27 @@ import ssl
 from functools import lru_cache
 from pathlib import Path
 
-from catchflow.activities.connections.resolver import ConnectionResolver
 from catchflow.language.errors import StepError, invalid_input
-from catchflow.language.models.settings import Connection
+from catchflow.language.kinds.context import ConnectionContext
+from catchflow.language.models.connections import Connection
 
 
-def tls_context(connection: Connection | None, reach: ConnectionResolver) -> ssl.SSLContext:
+def tls_context(connection: Connection | None, context: ConnectionContext) -> ssl.SSLContext:
     """The system's trust, or only the connection's `ca_file`. Paths are relative to the project."""
     names = (connection.ca_file, connection.cert_file, connection.key_file) if connection else (None,) * 3
-    ca, cert, key = (reach.resources.project.root / name if name else None for name in names)
+    ca, cert, key = (context.root / name if name else None for name in names)
     try:
         return _context(ca, cert, key, tuple(file.stat().st_mtime_ns for file in (ca, cert, key) if file))
     except OSError as error:
         files = ", ".join(filter(None, names))
-        raise invalid_input(f"{reach.doing} can't load its TLS files ({files}): {error}") from None
+        raise invalid_input(f"{context.doing} can't load its TLS files ({files}): {error}") from None
 
 
-def untrusted(error: BaseException, reach: ConnectionResolver) -> StepError:
+def untrusted(error: BaseException, context: ConnectionContext) -> StepError:
     reason = getattr(error, "verify_message", "it is not trusted").rstrip(".")
     return StepError(
         "tls_error",
-        f"{reach.doing} met a certificate that can't be verified: {reason}.",
+        f"{context.doing} met a certificate that can't be verified: {reason}.",
         type="connection",
         suggestion="For a private certificate authority, give the connection a `ca_file`.",
     )

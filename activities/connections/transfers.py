@@ -9,14 +9,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.language.kinds.context import AttemptContext
 
 _LOOKS_PER_TIMEOUT = 10
 # macOS's name for the bytes in a socket's send buffer.
 _SO_NWRITE = 0x1024
 
 
-def sending(socket_of: Callable[[], socket.socket | None], attempt: Attempt) -> AbstractContextManager[None]:
+def sending(
+    socket_of: Callable[[], socket.socket | None], attempt: AttemptContext
+) -> AbstractContextManager[None]:
     """Counts it as progress while the socket's send buffer changes.
 
     A write only fills that buffer, whose megabytes may take a slow line longer than the timeout.
@@ -40,15 +42,15 @@ async def until_sent(sock: socket.socket) -> None:
             await asyncio.sleep(0.01)
 
 
-def working(attempt: Attempt, seconds: float = float("inf")) -> AbstractContextManager[None]:
+def working(attempt: AttemptContext, seconds: float = float("inf")) -> AbstractContextManager[None]:
     """Counts up to `seconds` as progress, for work or a wait that is sure to end."""
     end = time.monotonic() + seconds
     return _watching(lambda: time.monotonic() < end, attempt)
 
 
 @contextmanager
-def _watching(has_moved: Callable[[], bool], attempt: Attempt) -> Iterator[None]:
-    loop, interval = asyncio.get_running_loop(), attempt.call.timeout(attempt.number) / _LOOKS_PER_TIMEOUT
+def _watching(has_moved: Callable[[], bool], attempt: AttemptContext) -> Iterator[None]:
+    loop, interval = asyncio.get_running_loop(), attempt.timeout / _LOOKS_PER_TIMEOUT
 
     timer: asyncio.TimerHandle
 

@@ -1,13 +1,12 @@
 """One attempt at a step: resolve its secrets, check its fields, perform it, redact what came back."""
 
 import asyncio
-import importlib
 import os
 import time
-from collections.abc import Awaitable, Callable
-from functools import cache
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from catchflow.activities.connections.redacted_output import attempt_redactor, redact_logs
@@ -20,50 +19,80 @@ from catchflow.engine.journal import Outcome
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
 from catchflow.language.kinds import ACTIONS
+from catchflow.language.kinds.content import Reference
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import StepKind
 from catchflow.language.loading.problems import explained
 from catchflow.language.masking.credentials import indexes_of, mask, without_echoes
 from catchflow.language.masking.redaction import Redactor
+from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import RENDERED
 from catchflow.language.values import Json, Object, size
+from catchflow.storage.attachments import key_of
 from catchflow.telemetry.observer import EndedAttempt
 
-_MODULES = {
-    **{kind: f"{kind}.step" for kind in ("http", "amqp", "ftp")},
-    "email": "messages.mail",
-    "slack": "messages.slack",
-    "discord": "messages.discord",
-    **{kind: f"storage.{kind}" for kind in ("file", "attachment", "dataset")},
-    **{kind: f"compute.{kind}" for kind in ("call", "script", "html")},
-}
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
 
 
 class Attempt(ConnectionResolver):
-    """What a step kind's `perform(fields, attempt)` works with."""
+    """Makes one attempt at a step, and is the `AttemptContext` that its kind works with."""
 
     def __init__(self, call: StepCall, before: Attempts, resources: Resources) -> None:
         super().__init__(resources, f"The {call.kind} step")
         self.call = call
         self.number = len(before) + 1
+        self.run_id, self.path, self.effect = call.run_id, call.path, call.effect
+        self.idempotency_key, self.fields_with_secrets = call.key, call.late
+        self.timeout = call.timeout(self.number)
         self.max_bytes = resources.facts.max_bytes
-        # Set it just before a request leaves. From then on, a write that gets no answer is in doubt.
         self.sent = False
-        # Set it once a write is known to be done. If reading the rest then fails, this is the output.
         self.accepted: Object | None = None
-        # With tracing on, the header that ties a request to this attempt's span.
         self.traceparent: str | None = None
         self._before = before
-        self._deadline = Deadline(resources.pool(StallClock), call.timeout(self.number))
+        self._deadline = Deadline(resources.pool(StallClock), self.timeout)
         # For whoever carries it: whether a cancel is its run's doing, whether one came, and the size of its output.
         self.is_run_stopping = self.is_cut_off = False
         self.output_bytes = 0
 
+    @property
+    def is_in_on_error_flow(self) -> bool:
+        flow = self.resources.project.flow(self.call.flow)
+        return bool(flow and "on_error" in flow.roles)
+
+    @property
+    def custom_steps(self) -> Mapping[str, CustomStep]:
+        return self.resources.project.custom_steps
+
+    @property
+    def store(self) -> "ObjectStore | None":
+        return self.resources.cluster.store
+
+    def store_key(self, stored: Reference) -> str:
+        return key_of(self.resources.cluster, stored)
+
+    def for_side_request(self) -> AttemptContext:
+        return Attempt(replace(self.call, effect="read"), (), self.resources)
+
+    async def delegate(self, kind: str, fields: Object) -> Json:
+        # The kind that delegates may have put a secret into any of them.
+        step = self._validated(kind, fields, fields if self.call.late else ())
+        # What the other kind takes as done, the one that delegates may still find to have failed.
+        accepted, self.accepted = self.accepted, None
+        try:
+            return await self._performed(step)
+        except StepError as failure:
+            if self.accepted is None:
+                raise
+            return self.accepted | {"body_error": failure.error["message"]}
+        finally:
+            self.accepted = accepted
+
     def progressed(self) -> None:
-        """Call it as a transfer moves bytes. Unless its author set a timeout, it ends only when it stalls."""
         if self.call.is_timeout_idle:
             self._deadline.renew()
 
     def unanswered(self, code: str, what_happened: str) -> StepError:
-        """A timeout or a lost connection."""
         return StepError(
             code,
             f"{self.doing} {what_happened}.",
@@ -73,7 +102,7 @@ class Attempt(ConnectionResolver):
         )
 
     async def run(self) -> Outcome:
-        """Never raises: when it is cancelled, that too is an outcome."""
+        """Make the attempt. It never raises: when it is cancelled, that too is an outcome."""
         redact_logs()
         # It is not reset: each attempt is a task of its own, and a thread that it leaves behind may still log.
         attempt_redactor.set(lambda: Redactor(*self._finders(), *indexes_of(self.call.credentials)))
@@ -109,26 +138,21 @@ class Attempt(ConnectionResolver):
 
     async def _perform(self, guards: AttemptGuards | None) -> Json:
         call = self.call
-        perform = (self.resources.stand_in and self.resources.stand_in(self)) or _performer(call.kind)
+        stand_in = self.resources.stand_in and self.resources.stand_in(self)
         self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
         values = call.fields
         if call.late:
             values = values | self._resolved({name: values[name] for name in call.late}, call.scope)
-        try:
-            fields = ACTIONS[call.kind].model_validate(values, context=RENDERED)
-        except ValidationError as error:
-            # Messages quote the start of a value, and a cut secret can't be recognised.
-            found = [
-                f"{at[0]}: not valid" if at and at[0] in call.late else why for at, why in explained(error)
-            ]
-            raise invalid_input(f"{self.doing} can't run: {'; '.join(found)}.") from None
+        fields = self._validated(call.kind, values, call.late)
+        if keys := fields.credential_fields:
+            self.hide(*(values[key] for key in keys if isinstance(values.get(key), str)))
         if guards:
             name = values.get("connection")
             await guards.admit([values, name and self.connection(name).written()])
             self._started = time.time()
         async with self._deadline:
-            output = await perform(fields, self)
+            output = await (stand_in(fields, self) if stand_in else self._performed(fields))
         output = self.redact(output)
         self.output_bytes = size(output)
         if self.output_bytes > self.max_bytes:
@@ -136,13 +160,28 @@ class Attempt(ConnectionResolver):
             raise StepError.of(failure.error, outcome_unknown=call.effect != "read")
         return output
 
+    def _validated(self, kind: str, values: Object, with_secrets: Collection[str]) -> StepKind:
+        if kind not in ACTIONS:
+            message, hint = f"The worker has no step kind {kind!r}.", "Install its package on every worker."
+            raise StepError("unknown_step", message, type="validation", suggestion=hint)
+        try:
+            return ACTIONS[kind].model_validate(values, context=RENDERED)
+        except ValidationError as error:
+            # Messages quote the start of a value, and a cut secret can't be recognised.
+            found = [
+                f"{at[0]}: not valid" if at and at[0] in with_secrets else why for at, why in explained(error)
+            ]
+            raise invalid_input(f"{self.doing} can't run: {'; '.join(found)}.") from None
+
+    async def _performed(self, step: StepKind) -> Json:
+        self.sent |= not step.knows_if_sent
+        return await step.perform(self)
+
     def _explained(self, error: BaseException) -> StepError:
         if isinstance(error, StepError):
             return error
         if isinstance(error, TimeoutError):
-            return self.unanswered(
-                "timeout", f"got no answer within {spoken(self.call.timeout(self.number))}"
-            )
+            return self.unanswered("timeout", f"got no answer within {spoken(self.timeout)}")
         if isinstance(error, asyncio.CancelledError):
             self.is_cut_off = True
             if self.is_run_stopping:
@@ -160,12 +199,6 @@ class Attempt(ConnectionResolver):
         # The message goes straight to the log and to Temporal's UI.
         failure.error = without_echoes(error | {"message": mask(error["message"])}, self.call.credentials)
         return failure
-
-
-@cache
-def _performer(kind: str) -> Callable[[Any, Attempt], Awaitable[Json]]:
-    """Imported on first use, so that a command pays only for the kinds that it runs."""
-    return importlib.import_module(f"catchflow.activities.kinds.{_MODULES[kind]}").perform  # type: ignore[no-any-return]
 
 
 def os_reason(error: OSError) -> str:

@@ -13,13 +13,12 @@ from aiormq import exceptions
 from yarl import URL
 
 from catchflow.activities.connections.endpoints import network_error
-from catchflow.activities.connections.resolver import ConnectionResolver
 from catchflow.activities.connections.tls import tls_context
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.amqp.headers import ExactMessage
+from catchflow.activities.kinds.amqp.kind import Amqp
 from catchflow.activities.kinds.storage.blobs import text_bytes
 from catchflow.language.errors import StepError, invalid_input
-from catchflow.language.kinds import Amqp
+from catchflow.language.kinds.context import AttemptContext, ConnectionContext
 from catchflow.language.values import Json, to_json
 
 # A broker's URL with its login, and for amqps what to trust.
@@ -35,7 +34,7 @@ class Brokers:
         self._idle: defaultdict[Address, list[AbstractChannel]] = defaultdict(list)
         self._locks: defaultdict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def channel(self, key: Address, attempt: Attempt) -> AbstractChannel:
+    async def channel(self, key: Address, attempt: AttemptContext) -> AbstractChannel:
         async with self._locks[key]:
             if key not in self._connections or not _is_open(self._connections[key]):
                 self._idle[key].clear()
@@ -54,9 +53,9 @@ class Brokers:
                 await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
 
 
-async def connect_to_broker(key: Address, reach: ConnectionResolver) -> AbstractConnection:
+async def connect_to_broker(key: Address, context: ConnectionContext) -> AbstractConnection:
     url = URL(key[0])
-    *others, last = await reach.addresses(url.host or "", url.port or 0)
+    *others, last = await context.addresses(url.host or "", url.port or 0)
     if key[1]:
         # By name, which the certificate must then bear out.
         return await aio_pika.connect(url, ssl_context=key[1])
@@ -70,21 +69,21 @@ def _is_open(connection: AbstractConnection) -> bool:
     return bool(connection.transport and not connection.transport.connection.is_closed)
 
 
-def broker_address(url: str | None, connection_name: str | None, reach: ConnectionResolver) -> Address:
-    connection = reach.connection(connection_name) if connection_name else None
+def broker_address(url: str | None, connection_name: str | None, context: ConnectionContext) -> Address:
+    connection = context.connection(connection_name) if connection_name else None
     try:
         address = URL(connection.url if connection else url or "")
     except ValueError:
         address = URL()
     if address.scheme not in Amqp.schemes or not address.host:
-        raise invalid_input(f"{reach.doing} needs a URL that starts with amqp:// or amqps://.")
+        raise invalid_input(f"{context.doing} needs a URL that starts with amqp:// or amqps://.")
     if connection and connection.auth and (login := connection.auth.basic):
         address = address.with_user(login.username).with_password(login.password)
-    reach.hide(address.password)
-    return str(address), tls_context(connection, reach) if address.scheme == "amqps" else None
+    context.hide(address.password)
+    return str(address), tls_context(connection, context) if address.scheme == "amqps" else None
 
 
-async def perform(amqp: Amqp, attempt: Attempt) -> Json:
+async def perform(amqp: Amqp, attempt: AttemptContext) -> Json:
     key = broker_address(amqp.url, amqp.connection, attempt)
     exchange_name = f"exchange {amqp.exchange!r}" if amqp.exchange else "the default exchange"
     attempt.doing = (
@@ -95,7 +94,7 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
         to_json(amqp.json_) if is_json else text_bytes(amqp.body or "", None, attempt),
         content_type="application/json" if is_json else "text/plain",
         headers=amqp.headers,
-        message_id=attempt.call.key,
+        message_id=attempt.idempotency_key,
         timestamp=datetime.now(UTC),
         delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
     )
@@ -105,7 +104,7 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
         message.properties.marshal()
     except (struct.error, TypeError, ValueError):
         raise invalid_input("A header's name is 255 bytes at most.") from None
-    brokers = attempt.resources.pool(Brokers)
+    brokers = attempt.pool(Brokers)
     try:
         channel = await brokers.channel(key, attempt)
         try:
@@ -116,10 +115,10 @@ async def perform(amqp: Amqp, attempt: Attempt) -> Json:
             brokers.release(key, channel)
     except (exceptions.AMQPError, exceptions.ChannelInvalidStateError, OSError, RuntimeError) as error:
         raise _explained(error, attempt) from None
-    return {"message_id": attempt.call.key}
+    return {"message_id": attempt.idempotency_key}
 
 
-def _explained(error: Exception, attempt: Attempt) -> StepError:
+def _explained(error: Exception, attempt: AttemptContext) -> StepError:
     def refused(code: str, why: str, suggestion: str | None = None, retryable: bool = False) -> StepError:
         message = f"{attempt.doing} {why}."
         return StepError(code, message, type="partner", suggestion=suggestion, retryable=retryable)

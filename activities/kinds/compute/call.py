@@ -12,32 +12,32 @@ from typing import Any
 import anyio.to_thread
 from pydantic import ConfigDict, ValidationError, validate_call
 
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.compute.kinds import Call
 from catchflow.language.errors import StepError, invalid_input
-from catchflow.language.kinds import Call
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.loading.problems import explained
 from catchflow.language.models.custom import StepContext
 from catchflow.language.values import Json, Object, check_depth, json_of, nearest, whole_text
 
 
-async def perform(call: Call, attempt: Attempt) -> Json:
+async def perform(call: Call, attempt: AttemptContext) -> Json:
     attempt.doing = f"The custom step {call.name}"
-    known = attempt.resources.project.custom_steps
+    known = attempt.custom_steps
     if call.name not in known:
         message = f"The worker has no custom step {call.name!r}{nearest(call.name, known)}."
         raise StepError("unknown_step", message, type="validation")
     custom, arguments = known[call.name], dict(call.with_)
     if name := custom.context_parameter:
-        arguments[name] = StepContext(
-            attempt.call.run_id, attempt.call.path, attempt.number, attempt.call.key
-        )
+        arguments[name] = StepContext(attempt.run_id, attempt.path, attempt.number, attempt.idempotency_key)
     try:
         invoke = partial(custom.function, **_checker(custom.function)(**arguments))
     except ValidationError as error:
         # Messages quote the start of a value, and a cut secret can't be recognised.
-        found = [why.partition(", found ")[0] if attempt.call.late else why for _, why in explained(error)]
+        found = [
+            why.partition(", found ")[0] if attempt.fields_with_secrets else why
+            for _, why in explained(error)
+        ]
         raise invalid_input(f"{attempt.doing} can't take its arguments: {'; '.join(found)}.") from None
-    attempt.sent = True
     try:
         if inspect.iscoroutinefunction(custom.function):
             result = await invoke()
@@ -68,7 +68,7 @@ def _checker(function: Callable[..., Any]) -> Callable[..., Object]:
     return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(arguments)
 
 
-def _as_json(result: Any, attempt: Attempt) -> Json:
+def _as_json(result: Any, attempt: AttemptContext) -> Json:
     try:
         value = json_of(result)
         check_depth(value)
@@ -78,7 +78,7 @@ def _as_json(result: Any, attempt: Attempt) -> Json:
             "parse_error",
             f"{attempt.doing} ran, but its result is not JSON: {error}",
             type="data",
-            outcome_unknown=attempt.call.effect != "read",
+            outcome_unknown=attempt.effect != "read",
         ) from None
 
 

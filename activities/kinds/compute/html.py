@@ -9,10 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from catchflow.activities.connections.transfers import working
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.compute.kinds import Html, Page
 from catchflow.language.errors import StepError, too_large
-from catchflow.language.kinds import Html
-from catchflow.language.kinds.computing import Page
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, from_json, spoken_size, to_json
 
 MAX_PAGE_BYTES = 20 * 2**20
@@ -29,7 +28,7 @@ class Parsers(asyncio.Semaphore):
         super().__init__(os.cpu_count() or 1)
 
     @asynccontextmanager
-    async def turn(self, attempt: Attempt) -> AsyncIterator[None]:
+    async def turn(self, attempt: AttemptContext) -> AsyncIterator[None]:
         """The wait for other steps' pages is no part of the default timeout."""
         with working(attempt):
             await self.acquire()
@@ -42,14 +41,14 @@ class Parsers(asyncio.Semaphore):
         """Each process ends with its attempt."""
 
 
-async def perform(html: Html, attempt: Attempt) -> Json:
+async def perform(html: Html, attempt: AttemptContext) -> Json:
     _check(html.page)
     limits = {
         "memory": MAX_MEMORY_BYTES,
-        "seconds": attempt.call.timeout(attempt.number),
+        "seconds": attempt.timeout,
         "bytes": attempt.max_bytes,
     }
-    async with attempt.resources.pool(Parsers).turn(attempt):
+    async with attempt.pool(Parsers).turn(attempt):
         # -P keeps this folder, with its `html` and `email`, off the path.
         process = await asyncio.create_subprocess_exec(
             sys.executable,

@@ -17,10 +17,10 @@ from pydantic_monty import (
 )
 
 from catchflow.activities.connections.transfers import working
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.compute.kinds import Script
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError
-from catchflow.language.kinds import Script
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, parse_json, spoken_size
 from catchflow.language.values.codec import with_decimals
 
@@ -61,13 +61,13 @@ class Sandboxes:
         await self._closing.aclose()
 
 
-async def perform(script: Script, attempt: Attempt) -> Json:
+async def perform(script: Script, attempt: AttemptContext) -> Json:
     attempt.doing = "The script"
-    seconds = attempt.call.timeout(attempt.number) * _SHARE_OF_TIMEOUT
+    seconds = attempt.timeout * _SHARE_OF_TIMEOUT
     limits = ResourceLimits(
         max_feed_duration_secs=seconds, max_total_sleep_secs=seconds, max_memory=MAX_MEMORY_BYTES
     )
-    pool, has_run = await attempt.resources.pool(Sandboxes).opened(), False
+    pool, has_run = await attempt.pool(Sandboxes).opened(), False
     variables = with_decimals(script.with_)
     try:
         async with _session(pool, limits, attempt) as session:
@@ -83,7 +83,7 @@ async def perform(script: Script, attempt: Attempt) -> Json:
 
 @asynccontextmanager
 async def _session(
-    pool: AsyncMonty, limits: ResourceLimits, attempt: Attempt
+    pool: AsyncMonty, limits: ResourceLimits, attempt: AttemptContext
 ) -> AsyncIterator[AsyncMontySession]:
     async with AsyncExitStack() as closing:
         with working(attempt):

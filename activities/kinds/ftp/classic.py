@@ -16,10 +16,10 @@ from aioftp.common import SSLSessionBoundContext
 from catchflow.activities.connections.endpoints import Endpoint, network_error, no_tls, open_socket, socket_to
 from catchflow.activities.connections.tls import tls_context
 from catchflow.activities.connections.transfers import sending, until_sent
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.ftp.session import BLOCK_BYTES, Session, name_bytes, name_text, refused
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Object
 
 # On this port TLS starts at once. On any other, ftps:// asks for it with AUTH TLS.
@@ -45,7 +45,7 @@ def _total(b: bytes) -> tuple[PurePosixPath, BasicListInfo]:
 
 
 class _Client(aioftp.Client):
-    def __init__(self, attempt: Attempt, implicit_tls: ssl.SSLContext | None) -> None:
+    def __init__(self, attempt: AttemptContext, implicit_tls: ssl.SSLContext | None) -> None:
         super().__init__(ssl=implicit_tls, encoding=_WIRE, parse_list_line_custom=_total)
         self._attempt = attempt
         self.writers: list[asyncio.StreamWriter] = []
@@ -87,7 +87,7 @@ class _Client(aioftp.Client):
 
 
 class _Session:
-    def __init__(self, client: _Client, attempt: Attempt) -> None:
+    def __init__(self, client: _Client, attempt: AttemptContext) -> None:
         self._client, self._attempt = client, attempt
 
     async def entries(self, folder: str) -> AsyncIterator[Object]:
@@ -144,7 +144,7 @@ def _modified(stamp: str) -> str | None:
 
 
 @asynccontextmanager
-async def classic_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[Session]:
+async def classic_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterator[Session]:
     context = tls_context(server.connection, attempt) if server.scheme == "ftps" else None
     client = _Client(attempt, context if server.port == IMPLICIT_TLS_PORT else None)
     try:
@@ -172,13 +172,13 @@ async def classic_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[S
             writer.transport.abort()
 
 
-async def _start_tls(client: _Client, context: ssl.SSLContext, attempt: Attempt) -> None:
+async def _start_tls(client: _Client, context: ssl.SSLContext, attempt: AttemptContext) -> None:
     if (await client.command("AUTH TLS", "xxx"))[0] != "234":
         raise no_tls(attempt, "the server offers no TLS", "Check the port. ftp:// works without TLS.")
     await client.stream.start_tls(context, client.server_host)
 
 
-def _refusal(error: aioftp.StatusCodeError, attempt: Attempt) -> StepError:
+def _refusal(error: aioftp.StatusCodeError, attempt: AttemptContext) -> StepError:
     status, lines = str(error.received_codes[-1]), error.info
     reply = _from_wire(" ".join(f"{status} {lines if isinstance(lines, str) else ' '.join(lines)}".split()))
     if status == "550":

@@ -4,8 +4,8 @@ import re
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.language.errors import StepError
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Object
 
 BLOCK_BYTES = 2**20
@@ -47,11 +47,11 @@ class Session(Protocol):
         """Rename an upload, or remove it if that is refused."""
 
 
-def refused(code: str, reply: str, attempt: Attempt) -> StepError:
+def refused(code: str, reply: str, attempt: AttemptContext) -> StepError:
     return StepError(
         code,
         f"{attempt.doing} was refused: {reply}",
         type="partner",
         retryable=code == "server_error",
-        suggestion=_SUGGESTIONS.get(code) if code != "forbidden" or attempt.call.effect != "read" else None,
+        suggestion=_SUGGESTIONS.get(code) if code != "forbidden" or attempt.effect != "read" else None,
     )

@@ -9,10 +9,10 @@ import asyncssh
 
 from catchflow.activities.connections.endpoints import Endpoint, network_error, open_socket
 from catchflow.activities.connections.transfers import sending
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.ftp.session import BLOCK_BYTES, Session, name_bytes, name_text, refused
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError, invalid_input
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Object
 
 # What one request reads. Each that is answered counts as progress.
@@ -26,7 +26,7 @@ _CODES = {
 
 
 class _Session:
-    def __init__(self, sftp: asyncssh.SFTPClient, sock: socket.socket, attempt: Attempt) -> None:
+    def __init__(self, sftp: asyncssh.SFTPClient, sock: socket.socket, attempt: AttemptContext) -> None:
         self._sftp, self._sock, self._attempt = sftp, sock, attempt
 
     async def entries(self, folder: str) -> AsyncIterator[Object]:
@@ -87,7 +87,7 @@ class _Witness(asyncssh.SSHClient):
         return False
 
 
-def _known_hosts(server: Endpoint, attempt: Attempt) -> asyncssh.SSHKnownHosts:
+def _known_hosts(server: Endpoint, attempt: AttemptContext) -> asyncssh.SSHKnownHosts:
     key, file = server.connection.host_key, server.connection.known_hosts
     if key:
         # As ssh-keyscan prints it, a key has its host's name before it.
@@ -100,22 +100,18 @@ def _known_hosts(server: Endpoint, attempt: Attempt) -> asyncssh.SSHKnownHosts:
             f"{attempt.doing} needs the server's key, to know whom it talks to.",
             f"Give a connection `host_key` or `known_hosts`. `ssh-keyscan -p {server.port or 22} {server.host}` prints the key.",
         )
-    return asyncssh.import_known_hosts(
-        (attempt.resources.project.root / Path(file).expanduser()).read_text("utf-8-sig")
-    )
+    return asyncssh.import_known_hosts((attempt.root / Path(file).expanduser()).read_text("utf-8-sig"))
 
 
-def _client_keys(server: Endpoint, attempt: Attempt) -> list[asyncssh.SSHKey] | None:
+def _client_keys(server: Endpoint, attempt: AttemptContext) -> list[asyncssh.SSHKey] | None:
     """The password is also the key's passphrase. None keeps the library from trying the worker's own keys."""
     if not (file := server.connection.key_file):
         return None
-    return [
-        asyncssh.read_private_key(attempt.resources.project.root / Path(file).expanduser(), server.password)
-    ]
+    return [asyncssh.read_private_key(attempt.root / Path(file).expanduser(), server.password)]
 
 
 @asynccontextmanager
-async def ssh_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[Session]:
+async def ssh_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterator[Session]:
     try:
         known_hosts, keys = _known_hosts(server, attempt), _client_keys(server, attempt)
     except (OSError, ValueError) as error:
@@ -153,7 +149,7 @@ async def ssh_session(server: Endpoint, attempt: Attempt) -> AsyncIterator[Sessi
             connection.close()
 
 
-def _explained(error: Exception, witness: _Witness, attempt: Attempt, is_connected: bool) -> StepError:
+def _explained(error: Exception, witness: _Witness, attempt: AttemptContext, is_connected: bool) -> StepError:
     match error:
         case asyncssh.HostKeyNotVerifiable() | asyncssh.KeyExchangeFailed() if (
             "host key" in error.reason.lower()

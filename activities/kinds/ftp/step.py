@@ -4,19 +4,19 @@ import posixpath
 from contextlib import AbstractAsyncContextManager
 
 from catchflow.activities.connections.endpoints import Endpoint, endpoint
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.ftp.kind import Ftp
 from catchflow.activities.kinds.ftp.session import Session
 from catchflow.activities.kinds.storage.blobs import Blob, attach, body_of, store_of
 from catchflow.language.errors import StepError, too_large
-from catchflow.language.kinds import Ftp
-from catchflow.language.models.settings import Connection
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.models.connections import Connection
 from catchflow.language.values import MAX_STORED_BYTES, Json, Object
 from catchflow.storage.attachments import plain_type
 
 MAX_ENTRIES = 100_000
 
 
-async def perform(ftp: Ftp, attempt: Attempt) -> Json:
+async def perform(ftp: Ftp, attempt: AttemptContext) -> Json:
     connection = (
         attempt.connection(ftp.connection) if ftp.connection else Connection.model_validate({"url": ftp.url})
     )
@@ -42,7 +42,7 @@ async def perform(ftp: Ftp, attempt: Attempt) -> Json:
         return await _list(session, path, given or "", attempt)
 
 
-def _session(server: Endpoint, attempt: Attempt) -> AbstractAsyncContextManager[Session]:
+def _session(server: Endpoint, attempt: AttemptContext) -> AbstractAsyncContextManager[Session]:
     """Each library is imported only where it is used."""
     if server.scheme == "sftp":
         from catchflow.activities.kinds.ftp.ssh import ssh_session
@@ -53,7 +53,7 @@ def _session(server: Endpoint, attempt: Attempt) -> AbstractAsyncContextManager[
     return classic_session(server, attempt)
 
 
-async def _list(session: Session, path: str, given: str, attempt: Attempt) -> list[Object]:
+async def _list(session: Session, path: str, given: str, attempt: AttemptContext) -> list[Object]:
     entries = []
     async for entry in session.entries(path):
         if entry["name"] not in (".", ".."):
@@ -67,7 +67,7 @@ async def _list(session: Session, path: str, given: str, attempt: Attempt) -> li
     return sorted(entries, key=lambda entry: entry["name"])
 
 
-async def _get(session: Session, path: str, attempt: Attempt) -> bytes:
+async def _get(session: Session, path: str, attempt: AttemptContext) -> bytes:
     data = bytearray()
     async for block in session.blocks(path):
         attempt.progressed()
@@ -77,12 +77,12 @@ async def _get(session: Session, path: str, attempt: Attempt) -> bytes:
     return bytes(data)
 
 
-async def _put(session: Session, path: str, data: bytes, in_place: bool, attempt: Attempt) -> None:
+async def _put(session: Session, path: str, data: bytes, in_place: bool, attempt: AttemptContext) -> None:
     """Under another name first, so that nobody takes half a file and a broken upload leaves no doubt."""
     if in_place:
         attempt.sent = True
         return await session.upload(path, data)
-    unfinished = posixpath.join(posixpath.dirname(path), f"catchflow-{attempt.call.key}.part")
+    unfinished = posixpath.join(posixpath.dirname(path), f"catchflow-{attempt.idempotency_key}.part")
     await session.upload(unfinished, data)
     attempt.sent = True
     return await session.publish(unfinished, path)

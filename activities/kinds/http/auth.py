@@ -10,13 +10,12 @@ from urllib.parse import quote_plus
 
 import aiohttp
 import httpx
-from msgspec.structs import replace
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.response import body_fields, content, status_error
 from catchflow.activities.kinds.http.transport import Transports, connection_error
 from catchflow.language.errors import StepError
-from catchflow.language.models.settings import Connection, OAuth2
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.models.connections import Connection, OAuth2
 from catchflow.language.values import text
 
 _DEFAULT_TOKEN_SECONDS = 300
@@ -25,13 +24,13 @@ _MAX_TOKEN_BYTES = 2**20
 _EVERYDAY_STATUSES = (404, 409, 410, 422, 429)
 
 
-def basic(username: str, password: str, attempt: Attempt) -> str:
+def basic(username: str, password: str, attempt: AttemptContext) -> str:
     encoded = base64.b64encode(f"{username}:{password}".encode()).decode()
     attempt.hide(password, encoded)
     return f"Basic {encoded}"
 
 
-async def credentials(connection: Connection, attempt: Attempt) -> dict[str, str]:
+async def credentials(connection: Connection, attempt: AttemptContext) -> dict[str, str]:
     auth = connection.auth
     if auth and auth.basic:
         return {"authorization": basic(auth.basic.username, auth.basic.password, attempt)}
@@ -40,7 +39,7 @@ async def credentials(connection: Connection, attempt: Attempt) -> dict[str, str
         return {auth.header.name.lower(): auth.header.value}
     if not auth:
         return {}
-    tokens = attempt.resources.pool(Tokens)
+    tokens = attempt.pool(Tokens)
     token = await tokens.get(auth.oauth2, connection, attempt) if auth.oauth2 else auth.bearer
     attempt.hide(token)
     return {"authorization": f"Bearer {token}"}
@@ -60,7 +59,7 @@ class Tokens:
         self._tokens: dict[OAuth2, _Token] = {}
         self._locks: defaultdict[OAuth2, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def get(self, grant: OAuth2, connection: Connection, attempt: Attempt) -> str:
+    async def get(self, grant: OAuth2, connection: Connection, attempt: AttemptContext) -> str:
         async with self._locks[grant]:
             token = self._tokens.get(grant)
             if not token or token.good_until < time.monotonic() or (token.was_refused and attempt.number > 1):
@@ -79,9 +78,8 @@ class Tokens:
         self._tokens.clear()
 
 
-async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> _Token:
-    # An attempt of its own, as a read: however it fails, the step's write has not been sent.
-    asking = Attempt(replace(attempt.call, effect="read"), (), attempt.resources)
+async def _fetch(grant: OAuth2, connection: Connection, attempt: AttemptContext) -> _Token:
+    asking = attempt.for_side_request()
     asking.doing = f"The token request to {grant.token_url}"
     attempt.hide(grant.client_secret)
     form = {"grant_type": "client_credentials", "scope": grant.scope, "audience": grant.audience}
@@ -96,7 +94,7 @@ async def _fetch(grant: OAuth2, connection: Connection, attempt: Attempt) -> _To
         "POST", grant.token_url, data={k: v for k, v in form.items() if v}, headers=headers
     )
     try:
-        response = await attempt.resources.pool(Transports).send(request, connection, asking)
+        response = await attempt.pool(Transports).send(request, connection, asking)
         try:
             if response.status_code >= 400:
                 raise await status_error(response, asking)

@@ -4,11 +4,11 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.storage.blobs import PLAIN_TEXT, body_of, load_all
-from catchflow.language.kinds import Http
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import listed
-from catchflow.language.models.settings import Connection
 from catchflow.language.values import Object, text
 
 
@@ -22,14 +22,14 @@ def encoded(pairs: Object) -> str:
 
 
 async def request_body(
-    http: Http, connection: Connection | None, attempt: Attempt
+    http: Http, connection: Connection | None, attempt: AttemptContext
 ) -> tuple[bytes, str | None]:
     """The bytes and their content type."""
     if http.files:
         blobs = await load_all(http.files.values(), attempt)
         files = {key: (b.name, b.data, b.content_type) for key, b in zip(http.files, blobs, strict=True)}
         # Each attempt sends the same bytes, for servers that compare them under one idempotency key.
-        content_type = f"multipart/form-data; boundary={attempt.call.key or 'catchflow-part'}"
+        content_type = f"multipart/form-data; boundary={attempt.idempotency_key or 'catchflow-part'}"
         parts = httpx.Request(
             "POST", "/", headers={"content-type": content_type}, data=_texts(http.form or {}), files=files
         )

@@ -7,9 +7,9 @@ from ipaddress import ip_address, ip_network
 import httpx
 from yarl import URL
 
-from catchflow.activities.connections.resolver import ConnectionResolver
 from catchflow.language.errors import invalid_input
-from catchflow.language.models.settings import Connection
+from catchflow.language.kinds.context import ConnectionContext
+from catchflow.language.models.connections import Connection
 
 _DEFAULT_PORTS = {"http": 1080, "https": 443}
 
@@ -19,25 +19,25 @@ class Proxies:
         self._variables = urllib.request.getproxies_environment()
         self._exempt = self._variables.get("no", "").lower().replace(",", " ").split()
 
-    def of(self, url: httpx.URL, connection: Connection | None, reach: ConnectionResolver) -> str | None:
+    def of(self, url: httpx.URL, connection: Connection | None, context: ConnectionContext) -> str | None:
         if connection and connection.proxy:
-            return _proxy_url(connection.proxy, "the connection's `proxy`", reach)
+            return _proxy_url(connection.proxy, "the connection's `proxy`", context)
         scheme = url.scheme if url.scheme in self._variables else "all"
         if scheme not in self._variables or any(
             _covers(rule, url.raw_host.decode()) for rule in self._exempt
         ):
             return None
-        return _proxy_url(self._variables[scheme], f"the worker's {scheme}_proxy", reach)
+        return _proxy_url(self._variables[scheme], f"the worker's {scheme}_proxy", context)
 
 
-def _proxy_url(written: str, source: str, reach: ConnectionResolver) -> str:
+def _proxy_url(written: str, source: str, context: ConnectionContext) -> str:
     with suppress(ValueError):
         url = URL(written.strip() if "://" in written else f"http://{written.strip()}")
-        reach.hide(url.password)
+        context.hide(url.password)
         if url.host and url.scheme in _DEFAULT_PORTS:
             return str(url.with_port(url.explicit_port or _DEFAULT_PORTS[url.scheme]))
     raise invalid_input(
-        f"{reach.doing} can't be sent: {source} is not an HTTP proxy's address.",
+        f"{context.doing} can't be sent: {source} is not an HTTP proxy's address.",
         "Write it like http://proxy.example.com:3128. SOCKS is not supported.",
     )
 

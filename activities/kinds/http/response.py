@@ -9,9 +9,9 @@ from typing import cast
 
 import httpx
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.codings import decompressed
 from catchflow.language.errors import StepError, too_large
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Object, parse_json
 from catchflow.language.values.charsets import decode_text, is_text, media_type
 
@@ -64,7 +64,7 @@ def head_fields(response: httpx.Response) -> Object:
     return {"status": response.status_code, "headers": headers, "body": None}
 
 
-async def content(response: httpx.Response, attempt: Attempt, limit: int) -> bytes:
+async def content(response: httpx.Response, attempt: AttemptContext, limit: int) -> bytes:
     """The body, decompressed. The limit holds both before and after."""
     received = bytearray()
     async for chunk in cast(httpx.AsyncByteStream, response.stream):
@@ -87,7 +87,7 @@ async def content(response: httpx.Response, attempt: Attempt, limit: int) -> byt
     return data
 
 
-def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Object:
+def body_fields(data: bytes, response: httpx.Response, attempt: AttemptContext) -> Object:
     """JSON parsed, text decoded, and binary types in base64."""
 
     def unreadable(what: str, text: str, suggestion: str | None = None) -> StepError:
@@ -115,11 +115,11 @@ def body_fields(data: bytes, response: httpx.Response, attempt: Attempt) -> Obje
         raise unreadable(f"labelled JSON that is not: {error}", text) from None
 
 
-def _binary(data: bytes, attempt: Attempt) -> Object:
+def _binary(data: bytes, attempt: AttemptContext) -> Object:
     return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
 
 
-async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
+async def status_error(response: httpx.Response, attempt: AttemptContext) -> StepError:
     status = response.status_code
     try:
         body = body_fields(await content(response, attempt, _MAX_ERROR_BODY_BYTES), response, attempt)["body"]
@@ -137,7 +137,7 @@ async def status_error(response: httpx.Response, attempt: Attempt) -> StepError:
         suggestion=_SUGGESTIONS.get(code),
         status=status,
         body=body,
-        outcome_unknown=status in _IN_DOUBT and attempt.sent and attempt.call.effect != "read",
+        outcome_unknown=status in _IN_DOUBT and attempt.sent and attempt.effect != "read",
     )
 
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 import aiohttp
 import httpx
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.auth import Tokens, basic, credentials
 from catchflow.activities.kinds.http.body import encoded, request_body
+from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.http.response import (
     body_fields,
     content,
@@ -20,9 +20,9 @@ from catchflow.activities.kinds.http.response import (
 )
 from catchflow.activities.kinds.http.transport import Transports, connection_error
 from catchflow.language.errors import StepError, invalid_input, too_large
-from catchflow.language.kinds import Http
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.masking import without_userinfo
-from catchflow.language.models.settings import Connection
+from catchflow.language.models.connections import Connection
 from catchflow.language.values import Json, Object, bounded
 from catchflow.language.values.charsets import media_type
 
@@ -35,14 +35,14 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-async def perform(http: Http, attempt: Attempt) -> Json:
+async def perform(http: Http, attempt: AttemptContext) -> Json:
     return await exchange(http, attempt, _output)
 
 
 async def exchange(
     http: Http,
-    attempt: Attempt,
-    read: Callable[[httpx.Response, Attempt], Awaitable[T]],
+    attempt: AttemptContext,
+    read: Callable[[httpx.Response, AttemptContext], Awaitable[T]],
     doing: str | None = None,
 ) -> T:
     """Send a request, and `read` an answer below 400. `doing` takes the URL's place in messages."""
@@ -60,7 +60,7 @@ async def exchange(
         raise connection_error(error, attempt) from None
 
 
-def _url(http: Http, connection: Connection | None, attempt: Attempt, doing: str | None) -> httpx.URL:
+def _url(http: Http, connection: Connection | None, attempt: AttemptContext, doing: str | None) -> httpx.URL:
     target = http.url
     if connection and not re.match(r"https?://", target, re.IGNORECASE):
         base, _, base_query = connection.url.partition("?")
@@ -95,12 +95,12 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 
 async def _request(
-    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: AttemptContext
 ) -> httpx.Request:
     body, content_type = await request_body(http, connection, attempt)
     headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
-    if attempt.call.effect != "read":
-        headers["idempotency-key"] = attempt.call.key
+    if attempt.effect != "read":
+        headers["idempotency-key"] = attempt.idempotency_key
     if url.userinfo:
         headers["authorization"] = basic(url.username, url.password, attempt)
         url = url.copy_with(userinfo=b"")
@@ -124,29 +124,29 @@ async def _request(
     return request
 
 
-def _signature(secret: str, body: bytes, attempt: Attempt) -> dict[str, str]:
+def _signature(secret: str, body: bytes, attempt: AttemptContext) -> dict[str, str]:
     from standardwebhooks import Webhook
 
     attempt.hide(secret)
     now = datetime.now(UTC)
     try:
-        signature = Webhook(secret).sign(attempt.call.key, now, body.decode())
+        signature = Webhook(secret).sign(attempt.idempotency_key, now, body.decode())
     except Exception:  # The library raises several unrelated types for a bad secret.
         raise invalid_input(
             f"{attempt.doing} can't be signed: wanted text and a secret like whsec_<base64>."
         ) from None
     stamp = str(int(now.timestamp()))
-    return {"webhook-id": attempt.call.key, "webhook-timestamp": stamp, "webhook-signature": signature}
+    return {"webhook-id": attempt.idempotency_key, "webhook-timestamp": stamp, "webhook-signature": signature}
 
 
 async def _authorized(
-    http: Http, url: httpx.URL, connection: Connection | None, attempt: Attempt
+    http: Http, url: httpx.URL, connection: Connection | None, attempt: AttemptContext
 ) -> httpx.Response:
     """Send the request, and tell the cache of OAuth tokens of each refusal."""
     grant = connection.auth.oauth2 if connection and connection.auth else None
     if not grant:
         return await _followed(http, await _request(http, url, connection, attempt), connection, attempt)
-    tokens = attempt.resources.pool(Tokens)
+    tokens = attempt.pool(Tokens)
 
     async def send() -> httpx.Response:
         request = await _request(http, url, connection, attempt)
@@ -170,10 +170,10 @@ async def _authorized(
 
 
 async def _followed(
-    http: Http, request: httpx.Request, connection: Connection | None, attempt: Attempt
+    http: Http, request: httpx.Request, connection: Connection | None, attempt: AttemptContext
 ) -> httpx.Response:
     for redirects in range(MAX_REDIRECTS + 1):
-        response = await attempt.resources.pool(Transports).send(request, connection, attempt)
+        response = await attempt.pool(Transports).send(request, connection, attempt)
         if (how := _led_astray(response, redirects)) and _is_delivery(http, attempt):
             await response.aclose()
             raise StepError(
@@ -194,12 +194,11 @@ async def _followed(
     raise _bad_redirect(f"more than {MAX_REDIRECTS} times", response, attempt)
 
 
-def _is_delivery(http: Http, attempt: Attempt) -> bool:
+def _is_delivery(http: Http, attempt: AttemptContext) -> bool:
     """Whether only the receiver's own 2xx counts as success."""
-    if http.delivery is not None or attempt.call.effect == "read":
+    if http.delivery is not None or attempt.effect == "read":
         return bool(http.delivery)
-    flow = attempt.resources.project.flow(attempt.call.flow)
-    return bool(http.signing_secret or (flow and "on_error" in flow.roles))
+    return bool(http.signing_secret) or attempt.is_in_on_error_flow
 
 
 def _led_astray(response: httpx.Response, redirects: int) -> str | None:
@@ -215,14 +214,14 @@ def _led_astray(response: httpx.Response, redirects: int) -> str | None:
     return None
 
 
-def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attempt) -> httpx.Request:
+def _redirected(request: httpx.Request, response: httpx.Response, attempt: AttemptContext) -> httpx.Request:
     method, body, status = request.method, request.content, response.status_code
     headers = {
         name: value for name, value in request.headers.items() if name not in ("host", "content-length")
     }
     # These mean "done, see there". After a 301 the write is still to do, and a GET would silently drop it.
     if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
-        if attempt.call.effect != "read":
+        if attempt.effect != "read":
             attempt.accepted = head_fields(response)
         method, body = "GET", b""
         headers.pop("content-type", None)
@@ -235,20 +234,20 @@ def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attem
         raise _bad_redirect("to a URL that is not HTTP", response, attempt)
     upgraded = _origin(url) == ("https", request.url.host, None) and request.url.port is None
     if _origin(url) != _origin(request.url) and not upgraded:
-        if attempt.redact.binary(body) != body or (body and "body" in attempt.call.late):
+        if attempt.redact.binary(body) != body or (body and "body" in attempt.fields_with_secrets):
             raise _bad_redirect(f"to {url.host}, where the secret in its body must not go", response, attempt)
         headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
     return httpx.Request(method, url, headers=httpx.Headers(headers, "utf-8"), content=body or None)
 
 
-def _bad_redirect(how: str, response: httpx.Response, attempt: Attempt) -> StepError:
+def _bad_redirect(how: str, response: httpx.Response, attempt: AttemptContext) -> StepError:
     message = f"{attempt.doing} was redirected {how}."
     return StepError("bad_redirect", message, type="partner", status=response.status_code)
 
 
-async def _output(response: httpx.Response, attempt: Attempt) -> Object:
+async def _output(response: httpx.Response, attempt: AttemptContext) -> Object:
     output = head_fields(response)
-    if attempt.call.effect != "read":
+    if attempt.effect != "read":
         attempt.accepted = output
     declared = output["headers"].get("content-length", "")
     if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):

@@ -13,10 +13,11 @@ from httpx_aiohttp import AiohttpTransport
 
 from catchflow.activities.connections.tls import tls_context, untrusted
 from catchflow.activities.connections.transfers import sending
-from catchflow.activities.dispatch.attempt import Attempt, os_reason
+from catchflow.activities.dispatch.attempt import os_reason
 from catchflow.activities.kinds.http.proxies import Proxies
 from catchflow.language.errors import StepError
-from catchflow.language.models.settings import Connection
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.models.connections import Connection
 
 # Shorter than the idle timeout of common servers, so that a write rarely meets a closing connection.
 _KEEP_ALIVE_SECONDS = 1.5
@@ -28,7 +29,7 @@ _UPLOAD_BYTES = 2**14
 class _Exchange:
     """What a request shares with aiohttp's hooks."""
 
-    attempt: Attempt
+    attempt: AttemptContext
     # The host that is being connected to, or None for a proxy.
     host: str | None
     transport: asyncio.Transport | None = None
@@ -53,7 +54,7 @@ def _checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
     """Applies the policy to the very address that is about to be connected to."""
     family, kind, protocol, _, address = info
     if (exchange := _exchange.get()).host:
-        exchange.attempt.resources.project.settings.policy.check_host(exchange.host, str(address[0]))
+        exchange.attempt.check_host(exchange.host, str(address[0]))
     return socket.socket(family, kind, protocol)
 
 
@@ -63,7 +64,7 @@ class Transports:
         self._proxies = Proxies()
 
     async def send(
-        self, request: httpx.Request, connection: Connection | None, attempt: Attempt
+        self, request: httpx.Request, connection: Connection | None, attempt: AttemptContext
     ) -> httpx.Response:
         """With no client in between there are no cookies, redirects or logged URLs."""
         url = request.url
@@ -72,7 +73,7 @@ class Transports:
         key = (tls_context(connection, attempt) if has_tls else None, proxy)
         if key not in self._transports:
             self._transports[key] = _transport(*key)
-        attempt.resources.project.settings.policy.check_host(url.host, proxied=bool(proxy))
+        attempt.check_host(url.host, proxied=bool(proxy))
         if attempt.traceparent:
             request.headers.setdefault("traceparent", attempt.traceparent)
         _exchange.set(exchange := _Exchange(attempt, None if proxy else url.host))
@@ -101,7 +102,7 @@ def _transport(context: ssl.SSLContext | None, proxy: str | None) -> AiohttpTran
     return AiohttpTransport(client=session, verify=unused, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
-def connection_error(error: Exception, attempt: Attempt) -> StepError:
+def connection_error(error: Exception, attempt: AttemptContext) -> StepError:
     cause = error.__cause__ or error
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
         return untrusted(cause.certificate_error, attempt)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import httpx
 
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.http.step import exchange
+from catchflow.activities.kinds.messages.kinds import Chat
 from catchflow.language.errors import StepError
-from catchflow.language.kinds import Chat, Http
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Object
 
 _CUT = "… (cut)"
@@ -28,7 +29,7 @@ def fitted(text: str, escape: Callable[[str], str], limit: int) -> str:
     return "".join(pieces[: len(widths)]) + escape(_CUT)
 
 
-async def post(chat: Chat, service: str, message: Object, query: Object, attempt: Attempt) -> Object:
+async def post(chat: Chat, service: str, message: Object, query: Object, attempt: AttemptContext) -> Object:
     request = Http.model_construct(
         method="POST", url=chat.url, connection=chat.connection, query=query, json_=message, delivery=True
     )
@@ -41,5 +42,5 @@ async def post(chat: Chat, service: str, message: Object, query: Object, attempt
         raise
 
 
-async def _status(response: httpx.Response, attempt: Attempt) -> Object:
+async def _status(response: httpx.Response, attempt: AttemptContext) -> Object:
     return {"status": response.status_code}

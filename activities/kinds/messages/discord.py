@@ -3,10 +3,10 @@
 import re
 from functools import partial
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.messages.chat import fitted, post
+from catchflow.activities.kinds.messages.kinds import Chat
 from catchflow.activities.kinds.messages.notices import notice
-from catchflow.language.kinds import Chat
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json
 
 _MAX_TITLE = 256
@@ -14,7 +14,7 @@ _MAX_DESCRIPTION = 4096
 _escape = partial(re.compile(r"[\\*_~`|<>\[\]#-]").sub, r"\\\g<0>")
 
 
-async def perform(chat: Chat, attempt: Attempt) -> Json:
+async def perform(chat: Chat, attempt: AttemptContext) -> Json:
     said = notice(chat.alert, chat.title, chat.text, chat.link)
     embed = {
         # The title carries the link.

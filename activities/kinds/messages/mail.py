@@ -15,12 +15,11 @@ import aiosmtplib
 from catchflow.activities.connections.endpoints import Endpoint, endpoint, network_error, no_tls, open_socket
 from catchflow.activities.connections.tls import tls_context
 from catchflow.activities.connections.transfers import sending, working
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.messages.kinds import Email, mailbox
 from catchflow.activities.kinds.messages.notices import notice
 from catchflow.activities.kinds.storage.blobs import Blob, load_all
 from catchflow.language.errors import StepError, invalid_input
-from catchflow.language.kinds import Email
-from catchflow.language.kinds.messages import mailbox
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, Object, spoken_size
 
 _MAX_SUBJECT_LENGTH = 250
@@ -29,7 +28,7 @@ _CODES = {530: "unauthorized", 534: "unauthorized", 535: "unauthorized", 552: "t
 _log = logging.getLogger(__name__)
 
 
-async def perform(email: Email, attempt: Attempt) -> Json:
+async def perform(email: Email, attempt: AttemptContext) -> Json:
     server = endpoint(attempt.connection(email.connection), Email.schemes, attempt)
     recipients = list(dict.fromkeys(mailbox(to).addr_spec for to in (*email.to, *email.cc, *email.bcc)))
     others = f" and {len(recipients) - 1} more" * (len(recipients) > 1)
@@ -62,7 +61,7 @@ async def perform(email: Email, attempt: Attempt) -> Json:
         smtp.close()
 
 
-def _sender(email: Email, server: Endpoint, attempt: Attempt) -> Address:
+def _sender(email: Email, server: Endpoint, attempt: AttemptContext) -> Address:
     if not (sender := email.sender or server.connection.sender):
         raise invalid_input(
             f"{attempt.doing} has no sender.", f"Give the connection {email.connection!r} a `from` address."
@@ -78,7 +77,7 @@ def _literal(header: str) -> str:
     return header.replace("=?", "=\u2060?")
 
 
-async def _message(email: Email, sender: Address, attempt: Attempt) -> EmailMessage:
+async def _message(email: Email, sender: Address, attempt: AttemptContext) -> EmailMessage:
     said = notice(email.alert, email.subject, email.body)
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     message["From"] = sender
@@ -89,7 +88,7 @@ async def _message(email: Email, sender: Address, attempt: Attempt) -> EmailMess
     message["Subject"] = _literal(said.title[:_MAX_SUBJECT_LENGTH]) + "…" * is_long
     message["Date"] = datetime.now(UTC)
     # The same for each attempt, so that a mailbox can drop a second copy.
-    message["Message-ID"] = f"<{attempt.call.key}@{sender.domain}>"
+    message["Message-ID"] = f"<{attempt.idempotency_key}@{sender.domain}>"
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(said.body + (f"\n\nOpen the run: {said.link}" if said.link else ""))
     for blob in await load_all(email.attachments, attempt):
@@ -113,7 +112,7 @@ def is_private(is_encrypted: bool, peer: str) -> bool:
     return is_encrypted or ip_address(peer).is_loopback
 
 
-async def _log_in(smtp: aiosmtplib.SMTP, server: Endpoint, attempt: Attempt) -> None:
+async def _log_in(smtp: aiosmtplib.SMTP, server: Endpoint, attempt: AttemptContext) -> None:
     if server.username is None:
         return
     is_encrypted = smtp.get_transport_info("sslcontext") is not None
@@ -124,7 +123,12 @@ async def _log_in(smtp: aiosmtplib.SMTP, server: Endpoint, attempt: Attempt) -> 
 
 
 async def _send(
-    smtp: aiosmtplib.SMTP, message: EmailMessage, sender: str, to: list[str], is_alert: bool, attempt: Attempt
+    smtp: aiosmtplib.SMTP,
+    message: EmailMessage,
+    sender: str,
+    to: list[str],
+    is_alert: bool,
+    attempt: AttemptContext,
 ) -> list[Object]:
     """A mail goes to all or to none. An alert goes to those it can, and the others are returned."""
     if smtp.is_ehlo_or_helo_needed:
@@ -157,7 +161,7 @@ async def _send(
     return refused
 
 
-def _explained(error: Exception, attempt: Attempt, is_connected: bool) -> StepError:
+def _explained(error: Exception, attempt: AttemptContext, is_connected: bool) -> StepError:
     if isinstance(error, aiosmtplib.SMTPResponseException) and 400 <= error.code < 600:
         is_temporary = error.code < 500
         code = "server_error" if is_temporary else _CODES.get(error.code, "bad_request")

@@ -3,10 +3,10 @@
 import html
 from functools import partial
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.messages.chat import fitted, post
+from catchflow.activities.kinds.messages.kinds import Chat
 from catchflow.activities.kinds.messages.notices import notice
-from catchflow.language.kinds import Chat
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, Object
 
 _MAX_HEADER = 150
@@ -15,7 +15,7 @@ _MAX_SECTION = 3000
 _escape = partial(html.escape, quote=False)
 
 
-async def perform(chat: Chat, attempt: Attempt) -> Json:
+async def perform(chat: Chat, attempt: AttemptContext) -> Json:
     said = notice(chat.alert, chat.title, chat.text, chat.link)
     blocks: list[Object] = [
         {"type": kind, "text": {"type": "plain_text", "text": fitted(words, _escape, limit), "emoji": False}}

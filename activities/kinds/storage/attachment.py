@@ -5,7 +5,7 @@ from email.message import Message
 
 import httpx
 
-from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.http.response import content, headers_of
 from catchflow.activities.kinds.http.step import exchange
 from catchflow.activities.kinds.storage.blobs import (
@@ -16,14 +16,15 @@ from catchflow.activities.kinds.storage.blobs import (
     refuse_secrets,
     store_of,
 )
+from catchflow.activities.kinds.storage.kinds import Attachment
 from catchflow.language.errors import too_large
-from catchflow.language.kinds import Attachment, Http
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import MAX_STORED_BYTES, Json
 from catchflow.language.values.charsets import decode_text
 from catchflow.storage.attachments import plain_type
 
 
-async def perform(attachment: Attachment, attempt: Attempt) -> Json:
+async def perform(attachment: Attachment, attempt: AttemptContext) -> Json:
     store_of(attempt)
     text_type = attachment.content_type or (
         plain_type(None, attachment.name) if attachment.name else PLAIN_TEXT
@@ -45,7 +46,7 @@ async def perform(attachment: Attachment, attempt: Attempt) -> Json:
     return await attach(named, attempt)
 
 
-async def _download(response: httpx.Response, attempt: Attempt) -> Blob:
+async def _download(response: httpx.Response, attempt: AttemptContext) -> Blob:
     headers = headers_of(response)
     declared = headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > MAX_STORED_BYTES:

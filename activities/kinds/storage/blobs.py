@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from catchflow.activities.connections.transfers import working
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds.content import Content, Reference
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import MAX_STORED_BYTES, Object, to_json
 from catchflow.language.values.charsets import decode_text, encode_text
-from catchflow.storage.attachments import BINARY, attachment_id, key_of, reference
+from catchflow.storage.attachments import BINARY, attachment_id, reference
 from catchflow.storage.store import first_line
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Blob:
             ) from None
 
 
-def store_of(attempt: Attempt) -> "ObjectStore":
-    if not (store := attempt.resources.cluster.store):
+def store_of(attempt: AttemptContext) -> "ObjectStore":
+    if not (store := attempt.store):
         raise StepError(
             "no_store",
             f"{attempt.doing} needs an object store, and the worker has none.",
@@ -59,7 +59,7 @@ def store_of(attempt: Attempt) -> "ObjectStore":
 
 
 @contextmanager
-def storage(attempt: Attempt) -> Iterator["ObjectStore"]:
+def storage(attempt: AttemptContext) -> Iterator["ObjectStore"]:
     """The store, with its errors as ours. Hold nothing but calls to it inside."""
     store = store_of(attempt)
     from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
@@ -76,7 +76,7 @@ def storage(attempt: Attempt) -> Iterator["ObjectStore"]:
         raise attempt.unanswered("connection_failed", f"could not use the object store: {reason}") from None
 
 
-async def listing(folder: str, attempt: Attempt) -> "list[ObjectMeta]":
+async def listing(folder: str, attempt: AttemptContext) -> "list[ObjectMeta]":
     """Everything below a folder of the store, by path."""
     found: list[ObjectMeta] = []
     with storage(attempt) as store:
@@ -86,9 +86,9 @@ async def listing(folder: str, attempt: Attempt) -> "list[ObjectMeta]":
     return sorted(found, key=lambda entry: entry["path"])
 
 
-def refuse_secrets(attempt: Attempt) -> None:
-    if attempt.call.late:
-        raise invalid_input(f"{attempt.doing} would store a secret, from `{attempt.call.late[0]}`.")
+def refuse_secrets(attempt: AttemptContext) -> None:
+    if attempt.fields_with_secrets:
+        raise invalid_input(f"{attempt.doing} would store a secret, from `{attempt.fields_with_secrets[0]}`.")
 
 
 def missing(stored: Reference) -> StepError:
@@ -100,10 +100,10 @@ def missing(stored: Reference) -> StepError:
     return StepError("not_found", message, type="partner", suggestion=hint)
 
 
-async def load(stored: Reference, attempt: Attempt, limit: int = MAX_STORED_BYTES) -> Blob:
+async def load(stored: Reference, attempt: AttemptContext, limit: int = MAX_STORED_BYTES) -> Blob:
     with storage(attempt) as store:
         try:
-            found = await store.get_async(key_of(attempt.resources.cluster, stored))
+            found = await store.get_async(attempt.store_key(stored))
         except FileNotFoundError:
             raise missing(stored) from None
         about = reference(stored, found.meta["size"])
@@ -112,7 +112,7 @@ async def load(stored: Reference, attempt: Attempt, limit: int = MAX_STORED_BYTE
         return Blob(await download(found, attempt), about["content_type"], about["name"])
 
 
-async def download(found: "GetResult", attempt: Attempt) -> bytes:
+async def download(found: "GetResult", attempt: AttemptContext) -> bytes:
     """An object's bytes, for as long as they keep coming. Call it inside `storage`."""
     chunks = []
     async for chunk in found.stream(min_chunk_size=2**16):
@@ -122,7 +122,7 @@ async def download(found: "GetResult", attempt: Attempt) -> bytes:
 
 
 async def upload(
-    store: "ObjectStore", key: str, data: bytes, attempt: Attempt, mode: "PutMode" = "overwrite"
+    store: "ObjectStore", key: str, data: bytes, attempt: AttemptContext, mode: "PutMode" = "overwrite"
 ) -> None:
     """Put an object, with time for its size. Call it inside `storage`."""
     with working(attempt, len(data) / _SLOWEST_BYTES_PER_SECOND):
@@ -130,7 +130,7 @@ async def upload(
         await store.put_async(key, data, mode=mode, max_concurrency=_PARTS_AT_ONCE)
 
 
-async def load_all(references: Iterable[Reference], attempt: Attempt) -> list[Blob]:
+async def load_all(references: Iterable[Reference], attempt: AttemptContext) -> list[Blob]:
     """Together they are within the limit for one."""
     blobs, room = [], MAX_STORED_BYTES
     for stored in references:
@@ -139,21 +139,21 @@ async def load_all(references: Iterable[Reference], attempt: Attempt) -> list[Bl
     return blobs
 
 
-async def save(stored: Reference, data: bytes, attempt: Attempt) -> Object:
+async def save(stored: Reference, data: bytes, attempt: AttemptContext) -> Object:
     if len(data) > MAX_STORED_BYTES:
         raise too_large(attempt.doing, MAX_STORED_BYTES)
     with storage(attempt) as store:
-        await upload(store, key_of(attempt.resources.cluster, stored), data, attempt)
+        await upload(store, attempt.store_key(stored), data, attempt)
     return reference(stored, len(data))
 
 
-async def attach(blob: Blob, attempt: Attempt) -> Object:
+async def attach(blob: Blob, attempt: AttemptContext) -> Object:
     """Keep bytes for as long as the run is kept, and return their reference."""
-    place = attachment_id(attempt.call.run_id, blob.data)
+    place = attachment_id(attempt.run_id, blob.data)
     return await save(Reference(id=place, name=blob.name, content_type=blob.content_type), blob.data, attempt)
 
 
-def text_bytes(text: str, content_type: str | None, attempt: Attempt) -> bytes:
+def text_bytes(text: str, content_type: str | None, attempt: AttemptContext) -> bytes:
     """In the encoding that its reader will assume: the content type's charset, an XML prolog's, or UTF-8."""
     try:
         return encode_text(text, content_type)
@@ -161,7 +161,7 @@ def text_bytes(text: str, content_type: str | None, attempt: Attempt) -> bytes:
         raise invalid_input(f"{attempt.doing} can't use its text: {error}.", "Declare it as UTF-8.") from None
 
 
-async def body_of(content: Content, attempt: Attempt, text_type: str | None) -> Blob | None:
+async def body_of(content: Content, attempt: AttemptContext, text_type: str | None) -> Blob | None:
     """`text_type` is the content type under which a `body` will be read."""
     if "json_" in content.model_fields_set:
         return Blob(to_json(content.json_), "application/json")

@@ -4,17 +4,16 @@ import asyncio
 from difflib import get_close_matches
 
 from catchflow.activities.connections.transfers import working
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.storage import dataset_segments, tables
 from catchflow.activities.kinds.storage.blobs import load, refuse_secrets, save
+from catchflow.activities.kinds.storage.kinds import Dataset, TableFormat, is_dataset_name, table_format
 from catchflow.language.errors import invalid_input
-from catchflow.language.kinds import Dataset
 from catchflow.language.kinds.content import Reference
-from catchflow.language.kinds.storage import TableFormat, is_dataset_name, table_format
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, Object
 
 
-async def perform(dataset: Dataset, attempt: Attempt) -> Json:
+async def perform(dataset: Dataset, attempt: AttemptContext) -> Json:
     if dataset.append:
         attempt.doing = f"Appending to the dataset {dataset.append}"
         refuse_secrets(attempt)
@@ -36,7 +35,7 @@ async def perform(dataset: Dataset, attempt: Attempt) -> Json:
     return await save(Reference(path=dataset.to), data, attempt) | {"rows": total}
 
 
-async def _read(dataset: Dataset, source: Reference, attempt: Attempt) -> Object:
+async def _read(dataset: Dataset, source: Reference, attempt: AttemptContext) -> Object:
     end = None if dataset.limit is None else dataset.offset + dataset.limit
     if source.model_fields_set == {"path"} and is_dataset_name(name := source.path or ""):
         attempt.doing = f"Reading the dataset {name}"

@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from obstore.exceptions import AlreadyExistsError
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.storage.blobs import download, listing, storage, upload
 from catchflow.activities.kinds.storage.tables import to_lines
 from catchflow.language.errors import StepError, too_large
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import MAX_STORED_BYTES, Object, from_json
 
 T = TypeVar("T")
@@ -35,15 +35,15 @@ class _Segment:
     head: bytes
 
 
-async def append(name: str, rows: list[Object], attempt: Attempt) -> None:
+async def append(name: str, rows: list[Object], attempt: AttemptContext) -> None:
     header = {"format": FORMAT, "appended_at": time.time_ns(), "rows": len(rows)}
     data = to_lines([header, *attempt.redact(rows)])
     with storage(attempt) as store, suppress(AlreadyExistsError):
         attempt.sent = True
-        await upload(store, f"datasets/{name}/{attempt.call.key}.jsonl", data, attempt, "create")
+        await upload(store, f"datasets/{name}/{attempt.idempotency_key}.jsonl", data, attempt, "create")
 
 
-async def read(name: str, start: int, end: int | None, attempt: Attempt) -> tuple[list[Object], int]:
+async def read(name: str, start: int, end: int | None, attempt: AttemptContext) -> tuple[list[Object], int]:
     """Some rows, in the order of their appends, and the count of all."""
     if not (found := await listing(f"datasets/{name}", attempt)):
         hint = "A dataset begins with its first `append`. A file's path needs its ending, such as .csv."
@@ -62,7 +62,7 @@ async def read(name: str, start: int, end: int | None, attempt: Attempt) -> tupl
     return [row for part in parts for row in part], total
 
 
-async def _segment(key: str, size: int, attempt: Attempt) -> _Segment:
+async def _segment(key: str, size: int, attempt: AttemptContext) -> _Segment:
     with storage(attempt) as store:
         head = bytes(await store.get_range_async(key, start=0, end=min(size, _HEAD_BYTES))) if size else b""
     attempt.progressed()
@@ -73,7 +73,7 @@ async def _segment(key: str, size: int, attempt: Attempt) -> _Segment:
     raise _damaged(key)
 
 
-async def _rows(segment: _Segment, part: slice, attempt: Attempt) -> list[Object]:
+async def _rows(segment: _Segment, part: slice, attempt: AttemptContext) -> list[Object]:
     data = segment.head
     if len(data) < segment.size:
         with storage(attempt) as store:

@@ -3,17 +3,17 @@
 import base64
 from contextlib import suppress
 
-from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.storage.blobs import body_of, listing, load, refuse_secrets, save, storage
+from catchflow.activities.kinds.storage.kinds import File
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import StepError
-from catchflow.language.kinds import File
 from catchflow.language.kinds.content import Reference
+from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.values import Json, Object, parse_json
-from catchflow.storage.attachments import FILES, key_of, plain_type, reference
+from catchflow.storage.attachments import FILES, plain_type, reference
 
 
-async def perform(file: File, attempt: Attempt) -> Json:
+async def perform(file: File, attempt: AttemptContext) -> Json:
     if file.read:
         attempt.doing = f"Reading {file.read.path or file.read.name or 'an attachment'}"
         return await _read(file, file.read, attempt)
@@ -28,13 +28,13 @@ async def perform(file: File, attempt: Attempt) -> Json:
         # S3 can't tell whether it was there, and a retry must not fail for its first attempt's success.
         with storage(attempt) as store, suppress(FileNotFoundError):
             attempt.sent = True
-            await store.delete_async(key_of(attempt.resources.cluster, Reference(path=file.delete)))
+            await store.delete_async(attempt.store_key(Reference(path=file.delete)))
         return {"path": file.delete}
     attempt.doing = f"Listing {file.list_ or 'the files'}"
     return await _list(file.list_ or "", attempt)
 
 
-async def _read(file: File, stored: Reference, attempt: Attempt) -> Json:
+async def _read(file: File, stored: Reference, attempt: AttemptContext) -> Json:
     blob = await load(stored, attempt)
     if file.as_ == "base64":
         return base64.b64encode(attempt.redact.binary(blob.data)).decode()
@@ -45,7 +45,7 @@ async def _read(file: File, stored: Reference, attempt: Attempt) -> Json:
         raise StepError("parse_error", f"{blob.name} is not JSON: {error}.", type="data") from None
 
 
-async def _list(folder: str, attempt: Attempt) -> list[Object]:
+async def _list(folder: str, attempt: AttemptContext) -> list[Object]:
     return [
         # Not validated: one odd name that someone put there must not hide all the others.
         reference(Reference.model_construct(path=entry["path"].removeprefix(f"{FILES}/")), entry["size"])

@@ -25,7 +25,11 @@ class _Commands(click.Group):
         name = cmd_name.replace("-", "_")
         # Imports make much and free nothing. Frozen, what they made is spared later walks too, and one at exit.
         gc.disable()
-        command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        try:
+            command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        except CatchflowError as error:  # A broken installation. `--help` comes here outside `invoke`.
+            say(str(error), fg="red")
+            ctx.exit(error.exit_code)
         gc.freeze()
         gc.enable()
         return command

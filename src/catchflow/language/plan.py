@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from catchflow.language.expressions import Path, uses_of
-from catchflow.language.kinds.action import Effect
+from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.models.retries import Policy
 from catchflow.language.values import Json, Object, from_json, to_json

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from catchflow.language.kinds.keys import NOTIFIERS
 from catchflow.language.models.flows import Flow
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.telemetry.observer import EndedAttempt, EndedRun
@@ -14,7 +15,6 @@ MAX_SERIES = 2000
 OTHER = "other"
 _MAX_CODE_LENGTH = 64
 _NOTIFYING_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
-_NOTIFIERS = ("http", "amqp", "email", "slack", "discord")
 _STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
 _TRIGGER_RESULTS = {
     "webhook": ("accepted", "bad_input", "bad_signature", "unavailable"),
@@ -62,7 +62,7 @@ class Metrics:
         self._retries = counter("step_retries", "Attempts after the first.", "flow", "step", "result")
         self._notifications = counter("notifications", "Attempts to notify.", "notifier", "result")
         self._triggers = counter("triggers", "What triggers have met.", "flow", "trigger", "result")
-        for notifier in _NOTIFIERS:
+        for notifier in NOTIFIERS:
             for result in ("delivered", "retrying", "undelivered"):
                 self._notifications.of(notifier, result)
 

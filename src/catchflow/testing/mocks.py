@@ -11,12 +11,11 @@ from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.response import status_error
 from catchflow.engine.start import Decision
 from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
 from catchflow.testing.cases import Answer, Case
 
-# These touch nothing outside the worker, so they run unless mocked.
-_PURE_KINDS = ("html", "script")
 _ITEM = re.compile(r"\[\d+\]")
 
 
@@ -63,7 +62,7 @@ class Mocks:
         self.calls.append((call.path, call.fields))
         answers = next((self._answers[name] for name in _names(call.path) if name in self._answers), None)
         answer = answers[min(attempt.number, len(answers)) - 1] if answers else None
-        if answer.real if answer else call.kind in _PURE_KINDS:
+        if answer.real if answer else ACTIONS[call.kind].is_pure:
             return None
         if answer is None and call.flow in self._handlers:
             answer = Answer()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.plan import Node, Plan, RulePlan
 from catchflow.language.values import text
 
@@ -141,10 +142,10 @@ def summary(node: Node) -> str:
             what = _bare(node.body)
         case "for_each":
             what = _bare(node.body["items"])
-        case "flow" | "call":
+        case "flow":
             what = node.body["name"]
-        case "http":
-            what = text(node.body.get("method"))
+        case kind if kind in ACTIONS:
+            what = ACTIONS[kind].diagram_label(node.body)
         case "fail":
             what = text(node.body.get("code"))
         case _:

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from inspect import Parameter
+from functools import cache, reduce
+from operator import truediv
 from typing import Any
 
 from catchflow.language.compiler import matchers
 from catchflow.language.compiler.matchers import Raised
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
-from catchflow.language.kinds import Action, Call
+from catchflow.language.kinds.contract import StepKind
 from catchflow.language.loading.problems import Place, Problem
+from catchflow.language.models.connections import Connection
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import Model
 from catchflow.language.models.flows import Approval, Defaults, Flow, Rule, Step, When
@@ -22,7 +23,6 @@ from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.values import digest, nearest
 
 MAX_STEPS = 2000
-DEFAULT_TIMEOUT = 10.0
 _UNGUARDED = Guards()
 
 
@@ -54,6 +54,10 @@ class Compiler:
 
     def __post_init__(self) -> None:
         self._references = References(self.flow.inputs, self.problems)
+
+    @property
+    def connections(self) -> Mapping[str, Connection]:
+        return self.settings.connections
 
     def compile(self) -> FlowPlan:
         flow, names = self.flow, set(GLOBAL_NAMES)
@@ -174,7 +178,7 @@ class Compiler:
             id=step.id or f"{kind}-{self._counts[kind]}", key="", kind=kind, name=step.name, body=written
         )
         node.key = context.key_prefix + (step.id or self._fingerprint(node))
-        if isinstance(body, Action):
+        if isinstance(body, StepKind):
             self._action(node, step, body, place, context)
         elif step.approval:
             node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
@@ -242,14 +246,16 @@ class Compiler:
             "error_budget": step.error_budget.model_dump() if step.error_budget else None,
         } | ({"output": step.output} if step.given("output") else {})
 
-    def _action(self, node: Node, step: Step, action: Action, place: Place, context: _Context) -> None:
+    def _action(self, node: Node, step: Step, action: StepKind, place: Place, context: _Context) -> None:
         here = place / node.kind
         for name, value in node.body.items():
             if self._references.check_templates(value, here / name, context.names | {"secrets"}):
                 node.late = [*node.late, name]
-        node.effect = self._custom_effect(action, here) if isinstance(action, Call) else action.effect()
+        node.effect = action.effect(self)
+        for at, mistake in action.mistakes(self):
+            self._refuse(reduce(truediv, at, here), mistake)
         timeouts = self._setting("timeout", step, place)[0]
-        node.timeouts, node.is_timeout_idle = timeouts or [DEFAULT_TIMEOUT], not timeouts
+        node.timeouts, node.is_timeout_idle = timeouts or [action.default_timeout], not timeouts
         node.retry = self._policy(*self._setting("retry", step, place))
         if name := node.body.get("connection"):
             self._check_connection(name, action, here / "connection")
@@ -274,36 +280,18 @@ class Compiler:
                 guards.rate_limits[owner] = setting.rate_limit
         return None if guards == _UNGUARDED else guards
 
-    def _check_connection(self, name: str, action: Action, place: Place) -> None:
+    def _check_connection(self, name: str, action: StepKind, place: Place) -> None:
         known = self.settings.connections
         if name not in known:
             self._refuse(place, f"catchflow.yaml has no connection {name!r}{nearest(name, known)}")
         elif (
-            scheme := known[name].url.partition("://")[0].lower()
-        ).isalpha() and scheme not in action.schemes:
+            action.schemes
+            and (scheme := known[name].url.partition("://")[0].lower()).isalpha()
+            and scheme not in action.schemes
+        ):
             self._refuse(
                 place, f"{name!r} is a connection for {scheme}; wanted {' or '.join(action.schemes)}"
             )
-
-    def _custom_effect(self, call: Call, place: Place) -> Any:
-        custom = self.custom_steps.get(call.name)
-        if not custom:
-            hint = (
-                nearest(call.name, self.custom_steps) or "; list its file under `modules` in catchflow.yaml"
-            )
-            self._refuse(place / "name", f"no custom step is named {call.name!r}{hint}")
-            return "write"
-        parameters = custom.parameters
-        if isinstance(call.with_, dict) and all(
-            p.kind is not Parameter.VAR_KEYWORD for p in parameters.values()
-        ):
-            for name in call.with_.keys() - parameters.keys():
-                hint = nearest(name, parameters)
-                self._refuse(place / "with" / name, f"{call.name} has no parameter {name!r}{hint}")
-            for name in parameters.keys() - call.with_.keys():
-                if parameters[name].default is Parameter.empty:
-                    self._refuse(place / "with", f"{call.name} needs {name!r} under `with`")
-        return custom.effect
 
     def _setting(self, key: str, step: Step, place: Place) -> tuple[Any, Place]:
         """The step's own setting, else the flow's default, else the project's."""

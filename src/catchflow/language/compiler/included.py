@@ -15,8 +15,9 @@ def notifying_flow(notifiers: list[Notifier], name: str = INCLUDED_HANDLER) -> F
         kind = notifier.kind
         counts[kind] += 1
         branch = f"notify_{kind}" + (f"_{counts[kind]}" if counts[kind] > 1 else "")
-        step = {"id": branch, "retry": "deliver", "timeout": 10, "on_error": "continue"}
-        branches[branch] = [step | notifier.written() | {kind: getattr(notifier, kind).as_notifier()}]
+        action = getattr(notifier, kind)
+        step = {"id": branch, "retry": "deliver", "timeout": action.default_timeout, "on_error": "continue"}
+        branches[branch] = [step | notifier.written() | {kind: action.as_notifier()}]
     errors = f"[{', '.join(f'{branch}_error' for branch in branches)}] | select"
     undelivered = {
         "code": "undelivered",

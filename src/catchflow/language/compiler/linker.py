@@ -1,11 +1,13 @@
 """Joins a flow with its subflows and on-error flows into one plan."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Protocol
 
 from catchflow.language.compiler.flows import Compiler
 from catchflow.language.compiler.included import notifying_flow
 from catchflow.language.expressions import templates_in
+from catchflow.language.kinds.keys import NOTIFIERS
 from catchflow.language.loading.loader import Definition
 from catchflow.language.loading.problems import LoadError, Place, Problem, Source
 from catchflow.language.models.custom import CustomStep
@@ -159,11 +161,12 @@ class Linker:
         return [flow for name in self._project.names if (flow := self._project.flow(name))]
 
     def _owner_notifiers(self, flow: Flow, place: Place, problems: list[Problem]) -> list[Notifier]:
-        """By the first mail connection, if the flow has an owner and the project has one."""
-        for name, connection in self._project.settings.connections.items() if flow.owner else ():
-            if connection.sender or connection.url.lower().startswith("smtp"):
+        """Find the notifier of a flow's owner: the first connection that some kind can reach them through."""
+        connections = self._project.settings.connections.items()
+        for (name, connection), (key, kind) in product(connections, NOTIFIERS.items()):
+            if flow.owner and (fields := kind.owner_notifier(flow.owner, name, connection)):
                 try:
-                    return [Notifier.model_validate({"email": {"connection": name, "to": flow.owner}})]
+                    return [Notifier.model_validate({key: fields})]
                 except ValueError:
                     message = (
                         f"the owner is mailed through {name!r}: wanted an address, found {flow.owner!r:.80}"

@@ -9,6 +9,7 @@ from typing import get_args
 
 from catchflow.language.errors import CODES, FATAL_CODES, FATAL_TYPES, ErrorType
 from catchflow.language.expressions import is_template
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.flows import Flow, Step
 from catchflow.language.values import nearest, text
@@ -56,7 +57,10 @@ def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -
         for step in _walk(block):
             if step.fail:
                 raised.codes.add(text(step.fail.code))
-            raised.is_open |= bool(step.call or (step.fail and is_template(step.fail.code)))
+                raised.is_open |= is_template(step.fail.code)
+            elif kind := ACTIONS.get(step.kind):
+                raised.codes.update(kind.error_codes or ())
+                raised.is_open |= kind.error_codes is None
             if step.flow and step.flow.name not in seen:
                 seen.add(step.flow.name)
                 flow = flow_named(step.flow.name)
@@ -73,6 +77,7 @@ def steps_of(flow: Flow) -> list[Step]:
 
 def raised_in_project(flows: Iterable[Flow], custom_steps: Mapping[str, CustomStep]) -> Raised:
     codes = {text(step.fail.code) for flow in flows for step in _walk(steps_of(flow)) if step.fail}
+    codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
     return Raised(codes, any(map(is_template, codes)), list(custom_steps.values()))
 
 

@@ -1,68 +1,32 @@
-"""Step kinds that do I/O. Each is a model here and a `perform` function in `activities/<kind>.py`."""
+"""The contract of step kinds that do I/O, and the kinds that are installed."""
 
-from typing import Annotated
+from catchflow.language.kinds.contract import StepKind
+from catchflow.language.kinds.registry import Registry
 
-from catchflow.language.kinds.action import Action
-from catchflow.language.kinds.amqp import Amqp
-from catchflow.language.kinds.call import Call
-from catchflow.language.kinds.computing import Html, Script
-from catchflow.language.kinds.ftp import Ftp
-from catchflow.language.kinds.http import Http
-from catchflow.language.kinds.messages import Chat, Email
-from catchflow.language.kinds.storage import Attachment, Dataset, File
-from catchflow.language.models.fields import Model, OrText
+# The kinds that the engine carries out itself.
+CONTROL_KINDS = ("set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
+_STEP_KEYS = (
+    *("id", "name", "timeout", "retry", "on_error", "compensate", "circuit", "rate_limit", "cost", "secret"),
+    *(
+        "then",
+        "else",
+        "as",
+        "steps",
+        "concurrency",
+        "on_item_error",
+        "error_budget",
+        "output",
+        "kind",
+        "body",
+    ),
+)
+# A kind also names an activity and a node of a plan, and the engine has some of its own.
+_ENGINE_NAMES = ("start", "next", "shown")
 
-__all__ = [
-    "ACTIONS",
-    "Action",
-    "ActionKinds",
-    "Amqp",
-    "Attachment",
-    "Call",
-    "Chat",
-    "Dataset",
-    "Email",
-    "File",
-    "Ftp",
-    "Html",
-    "Http",
-    "NotifierKinds",
-    "Script",
-]
-
-ACTIONS: dict[str, type[Action]] = {
-    "http": Http,
-    "amqp": Amqp,
-    "call": Call,
-    "email": Email,
-    "slack": Chat,
-    "discord": Chat,
-    "ftp": Ftp,
-    "file": File,
-    "attachment": Attachment,
-    "dataset": Dataset,
-    "html": Html,
-    "script": Script,
-}
-
-
-class NotifierKinds(Model):
-    """The kinds that can deliver an alert."""
-
-    http: Http | None = None
-    amqp: Amqp | None = None
-    email: Email | None = None
-    slack: Chat | None = None
-    discord: Chat | None = None
-
-
-class ActionKinds(NotifierKinds):
-    """All the kinds of `ACTIONS`, as the keys of a step."""
-
-    call: Annotated[Call, OrText("name")] | None = None
-    ftp: Ftp | None = None
-    file: File | None = None
-    attachment: Attachment | None = None
-    dataset: Dataset | None = None
-    html: Annotated[Html, OrText("page")] | None = None
-    script: Annotated[Script, OrText("code")] | None = None
+# The kinds that do I/O, by their key in a step.
+ACTIONS: Registry[StepKind] = Registry(
+    "catchflow.steps",
+    StepKind,  # type: ignore[type-abstract]
+    "step kind",
+    reserved=(*CONTROL_KINDS, *_STEP_KEYS, *_ENGINE_NAMES),
+)

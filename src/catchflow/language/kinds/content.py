@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from catchflow.language.kinds.action import Action
+from catchflow.language.kinds.contract import StepKind
 from catchflow.language.models.fields import Model, OrText, Templated, Text
 from catchflow.language.values import Json
 
@@ -53,7 +53,7 @@ class Reference(Model):
 Stored = Templated[Annotated[Reference, OrText("path")]]
 
 
-class Content(Action):
+class Content(StepKind):
     """A step that can carry bytes."""
 
     json_: Json = Field(None, alias="json")

@@ -20,10 +20,7 @@ def masked(kind: str, fields: Json) -> Json:
         return fields
     shown = dict(fields)
     if isinstance(fields.get("url"), str):
-        # A chat's webhook URL is its credential.
-        shown["url"] = REDACTED if kind in ("slack", "discord") else without_userinfo(fields["url"])
+        shown["url"] = without_userinfo(fields["url"])
     if isinstance(headers := fields.get("headers"), dict):
         shown["headers"] = {k: REDACTED if _CREDENTIAL_HEADER.search(k) else v for k, v in headers.items()}
-    if "signing_secret" in fields:
-        shown["signing_secret"] = REDACTED
-    return shown
+    return shown | {key: REDACTED for key in ACTIONS[kind].credential_fields if key in fields}

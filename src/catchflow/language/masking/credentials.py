@@ -10,6 +10,7 @@ from functools import lru_cache
 from ahocorasick_rs import BytesAhoCorasick
 
 from catchflow.language.errors import Error
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.masking.redaction import REDACTED, Index, Redactor
 from catchflow.language.values import Json, Object, bounded, digest, text, to_json
 
@@ -59,7 +60,7 @@ def of_output(kind: str, output: Json, is_secret: bool, known: Credentials) -> C
     """Those of a step. With `secret: true` they are all its text and numbers, but for what its kind adds."""
     if not (is_secret or ALL_SECRET in known):
         return found_in(output)
-    own = {"http": "body", "for_each": "results"}.get(kind)
+    own = ACTIONS[kind].content_field if kind in ACTIONS else "results" if kind == "for_each" else None
     content = output.get(own, output) if own and isinstance(output, dict) else output
     return grouped(leaf for leaf in _leaves(content) if len(leaf) >= _SHORTEST_MARKED) | found_in(output)
 

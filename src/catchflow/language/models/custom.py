@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
-from catchflow.language.kinds.action import Effect
+from catchflow.language.kinds.contract import Effect
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MARK = "__catchflow_step__"

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from catchflow.language.errors import ErrorType
-from catchflow.language.kinds import ACTIONS, ActionKinds, NotifierKinds
+from catchflow.language.kinds import ACTIONS, CONTROL_KINDS
+from catchflow.language.kinds.keys import NOTIFIERS, ActionKeys, NotifierKeys
 from catchflow.language.models.fields import (
     Duration,
     Identifier,
@@ -24,7 +25,7 @@ from catchflow.language.models.triggers import Trigger
 from catchflow.language.values import Json, Object
 
 MAX_CONCURRENCY = 500
-KINDS = (*ACTIONS, "set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
+KINDS = (*ACTIONS, *CONTROL_KINDS)
 # Keys that belong to one kind only.
 _OWNERS = {"then": "if", "else": "if"} | dict.fromkeys(
     ("steps", "as", "concurrency", "on_item_error", "output", "error_budget"), "for_each"
@@ -99,7 +100,7 @@ class ErrorBudget(Model):
     max_rate: Share | None = None
 
 
-class Step(ActionKinds):
+class Step(ActionKeys):
     """One step. It has exactly one kind."""
 
     id: Identifier | None = None
@@ -143,6 +144,12 @@ class Step(ActionKinds):
         """The value under the kind's key."""
         return getattr(self, f"{self.kind}_" if self.kind in ("if", "validate") else self.kind)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _usable_kind(cls, written: Any) -> Any:
+        ACTIONS.refuse_unusable(written)
+        return written
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         kinds = self.given(*KINDS)
@@ -174,7 +181,7 @@ class Defaults(Model):
     on_error: Rules | None = None
 
 
-class Notifier(NotifierKinds):
+class Notifier(NotifierKeys):
     """One destination of the included on-error flow."""
 
     timeout: Timeouts | None = None
@@ -182,13 +189,18 @@ class Notifier(NotifierKinds):
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in ACTIONS if getattr(self, kind, None))
+        return next(kind for kind in NOTIFIERS if getattr(self, kind, None))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usable_kind(cls, written: Any) -> Any:
+        ACTIONS.refuse_unusable(written)
+        return written
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if sum(bool(getattr(self, kind, None)) for kind in ACTIONS) != 1:
-            kinds = ", ".join(kind for kind in ACTIONS if kind in self.keys())
-            raise ValueError(f"a notifier has exactly one kind ({kinds})")
+        if sum(bool(getattr(self, kind, None)) for kind in NOTIFIERS) != 1:
+            raise ValueError(f"a notifier has exactly one kind ({', '.join(NOTIFIERS)})")
         return self
 
 

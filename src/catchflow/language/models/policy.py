@@ -43,6 +43,9 @@ class Policy(Model):
     def check_step(self, kind: str, connection: str | None = None) -> None:
         if kind in self.deny_steps:
             raise _blocked(f"`{kind}` steps are in deny_steps")
+        self.check_connection(connection)
+
+    def check_connection(self, connection: str | None) -> None:
         if connection in self.deny_connections:
             raise _blocked(f"the connection {connection!r} is in deny_connections")
 

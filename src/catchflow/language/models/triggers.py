@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field, model_validator
 
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import Path, is_template, parse, templates_in
-from catchflow.language.kinds.amqp import Amqp
 from catchflow.language.models.cron import checked_cron, checked_zone
 from catchflow.language.models.fields import Duration, Model, Name, Text
 from catchflow.language.schemas import checked_input, schema_mistake
@@ -123,8 +122,9 @@ def _connection_mistakes(name: str, connections: Mapping[str, str]) -> _Mistakes
     at = ("amqp", "connection")
     if name not in connections:
         yield at, f"catchflow.yaml has no connection {name!r}{nearest(name, connections)}"
-    elif (
-        not is_template(scheme := connections[name].partition(":")[0]) and scheme.lower() not in Amqp.schemes
+    elif not is_template(scheme := connections[name].partition(":")[0]) and scheme.lower() not in (
+        "amqp",
+        "amqps",
     ):
         yield at, f"the connection {name!r} needs a URL that starts with amqp:// or amqps://"
 

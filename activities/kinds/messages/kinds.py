@@ -1,24 +1,31 @@
 """The steps that write to people: `email`, `slack` and `discord`."""
 
 import re
-from email.errors import HeaderParseError
-from email.headerregistry import Address
-from email.policy import SMTP
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from catchflow.language.kinds.action import Action
 from catchflow.language.kinds.content import Stored
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import StepKind
+from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object
+
+if TYPE_CHECKING:
+    from email.headerregistry import Address
 
 MAX_RECIPIENTS = 100
 _MAX_ADDRESS_LENGTH = 500
 
 
-def mailbox(text: str) -> Address:
-    """Exactly one address, so that data can't add a recipient or a header. Raises ValueError."""
+def mailbox(text: str) -> "Address":
+    """Parse exactly one address, so that data can't add a recipient or a header. Raises ValueError."""
+    # Imported late, so that a project with no mail doesn't wait for the parser.
+    from email.errors import HeaderParseError
+    from email.headerregistry import Address
+    from email.policy import SMTP
+
     try:
         if len(text) <= _MAX_ADDRESS_LENGTH and text.isprintable() and not re.search(r"=\?|[:;]\s*$", text):
             header = SMTP.header_factory("to", text)
@@ -39,7 +46,12 @@ Mailbox = Templated[Annotated[str, AfterValidator(lambda text: mailbox(text.stri
 Mailboxes = Templated[Annotated[OneOrMany[Mailbox], Field(max_length=MAX_RECIPIENTS)]]
 
 
-class Message(Action):
+class Message(StepKind):
+    """A step that can word an alert for people."""
+
+    knows_if_sent = True
+    is_notifier = True
+
     alert: Templated[dict[str, Json]] | None = Field(
         None, description="An on-error flow's input. It supplies the wording that you leave out."
     )
@@ -69,11 +81,22 @@ class Email(Message):
             raise ValueError("give at least one recipient")
         return self
 
+    @classmethod
+    def owner_notifier(cls, owner: str, name: str, connection: Connection) -> Object | None:
+        is_for_mail = connection.sender or connection.url.lower().startswith("smtp")
+        return {"connection": name, "to": owner} if is_for_mail else None
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.messages.mail import perform
+
+        return await perform(self, attempt)
+
 
 class Chat(Message):
     """A message to a channel's webhook. It is shown as plain text, and mentions nobody."""
 
     schemes = ("https", "http")
+    credential_fields = ("url",)
 
     url: str = Field("", description="The webhook's URL, which is a secret.")
     connection: Name | None = None
@@ -86,3 +109,21 @@ class Chat(Message):
         if bool(self.url) == bool(self.connection):
             raise ValueError("give either a url or a connection")
         return self
+
+
+class Slack(Chat):
+    """A message to a Slack channel's webhook. It is shown as plain text, and mentions nobody."""
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.messages.slack import perform
+
+        return await perform(self, attempt)
+
+
+class Discord(Chat):
+    """A message to a Discord channel's webhook. It is shown as plain text, and mentions nobody."""
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.messages.discord import perform
+
+        return await perform(self, attempt)

@@ -4,15 +4,18 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from catchflow.language.kinds.action import Action
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import StepKind
 from catchflow.language.models.fields import Name, Templated, Text
 from catchflow.language.values import Json, Object
 
 
-class Amqp(Action):
+class Amqp(StepKind):
     """A persistent, confirmed publish. A message that reaches no queue fails the step."""
 
     schemes = ("amqp", "amqps")
+    knows_if_sent = True
+    is_notifier = True
     has_delivery_id = True
 
     url: str | None = None
@@ -34,3 +37,8 @@ class Amqp(Action):
 
     def as_notifier(self) -> Object:
         return ({} if self.given("json", "body") else {"json": "{{ input }}"}) | self.written()
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.amqp.step import perform
+
+        return await perform(self, attempt)

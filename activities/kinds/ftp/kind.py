@@ -5,9 +5,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from catchflow.language.kinds.action import Effect
 from catchflow.language.kinds.content import Content
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import Effect, LoadContext
 from catchflow.language.models.fields import Name, Templated, Text
+from catchflow.language.values import Json
 
 
 def _remote_path(path: str) -> str:
@@ -29,6 +31,7 @@ class Ftp(Content):
     """Lists a folder, or gets or puts a file, over FTP, FTPS or SFTP."""
 
     schemes = ("ftp", "ftps", "sftp")
+    knows_if_sent = True
 
     url: str = ""
     connection: Name | None = None
@@ -48,6 +51,11 @@ class Ftp(Content):
         self.check_body("put")
         return self
 
-    def effect(self) -> Effect:
+    def effect(self, project: LoadContext) -> Effect:
         """A put is not idempotent: the other side may have taken the first copy away and acted on it."""
         return "write" if self.given("put") else "read"
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.ftp.step import perform
+
+        return await perform(self, attempt)

@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from catchflow.language.kinds.action import Effect
 from catchflow.language.kinds.content import BODIES, Content, Stored
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import Effect, LoadContext
 from catchflow.language.models.fields import Name, Templated, Text
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, text
 
 Method = Annotated[
     Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"],
@@ -19,6 +20,10 @@ class Http(Content):
     """An HTTP request. A status of 400 or more fails the step."""
 
     schemes = ("http", "https")
+    credential_fields = ("signing_secret",)
+    content_field = "body"
+    knows_if_sent = True
+    is_notifier = True
     has_delivery_id = True
 
     method: Templated[Method] = "GET"
@@ -46,7 +51,7 @@ class Http(Content):
             raise ValueError("give a url, a connection, or both")
         return self
 
-    def effect(self) -> Effect:
+    def effect(self, project: LoadContext) -> Effect:
         if self.method in ("GET", "HEAD", "OPTIONS"):
             return "read"
         return "idempotent" if self.method in ("PUT", "DELETE") else "write"
@@ -58,3 +63,12 @@ class Http(Content):
             | ({} if has_body else {"json": "{{ input }}"})
             | self.written()
         )
+
+    @classmethod
+    def diagram_label(cls, written: Object) -> str:
+        return text(written.get("method"))
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.http.step import perform
+
+        return await perform(self, attempt)

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from catchflow.language.kinds.action import Action, Effect
 from catchflow.language.kinds.content import BODIES, Content, FilePath, Stored, inside_store
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import Effect, LoadContext, StepKind
 from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object
 
@@ -40,6 +41,8 @@ Encoding = Annotated[str | None, Field(description="Of text that is not UTF-8, s
 class File(Content):
     """Reads, writes, lists or deletes files in the object store."""
 
+    knows_if_sent = True
+
     read: Stored | None = None
     as_: Literal["text", "json", "base64"] = Field("text", alias="as")
     encoding: Encoding = None
@@ -54,14 +57,20 @@ class File(Content):
         self.check_body("write")
         return self
 
-    def effect(self) -> Effect:
+    def effect(self, project: LoadContext) -> Effect:
         return "idempotent" if self.given("write", "delete") else "read"
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.storage.file import perform
+
+        return await perform(self, attempt)
 
 
 class Attachment(Content):
     """Keeps a download, or bytes of the flow's, with the run, and gives a reference to them."""
 
     schemes = ("http", "https")
+    knows_if_sent = True
 
     url: str = ""
     connection: Name | None = None
@@ -79,13 +88,20 @@ class Attachment(Content):
             self.only_with("url", "query", "headers")
         return self
 
-    def effect(self) -> Effect:
+    def effect(self, project: LoadContext) -> Effect:
         """What it stores is named by its content, and goes with the run."""
         return "read"
 
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.storage.attachment import perform
 
-class Dataset(Action):
+        return await perform(self, attempt)
+
+
+class Dataset(StepKind):
     """Appends rows to a dataset, reads the rows of a dataset or a file, or exports a dataset to a file."""
+
+    knows_if_sent = True
 
     append: DatasetName | None = None
     rows: Templated[OneOrMany[Templated[Object]]] | None = None
@@ -111,5 +127,10 @@ class Dataset(Action):
             raise ValueError(f"`{given[0]}` goes with `read` or `export`")
         return self
 
-    def effect(self) -> Effect:
+    def effect(self, project: LoadContext) -> Effect:
         return "read" if self.given("read") else "idempotent"
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.storage.dataset import perform
+
+        return await perform(self, attempt)

@@ -1,0 +1,30 @@
+"""The built-in kinds as editors and type checkers see them in `Step(...)`. They can't read entry points.
+
+Nothing imports this at run time. A test keeps it in step with pyproject.toml.
+"""
+
+from catchflow.activities.kinds.amqp.kind import Amqp
+from catchflow.activities.kinds.compute.kinds import Call, Html, Script
+from catchflow.activities.kinds.ftp.kind import Ftp
+from catchflow.activities.kinds.http.kind import Http
+from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
+from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
+from catchflow.language.models.fields import Model
+
+
+class NotifierKeys(Model):
+    amqp: Amqp | None = None
+    discord: Discord | None = None
+    email: Email | None = None
+    http: Http | None = None
+    slack: Slack | None = None
+
+
+class ActionKeys(NotifierKeys):
+    attachment: Attachment | None = None
+    call: Call | None = None
+    dataset: Dataset | None = None
+    file: File | None = None
+    ftp: Ftp | None = None
+    html: Html | None = None
+    script: Script | None = None

@@ -1,0 +1,127 @@
+"""The steps that compute: `call` in the worker, and `html` and `script` in a process of their own."""
+
+from collections.abc import Iterator
+from inspect import Parameter
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, StrictBool, field_validator, model_validator
+
+from catchflow.language.expressions import is_template
+from catchflow.language.kinds.context import AttemptContext
+from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
+from catchflow.language.models.fields import Identifier, Model, Name, OrText, Templated
+from catchflow.language.values import Json, Object, nearest
+
+
+class HtmlField(Model):
+    css: str
+    attribute: str | None = Field(None, description="By default the element's text.")
+    all: StrictBool = Field(False, description="A list of every match, in place of the first.")
+    optional: StrictBool = Field(False, description="No match gives null, in place of an error.")
+    fields: dict[str, Annotated["HtmlField", OrText("css")]] = Field({}, description="Inside each match.")
+
+    @model_validator(mode="after")
+    def _one_value(self) -> Self:
+        if self.attribute and self.fields:
+            raise ValueError("give only one of attribute and fields")
+        return self
+
+
+class Page(Model):
+    """The output of an `http` step."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    body: str
+    encoding: Literal["base64"] | None = None
+    headers: dict[str, Json] = {}
+
+
+class Html(StepKind):
+    """A page's title and readable text, or the fields that CSS selectors pick from it."""
+
+    shorthand_field = "page"
+    knows_if_sent = True
+    is_pure = True
+
+    page: Templated[Annotated[Page, OrText("body")]] = Field(description="An `http` step's output, or HTML.")
+    fields: dict[str, Annotated[HtmlField, OrText("css")]] = {}
+    base: str | None = Field(None, description="The page's URL, to make `href` and `src` absolute.")
+
+    def effect(self, project: LoadContext) -> Effect:
+        return "read"
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.compute.html import perform
+
+        return await perform(self, attempt)
+
+
+class Script(StepKind):
+    """Python in a sandbox, with no files or network. The output is its last expression."""
+
+    shorthand_field = "code"
+    knows_if_sent = True
+    is_pure = True
+
+    code: Annotated[str, Field(max_length=100_000)]
+    with_: Templated[dict[Identifier, Json]] = Field({}, alias="with", description="The script's variables.")
+
+    @field_validator("code")
+    @classmethod
+    def _data_is_not_code(cls, code: str) -> str:
+        if is_template(code):
+            raise ValueError(
+                "code can't hold `{{` or `{%`, since data would become code; pass values under `with`"
+            )
+        return code
+
+    def effect(self, project: LoadContext) -> Effect:
+        return "read"
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.compute.script import perform
+
+        return await perform(self, attempt)
+
+
+class Call(StepKind):
+    """A Python function registered with `@catchflow.step`."""
+
+    shorthand_field = "name"
+    error_codes = None
+
+    name: Name
+    with_: Templated[dict[str, Json]] = Field({}, alias="with")
+
+    def effect(self, project: LoadContext) -> Effect:
+        custom = project.custom_steps.get(self.name)
+        return custom.effect if custom else "write"
+
+    def mistakes(self, project: LoadContext) -> Iterator[Mistake]:
+        if not (custom := project.custom_steps.get(self.name)):
+            hint = (
+                nearest(self.name, project.custom_steps)
+                or "; list its file under `modules` in catchflow.yaml"
+            )
+            yield ("name",), f"no custom step is named {self.name!r}{hint}"
+            return
+        parameters = custom.parameters
+        if not isinstance(self.with_, dict) or any(
+            p.kind is Parameter.VAR_KEYWORD for p in parameters.values()
+        ):
+            return
+        for name in self.with_.keys() - parameters.keys():
+            yield ("with", name), f"{self.name} has no parameter {name!r}{nearest(name, parameters)}"
+        for name in parameters.keys() - self.with_.keys():
+            if parameters[name].default is Parameter.empty:
+                yield ("with",), f"{self.name} needs {name!r} under `with`"
+
+    @classmethod
+    def diagram_label(cls, written: Object) -> str:
+        return str(written["name"])
+
+    async def perform(self, attempt: AttemptContext) -> Json:
+        from catchflow.activities.kinds.compute.call import perform
+
+        return await perform(self, attempt)

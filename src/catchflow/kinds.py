@@ -1,0 +1,30 @@
+"""All that a package needs to add a kind of step or a notifier."""
+
+from catchflow.activities.kinds.messages.notices import Notice, notice
+from catchflow.language.errors import StepError
+from catchflow.language.kinds.content import Reference
+from catchflow.language.kinds.context import AttemptContext, ConnectionContext
+from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
+from catchflow.language.models.connections import Connection
+from catchflow.language.models.fields import Model, Name, Templated, Text
+from catchflow.language.values import Json, Object
+
+__all__ = [
+    "AttemptContext",
+    "Connection",
+    "ConnectionContext",
+    "Effect",
+    "Json",
+    "LoadContext",
+    "Mistake",
+    "Model",
+    "Name",
+    "Notice",
+    "Object",
+    "Reference",
+    "StepError",
+    "StepKind",
+    "Templated",
+    "Text",
+    "notice",
+]
