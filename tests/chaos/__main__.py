@@ -15,7 +15,7 @@ parser = argparse.ArgumentParser(
     prog="python -m tests.chaos", description="Check the guarantees under faults."
 )
 parser.add_argument("--runs", type=int, default=2000)
-parser.add_argument("--large", type=int, help="runs that are loops in parts; one in 250 by default")
+parser.add_argument("--large", type=int, help="runs that are loops of 4,100 items; one in 250 by default")
 parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 folder = Path(tempfile.mkdtemp(prefix="catchflow-chaos-"))

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, WRITES
+from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, NEIGHBOUR, WRITES
 
 _RETRIED = ("read", "retried", "large")
 # What a fault may do to a run, and what its flow is written to do.
@@ -31,7 +31,7 @@ def _by_path(arrivals):
 def every_run_ends(evidence):
     for run in evidence.executions.values():
         ends = ("completed", "failed", "terminated") if run.type in CUT_AT else ("completed", "failed")
-        if (run.is_run or run.is_handler or run.is_part) and run.status not in ends:
+        if (run.is_run or run.is_handler) and run.status not in ends:
             yield f"{run.id} is {run.status}"
 
 
@@ -64,7 +64,7 @@ def no_write_without_a_retry_is_sent_twice(evidence):
 
 
 def few_answered_writes_are_in_doubt(evidence):
-    """A termination, and each fault while the run lasted, may lose one answer per lane."""
+    """A termination, and each worker that was killed while the run lasted, may lose one answer per lane."""
     by_run = defaultdict(list)
     for arrival in evidence.requests:
         by_run[arrival.run].append(arrival)
@@ -73,7 +73,8 @@ def few_answered_writes_are_in_doubt(evidence):
         last = {arrival.step: arrival.receipt for arrival in before}
         lost = [step for step in resume.in_doubt if last.get(step) in evidence.answered]
         flow, since = evidence.accepted[resume.run], before[0].receipt if before else 0
-        blows = (flow in CUT_AT) + sum(since <= end and start <= resume.at for start, end in evidence.strikes)
+        kills = (strike.receipts for strike in evidence.strikes if strike.fault == "worker killed")
+        blows = (flow in CUT_AT) + sum(since <= end and start <= resume.at for start, end in kills)
         if len(lost) > LANES.get(flow, 1) * blows:
             yield f"{resume.id} has {len(lost)} answered writes in doubt after {blows} faults"
 
@@ -117,13 +118,15 @@ def every_outcome_is_true(evidence):
     published = {message.path for message in evidence.messages}
     sent = {(arrival.run, arrival.step) for arrival in evidence.requests}
     for run in _runs(evidence, "completed"):
+        if run.type == NEIGHBOUR:
+            continue
         name = run.input["name"]
         if run.type != evidence.accepted[name]:
             continue
         if len(run.result) != ITEMS.get(run.type, 1) or run.type in ("undone", "dropped", "rejected"):
             yield f"{run.id} completed with {run.result}"
         for index, receipt in enumerate(run.result):
-            if receipt is None and run.type in ("batched_loop", "letters", "cut_loop", *LARGE):
+            if receipt is None and run.type in ("wide_loop", "letters", "cut_loop", *LARGE):
                 continue
             arrival = evidence.requests[receipt]
             if arrival.run != name or (run.type in ITEMS and not arrival.path.endswith(f"/c/{index}")):
@@ -146,6 +149,31 @@ def every_outcome_is_true(evidence):
             yield f"{arrival.path} was sent without approval"
 
 
+def no_healthy_run_fails_but_by_a_killed_worker(evidence):
+    """Any other failure is planned, or is that of a request which the mock or RabbitMQ left unanswered."""
+    unanswered = {
+        (arrival.run, arrival.step.partition("/")[0])
+        for arrival in evidence.requests
+        if arrival.receipt not in evidence.answered
+    }
+
+    def was_struck(run, fault):
+        spans = (strike.span for strike in evidence.strikes if strike.fault == fault)
+        return any(run.span[0] <= end and start <= run.span[1] for start, end in spans)
+
+    for run in _runs(evidence, "failed"):
+        error = run.result
+        if error["code"] == "worker_lost":
+            has_cause = was_struck(run, "worker killed")
+        elif error["code"] in _FAULT_CODES:
+            is_publish = error["step"].startswith("amqp") and was_struck(run, "RabbitMQ killed")
+            has_cause = is_publish or (run.input.get("name"), error["step"]) in unanswered
+        else:
+            continue
+        if not has_cause:
+            yield f"{run.id} failed with {error['code']} at {error['path']}: {error['message']}"
+
+
 def no_secret_is_kept(evidence):
     yield from evidence.leaks
 
@@ -163,6 +191,7 @@ CHECKS = (
     every_failed_run_has_one_on_error_run,
     every_failed_run_is_alerted_under_one_id,
     every_outcome_is_true,
+    no_healthy_run_fails_but_by_a_killed_worker,
     no_secret_is_kept,
     no_worker_dies_unasked,
 )
@@ -180,7 +209,7 @@ def figures(evidence):
         "accepted runs": len(evidence.accepted),
         "resumes": len(evidence.resumes),
         "writes that resumes named as in doubt": sum(len(resume.in_doubt) for resume in evidence.resumes),
-        "parts": sum(run.is_part for run in evidence.executions.values()),
+        "late reports": sum(run.type == "catchflow:late-report" for run in evidence.executions.values()),
         "runs with subflows and resumes": dict(Counter(run.status for run in runs)),
         "failures": dict(Counter(run.result["code"] for run in _runs(evidence, "failed"))),
         "faults": dict(evidence.faults),

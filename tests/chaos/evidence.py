@@ -11,7 +11,7 @@ from tests.chaos.project import SECRETS
 _FORMS = {
     form.encode() for secret in SECRETS.values() for form in (secret, quote(secret, safe=""), secret[:7])
 }
-_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out", "continued_as_new")
+_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
 
 @dataclass
@@ -22,6 +22,8 @@ class Execution:
     status: str = "running"
     # The output, or the error.
     result: object = None
+    # When it started and when it ended, in seconds.
+    span: tuple = ()
 
     @property
     def is_handler(self):
@@ -30,10 +32,6 @@ class Execution:
     @property
     def is_run(self):
         return ":" not in self.type and not self.is_handler
-
-    @property
-    def is_part(self):
-        return self.type == "catchflow:part"
 
     @property
     def has_failed(self):
@@ -50,6 +48,14 @@ class Resume:
 
 
 @dataclass
+class Strike:
+    fault: str
+    # The part of the mock's ledger that was written while it lasted, and its time in seconds.
+    receipts: tuple
+    span: tuple
+
+
+@dataclass
 class Evidence:
     # Each accepted run's flow, by its id, and the resumes of some of them.
     accepted: dict = field(default_factory=dict)
@@ -61,7 +67,6 @@ class Evidence:
     # By notifier: each delivered alert's id and body.
     alerts: dict = field(default_factory=dict)
     deaths: list = field(default_factory=list)
-    # For each fault, the part of the mock's ledger that was written while it lasted.
     strikes: list = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     # Where a secret was found, and how many places of each kind were searched.
@@ -111,10 +116,16 @@ class Evidence:
         async def first(payloads):
             return (await temporal.data_converter.decode(payloads.payloads[:1]) or [None])[0]
 
-        events = (await temporal.get_workflow_handle(id).fetch_history()).events
+        events, execution = [], None
+        # A long run has several histories, of which each names the one before.
+        while execution != "":
+            events[:0] = (await temporal.get_workflow_handle(id, run_id=execution).fetch_history()).events
+            started = events[0].workflow_execution_started_event_attributes
+            execution = "" if ":" in started.workflow_type.name else started.continued_execution_run_id
         self.search("histories", id, b"".join(event.SerializeToString() for event in events))
-        started, last = events[0].workflow_execution_started_event_attributes, events[-1]
+        last = events[-1]
         found = self.executions[id] = Execution(id, started.workflow_type.name, await first(started.input))
+        found.span = tuple(event.event_time.ToMilliseconds() / 1000 for event in (events[0], last))
         ends = (end for end in _ENDS if last.HasField(f"workflow_execution_{end}_event_attributes"))
         found.status = next(ends, "running")
         if found.status == "completed":

@@ -7,20 +7,17 @@ the step before it, which is how the mock learns, without asking Catchflow, that
 import json
 from collections import Counter
 
-from catchflow.workflows.lanes import PART_ITEMS
-
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
 # How many of every 25 runs. Those named cut_ are terminated.
 MIX = Counter(
-    chain=5, small_loop=2, batched_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
+    chain=5, small_loop=2, wide_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
 ) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
-LARGE = ("cut_parts", "parts")
-ITEMS = {"small_loop": 3, "batched_loop": 24, "letters": 12, "cut_loop": 24} | dict.fromkeys(
-    LARGE, PART_ITEMS + 100
-)
+LARGE = ("cut_long_loop", "long_loop")
+_LONG_ITEMS = 4100
+ITEMS = {"small_loop": 3, "wide_loop": 24, "letters": 12, "cut_loop": 24} | dict.fromkeys(LARGE, _LONG_ITEMS)
 LANES = dict.fromkeys(LARGE, 100) | dict.fromkeys(ITEMS.keys() - LARGE, 4)
 # The mock fails this request until its run has been terminated.
-CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_parts": f"b/{PART_ITEMS // 2}"}
+CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_long_loop": f"b/{_LONG_ITEMS // 2}"}
 WRITES = [
     "once",
     "once",
@@ -43,6 +40,16 @@ RETRY = {"max_attempts": 20, "delays": "1s"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
 # A lone notifier has its first attempt as a local activity.
 HTTP_ALONE = ("refused", "writes", "dropped")
+# A heavy run: it holds its worker's event loop for a time, and then computes without pause.
+NEIGHBOUR = "neighbour"
+_BLOCKER = """
+import time
+import catchflow
+
+@catchflow.step
+async def block(seconds: float):
+    time.sleep(seconds)
+"""
 
 
 def call(treatment, id, after=None, looped=False, **options):
@@ -56,7 +63,10 @@ def call(treatment, id, after=None, looped=False, **options):
 
 def publish(id, queue, after, **options):
     body = {"path": f"/{id}/{{{{ input.name }}}}/publish", "after": f"{{{{ {after}.body.receipt }}}}"}
-    return {"amqp": {"connection": "broker", "routing_key": queue, "json": body}} | options
+    return {
+        "id": f"amqp_{id}",
+        "amqp": {"connection": "broker", "routing_key": queue, "json": body},
+    } | options
 
 
 def loop(last, reads=True, **options):
@@ -96,7 +106,7 @@ def flows(writes):
         "cut_loop": loop("once", on_item_error="continue"),
         **dict.fromkeys(LARGE, loop("once", reads=False, on_item_error="continue")),
         "small_loop": loop("once"),
-        "batched_loop": loop("once", on_item_error="continue"),
+        "wide_loop": loop("once", on_item_error="continue"),
         "letters": loop("picky", on_item_error="dead_letter"),
         "nested": nested("inner"),
         "inner": {"steps": [call("once", "b"), call("retried", "c", "b")]},
@@ -113,6 +123,13 @@ def flows(writes):
         "dropped": ending(call("retried", "a"), call("drop", "b", "a")),
         "approved": gate,
         "rejected": gate,
+        NEIGHBOUR: {
+            "steps": [
+                {"call": {"name": "block", "with": {"seconds": "{{ input.seconds }}"}}, "timeout": "5m"},
+                {"id": "list", "set": "{{ range(input.items) }}"},
+                {"for_each": "{{ list }}", "steps": [{"set": "{{ list | select('eq', item) | first }}"}]},
+            ]
+        },
     }
 
 
@@ -123,7 +140,9 @@ def write_project(folder, mock_url, broker_url, writes, alerts):
     ]
     mock = {"url": mock_url, "headers": {"Authorization": "Bearer {{ secrets.TOKEN }}"}}
     settings = {"connections": {"mock": mock, "broker": {"url": broker_url}}, "defaults": {"timeout": "4s"}}
+    settings["modules"] = ["steps.py"]
     folder.mkdir()
+    (folder / "steps.py").write_text(_BLOCKER)
     (folder / "catchflow.yaml").write_text(json.dumps(settings))
     for name, flow in flows(writes).items():
         flow = {"name": name, "on_failure": {"notify": notify[:1] if name in HTTP_ALONE else notify}} | flow

@@ -9,27 +9,29 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.engine.recovery.resume import ResumePlanner
 from catchflow.language.masking.redaction import Redactor
 from catchflow.language.models.retries import Policy
 from catchflow.workflows.ending import Ending
-from catchflow.workflows.run import Run
 
-next_delay, restore, send = Policy.next_delay, Run._restore, Ending.send
+next_delay, progress, send = Policy.next_delay, ResumePlanner.progress, Ending.send
 
 
 def resend_writes_in_doubt(self, *args, **options):
     return next_delay(self, *args, **options | {"repeatable": True})
 
 
-def forget_what_was_done(self, progress):
-    restore(self, progress and progress.model_copy(update={"journal": {}, "salt": "another"}))
+async def forget_what_was_done(self, *args):
+    return structs.replace(await progress(self, *args), journal={}, salt="another")
 
 
 async def alert_never_or_twice(self, *args, **options):
-    if self.execution.plan.flow.name != "undone":
+    if self.context.plan.flow.name != "undone":
         await send(self, *args, **options)
-        await send(replace(self, execution_id="another"), *args, **options)
+        await send(replace(self, end=structs.replace(self.end, execution="another")), *args, **options)
 
 
 def first_to_serve_stops(record):
@@ -42,7 +44,7 @@ def first_to_serve_stops(record):
 
 logging.getLogger("catchflow").addFilter(first_to_serve_stops)
 Policy.next_delay = resend_writes_in_doubt
-Run._restore = forget_what_was_done
+ResumePlanner.progress = forget_what_was_done
 Ending.send = alert_never_or_twice
 Attempt.redact = property(lambda _: Redactor())
 with suppress(SystemExit):

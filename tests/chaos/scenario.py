@@ -14,29 +14,27 @@ from unittest.mock import patch
 from temporalio.service import RPCError
 
 import catchflow
-from catchflow.activities.watching.sweep import watcher_id
 from catchflow.client.recovery import resuming
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.recovery.targets import targets
 from catchflow.client.runs.approvals import DecisionError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
-from catchflow.temporal.protocol import TASK_QUEUE
-from tests.chaos.evidence import Evidence, Resume
+from tests.chaos.evidence import Evidence, Resume, Strike
 from tests.chaos.partner import Arrival, Partner
 from tests.chaos.project import CUT_AT, ITEMS, LANES, LARGE, MIX, write_project
-from tests.chaos.stage import FAULTS, Stage
+from tests.chaos.stage import FAULTS, Force, Stage
 from tests.support.flows import CATCHFLOW
 from tests.support.rabbit import Rabbit
 
 _RUNS_PER_FAULT = 100
-# A fault strikes after a request or two for each run of its round. A loop in parts counts as this many runs.
+# A fault strikes after a request or two for each run of its round. A long loop counts as this many runs.
 _LARGE_WEIGHT = 300
 _MOST_OPEN = 120
 _RESUMED = {"refused", "nested_refused", "writes", "small_loop", *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
-_OPEN = "ExecutionStatus = 'Running' AND WorkflowType != 'catchflow:dead-letters' AND WorkflowType != 'catchflow:keeper' AND WorkflowType != 'catchflow:watcher'"
+_OPEN = "ExecutionStatus = 'Running' AND WorkflowType NOT STARTS_WITH 'catchflow:'"
 
 
 async def patiently(function, *args, errors=(RPCError, UnreachableError), **options):
@@ -94,9 +92,9 @@ class Scenario:
         due = len(ledger) + self._chance.randint(weight, 2 * weight)
         while len(ledger) < due and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
-        start = len(ledger)
-        await self._stage.strike(fault, self._chance)
-        self.evidence.strikes.append((start, len(ledger)))
+        start, began = len(ledger), time.time()
+        await self._stage.strike(fault, self._chance, self._client)
+        self.evidence.strikes.append(Strike(fault, (start, len(ledger)), (began, time.time())))
 
     async def _terminate(self, name):
         async def terminate():
@@ -148,18 +146,14 @@ class Scenario:
             going = {id for id, run in known.items() if run.status == "running"}
             evidence.executions = {id: run for id, run in known.items() if id not in going}
             await evidence.read_histories(temporal, going)
-            runs = [
-                run for run in evidence.executions.values() if run.is_run or run.is_handler or run.is_part
-            ]
+            runs = [run for run in evidence.executions.values() if run.is_run or run.is_handler]
             handlers, deadline = evidence.handlers(), deadline or time.monotonic() + _PATIENCE_SECONDS
             if has_ended and any(run.status == "running" for run in runs):
                 continue
             is_reported = all(handlers[run.id] for run in runs if run.status == "terminated")
             if is_reported or not has_ended or time.monotonic() > deadline:
                 return
-            # Sooner than the watcher's own 20 s.
-            await temporal.get_schedule_handle(watcher_id(TASK_QUEUE)).trigger()
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(2)
 
     def _resumes(self):
         """For the latest run of each line that failed, if it is of a kind that can complete."""
@@ -193,7 +187,15 @@ class Scenario:
 
 
 async def chaos(
-    folder, runs, large, seed, faults=FAULTS, resume_faults=FAULTS, worker=(CATCHFLOW,), say=lambda _: None
+    folder,
+    runs,
+    large,
+    seed,
+    faults=FAULTS,
+    resume_faults=FAULTS,
+    worker=(CATCHFLOW,),
+    force=None,
+    say=lambda _: None,
 ):
     """Return the evidence. Logs, the database and the store stay in the folder."""
     async with AsyncExitStack() as stack:
@@ -203,7 +205,7 @@ async def chaos(
         partner = Partner(seed)
         stack.callback(partner.service.close)
         write_project(folder / "project", partner.service.url, rabbit.url, writes, alerts)
-        stage = stack.enter_context(closing(Stage(folder, rabbit, worker)))
+        stage = stack.enter_context(closing(Stage(folder, rabbit, worker, force or Force())))
         await stage.start()
         stack.enter_context(patch.dict(os.environ, stage.env, clear=True))
         client = await stack.enter_async_context(catchflow.connect())

@@ -1,4 +1,4 @@
-"""The processes that faults strike: Temporal, RabbitMQ and two workers."""
+"""The processes that faults strike: Temporal, RabbitMQ, the store and two workers."""
 
 import asyncio
 import os
@@ -6,26 +6,50 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from dataclasses import dataclass
 
 from catchflow.hosting.supervisor import command, free_port, listens
-from tests.chaos.project import SECRETS
+from tests.chaos.project import NEIGHBOUR, SECRETS
+from tests.support.outages import store_outage
 from tests.support.waiting import until
 
-FAULTS = ("worker killed", "Temporal killed", "worker terminated", "RabbitMQ killed")
+FAULTS = (
+    "worker killed",
+    "Temporal stalled",
+    "Temporal killed",
+    "heavy neighbour",
+    "worker terminated",
+    "store away",
+    "RabbitMQ killed",
+    "Temporal throttled",
+)
 _START_SECONDS = 180
 
 
+@dataclass(frozen=True)
+class Force:
+    """How many seconds the faults last. The defaults are what users are promised with default settings."""
+
+    stall: float = 30
+    throttling: float = 30
+    store_outage: float = 25
+    block: float = 14
+    # The length of the list that the heavy neighbour searches for each of its items.
+    searched_items: int = 3000
+    worker_timeout: str | None = None
+
+
 class Stage:
-    def __init__(self, folder, rabbit, worker_command):
+    def __init__(self, folder, rabbit, worker_command, force):
         self.folder, self.struck = folder, Counter()
         # Workers that ended unasked, or badly when asked.
         self.deaths = []
-        self._rabbit, self._worker_command = rabbit, worker_command
+        self._rabbit, self._worker_command, self._force = rabbit, worker_command, force
         self._ports = free_port(), free_port()
         self._processes, self._workers = [], []
         binary = os.environ.get("CATCHFLOW_TEMPORAL_BINARY") or shutil.which("temporal")
         assert binary, "Temporal's command is not on PATH; `make test` installs it"
-        self._temporal_command = command(binary, folder / "temporal.db", *self._ports)
+        self._binary = binary
         self.env = {
             name: value
             for name, value in os.environ.items()
@@ -35,6 +59,7 @@ class Stage:
             "CATCHFLOW_STORE": str(folder / "store"),
             "CATCHFLOW_HOME": str(folder / "home"),
         }
+        self.env |= {"CATCHFLOW_WORKER_TIMEOUT": force.worker_timeout} if force.worker_timeout else {}
 
     def _spawn(self, name, args, env):
         log = self.folder / f"{name}-{len(self._processes)}.log"
@@ -44,10 +69,11 @@ class Stage:
         self._processes.append(process)
         return process
 
-    async def _start_temporal(self):
+    async def _start_temporal(self, settings=None):
+        args = command(self._binary, self.folder / "temporal.db", *self._ports, settings)
         # While it was down, some outgoing connection may have been given one of its ports.
         for _ in range(10):
-            self._temporal = self._spawn("temporal", self._temporal_command, self.env)
+            self._temporal = self._spawn("temporal", args, self.env)
             await until(lambda: self._temporal.poll() is not None or self._answers(), _START_SECONDS)
             if self._temporal.poll() is None:
                 return
@@ -68,15 +94,34 @@ class Stage:
         await self._start_temporal()
         await asyncio.gather(self._start_worker(), self._start_worker())
 
-    async def strike(self, fault, chance):
+    async def _restart_temporal(self, pause=0, settings=None):
+        self._temporal.kill()
+        await asyncio.to_thread(self._temporal.wait)
+        await asyncio.sleep(pause)
+        await self._start_temporal(settings)
+
+    async def strike(self, fault, chance, client):
         """Return once what was struck is back."""
         self.struck[fault] += 1
+        force = self._force
         await self.replace_dead_workers()
         if fault == "Temporal killed":
-            self._temporal.kill()
-            await asyncio.to_thread(self._temporal.wait)
-            await asyncio.sleep(chance.uniform(0, 3))
-            await self._start_temporal()
+            await self._restart_temporal(chance.uniform(0, 3))
+        elif fault == "Temporal stalled":
+            self._temporal.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(force.stall)
+            self._temporal.send_signal(signal.SIGCONT)
+        elif fault == "Temporal throttled":
+            # The development server reads its settings only as it starts.
+            await self._restart_temporal(settings={"frontend.namespaceRPS": 20})
+            await asyncio.sleep(force.throttling)
+            await self._restart_temporal()
+        elif fault == "store away":
+            with store_outage(client):
+                await asyncio.sleep(force.store_outage)
+        elif fault == "heavy neighbour":
+            input = {"seconds": force.block, "items": force.searched_items}
+            await client.ended(await client.start(NEIGHBOUR, input))
         elif fault == "RabbitMQ killed":
             await asyncio.to_thread(self._rabbit.kill)
             await asyncio.to_thread(self._rabbit.start)

@@ -5,19 +5,25 @@ import pytest
 
 from tests.chaos.checks import figures, violations
 from tests.chaos.scenario import chaos
-from tests.chaos.stage import FAULTS
+from tests.chaos.stage import FAULTS, Force
 
 pytestmark = pytest.mark.timeout(900)
 
 
-async def test_the_guarantees_hold_while_everything_is_killed(tmp_path):
-    first, then = ["worker killed", "worker terminated", "RabbitMQ killed"], ["Temporal killed"]
-    evidence = await chaos(tmp_path, runs=26, large=1, seed=1, faults=first, resume_faults=then)
+async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strained(tmp_path):
+    first = ["Temporal stalled", "store away", "worker killed", "heavy neighbour", "RabbitMQ killed"]
+    then = ["Temporal throttled", "worker terminated", "Temporal killed"]
+    force = Force(stall=10, throttling=5, store_outage=5, block=5, searched_items=500, worker_timeout="25s")
+    evidence = await chaos(tmp_path, runs=26, large=1, seed=1, faults=first, resume_faults=then, force=force)
     assert violations(evidence) == {}, figures(evidence)
     assert len(evidence.accepted) == 26 and all(evidence.faults[fault] for fault in FAULTS)
     assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 26
     ends = {(run.type, run.status) for run in evidence.executions.values()}
-    assert {("cut_parts", "terminated"), ("cut_parts", "completed"), ("catchflow:part", "completed")} <= ends
+    assert {
+        ("cut_long_loop", "terminated"),
+        ("cut_long_loop", "completed"),
+        ("neighbour", "completed"),
+    } <= ends
 
 
 async def test_the_checks_notice_each_broken_guarantee(tmp_path):
@@ -37,13 +43,15 @@ async def test_the_checks_notice_each_broken_guarantee(tmp_path):
         assert f"{place}: " in broken["no_secret_is_kept"]
 
     # To wait out a run that never ends would take minutes, so here it is the evidence that is changed.
-    first, second, *_ = (
+    first, second, third, *_ = (
         run for run in evidence.executions.values() if run.type == "chain" and run.status == "completed"
     )
     first.status, second.result = "running", first.result
+    third.status, third.result = "failed", {"code": "worker_lost", "step": "b", "path": "b", "message": ""}
     resume = next(resume for resume in evidence.resumes if evidence.accepted[resume.run] == "cut_loop")
     resume.in_doubt |= {f"b/{index}" for index in range(10)}
     broken = violations(evidence)
     assert resume.id in " ".join(broken["few_answered_writes_are_in_doubt"])
+    assert third.id in " ".join(broken["no_healthy_run_fails_but_by_a_killed_worker"])
     assert broken["every_run_ends"] == [f"{first.id} is running"]
     assert any(second.id in line for line in broken["every_outcome_is_true"])

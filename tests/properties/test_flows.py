@@ -8,6 +8,7 @@ import json
 import os
 import random
 import re
+import threading
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager
 from itertools import count, islice
@@ -18,6 +19,8 @@ from catchflow.activities.dispatch import live_runs, segment
 from catchflow.workflows.dispatch import needs
 from tests.properties.generator import Generator, written
 from tests.properties.model import OUTAGE, Model, status_of
+from tests.support.service import Reply
+from tests.support.waiting import until
 
 ROUNDS = range(int(os.environ.get("PROPERTY_ROUNDS", "1")))
 _MOST_REQUESTS, _HANG_SECONDS = 120, 120
@@ -48,11 +51,18 @@ class World:
     def __init__(self, flows):
         self._flows, self._retried = flows, set()
         self.keys = defaultdict(list)
+        # A call that has one is answered once that is set. It leaves here as the call comes.
+        self.gates = {}
         self.requests, self.outages, self._names = defaultdict(list), set(), {}
         flows.service.on("/*", self._answer)
 
     def _answer(self, request):
         (_, case, id), at = request.path.split("/"), request.query["at"]
+        status = self._status(request, case, id, at)
+        body = {"said": f"{id} at {at}"} if status == 200 else {"status": status}
+        return Reply(status, body, gate=self.gates.pop((case, id, at), None))
+
+    def _status(self, request, case, id, at):
         call, status = (
             (case, id, at),
             status_of(case.partition("_")[0], id, at, float(request.query["risk"])),
@@ -67,7 +77,7 @@ class World:
             return 503
         status = 200 if status == 503 else status
         self.requests[case].append((id, at, status, [plain(request.json["saw"])] if request.body else None))
-        return {"said": f"{id} at {at}"} if status == 200 else status
+        return status
 
     def add(self, case, flow, way):
         """Write the flow under a name of its own, and return that."""
@@ -80,8 +90,11 @@ class World:
             (self._flows.folder / f"{file}.yaml").write_text(json.dumps(text))
         return label
 
+    async def start(self, label):
+        return await self._flows.start(self._names[label], {"at": "top"})
+
     async def run(self, label):
-        return await self._flows.client.wait(await self._flows.start(self._names[label], {"at": "top"}))
+        return await self._flows.client.wait(await self.start(label))
 
     async def check_all(self, check, cases):
         """Each case begins with its way. The forgetful ones come last, since they need a worker to match."""
@@ -215,6 +228,35 @@ async def test_a_run_that_fails_and_is_resumed_ends_as_one_that_never_failed(flo
         assert lasting_writes(world.requests[label]) == lasting_writes(model.requests), outages
 
     chosen = list(islice(interrupted(round), 10))
+    await world.check_all(
+        check,
+        [(way, case, world.add(case, flow, way), *rest) for case, flow, *rest in chosen for way in WAYS],
+    )
+
+
+@pytest.mark.parametrize("round", ROUNDS)
+async def test_a_run_that_is_cancelled_anywhere_and_resumed_ends_as_one_that_never_was(flows, round):
+    world = World(flows)
+
+    async def check(way, case, label, call, model):
+        gate = world.gates[(label, *call)] = threading.Event()
+        run = await world.start(label)
+        await until(lambda: (label, *call) not in world.gates)
+        await flows.client.cancel(run)
+        gate.set()
+        record = await flows.client.wait(run)
+        if record["status"] == "cancelled":
+            assert not record["cleanup_errors"]
+            assert not [step["path"] for step in record["steps"] if step["status"] in ("running", "waiting")]
+            record = await flows.resume(record)
+        assert record["status"] == model.status, (call, record["error"])
+        assert plain(record["output"]) == model.output, call
+        assert lasting_writes(world.requests[label]) == lasting_writes(model.requests), call
+
+    chosen = [
+        (case, flow, random.Random(case).choice(model.requests)[:2], model)
+        for case, flow, _, model in islice(interrupted(round), 8)
+    ]
     await world.check_all(
         check,
         [(way, case, world.add(case, flow, way), *rest) for case, flow, *rest in chosen for way in WAYS],

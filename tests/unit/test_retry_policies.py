@@ -8,11 +8,11 @@ def waits(retry, method="GET", **failure):
     """The delays between attempts that all fail in the same way."""
     step = Step(http={"url": "http://shop", "method": method}, retry=retry)
     node = Project([Flow(name="f", steps=[step])]).plan("f").flow.steps[0]
-    call, attempts, now, found = StepCall.of(node, {}, "run", "f", "step", "salt"), [], 0, []
+    call, attempts, now, found = StepCall.of(node, {}, "run", "f", "step", "salt"), (), 0, []
     failure = {"code": "server_error", "type": "partner", "retryable": True, "status": 503} | failure
-    while (outcome := call.failed(attempts, StepError(message="", **failure), now, now))["delay"] is not None:
-        attempts, now = outcome["attempts"], now + outcome["delay"]
-        found.append(outcome["delay"])
+    while (outcome := call.failed(attempts, StepError(message="", **failure), now, now)).delay is not None:
+        attempts, now = outcome.attempts, now + outcome.delay
+        found.append(outcome.delay)
     return found
 
 
