@@ -191,7 +191,7 @@ async def test_a_letter_that_has_outlasted_its_subflow_is_replayed_with_consent(
     record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{flow: inner}]}]")
     (letter,) = await letters_of(flows, record)
     # Temporal takes most of a minute to delete a run.
-    monkeypatch.setattr("catchflow.client.recovery.resuming.find", AsyncMock(return_value=None))
+    monkeypatch.setattr("catchflow.history.states.find", AsyncMock(return_value=None))
     with pytest.raises(RepeatsWritesError, match="may have gone through"):
         await flows.client.replay(letter)
     assert (await flows.client.replay(letter, repeat_writes=True))["status"] == "completed"

@@ -3,11 +3,12 @@ from collections import Counter
 
 import pytest
 
+from catchflow.workflows.dispatch import needs
 from tests.support.flows import steps_of
 from tests.support.service import Reply
 from tests.support.waiting import until
 
-# Few items run in the workflow, more in batch activities, and many in child workflows.
+# The results of few items are reported at once, and those of many in several reports.
 SIZES = [8, 60, 4100]
 
 
@@ -179,15 +180,26 @@ async def test_loops_nest_with_subflows_waits_and_branches_inside(flows):
     ]
 
 
-async def test_a_loop_that_outgrows_its_history_goes_on_in_parts(flows):
+async def test_a_loop_that_outgrows_its_history_goes_on_in_a_new_one(flows, service, monkeypatch):
+    monkeypatch.setattr(needs, "HISTORY_EVENTS", 200)
+    steps = "[{http: {method: POST, url: '$URL/{{ item }}'}}, {set: '{{ item }}'}]"
+    record = await flows.run(
+        f"activities: per_step\nsteps: [{{for_each: '{{{{ range(150) }}}}', concurrency: 10, steps: {steps}}}]"
+    )
+    events = (await flows.history(record["id"])).events
+    assert record["output"]["results"] == sorted(map(number, service.requests)) == list(range(150))
+    assert (
+        len(events) < 400 and events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    )
+
+
+async def test_the_short_waits_of_items_add_next_to_nothing_to_the_history(flows):
     steps = ", ".join(["{wait: 1ms}"] * 12)
     record = await flows.run(
         f"steps: [{{for_each: '{{{{ range(1500) }}}}', concurrency: 300, steps: [{steps}, {{set: '{{{{ item }}}}'}}]}}]"
     )
-    events = (await flows.history(record["id"])).events
     assert record["output"]["results"] == list(range(1500))
-    assert len(events) < 20_000
-    assert any(event.HasField("child_workflow_execution_completed_event_attributes") for event in events)
+    assert len((await flows.history(record["id"])).events) < 1000
 
 
 async def test_a_failing_branch_stops_its_siblings_but_their_writes_are_recorded(flows, service):

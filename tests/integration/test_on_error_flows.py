@@ -159,10 +159,6 @@ async def test_a_run_reads_well_in_temporal(flows, service):
     assert (described.workflow_type, indexed) == ("main", ["failed", "pay", "bad_request", "s-1"])
     events = (await flows.history(record["id"])).events
     summaries = [json.loads(e.user_metadata.summary.data) for e in events if e.user_metadata.summary.data]
-    assert [summary for summary in summaries if "wait for the answer" not in summary] == [
-        "look",
-        "pay",
-        "on-error flow",
-    ]
+    assert summaries == ["look, pay", "pay", "on-error flow"]
     failure = events[-1].workflow_execution_failed_event_attributes.failure
     assert (failure.message, failure.HasField("cause")) == (f"pay: {record['error']['message']}", False)

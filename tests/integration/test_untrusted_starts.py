@@ -113,7 +113,7 @@ async def test_a_run_that_no_worker_began_lends_nothing_to_its_resume_or_its_ale
     run = await start(flows, "main", {}, {}, given, task_queue=protocol.OWN_QUEUE_PREFIX + unique())
     await run.terminate()
     resume = Start(resume=Resume(run_id=run.id, execution=run.result_run_id), resumed_from=run.id)
-    assert await outcome(flows, resume, id=await successor(flows, run.id)) in ("blocked", "completed")
+    assert await outcome(flows, resume, id=await successor(flows, run.id)) == "invalid_flow"
     with pytest.raises(WorkflowFailureError):
         await (await start(flows, protocol.AFTERMATH, run.id, run.result_run_id, None)).result()
 

@@ -8,8 +8,8 @@ import pytest
 from catchflow.activities.kinds.compute.html import MAX_PAGE_BYTES
 from catchflow.activities.kinds.ftp.step import MAX_ENTRIES
 from catchflow.activities.kinds.http.step import MAX_REDIRECTS
+from catchflow.activities.kinds.messages.kinds import MAX_RECIPIENTS
 from catchflow.language.kinds.content import MAX_PATH_BYTES
-from catchflow.language.kinds.messages import MAX_RECIPIENTS
 from catchflow.language.values import MAX_STORED_BYTES
 from tests.support.ftp import LOGIN, ftp_server, sftp_server
 from tests.support.mail import Mail
