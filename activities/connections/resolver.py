@@ -27,7 +27,7 @@ class ConnectionResolver:
         self.doing = doing
         self._hidden: set[str] = set()
         # Only whole, since an expression may join a secret with ordinary data.
-        self._derived: list[Finder] = []
+        self._derived: dict[str, Finder] = {}
 
     @property
     def root(self) -> Path:
@@ -39,7 +39,7 @@ class ConnectionResolver:
 
     def _finders(self) -> list[Finder]:
         known = self.resources.secrets.distinctive
-        return [*finders(known), *finders(frozenset(self._hidden - known)), *self._derived]
+        return [*finders(known), *finders(frozenset(self._hidden - known)), *self._derived.values()]
 
     def hide(self, *credentials: str | None) -> None:
         self._hidden.update(filter(None, credentials))
@@ -81,7 +81,7 @@ class ConnectionResolver:
             for expression in _SECRET_EXPRESSION.findall(template):
                 with suppress(ValueError, StepError):
                     if (made := text(parse(expression).value(scope))) not in self._hidden:
-                        self._derived.append(Wholes([made]))
+                        self._derived[made] = Wholes([made])
         try:
             return render_fields(fields, scope)
         except StepError as failure:

@@ -1,10 +1,11 @@
-"""All that a package needs to add a kind of step or a notifier."""
+"""All that a package needs to add a kind of step, notifier or trigger."""
 
 from catchflow.activities.kinds.messages.notices import Notice, notice
 from catchflow.language.errors import StepError
 from catchflow.language.kinds.content import Reference
 from catchflow.language.kinds.context import AttemptContext, ConnectionContext
 from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
+from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext, TriggerKind
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Model, Name, Templated, Text
 from catchflow.language.values import Json, Object
@@ -14,6 +15,7 @@ __all__ = [
     "Connection",
     "ConnectionContext",
     "Effect",
+    "FlowPausedError",
     "Json",
     "LoadContext",
     "Mistake",
@@ -26,5 +28,7 @@ __all__ = [
     "StepKind",
     "Templated",
     "Text",
+    "TriggerContext",
+    "TriggerKind",
     "notice",
 ]

@@ -12,9 +12,12 @@ import pytest
 
 from catchflow import Step
 from catchflow.activities.kinds import completion
-from catchflow.language.kinds import ACTIONS
+from catchflow.language.kinds import ACTIONS, LISTENERS
 from catchflow.language.kinds.keys import NOTIFIERS
-from tests.support.flows import steps_of
+from catchflow.language.models.triggers import Trigger
+from tests.support.flows import steps_of, unique
+from tests.support.server import said, spawned
+from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 PAGE = "pager: {connection: pagers, routing: team-key-4711, summary: Wake up}"
@@ -100,6 +103,35 @@ def test_it_sets_its_own_default_timeout(paging):
     assert python(paging, code) == "[[120], [10.0]]"
 
 
+async def test_the_console_shows_it(paging):
+    paging.write("main", f"on_failure: {{notify: {{{PAGE}}}}}\nsteps: [{{id: wake, {PAGE}}}]")
+    async with spawned(paging) as http:
+        page = (await http.get("/flows/main")).text
+    assert "notifies by pager" in page
+    assert '<span class="quiet">pager</span>' in page
+
+
+async def test_its_trigger_outlasts_trouble_and_starts_a_run_or_keeps_a_dead_letter(flows):
+    install(flows, "spools", triggers=["spool = pager_package:Spool"])
+    name = unique()
+    flows.write(
+        name,
+        """
+        inputs: {n: {type: integer}}
+        triggers: [{spool: {folder: inbox}}]
+        steps: [{http: {method: POST, url: $URL/seen, json: "{{ input.n }}"}}]
+        """,
+    )
+    async with spawned(flows) as http:
+        await said(http.process, f"Spool of {name}: [Errno 2] No such file or directory")
+        flows.write(".new/a.json", '{"n": "one"}')
+        flows.write(".new/b.json", '{"n": 2}')
+        (flows.folder / ".new").rename(flows.folder / "inbox")
+        assert [call.json for call in await until(lambda: flows.service.calls("/seen"))] == [2]
+        (letter,) = await until(lambda: flows.client.dead_letters(flow=name))
+    assert (letter["item"], letter["error"]["code"]) == ('{"n": "one"}', "invalid_input")
+
+
 def test_a_kind_that_cannot_be_used_stops_only_the_flows_that_use_it(flows):
     unusable = {
         "gone = no_such_module:Gone": "No module named 'no_such_module'",
@@ -155,5 +187,13 @@ def test_editors_see_the_built_in_kinds_that_are_registered():
         assert seen == {name: ACTIONS[name] | None for name in names}
 
 
-def test_no_kind_can_take_one_of_a_steps_own_keys():
+def test_no_kind_can_take_a_key_of_a_step_or_a_trigger():
     assert set(Step.keys()) - ACTIONS.keys() <= set(ACTIONS.reserved)
+    assert set(Trigger.keys()) - LISTENERS.keys() <= set(LISTENERS.reserved)
+
+
+def test_installing_a_trigger_kind_changes_no_schedule(flows):
+    install(flows, "spools", triggers=["spool = pager_package:Spool"])
+    code = "from catchflow.triggers.schedules import Trigger, _fingerprint; print(_fingerprint(Trigger(every=5), 1))"
+    # As 0.3.0 stored it.
+    assert python(flows, code) == "4ac6397621d249e22deac2dd475cd8a0"

@@ -14,7 +14,7 @@ from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.temporal.shared_state import SharedState
-from catchflow.triggers.queues import Queues
+from catchflow.triggers.listeners import Listeners
 from catchflow.triggers.schedules import Schedules
 from catchflow.triggers.webhooks import Webhooks
 from tests.support.outages import store_outage
@@ -44,9 +44,9 @@ async def consuming(flows, client=None):
     resources = Resources(client.cluster, project, await client.cluster.facts())
     async with (
         flows.served(),
-        aclosing(Queues(Deployment(client, project, flows.task_queue), resources)) as queues,
+        aclosing(Listeners(Deployment(client, project, flows.task_queue), resources)) as listeners,
     ):
-        await queues.sync()
+        await listeners.sync()
         yield
 
 
@@ -173,8 +173,8 @@ async def test_a_message_outlives_more_restarts_in_an_outage_than_its_queue_allo
         patch.setattr(Client, "start_once", unavailable)
         for _ in range(23):
             caplog.clear()
-            async with aclosing(Queues(deployment, resources)) as queues:
-                await queues.sync()
+            async with aclosing(Listeners(deployment, resources)) as listeners:
+                await listeners.sync()
                 await until(lambda: "no answer" in caplog.text)
     async with consuming(flows):
         await sees(service, 1)

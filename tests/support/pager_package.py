@@ -4,7 +4,18 @@ import json
 
 from pydantic import Field
 
-from catchflow.kinds import AttemptContext, Json, Name, Object, StepError, StepKind, Text, notice
+from catchflow.kinds import (
+    AttemptContext,
+    Json,
+    Name,
+    Object,
+    StepError,
+    StepKind,
+    Text,
+    TriggerContext,
+    TriggerKind,
+    notice,
+)
 
 
 class Pager(StepKind):
@@ -54,3 +65,22 @@ class Unfinished(StepKind):
 
 class Misspelt(Siren):
     credential_fields = ("tune",)
+
+
+class Spool(TriggerKind):
+    """Each JSON file in a folder starts one run."""
+
+    folder: str
+
+    async def listen(self, trigger: TriggerContext) -> None:
+        files = sorted((trigger.root / self.folder).iterdir())
+        trigger.listening()
+        for file in files:
+            key = (self.folder, file.name)
+            try:
+                await trigger.start(json.loads(file.read_text()), key=key)
+                trigger.handled()
+            except StepError as failure:
+                await trigger.keep(key, file.read_text(), failure.error)
+                trigger.handled(is_rejected=True)
+            file.unlink()

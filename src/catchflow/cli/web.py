@@ -89,7 +89,7 @@ async def _serve(
     from catchflow.api.app import create_app
     from catchflow.api.codec import CodecEndpoint
     from catchflow.api.server import answering, url_of
-    from catchflow.triggers.queues import Queues
+    from catchflow.triggers.listeners import Listeners
 
     url = url_of(listening)
     # On a shared cluster, this machine's own address would mean nothing to those who read an alert.
@@ -103,15 +103,15 @@ async def _serve(
         app.add_middleware(process.traces.middleware)
     async with (
         hosted(deployment, process, works) as host,
-        aclosing(Queues(deployment, host.resources)) as queues,
+        aclosing(Listeners(deployment, host.resources)) as listeners,
         answering(app, listening),
     ):
 
         async def reloaded() -> None:
             webhooks.may_have_held.set()
-            await queues.sync()
+            await listeners.sync()
 
-        await queues.sync()
+        await listeners.sync()
         webhooks.announce(url)
         log.info("The console is at %s, and the API is described at %s/api/docs", url, url)
         releasing = asyncio.create_task(webhooks.keep_releasing())

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from catchflow.language.kinds import LISTENERS
 from catchflow.language.kinds.keys import NOTIFIERS
 from catchflow.language.models.flows import Flow
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
@@ -18,7 +19,7 @@ _NOTIFYING_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
 _STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
 _TRIGGER_RESULTS = {
     "webhook": ("accepted", "bad_input", "bad_signature", "unavailable"),
-    "amqp": ("accepted", "bad_input", "unavailable"),
+    **dict.fromkeys(LISTENERS, ("accepted", "bad_input", "unavailable")),
     "schedule": ("unavailable",),
 }
 _ATTEMPT_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)

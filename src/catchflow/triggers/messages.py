@@ -9,11 +9,11 @@ from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQu
 from aiormq.exceptions import ChannelNotFoundEntity
 from temporalio.service import RPCError
 
-from catchflow.client.deployment import Deployment, KeyReusedError, read_json
-from catchflow.client.recovery.dead_letters import keep_message
-from catchflow.language.errors import Error, StepError, invalid_input
+from catchflow.client.deployment import read_json
+from catchflow.language.errors import StepError, invalid_input
+from catchflow.language.kinds.triggers import TriggerContext
 from catchflow.language.models.triggers import envelope
-from catchflow.language.values import Json, digest, size
+from catchflow.language.values import Json, size
 from catchflow.language.values.charsets import decode_text
 
 # A quorum queue's count of the times that a message came back. By default it drops the message after 20.
@@ -38,8 +38,7 @@ _PROPERTIES = (
 class Arrival:
     """One delivery of a message. `take` may be tried again after any error, and still starts one run."""
 
-    deployment: Deployment
-    flow: str
+    trigger: TriggerContext
     queue: str
     message: AbstractIncomingMessage
     connection: AbstractConnection
@@ -59,19 +58,18 @@ class Arrival:
             return None
         except StepError as failure:
             error = failure.error
-        except KeyReusedError as reused:
-            error = invalid_input(f"Another message had this id, and started {reused.run_id}.").error
-        if size(body := self._text()) > self.deployment.max_bytes:
+        if size(body := self._text()) > self.trigger.max_bytes:
             await self._copy_to(parked := f"{self.queue}.dead")
             return f"too large for a dead letter, and was moved to the queue {parked}. {error['message']}"
-        await self._keep(body, error)
+        message = f"Message {self.id} on {self.queue}: {error['message']}"
+        await self.trigger.keep((self.queue, self.id), body, error | {"message": message})
         return f"a dead letter. {error['message']}"
 
     async def _start(self, input: Json, submission: Json) -> None:
         if not self._own_id and not self._has_twin:
-            content = ("amqp", self.queue, "no id", hashlib.sha256(self.message.body).hexdigest())
+            content = (self.queue, "no id", hashlib.sha256(self.message.body).hexdigest())
             try:
-                run_id, is_new = await self.deployment.start(self.flow, input, submission, key=content)
+                run_id, is_new = await self.trigger.start(input, submission, key=content)
             except RPCError:
                 self._may_have_run = True
                 raise
@@ -83,25 +81,13 @@ class Arrival:
                     "If it is another message, replay it. If not, discard it. A `message_id` tells them apart.",
                 )
             self._has_twin = True
-        await self.deployment.start(self.flow, input, submission, key=("amqp", self.queue, self.id))
+        await self.trigger.start(input, submission, key=(self.queue, self.id))
 
     def _text(self) -> str:
         try:
             return decode_text(self.message.body, self.message.content_type)
         except ValueError:
             return self.message.body.decode(errors="backslashreplace")
-
-    async def _keep(self, body: str, error: Error) -> None:
-        await keep_message(
-            self.deployment.client.cluster,
-            flow=self.flow,
-            task_queue=self.deployment.task_queue,
-            source=self.deployment.project.plan(self.flow).flow.source,
-            # Two different bad messages under one id are both kept.
-            message_id=digest(self.queue, self.id, body),
-            body=body,
-            error=error | {"message": f"Message {self.id} on {self.queue}: {error['message']}"},
-        )
 
     @property
     def is_near_its_limit(self) -> bool:

@@ -30,6 +30,10 @@ from catchflow.triggers.calendars import cron_spec
 
 log = logging.getLogger(__name__)
 _FORMAT = 1
+_FINGERPRINT_KEYS = (
+    *("every", "cron", "webhook", "amqp"),
+    *("timezone", "overlap", "catch_up", "input", "submission"),
+)
 _OVERLAP = {
     "skip": ScheduleOverlapPolicy.SKIP,
     "queue": ScheduleOverlapPolicy.BUFFER_ONE,
@@ -137,7 +141,8 @@ class Schedules:
 
 
 def _fingerprint(trigger: Trigger, year: int) -> str:
-    return digest(trigger.model_dump(), trigger.cron and year)
+    """Identify a trigger in its schedule's memo. It is a stored format, which installed kinds must not change."""
+    return digest({key: getattr(trigger, key, None) for key in _FINGERPRINT_KEYS}, trigger.cron and year)
 
 
 def _every(seconds: float) -> str:

@@ -109,9 +109,8 @@ class Compiler:
                 self._refuse(place / "default", f"the default of {name!r}: {found[0]['message']}")
 
     def _check_triggers(self) -> None:
-        connections = {name: connection.url for name, connection in self.settings.connections.items()}
         for number, trigger in enumerate(self.flow.triggers):
-            for at, message in trigger.mistakes(self.flow.inputs, connections):
+            for at, message in trigger.mistakes(self.flow.inputs, self):
                 self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
 
     def _raised_by(self, steps: list[Step]) -> Callable[[], Raised]:

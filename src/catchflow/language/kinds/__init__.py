@@ -1,7 +1,8 @@
-"""The contract of step kinds that do I/O, and the kinds that are installed."""
+"""The contracts of the kinds of steps and triggers, and the kinds that are installed."""
 
 from catchflow.language.kinds.contract import StepKind
 from catchflow.language.kinds.registry import Registry
+from catchflow.language.kinds.triggers import TriggerKind
 
 # The kinds that the engine carries out itself.
 CONTROL_KINDS = ("set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
@@ -29,4 +30,16 @@ ACTIONS: Registry[StepKind] = Registry(
     StepKind,  # type: ignore[type-abstract]
     "step kind",
     reserved=(*CONTROL_KINDS, *_STEP_KEYS, *_ENGINE_NAMES),
+)
+
+# The triggers that Temporal's schedules and the API serve.
+SERVED_TRIGGERS = ("every", "cron", "webhook")
+_TRIGGER_KEYS = ("timezone", "overlap", "catch_up", "input", "submission", "kind", "is_schedule", "listener")
+
+# The triggers that listen to another system, by their key in a trigger.
+LISTENERS: Registry[TriggerKind] = Registry(
+    "catchflow.triggers",
+    TriggerKind,  # type: ignore[type-abstract]
+    "trigger kind",
+    reserved=(*SERVED_TRIGGERS, *_TRIGGER_KEYS, "mistakes", "schedule"),
 )

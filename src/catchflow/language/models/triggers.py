@@ -1,19 +1,23 @@
 """What starts a flow by itself."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from catchflow.language.errors import StepError
-from catchflow.language.expressions import Path, is_template, parse, templates_in
+from catchflow.language.expressions import is_template, parse, templates_in
+from catchflow.language.kinds import LISTENERS, SERVED_TRIGGERS
+from catchflow.language.kinds.contract import LoadContext, Mistake
+from catchflow.language.kinds.keys import ListenerKeys
+from catchflow.language.kinds.triggers import TriggerKind
 from catchflow.language.models.cron import checked_cron, checked_zone
-from catchflow.language.models.fields import Duration, Model, Name, Text
+from catchflow.language.models.fields import Duration, Model
 from catchflow.language.schemas import checked_input, schema_mistake
 from catchflow.language.values import Json, Object, nearest
 
-_KINDS = ("every", "cron", "webhook", "amqp")
+_KINDS = (*SERVED_TRIGGERS, *LISTENERS)
 # The kinds that each further key goes with.
 _GOES_WITH = {
     "timezone": ("cron",),
@@ -24,7 +28,6 @@ _GOES_WITH = {
 }
 _SECRET = re.compile(r"\{\{\s*secrets\.(\w+)\s*\}\}")
 _WEBHOOK_NAMES = ("body", "headers")
-_Mistakes = Iterator[tuple[Path, str]]
 
 
 def _whole_seconds(duration: float) -> float:
@@ -50,22 +53,12 @@ class Webhook(Model):
         return _SECRET.sub(r"\1", self.secret)
 
 
-class Queue(Model):
-    """A RabbitMQ queue. Each message starts one run."""
-
-    connection: Name
-    # A queue's name is 255 bytes at most, and we may add `.dead` to it.
-    queue: Annotated[Text, Field(min_length=1, max_length=250)]
-    prefetch: int = Field(10, ge=1, le=1000, description="How many messages are held unacknowledged.")
-
-
-class Trigger(Model):
+class Trigger(ListenerKeys):
     """One entry of a flow's `triggers`."""
 
     every: Annotated[Duration, AfterValidator(_whole_seconds)] | None = None
     cron: Annotated[str, AfterValidator(checked_cron)] | None = None
     webhook: Webhook | None = None
-    amqp: Queue | None = None
     timezone: Annotated[str, AfterValidator(checked_zone)] = "UTC"
     overlap: Literal["skip", "queue", "allow"] = Field("skip", description="If the last run is still going.")
     catch_up: Duration = Field(
@@ -82,6 +75,17 @@ class Trigger(Model):
     def is_schedule(self) -> bool:
         return self.kind in ("every", "cron")
 
+    @property
+    def listener(self) -> TriggerKind | None:
+        """The value under the kind's key, unless it is a schedule or a webhook."""
+        return getattr(self, self.kind) if self.kind in LISTENERS else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usable_kind(cls, written: Any) -> Any:
+        LISTENERS.refuse_unusable(written)
+        return written
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(bool(getattr(self, kind)) for kind in _KINDS) != 1:
@@ -91,10 +95,11 @@ class Trigger(Model):
                 raise ValueError(f"`{key}` goes with {' or '.join(_GOES_WITH[key])}, not with {self.kind}")
         return self
 
-    def mistakes(self, inputs: dict[str, Object], connections: Mapping[str, str]) -> _Mistakes:
-        """What is wrong with it, given the flow's inputs and the URL of each connection."""
-        if self.amqp:
-            yield from _connection_mistakes(self.amqp.connection, connections)
+    def mistakes(self, inputs: dict[str, Object], project: LoadContext) -> Iterator[Mistake]:
+        """List what is wrong with it, given the flow's inputs."""
+        if listener := self.listener:
+            found = [*_connection_mistakes(listener, project), *listener.mistakes(project)]
+            yield from (((self.kind, *at), message) for at, message in found)
         elif self.webhook:
             yield from self._webhook_mistakes(inputs)
         elif templates := list(templates_in(self.input, ("input",))):
@@ -105,7 +110,7 @@ class Trigger(Model):
             except StepError as error:
                 yield ("input",), f"this schedule could never start the flow. {error}"
 
-    def _webhook_mistakes(self, inputs: dict[str, Object]) -> _Mistakes:
+    def _webhook_mistakes(self, inputs: dict[str, Object]) -> Iterator[Mistake]:
         for at, template in templates_in({"input": self.input, "submission": self.submission}):
             try:
                 for name in {str(path[0]) for path in parse(template).uses}.difference(_WEBHOOK_NAMES):
@@ -118,15 +123,15 @@ class Trigger(Model):
                     yield ("input",), f"this webhook does not give the required input {name!r}"
 
 
-def _connection_mistakes(name: str, connections: Mapping[str, str]) -> _Mistakes:
-    at = ("amqp", "connection")
-    if name not in connections:
-        yield at, f"catchflow.yaml has no connection {name!r}{nearest(name, connections)}"
-    elif not is_template(scheme := connections[name].partition(":")[0]) and scheme.lower() not in (
-        "amqp",
-        "amqps",
-    ):
-        yield at, f"the connection {name!r} needs a URL that starts with amqp:// or amqps://"
+def _connection_mistakes(listener: TriggerKind, project: LoadContext) -> Iterator[Mistake]:
+    at, known, schemes = ("connection",), project.connections, listener.schemes
+    if not (name := getattr(listener, "connection", None)):
+        return
+    if name not in known:
+        yield at, f"catchflow.yaml has no connection {name!r}{nearest(name, known)}"
+    elif not is_template(scheme := known[name].url.partition(":")[0]):
+        if schemes and scheme.lower() not in schemes:
+            yield at, f"the connection {name!r} needs a URL that starts with {':// or '.join(schemes)}://"
 
 
 def envelope(body: Json) -> tuple[Json, Json]:
