@@ -1,6 +1,8 @@
 """The one error shape, shared by expressions, records, logs, alerts and dead letters."""
 
+import math
 import traceback
+from datetime import timedelta
 from typing import Any, Literal
 
 from catchflow.language.values import Json, Object, bounded, spoken_size
@@ -105,26 +107,28 @@ class StepError(CatchflowError):
         stack_trace: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        # Users' code may pass anything, such as the text of a header. What is recorded must have its type.
+        self.retry_after = _number(retry_after)
+        whole_status = _number(status)
         self.error: Error = {
             "step": None,
             "name": None,
             "path": None,
             "flow": None,
-            "type": type,
+            "type": str(type),
             "code": str(code)[:200],
             "message": str(message),
             "detail": None,
-            "suggestion": suggestion,
+            "suggestion": None if suggestion is None else str(suggestion),
             "category": "critical" if critical else "retryable" if retryable else "non_retryable",
-            "retryable": retryable and not critical,
-            "status": status,
+            "retryable": bool(retryable) and not critical,
+            "status": None if whole_status is None else int(whole_status),
             "body": body,
             "attempts": 1,
             "timestamp": None,
             "input": None,
-            "stack_trace": stack_trace,
-            "outcome_unknown": outcome_unknown,
+            "stack_trace": None if stack_trace is None else str(stack_trace),
+            "outcome_unknown": bool(outcome_unknown),
         }
 
     @classmethod
@@ -133,6 +137,17 @@ class StepError(CatchflowError):
         failure = cls(error["code"], error["message"])
         failure.error.update(error, **changes)
         return failure
+
+
+def _number(value: Any) -> float | None:
+    """Read seconds or a status. What is no such number counts as not given."""
+    if value is None:
+        return None
+    try:
+        number = value.total_seconds() if isinstance(value, timedelta) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return None if math.isnan(number) else min(max(number, 0), 2**53)
 
 
 def trimmed(error: Error) -> Error:
