@@ -157,7 +157,8 @@ class FlowPlan(BaseModel):
 
     @cached_property
     def uses(self) -> list[Path]:
-        return [*(path for node in self.steps for path in node.uses), (IN_SCOPE,)]
+        """All that its steps read from the scope."""
+        return [path for node in self.steps for path in node.uses]
 
     @cached_property
     def message_uses(self) -> list[Path]:
