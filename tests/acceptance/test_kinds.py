@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import catchflow.kinds
 from catchflow import Step
 from catchflow.activities.kinds import completion
 from catchflow.language.kinds import ACTIONS, LISTENERS
@@ -197,3 +199,22 @@ def test_installing_a_trigger_kind_changes_no_schedule(flows):
     code = "from catchflow.triggers.schedules import Trigger, _fingerprint; print(_fingerprint(Trigger(every=5), 1))"
     # As 0.3.0 stored it.
     assert python(flows, code) == "4ac6397621d249e22deac2dd475cd8a0"
+
+
+def test_the_manual_explains_each_public_name_and_its_kinds_work(flows):
+    page = (ROOT / "docs/kinds.md").read_text()
+    assert [name for name in catchflow.kinds.__all__ if not re.search(rf"\b{name}\b", page)] == []
+    site = install(flows, "manual", steps=["pager = manual:Pager"], triggers=["spool = manual:Spool"])
+    (site / "manual.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    flows.write("catchflow", "connections: {pagers: $URL/page}")
+    flows.write(
+        "main",
+        """
+        triggers: [{spool: {folder: inbox}}]
+        steps: [{pager: {connection: pagers, routing_key: "{{ secrets.PAGER }}", summary: Disk full}}]
+        """,
+    )
+    assert flows.command("run", "main.yaml", CATCHFLOW_SECRET_PAGER="key-4711").returncode == 0
+    assert [call.json for call in flows.service.calls("/page")] == [
+        {"key": "key-4711", "summary": "Disk full"}
+    ]
