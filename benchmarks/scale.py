@@ -18,7 +18,11 @@ LOOPS = [
     loop("three-steps", ["GET", "GET", "POST"]),
     loop("a-tenth-fail", ["POST"], "?fail=10", on_item_error="continue"),
     loop("a-tenth-dead", ["POST"], "?fail=10", on_item_error="dead_letter"),
+    loop("large-answers", ["POST"], "?bytes=100000"),
 ]
+# It has 3 items for each 100 of the others. It then fails, and so does its resume.
+LARGE = LOOPS[-1]
+LARGE["steps"].append({"if": "{{ input.items is not empty }}", "then": [{"fail": "Not today."}]})
 
 
 async def measure(stage: Stage, flow: dict[str, Any], count: int) -> None:
@@ -32,10 +36,12 @@ async def measure(stage: Stage, flow: dict[str, Any], count: int) -> None:
         await client.wait(await client.start(name, {"url": stage.url, "items": []}))
         began = time.perf_counter()
         record = await client.wait(await client.start(name, {"url": stage.url, "items": list(range(count))}))
-    assert record["output"] == count, record["error"]
+    assert record["steps"][0]["progress"]["done"] == count, record["error"]
     report(name, time.perf_counter() - began, count * len(flow["steps"][0]["steps"]))
     if name == "a-tenth-fail":
         report("… then `resume --step`", command("resume", record["id"], "--step", "all"), count // 10)
+    if flow is LARGE:
+        report("… then `resume`", command("resume", record["id"]), 0)
     if name == "a-tenth-dead":
         report("… then `dlq list --json`", command("dlq", "list", "--json"), 0)
         report("… then `dlq replay --all`", command("dlq", "replay", "--all", "--yes"), count // 10)
@@ -54,7 +60,7 @@ def main() -> None:
         heading("Work", "Items", "Time", "The worker's peak memory")
         for count in [int(word) for word in sys.argv if word.isdecimal()] or (10_000, 100_000):
             for flow in chosen:
-                asyncio.run(measure(stage, flow, count))
+                asyncio.run(measure(stage, flow, count * 3 // 100 if flow is LARGE else count))
 
 
 if __name__ == "__main__":

@@ -119,6 +119,10 @@ class Attempt(ConnectionResolver):
             )
         return outcome
 
+    def let_go(self) -> None:
+        """Drop the step's values. A pooled connection keeps the context that it was made in, and so the attempt."""
+        self.call, self.accepted = replace(self.call, fields={}, scope={}), None
+
     async def _outcome(self) -> Outcome:
         call = self.call
         guards = AttemptGuards(call, self._before, self.resources) if call.guards else None
@@ -129,6 +133,8 @@ class Attempt(ConnectionResolver):
             return Outcome(attempts=self._before, deferred=deferred.seconds)
         except (Exception, asyncio.CancelledError) as error:
             failure = self._explained(error)
+            # Or it and this frame would hold each other, and the request with them.
+            failure.__traceback__ = None
             if self.accepted is None:
                 outcome = call.failed(self._before, self._redacted(failure), self._started, time.time())
                 return await guards.note(outcome) if guards else outcome

@@ -66,6 +66,7 @@ class InFlight:
             outcome = await work
         finally:
             del self._flights[work]
+            attempt.let_go()
             if flight.cut_off:
                 flight.cut_off.cancel()
         self.last_seconds = time.monotonic() - flight.began

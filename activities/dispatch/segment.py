@@ -72,6 +72,7 @@ class Segment:
         self._seen_changes = 0
         self._wants_another = self._is_given_up = self._is_over = self._is_kept = False
         self.load, self.late_outcome = self._store.load, self._flights.late_outcome
+        self.put = self._store.put
 
     async def carry(self) -> None:
         """Run the steps, and send the last report."""

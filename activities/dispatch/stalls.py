@@ -49,7 +49,9 @@ class Deadline:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._timer.cancel()
-        await self._timeout.__aexit__(kind, error, trace)
+        # It holds its task, and so the step's output.
+        timeout, self._timeout = self._timeout, asyncio.timeout(None)
+        await timeout.__aexit__(kind, error, trace)
 
     def _check(self) -> None:
         loop = asyncio.get_running_loop()

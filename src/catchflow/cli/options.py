@@ -1,6 +1,7 @@
 """Options and plumbing that commands share."""
 
 import functools
+import gc
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -11,7 +12,6 @@ import click
 import uvloop
 from temporalio.service import RPCError
 
-from catchflow.cli.collecting import paced_collector
 from catchflow.client import Client, connect
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.durations import seconds
@@ -79,9 +79,11 @@ todays_flow = click.option(
 
 
 async def reporting_rpc_errors(work: Callable[[Client], Awaitable[int | None]], client: Client) -> int | None:
+    # By default Python would walk a large loop's results again and again, looking for garbage.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     try:
-        with paced_collector():
-            return await work(client)
+        return await work(client)
     except RPCError as error:
         raise UnreachableError(f"Temporal at {client.cluster.address} gave an error: {error}") from None
 

@@ -100,6 +100,7 @@ class Run:
         self.scope.clear()
         self.state.journal.clear()
         self.state.changes.clear()
+        del self.state.host
 
     def halt(self, failure: StepError) -> None:
         """Stop the run from outside its steps, naming the one that it had got to."""
