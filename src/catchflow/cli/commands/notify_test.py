@@ -15,6 +15,7 @@ from catchflow.client.leases import is_served
 from catchflow.client.recovery.targets import ResumeTarget, targets
 from catchflow.client.runs import timeline
 from catchflow.client.runs.starts import start_once
+from catchflow.engine.record.building import alert, blank_record
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.start import Start
 from catchflow.history import records
@@ -23,7 +24,6 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.loading.project import Project
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
-from catchflow.workflows.records import alert, blank_record
 
 _WAIT_SECONDS = 15
 
