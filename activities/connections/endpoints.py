@@ -58,7 +58,7 @@ async def open_socket(host: str, port: int, attempt: AttemptContext) -> socket.s
 
 
 async def socket_to(address: str, port: int) -> socket.socket:
-    """For an address that the policy has allowed."""
+    """Connect to an address that the policy has allowed."""
     sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     try:
         sock.setblocking(False)

@@ -63,5 +63,5 @@ class _RedactedStream:
 
 
 def redact_streams() -> None:
-    """For a command: custom steps' prints, warnings, and the tracebacks that nothing catches."""
+    """Redact what a command prints: custom steps' prints, warnings, and the tracebacks that nothing catches."""
     sys.stdout, sys.stderr = _RedactedStream(sys.stdout, True), _RedactedStream(sys.stderr, False)

@@ -12,7 +12,7 @@ from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import Scope, parse, render_fields, templates_in, uses_of
 from catchflow.language.kinds.context import P
-from catchflow.language.masking.redaction import Finder, Redactor, Wholes
+from catchflow.language.masking.redaction import Finder, Redactor, WholeTextFinder
 from catchflow.language.models.connections import Connection
 from catchflow.language.values import Object, nearest, text
 
@@ -81,7 +81,7 @@ class ConnectionResolver:
             for expression in _SECRET_EXPRESSION.findall(template):
                 with suppress(ValueError, StepError):
                     if (made := text(parse(expression).value(scope))) not in self._hidden:
-                        self._derived[made] = Wholes([made])
+                        self._derived[made] = WholeTextFinder([made])
         try:
             return render_fields(fields, scope)
         except StepError as failure:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from catchflow.language.errors import StepError
-from catchflow.language.masking.redaction import Finder, Index, Redactor, Wholes
+from catchflow.language.masking.redaction import Finder, Index, Redactor, WholeTextFinder
 from catchflow.language.masking.secret_parts import DISTINCTIVE_LENGTH
 from catchflow.language.values import nearest
 
@@ -56,4 +56,4 @@ def redactor(secrets: frozenset[str]) -> Redactor:
 def finders(secrets: frozenset[str]) -> list[Finder]:
     short = {secret for secret in secrets if len(secret) < DISTINCTIVE_LENGTH}
     found: list[Finder] = [Index(secrets - short)] if secrets - short else []
-    return [*found, Wholes(short)] if short else found
+    return [*found, WholeTextFinder(short)] if short else found

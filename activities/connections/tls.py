@@ -34,7 +34,7 @@ def untrusted(error: BaseException, context: ConnectionContext) -> StepError:
 def _context(
     ca_file: Path | None, cert_file: Path | None, key_file: Path | None, saved_at: tuple[int, ...]
 ) -> ssl.SSLContext:
-    """`saved_at` only keys the cache, so that a renewed certificate is taken up."""
+    """Build a TLS context. `saved_at` only keys the cache, so that a renewed certificate is taken up."""
     context = ssl.create_default_context(cafile=ca_file)
     # Python 3.13 turns this on. It refuses the authorities that `openssl req -x509` makes, for lack of a keyUsage.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -2,14 +2,14 @@ import pytest
 from pydantic import ValidationError
 
 from catchflow import StepError
-from catchflow.language.models.policy import Policy
+from catchflow.language.models.policy import AccessPolicy
 
 LINK_LOCAL = ["169.254.10.20", "fe80::1", "::ffff:169.254.10.20", "2851998228", "0xa9fe0a14"]
 
 
 def allows(policy, host, resolved=None, **options):
     try:
-        Policy(**policy).check_host(host, resolved, **options)
+        AccessPolicy(**policy).check_host(host, resolved, **options)
     except StepError as error:
         assert (error.error["type"], error.error["code"]) == ("policy", "blocked")
         return False
@@ -51,4 +51,4 @@ def test_behind_a_proxy_a_name_must_be_allowed_as_a_name():
 )
 def test_a_rule_that_could_never_match_is_refused(policy):
     with pytest.raises(ValidationError):
-        Policy(**policy)
+        AccessPolicy(**policy)

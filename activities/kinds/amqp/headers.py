@@ -29,7 +29,10 @@ def _sized(parts: list[bytes]) -> bytes:
 
 
 def _field(value: Json) -> bytes:
-    """A number that fits neither a double nor a 64-bit integer goes as text, with every digit."""
+    """Encode a header's value.
+
+    A number that fits neither a double nor a 64-bit integer goes as text, with every digit.
+    """
     if isinstance(value, dict):
         return b"F" + _table(value)
     if isinstance(value, list):

@@ -83,7 +83,7 @@ def _as_json(result: Any, attempt: AttemptContext) -> Json:
 
 
 def _trace(error: BaseException) -> str:
-    """Only the user's frames, and the innermost of those."""
+    """Format a traceback with only the user's frames, and the innermost of those."""
     shown = traceback.TracebackException.from_exception(error, limit=-8)
     ours = (__file__, os.path.dirname(anyio.__file__))
     shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]

@@ -38,7 +38,7 @@ class Parsers(asyncio.Semaphore):
             self.release()
 
     async def aclose(self) -> None:
-        """Each process ends with its attempt."""
+        """Do nothing, since each process ends with its attempt."""
 
 
 async def perform(html: Html, attempt: AttemptContext) -> Json:

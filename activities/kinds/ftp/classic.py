@@ -73,7 +73,7 @@ class _Client(aioftp.Client):
         return reader, writer
 
     async def _secure_data(self) -> None:
-        """Only once the transfer is agreed: vsftpd and ProFTPD don't answer a handshake before that."""
+        """Start TLS on a data connection, once the transfer is agreed: vsftpd and ProFTPD don't answer before."""
         if control := self.stream.writer.get_extra_info("ssl_object"):
             # Servers want proof that this is the same client.
             context = SSLSessionBoundContext(ssl.PROTOCOL_TLS_CLIENT, control.context, control.session)

@@ -52,7 +52,10 @@ class Ftp(Content):
         return self
 
     def effect(self, project: LoadContext) -> Effect:
-        """A put is not idempotent: the other side may have taken the first copy away and acted on it."""
+        """Count a put as a write.
+
+        A put is not idempotent: the other side may have taken the first copy away and acted on it.
+        """
         return "write" if self.given("put") else "read"
 
     async def perform(self, attempt: AttemptContext) -> Json:

@@ -34,7 +34,7 @@ def name_bytes(name: str) -> bytes:
 
 class Session(Protocol):
     def entries(self, folder: str) -> AsyncIterator[Object]:
-        """Each has `name`, `type` (file, folder or other), `size` and `modified`."""
+        """List a folder's entries. Each has `name`, `type` (file, folder or other), `size` and `modified`."""
 
     async def correct_times(self, entries: list[Object]) -> None:
         """Make `modified` exact in the entries of the last listing."""

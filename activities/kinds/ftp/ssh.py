@@ -40,7 +40,7 @@ class _Session:
             }
 
     async def correct_times(self, entries: list[Object]) -> None:
-        """They are exact already."""
+        """Do nothing, since SFTP's times are exact already."""
 
     async def blocks(self, path: str) -> AsyncIterator[bytes]:
         file, at = await self._sftp.open(name_bytes(path), "rb", block_size=_PIECE_BYTES), 0
@@ -77,7 +77,7 @@ class _Session:
             raise
 
 
-class _Witness(asyncssh.SSHClient):
+class _HostKeyRecorder(asyncssh.SSHClient):
     """Notes the key that was not trusted, for the message."""
 
     fingerprint: str | None = None
@@ -120,7 +120,7 @@ async def ssh_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterato
         ) from None
     if not server.username:
         raise invalid_input(f"{attempt.doing} needs a user, as in sftp://user@{server.host}.")
-    witness, connection = _Witness(), None
+    witness, connection = _HostKeyRecorder(), None
     try:
         sock = await open_socket(server.host, server.port or 22, attempt)
         connection = await asyncssh.connect(
@@ -149,7 +149,9 @@ async def ssh_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterato
             connection.close()
 
 
-def _explained(error: Exception, witness: _Witness, attempt: AttemptContext, is_connected: bool) -> StepError:
+def _explained(
+    error: Exception, witness: _HostKeyRecorder, attempt: AttemptContext, is_connected: bool
+) -> StepError:
     match error:
         case asyncssh.HostKeyNotVerifiable() | asyncssh.KeyExchangeFailed() if (
             "host key" in error.reason.lower()

@@ -43,7 +43,7 @@ async def perform(ftp: Ftp, attempt: AttemptContext) -> Json:
 
 
 def _session(server: Endpoint, attempt: AttemptContext) -> AbstractAsyncContextManager[Session]:
-    """Each library is imported only where it is used."""
+    """Open a session by the protocol of the URL. Each library is imported only where it is used."""
     if server.scheme == "sftp":
         from catchflow.activities.kinds.ftp.ssh import ssh_session
 

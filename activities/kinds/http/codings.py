@@ -43,7 +43,7 @@ def _zstd(data: bytes, most: int) -> bytes:
 
 
 def _start(file: io.BufferedIOBase, most: int) -> bytes:
-    """In blocks, since one read would set aside all of `most`."""
+    """Read the start of a stream in blocks, since one read would set aside all of `most`."""
     data = bytearray()
     with file:
         while len(data) < most and (block := file.read(2**16)):
@@ -52,7 +52,7 @@ def _start(file: io.BufferedIOBase, most: int) -> bytes:
 
 
 def _deflate(data: bytes, most: int) -> bytes:
-    """It should have zlib's header. Some servers send gzip's, or none."""
+    """Decompress a `deflate` body. It should have zlib's header. Some servers send gzip's, or none."""
     has_header = data[0] & 0x0F == zlib.DEFLATED or data.startswith(b"\x1f\x8b")
     decoder = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
     return _whole(decoder.decompress(data, most), decoder.eof, most)

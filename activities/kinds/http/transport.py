@@ -66,7 +66,7 @@ class Transports:
     async def send(
         self, request: httpx.Request, connection: Connection | None, attempt: AttemptContext
     ) -> httpx.Response:
-        """With no client in between there are no cookies, redirects or logged URLs."""
+        """Send one request. With no client in between there are no cookies, redirects or logged URLs."""
         url = request.url
         proxy = self._proxies.of(url, connection, attempt)
         has_tls = url.scheme == "https" or (proxy or "").startswith("https:")

@@ -65,7 +65,7 @@ def _one_line(value: Json) -> str:
 
 
 def _fact(value: Json, limit: int = _MAX_FACT_BYTES) -> str:
-    """On one line, so that data can't pass for a line of ours."""
+    """Put a value on one line, so that data can't pass for a line of ours."""
     return _one_line(bounded(text(value), limit))
 
 

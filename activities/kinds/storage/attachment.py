@@ -56,7 +56,10 @@ async def _download(response: httpx.Response, attempt: AttemptContext) -> Blob:
 
 
 def _filename(disposition: str) -> str | None:
-    """`filename*` wins over `filename`, which is only there for older readers (RFC 6266)."""
+    """Read the file's name from Content-Disposition.
+
+    `filename*` wins over `filename`, which is only there for older readers (RFC 6266).
+    """
     header, plain = Message(), None
     header["content-disposition"] = disposition
     for name, value in header.get_params([], "content-disposition"):

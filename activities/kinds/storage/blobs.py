@@ -131,7 +131,7 @@ async def upload(
 
 
 async def load_all(references: Iterable[Reference], attempt: AttemptContext) -> list[Blob]:
-    """Together they are within the limit for one."""
+    """Load several stored files. Together they are within the limit for one."""
     blobs, room = [], MAX_STORED_BYTES
     for stored in references:
         blobs.append(await load(stored, attempt, room))
@@ -154,7 +154,7 @@ async def attach(blob: Blob, attempt: AttemptContext) -> Object:
 
 
 def text_bytes(text: str, content_type: str | None, attempt: AttemptContext) -> bytes:
-    """In the encoding that its reader will assume: the content type's charset, an XML prolog's, or UTF-8."""
+    """Encode text as its reader will assume: by the content type's charset, an XML prolog's, or UTF-8."""
     try:
         return encode_text(text, content_type)
     except ValueError as error:
@@ -162,7 +162,10 @@ def text_bytes(text: str, content_type: str | None, attempt: AttemptContext) -> 
 
 
 async def body_of(content: Content, attempt: AttemptContext, text_type: str | None) -> Blob | None:
-    """`text_type` is the content type under which a `body` will be read."""
+    """Give the bytes that a step carries.
+
+    `text_type` is the content type under which a `body` will be read.
+    """
     if "json_" in content.model_fields_set:
         return Blob(to_json(content.json_), "application/json")
     if content.body is not None:

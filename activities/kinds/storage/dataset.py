@@ -65,7 +65,10 @@ def _format(dataset: Dataset, name: str, content_type: str | None = None) -> Tab
 
 
 def _picked(rows: list[Object], columns: list[str] | None) -> list[Object]:
-    """A column that a row lacks is null, but a misspelt one must not quietly be null in all."""
+    """Keep the named columns.
+
+    A column that a row lacks is null, but a misspelt one must not quietly be null in all.
+    """
     if not columns:
         return rows
     held = set[str]().union(*rows)

@@ -19,7 +19,7 @@ def table_format(name: str) -> TableFormat | None:
 
 
 def is_dataset_name(name: str) -> bool:
-    """With a dot or a slash it is a file's path."""
+    """Whether it names a dataset. With a dot or a slash it is a file's path."""
     return 0 < len(name) <= 100 and name.isascii() and name.replace("-", "a").replace("_", "a").isalnum()
 
 

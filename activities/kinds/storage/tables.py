@@ -73,7 +73,7 @@ def _unreadable(name: str, line: int, why: str, suggestion: str | None = None) -
 
 
 def _lines(source: str) -> Iterator[str]:
-    """With their endings. StringIO would take four bytes for each character."""
+    """Split text into lines with their endings. StringIO would take four bytes for each character."""
     return io.TextIOWrapper(io.BytesIO(source.encode()), "utf-8", newline="")
 
 
@@ -183,7 +183,10 @@ def _header(top: list[_Row], name: str) -> _Row:
 
 
 def _named_header(top: list[_Row], name: str, columns: list[str]) -> _Row:
-    """A column is the cell that is spelt as it is, or else one that differs only in case and spacing."""
+    """Find the named columns in a header row.
+
+    A column is the cell that is spelt as it is, or else one that differs only in case and spacing.
+    """
     wanted = set(map(_folded, columns))
     line, cells = max(top, key=lambda row: len(wanted.intersection(map(_folded, row[1]))))
     spelt = [_unguarded(cell).strip() for cell in cells]

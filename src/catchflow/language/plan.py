@@ -202,7 +202,7 @@ class Plan(BaseModel):
         return {}
 
     def with_flow(self, flow: FlowPlan) -> "Plan":
-        """With this in place of its root flow."""
+        """Copy the plan, with this flow in place of its root."""
         return Plan(root=self.root, flows=self.flows | {self.root: flow})
 
     def of(self, key: str, handling: bool = False) -> "Plan":
@@ -225,5 +225,5 @@ def stored_plan(stored: Object) -> Plan:
 
 @lru_cache(maxsize=500)
 def plan_from_json(data: bytes) -> Plan:
-    """Runs of one flow share one parsed plan, with its cached analysis."""
+    """Parse a stored plan. Runs of one flow share one parsed plan, with its cached analysis."""
     return Plan.model_validate(from_json(data))

@@ -15,7 +15,7 @@ pytest_plugins = ["catchflow.testing.fixtures"]
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, since `catchflow test` works without pytest."""
+    """Import the fixtures on first use, since `catchflow test` works without pytest."""
     if name not in __all__:
         raise AttributeError(f"module 'catchflow.testing' has no attribute {name!r}")
     return getattr(import_module("catchflow.testing.fixtures"), name)

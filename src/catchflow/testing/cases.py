@@ -10,7 +10,7 @@ from catchflow.language.values import Json, Object
 
 
 class MockedError(Model):
-    """`timeout` and `connection_failed` need no more than their code."""
+    """The error that a mock answers with. `timeout` and `connection_failed` need no more than their code."""
 
     code: str
     type: ErrorType = "raised"

@@ -98,7 +98,7 @@ def _times(waits: list[float]) -> str:
 
 
 @dataclass
-class Rehearsal:
+class CaseRunner:
     _client: Client
     _stack: AsyncExitStack
     _workers: dict[Project, tuple[str, Resources]] = field(default_factory=dict)
@@ -130,7 +130,7 @@ class Rehearsal:
 
 
 @asynccontextmanager
-async def rehearsal() -> AsyncIterator[Rehearsal]:
+async def rehearsal() -> AsyncIterator[CaseRunner]:
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="catchflow-test-")))
         (home / "none.toml").touch()
@@ -143,4 +143,4 @@ async def rehearsal() -> AsyncIterator[Rehearsal]:
         own = {"CATCHFLOW_HOME": str(home), "TEMPORAL_CONFIG_FILE": str(home / "none.toml")}
         with patch.dict(os.environ, kept | own, clear=True):
             client = await stack.enter_async_context(connect())
-        yield Rehearsal(client, stack)
+        yield CaseRunner(client, stack)

@@ -35,7 +35,7 @@ _PROPERTIES = (
 
 
 @dataclass
-class Arrival:
+class MessageDelivery:
     """One delivery of a message. `take` may be tried again after any error, and still starts one run."""
 
     trigger: TriggerContext
@@ -52,7 +52,10 @@ class Arrival:
         self._has_twin = False
 
     async def take(self) -> str | None:
-        """None if it has its run. Otherwise, what has become of it and why. Raises if that is not its own fault."""
+        """Start the message's run, or set the message aside.
+
+        None if it has its run. Otherwise, what has become of it and why. Raises if that is not its own fault.
+        """
         try:
             await self._start(*envelope(read_json(self.message.body, self.message.content_type)))
             return None
@@ -99,7 +102,10 @@ class Arrival:
         await self._copy_to(self.queue)
 
     async def _copy_to(self, queue: str) -> None:
-        """On channels of its own: a refusal closes its channel, and would return all that the consumer holds."""
+        """Publish a copy of the message.
+
+        On channels of its own: a refusal closes its channel, and would return all that the consumer holds.
+        """
         message = self.message
         headers = {name: value for name, value in message.headers.items() if name != _RETURNS}
         copy = aio_pika.Message(

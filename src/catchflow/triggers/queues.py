@@ -12,7 +12,7 @@ from catchflow.activities.kinds.amqp.step import broker_address, connect_to_brok
 from catchflow.language.errors import CatchflowError
 from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext
 from catchflow.triggers.kinds import Queue
-from catchflow.triggers.messages import Arrival, opened
+from catchflow.triggers.messages import MessageDelivery, opened
 
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 2
@@ -45,21 +45,25 @@ async def _take_in_order(source: Queue, connection: AbstractConnection, trigger:
     await queue.consume(inbox.put)
     trigger.listening()
     while not isinstance(message := await inbox.get(), str):
-        await _take_patiently(Arrival(trigger, source.queue, message, connection), queue.channel, trigger)
+        await _take_patiently(
+            MessageDelivery(trigger, source.queue, message, connection), queue.channel, trigger
+        )
         await message.ack()
     raise CatchflowError(message)
 
 
-async def _take_patiently(arrival: Arrival, channel: AbstractChannel, trigger: TriggerContext) -> None:
+async def _take_patiently(
+    delivery: MessageDelivery, channel: AbstractChannel, trigger: TriggerContext
+) -> None:
     """Hold the message through any trouble, since a quorum queue drops one that is put back 20 times."""
     while True:
         try:
-            kept = await arrival.take()
+            kept = await delivery.take()
         except FlowPausedError:
             raise
         except Exception as error:
             # Each restart of a server during an outage puts it back once more.
-            if arrival.is_near_its_limit and not channel.is_closed and await _renewed(arrival, trigger):
+            if delivery.is_near_its_limit and not channel.is_closed and await _renewed(delivery, trigger):
                 return
             await trigger.back_off(_worded(error))
             # In an outage, a new subscription would only use up more of the message's returns.
@@ -68,18 +72,18 @@ async def _take_patiently(arrival: Arrival, channel: AbstractChannel, trigger: T
         else:
             trigger.handled(is_rejected=bool(kept))
             if kept:
-                trigger.warn("message_dead", f"message {arrival.id} is {kept}")
+                trigger.warn("message_dead", f"message {delivery.id} is {kept}")
             return
 
 
-async def _renewed(arrival: Arrival, trigger: TriggerContext) -> bool:
+async def _renewed(delivery: MessageDelivery, trigger: TriggerContext) -> bool:
     try:
-        await arrival.renew()
+        await delivery.renew()
     except Exception as error:  # The original is still held.
-        why = f"can't put message {arrival.id} on the queue afresh: {_reason(error)}"
+        why = f"can't put message {delivery.id} on the queue afresh: {_reason(error)}"
         await trigger.back_off(CatchflowError(why))
         return False
-    what = f"message {arrival.id} was near the queue's delivery limit, and has been put at its end afresh."
+    what = f"message {delivery.id} was near the queue's delivery limit, and has been put at its end afresh."
     trigger.warn("message_renewed", what)
     return True
 

@@ -48,7 +48,10 @@ class Schedules:
         self._made: set[str] = set()
 
     async def sync(self, prune: bool = False) -> None:
-        """With `prune`, also delete the schedules of absent flows that were made from another folder."""
+        """Bring Temporal's schedules in step with the flows.
+
+        With `prune`, also delete the schedules of absent flows that were made from another folder.
+        """
         queue, wanted = self._deployment.task_queue, self._deployment.schedules()
         known = await schedules.listed_ids(self._temporal, queue) | self._made | wanted.keys()
         existing = await schedules.described(self._temporal, known)
@@ -104,7 +107,7 @@ class Schedules:
         )
 
     async def _put(self, id: str, schedule: Schedule, state: ScheduleState | None, exists: bool) -> None:
-        """Without a `state`, a schedule that is paused stays so."""
+        """Create or update a schedule. Without a `state`, a schedule that is paused stays so."""
         if exists:
             await self._temporal.get_schedule_handle(id).update(
                 lambda now: ScheduleUpdate(replace(schedule, state=state or now.description.schedule.state))

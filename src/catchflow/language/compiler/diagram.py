@@ -131,7 +131,10 @@ class Diagram:
 
 
 def _escaped(label: str) -> str:
-    """Mermaid reads HTML, Markdown and directives inside quotes. Its entity codes are always text."""
+    """Escape a label.
+
+    Mermaid reads HTML, Markdown and directives inside quotes. Its entity codes are always text.
+    """
     return "".join(c if c.isalnum() or c in " _-.,:/" else f"#{ord(c)};" for c in label)
 
 

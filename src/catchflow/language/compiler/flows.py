@@ -8,7 +8,7 @@ from operator import truediv
 from typing import Any
 
 from catchflow.language.compiler import matchers
-from catchflow.language.compiler.matchers import Raised
+from catchflow.language.compiler.matchers import RaisedCodes
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
 from catchflow.language.kinds.contract import StepKind
 from catchflow.language.loading.problems import Place, Problem
@@ -113,7 +113,7 @@ class Compiler:
             for at, message in trigger.mistakes(self.flow.inputs, self):
                 self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
 
-    def _raised_by(self, steps: list[Step]) -> Callable[[], Raised]:
+    def _raised_by(self, steps: list[Step]) -> Callable[[], RaisedCodes]:
         return lambda: matchers.raised_by(
             steps, lambda name: next((f for f in self.flows() if f.name == name), None)
         )
@@ -131,7 +131,7 @@ class Compiler:
                 self._refuse_if(place / "messages" / code, matchers.message_mistake(code, raised))
 
     def _check_matchers(
-        self, owner: Step | Defaults, place: Place, raised: Callable[[], Raised], has_subflow: bool
+        self, owner: Step | Defaults, place: Place, raised: Callable[[], RaisedCodes], has_subflow: bool
     ) -> None:
         if isinstance(owner.retry, Retry):
             self._check_retry(owner.retry, place / "retry", raised)
@@ -145,7 +145,7 @@ class Compiler:
                 for n, status in enumerate(when.status):
                     self._refuse_if(here / "status" / n, matchers.status_mistake(status))
 
-    def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], Raised]) -> None:
+    def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], RaisedCodes]) -> None:
         for key, entries in (("on", retry.on or []), ("except", retry.except_)):
             for n, matcher in enumerate(entries):
                 self._refuse_if(place / key / n, matchers.retry_mistake(matcher, raised, key == "on"))

@@ -8,7 +8,10 @@ from catchflow.language.values import Object
 
 
 def notifying_flow(notifiers: list[Notifier], name: str = INCLUDED_HANDLER) -> Flow:
-    """Each notifier is a branch of its own, so that none waits for or stops another."""
+    """Write the flow that sends an alert.
+
+    Each notifier is a branch of its own, so that none waits for or stops another.
+    """
     branches: dict[str, list[Object]] = {}
     counts: Counter[str] = Counter()
     for notifier in notifiers:

@@ -19,7 +19,7 @@ MAX_SUBFLOW_DEPTH = 20
 _DEFAULT_HANDLER = "on_failure of the project"
 
 
-class Library(Protocol):
+class LinkedProject(Protocol):
     """What the linker needs of a project."""
 
     settings: Settings
@@ -34,7 +34,7 @@ class Library(Protocol):
 
 
 class Linker:
-    def __init__(self, project: Library) -> None:
+    def __init__(self, project: LinkedProject) -> None:
         self._project = project
         self._compiled: dict[str, tuple[FlowPlan, list[Problem]]] = {}
         # Where one flow names another.

@@ -19,7 +19,7 @@ _STOPS = "stops the run whatever a rule or a retry says; use `finally` or an on-
 
 
 @dataclass
-class Raised:
+class RaisedCodes:
     """The codes that some steps can fail with, besides Catchflow's own."""
 
     codes: set[str] = field(default_factory=set)
@@ -50,9 +50,9 @@ def _walk(steps: Iterable[Step]) -> Iterator[Step]:
             yield from _walk(block)
 
 
-def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -> Raised:
+def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -> RaisedCodes:
     """Of these steps, those inside them and their subflows."""
-    raised, blocks, seen = Raised(), [steps], set()
+    raised, blocks, seen = RaisedCodes(), [steps], set()
     for block in blocks:
         for step in _walk(block):
             if step.fail:
@@ -75,13 +75,13 @@ def steps_of(flow: Flow) -> list[Step]:
     return [*flow.steps, *flow.finally_, *defaults, *undo]
 
 
-def raised_in_project(flows: Iterable[Flow], custom_steps: Mapping[str, CustomStep]) -> Raised:
+def raised_in_project(flows: Iterable[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:
     codes = {text(step.fail.code) for flow in flows for step in _walk(steps_of(flow)) if step.fail}
     codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
-    return Raised(codes, any(map(is_template, codes)), list(custom_steps.values()))
+    return RaisedCodes(codes, any(map(is_template, codes)), list(custom_steps.values()))
 
 
-def retry_mistake(matcher: str | int, raised: Callable[[], Raised], is_wanted: bool) -> str | None:
+def retry_mistake(matcher: str | int, raised: Callable[[], RaisedCodes], is_wanted: bool) -> str | None:
     """What is wrong with an entry under `on`, which is wanted, or under `except`."""
     if isinstance(matcher, int) or matcher.isdecimal():
         return status_mistake(int(matcher))
@@ -98,7 +98,7 @@ def type_mistake(name: str) -> str | None:
     return f"an error of the type {name!r} {_STOPS}" if name in FATAL_TYPES else None
 
 
-def rule_mistake(code: str, raised: Callable[[], Raised], has_subflow: bool) -> str | None:
+def rule_mistake(code: str, raised: Callable[[], RaisedCodes], has_subflow: bool) -> str | None:
     if code == "run_timeout" and not has_subflow and not raised().includes(code):
         return f"'run_timeout' {_STOPS}. Only the step that calls a subflow can handle that of the subflow"
     if code in _TYPES and code not in CODES and not raised().includes(code):
@@ -106,11 +106,13 @@ def rule_mistake(code: str, raised: Callable[[], Raised], has_subflow: bool) -> 
     return _name_mistake(code, raised, "error code")
 
 
-def message_mistake(code: str, raised: Callable[[], Raised]) -> str | None:
+def message_mistake(code: str, raised: Callable[[], RaisedCodes]) -> str | None:
     return None if code in CODES else _name_mistake(code, raised, "error code")
 
 
-def _name_mistake(name: str, raised: Callable[[], Raised], what: str, also: Iterable[str] = ()) -> str | None:
+def _name_mistake(
+    name: str, raised: Callable[[], RaisedCodes], what: str, also: Iterable[str] = ()
+) -> str | None:
     if is_template(name):
         return f"wanted an {what}, found the expression {name!r:.60}; only a rule's whole `when` can be one"
     if (name in CODES and name not in FATAL_CODES) or (found := raised()).includes(name):

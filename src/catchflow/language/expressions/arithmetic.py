@@ -152,7 +152,7 @@ def _bits(exact: Fraction) -> int:
 
 
 def _of_decimal(exact: Decimal) -> float:
-    """Without zeros at the end, which depend on how the operands were written."""
+    """Make a result of a decimal, without zeros at the end, which depend on how the operands were written."""
     if not exact.is_finite():
         raise ValueError("it is not a finite number")
     if not exact:

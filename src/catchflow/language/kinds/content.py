@@ -62,7 +62,7 @@ class Content(StepKind):
     attachment: Stored | None = Field(None, description="A reference, or the path of a stored file.")
 
     def need_body(self) -> None:
-        """Null is refused where it would silently stand for an empty file."""
+        """Require one body. Null is refused where it would silently stand for an empty file."""
         if self.given(*BODIES) != ["json"]:
             self.exactly_one(*BODIES)
 

@@ -23,7 +23,7 @@ class LoadContext(Protocol):
 
     @property
     def connections(self) -> Mapping[str, "Connection"]:
-        """As they are written, with no secret filled in."""
+        """The project's connections as they are written, with no secret filled in."""
 
     @property
     def custom_steps(self) -> Mapping[str, "CustomStep"]: ...

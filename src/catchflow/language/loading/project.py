@@ -150,7 +150,7 @@ class Project:
         return self._plans[name]
 
     def fallback_plan(self, name: str) -> Plan:
-        """For a run whose flow is unknown or broken: no steps, but the on-error flow, if that compiles."""
+        """Make a plan for a run whose flow is unknown or broken: only its on-error flow, if that compiles."""
         return self._linker.fallback_plan(name)
 
     def not_found(self, name: str) -> str:

@@ -37,11 +37,14 @@ def _encoded(text: str) -> bytes:
 
 
 def _also_in_json(text: str) -> set[bytes]:
-    """A value is first searched as JSON, since most hold nothing and then need no walk."""
+    """Add the spellings that JSON gives.
+
+    A value is first searched as JSON, since most hold nothing and then need no walk.
+    """
     return {text.encode()} if text.isalnum() else {text.encode(), to_json(text)[1:-1]}
 
 
-class Wholes:
+class WholeTextFinder:
     """Finds texts in any spelling, but not their parts."""
 
     def __init__(self, texts: Collection[str]) -> None:
@@ -105,7 +108,10 @@ def _some_pieces(secret: str) -> Iterator[tuple[str, float]]:
 
 
 class Redactor:
-    """Call it on data, which loses only what can't be there by chance. For errors and logs, use `strictly`."""
+    """Removes secrets from values.
+
+    Call it on data, which loses only what can't be there by chance. For errors and logs, use `strictly`.
+    """
 
     def __init__(self, *finders: Finder, is_strict: bool = False) -> None:
         self._finders, self._is_strict = finders, is_strict

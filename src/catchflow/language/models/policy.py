@@ -14,8 +14,11 @@ from catchflow.language.models.fields import Model, OneOrMany
 Address = IPv4Address | IPv6Address
 
 
-class Policy(Model):
-    """Hosts are names, patterns such as `*.example.com`, addresses, or networks such as `10.0.0.0/8`."""
+class AccessPolicy(Model):
+    """What flows may reach and use.
+
+    Hosts are names, patterns such as `*.example.com`, addresses, or networks such as `10.0.0.0/8`.
+    """
 
     allow_hosts: OneOrMany[str] | None = None
     deny_hosts: OneOrMany[str] = []
@@ -32,7 +35,10 @@ class Policy(Model):
     @field_validator("allow_hosts", "deny_hosts")
     @classmethod
     def _hosts_alone(cls, rules: list[str] | None) -> list[str] | None:
-        """A rule that can never match would let through what it was meant to deny."""
+        """Refuse a rule that is no host.
+
+        A rule that can never match would let through what it was meant to deny.
+        """
         for rule in rules or ():
             if _is_network(rule):
                 ip_network(rule, strict=False)
@@ -50,8 +56,9 @@ class Policy(Model):
             raise _blocked(f"the connection {connection!r} is in deny_connections")
 
     def check_host(self, host: str, resolved: str | None = None, *, proxied: bool = False) -> None:
-        """Call it with the name before the look-up, and again with each address that it gave.
+        """Raise StepError if the host is not allowed.
 
+        Call it with the name before the look-up, and again with each address that it gave.
         A proxy does the look-up itself, so a proxied name must be allowed as a name.
         """
         name = host.lower().rstrip(".")

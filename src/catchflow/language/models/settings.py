@@ -8,7 +8,7 @@ from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Model, Name, OneOrMany, OrText, Text
 from catchflow.language.models.flows import Activities, Defaults, OnFailure, OnFailureSetting
 from catchflow.language.models.guardrails import Credits
-from catchflow.language.models.policy import Policy
+from catchflow.language.models.policy import AccessPolicy
 from catchflow.language.models.retries import Retry
 
 
@@ -25,7 +25,7 @@ class Settings(Model):
     retry_policies: dict[Name, Retry] = {}
     on_failure: Annotated[ProjectOnFailure, OrText("flow")] = Field(default_factory=ProjectOnFailure)
     credits: Credits = Field(default_factory=Credits)
-    policy: Policy = Field(default_factory=Policy)
+    policy: AccessPolicy = Field(default_factory=AccessPolicy)
     messages: dict[str, Text] = {}
     activities: Activities = "shared"
     modules: OneOrMany[str] = Field([], description="Python modules or files with custom steps and flows.")

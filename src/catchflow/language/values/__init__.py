@@ -110,7 +110,7 @@ def kind_of(value: Json) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """` (did you mean 'x'?)`, or nothing when no known name is close."""
+    """Suggest a known name, as ` (did you mean 'x'?)`, or nothing when none is close."""
     by_case = {candidate.lower(): candidate for candidate in known}
     match = get_close_matches(name.lower()[:100], by_case, n=1)
     return f" (did you mean {by_case[match[0]]!r}?)" if match else ""

@@ -68,7 +68,7 @@ def _declared(data: bytes, content_type: str | None) -> str:
 
 @lru_cache(maxsize=256)
 def _charset(content_type: str | None) -> str | None:
-    """A label that names no encoding declares nothing."""
+    """Find the encoding that a label names. A label that names no encoding declares nothing."""
     header = Message()
     header["content-type"] = content_type or ""
     with suppress(LookupError, ValueError):
