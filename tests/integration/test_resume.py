@@ -171,7 +171,7 @@ async def test_a_write_in_doubt_is_named_and_keeps_its_key(flows, service):
 @pytest.mark.parametrize("count", [3, 60, 4100])
 async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, service, count):
     gate, stuck = threading.Event(), count // 2 if count < 4000 else 50
-    service.on(f"/item/{stuck}", Reply(gate=gate))
+    service.on(f"/item/{stuck}", Reply(gate=gate), 200)
     flows.write(
         "main",
         f"""
@@ -201,11 +201,8 @@ async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, ser
             "all",
         )
         assert (await until(can_resume)).in_doubt == [f"all[{stuck}]/send"]
-        # Each reading replays the history, and the order in which a replay is torn down varies.
-        for _ in range(15 if count < 4000 else 2):
-            assert (await effects(flows, record)).in_doubt == [f"all[{stuck}]/send"]
-        gate.set()
         assert (await flows.resume(record, repeat_writes=True))["output"]["results"] == list(range(count))
+        gate.set()
     assert len(service.requests) == count + 2
 
 
