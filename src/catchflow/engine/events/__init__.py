@@ -1,1 +1,0 @@
-"""Events from outside. They go to an inbox, which a run shares with its subflows, successors and replays."""
