@@ -199,8 +199,10 @@ class Attempt(ConnectionResolver):
         )
 
     def _redacted(self, failure: StepError) -> StepError:
-        error, fields = failure.error, ("message", "suggestion", "body", "stack_trace")
-        error.update(zip(fields, self.redact.strictly([error[name] for name in fields]), strict=True))
+        error = failure.error
+        error["message"], error["suggestion"], error["body"], error["stack_trace"] = self.redact.strictly(
+            [error["message"], error["suggestion"], error["body"], error["stack_trace"]]
+        )
         error["code"] = self.redact(error["code"])
         # The message goes straight to the log and to Temporal's UI.
         failure.error = without_echoes(error | {"message": mask(error["message"])}, self.call.credentials)

@@ -16,7 +16,7 @@ from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.journal import Cached, Outcome
 from catchflow.hosting.cluster import Cluster
 from catchflow.language.durations import spoken
-from catchflow.language.errors import StepError
+from catchflow.language.errors import Error, StepError
 from catchflow.language.values import Json, Object, digest, from_json, to_json
 from catchflow.temporal.shared_state import is_refusal
 
@@ -144,14 +144,14 @@ class AttemptGuards:
             )
         return outcome
 
-    async def _tell_circuits(self, error: Object | None) -> None:
+    async def _tell_circuits(self, error: Error | None) -> None:
         """If Temporal is slow, the step goes on and the news gets there later."""
         circuits = self._guards.circuits if self._is_admitted else ()
         if telling := [self._tell(c["name"], **news) for c in circuits if (news := self._news(c, error))]:
             with suppress(TimeoutError, ConnectionError, RPCError):
                 await asyncio.wait_for(asyncio.gather(*telling), _NOTE_SECONDS)
 
-    def _news(self, circuit: Object, error: Object | None) -> Object | None:
+    def _news(self, circuit: Object, error: Error | None) -> Object | None:
         is_trial, had_failures = self._passed[circuit["name"]]
         # A 404 and the like show a service that works.
         if error and error["retryable"] and error["code"] != "worker_lost":

@@ -66,7 +66,7 @@ class Tokens:
                 token = self._tokens[grant] = await _fetch(grant, connection, attempt)
             return token.value
 
-    def refused(self, grant: OAuth2, authorization: str | None, status: int) -> None:
+    def refused(self, grant: OAuth2, authorization: str | None, status: int | None) -> None:
         """Services report a revoked token with any status, so no retry uses a token that met an error."""
         # Another step may have replaced it already.
         if (token := self._tokens.get(grant)) and authorization == f"Bearer {token.value}":

@@ -6,7 +6,7 @@ from typing import Literal, NotRequired
 from msgspec import UNSET, Struct
 from typing_extensions import TypedDict
 
-from catchflow.language.errors import Error
+from catchflow.language.errors import Error, ErrorSummary
 from catchflow.language.masking.credentials import Credentials
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object
@@ -29,8 +29,7 @@ class AttemptRecord(TypedDict):
     attempt: int
     started_at: str
     ended_at: str
-    # Its `type`, `code`, `status`, `message` and `outcome_unknown`.
-    error: Error | None
+    error: ErrorSummary | None
     retry_in: NotRequired[float | None]
     # Of a write whose worker was lost; see `Entry.ticket`.
     ticket: NotRequired[str]

@@ -1,5 +1,7 @@
 """How a run learns of credentials, and hands them to its items, subflows and compensation and back."""
 
+from typing import cast
+
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Item, items_of
 from catchflow.language.errors import Error
@@ -19,7 +21,7 @@ def learn_from(visit: Visit, result: Json, is_output: bool = True) -> None:
 
 def without_echoes(error: Error, frame: Frame) -> Error:
     shown = credentials.mask({"message": error["message"], "input": error["input"]})
-    return credentials.without_echoes({**error, **shown}, frame.credentials)
+    return credentials.without_echoes(cast(Error, {**error, **shown}), frame.credentials)
 
 
 def with_credentials(part: Object, frame: Frame) -> Object:

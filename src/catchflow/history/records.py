@@ -96,9 +96,10 @@ def cut_off_error(run: WorkflowExecutionDescription, step: StepRecord | None) ->
         failure = StepError("terminated", "The run was terminated in Temporal.", type="internal")
     else:
         failure = StepError("worker_lost", "No worker could even end the run.", type="resource")
-    where = {"step": step["id"], "name": step["name"] or step["id"], "path": step["path"]} if step else {}
+    if step:
+        failure.error |= {"step": step["id"], "name": step["name"] or step["id"], "path": step["path"]}
     closed = timestamp((run.close_time or run.start_time).timestamp())
-    return failure.error | where | {"flow": run.workflow_type, "timestamp": closed}
+    return failure.error | {"flow": run.workflow_type, "timestamp": closed}
 
 
 async def _mark_cut_off(found: RunRecord, run: WorkflowExecutionDescription, history: RunHistory) -> None:

@@ -3,9 +3,9 @@
 import math
 import traceback
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, cast
 
-from catchflow.language.values import Json, Object, bounded, spoken_size
+from catchflow.language.values import Json, bounded, spoken_size
 
 ErrorType = Literal[
     "partner",
@@ -19,7 +19,38 @@ ErrorType = Literal[
     "approval",
     "internal",
 ]
-Error = Object
+
+
+class ErrorSummary(TypedDict):
+    """What a run keeps of each failed attempt's error."""
+
+    # An `ErrorType`, or a word of a custom step's own.
+    type: str
+    code: str
+    message: str
+    status: int | None
+    outcome_unknown: bool
+
+
+class Error(ErrorSummary):
+    """An error as rules, records and alerts have it. It is a stored format, checked when it is read."""
+
+    # Where it happened. These are null until the engine has placed it.
+    step: str | None
+    name: str | None
+    path: str | None
+    flow: str | None
+    timestamp: str | None
+    input: Json
+    # Our own message, where the flow's `messages` have replaced it.
+    detail: str | None
+    suggestion: str | None
+    category: Literal["retryable", "non_retryable", "critical", "partial"]
+    retryable: bool
+    body: Json
+    attempts: int
+    stack_trace: str | None
+
 
 FATAL_TYPES = ("policy", "approval", "internal")
 FATAL_CODES = frozenset(
@@ -159,12 +190,12 @@ def trimmed(error: Error) -> Error:
         "input": MAX_BODY_BYTES,
         "stack_trace": MAX_TRACE_BYTES,
     }
-    # The slack keeps a field that is already cut from being cut again.
-    return error | {
-        field: bounded(error[field], limit)
-        for field, limit in limits.items()
-        if bounded(error[field], limit + 50) is not error[field]
-    }
+    cut: Any = {**error}
+    for field, limit in limits.items():
+        # The slack keeps a field that is already cut from being cut again.
+        if bounded(cut[field], limit + 50) is not cut[field]:
+            cut[field] = bounded(cut[field], limit)
+    return cast(Error, cut)
 
 
 def is_fatal(error: Error) -> bool:

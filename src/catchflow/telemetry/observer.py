@@ -15,7 +15,7 @@ from temporalio.worker import (
 )
 
 from catchflow.engine.calls.call import StepCall
-from catchflow.language.values import Object
+from catchflow.language.errors import Error
 
 _REMEMBERED_RUNS = 10_000
 _log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class EndedAttempt:
     started: float
     ended: float
     # Redacted already.
-    error: Object | None
+    error: Error | None
     # Seconds until the next attempt, if there is one.
     retry_in: float | None
     # What its requests carried in the header of that name.
@@ -46,7 +46,7 @@ class EndedRun:
     parent: str | None
     started: float
     ended: float
-    error: Object | None
+    error: Error | None
 
 
 class Observer(Protocol):

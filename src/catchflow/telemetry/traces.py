@@ -18,6 +18,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 from temporalio.client import Interceptor, OutboundInterceptor, StartWorkflowInput, WorkflowHandle
 
+from catchflow.language.errors import Error
 from catchflow.language.ids import family
 from catchflow.language.values import Object, digest
 from catchflow.telemetry.observer import EndedAttempt, EndedRun
@@ -92,7 +93,7 @@ class Traces(Interceptor):
         parent_run: str | None,
         times: tuple[float, float],
         about: Object,
-        error: Object | None,
+        error: Error | None,
         **options: Any,
     ) -> None:
         """Only names and codes go into it: no URL, message or value."""

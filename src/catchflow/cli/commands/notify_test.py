@@ -23,6 +23,7 @@ from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.loading.project import Project
+from catchflow.language.values import Object
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 
 _WAIT_SECONDS = 15
@@ -69,7 +70,13 @@ async def _send(client: Client, target: ResumeTarget, key: str) -> RunRecord:
     error = StepError("test", "This is a test of the alerts. Nothing has failed.").error
     step = flow.steps[0].id
     error |= {"step": step, "name": step, "path": step, "flow": flow.name, "timestamp": timestamp(now)}
-    ended = {"status": "failed", "input": {}, "error": error, "owner": flow.owner, "ended_at": timestamp(now)}
+    ended: Object = {
+        "status": "failed",
+        "input": {},
+        "error": error,
+        "owner": flow.owner,
+        "ended_at": timestamp(now),
+    }
     body = alert(blank_record(run_id, flow.name, now) | ended, test=True)
     handler = target.plan.of(key, handling=True)
     await start_once(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Mapping
 
 import click
 
@@ -97,7 +98,7 @@ async def _preview(found: ResumeTargets, failed: list[RunRecord]) -> dict[str, s
             continue
         ready[record["id"]] = consent.needed(effects)
         if len(ready) <= _LISTED or ready[record["id"]]:
-            cause = record["error"] or {}
+            cause: Mapping[str, object] = record["error"] or {}
             say(f"  {record['id']}  {cause['path'] or '-'}  {cause['code']}")
             print_effects(effects, "    ")
     say(f"{counted(len(ready), 'run')} can be resumed." if failed else "No failed run matches.")

@@ -4,7 +4,7 @@ from catchflow.engine.journal import AttemptRecord, Outcome, Record
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
-from catchflow.language.kinds.action import Effect
+from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import Credentials, going_with, known_to
 from catchflow.language.models.retries import Policy
 from catchflow.language.plan import Guards, Node
@@ -15,7 +15,6 @@ Attempts = tuple[AttemptRecord, ...]
 # The code of a write that was cut short because its run was being stopped.
 INTERRUPTED = "interrupted"
 WORKER_LOST = "worker_lost"
-_ATTEMPT_FIELDS = ("type", "code", "status", "outcome_unknown")
 
 
 class StepCall(Record, kw_only=True):
@@ -84,8 +83,13 @@ class StepCall(Record, kw_only=True):
 
     def failed(self, before: Attempts, failure: StepError, started: float, ended: float) -> Outcome:
         error, last = trimmed(failure.error), self._attempt(before, started, ended)
-        brief = {field: error[field] for field in _ATTEMPT_FIELDS}
-        last["error"] = brief | {"message": bounded(error["message"], 300)}
+        last["error"] = {
+            "type": error["type"],
+            "code": error["code"],
+            "status": error["status"],
+            "outcome_unknown": error["outcome_unknown"],
+            "message": bounded(error["message"], 300),
+        }
         attempts = (*before, last)
         last["retry_in"] = delay = self.retry.next_delay(
             len(attempts),

@@ -86,4 +86,4 @@ def _matches(rule: RulePlan, error: Error, scope: Object, cached: Cached | None)
         return False
     if isinstance(rule.when, str):
         return bool(render(rule.when, scope))
-    return all(not wanted or error[field] in wanted for field, wanted in (rule.when or {}).items())
+    return all(not wanted or error.get(field) in wanted for field, wanted in (rule.when or {}).items())

@@ -1,7 +1,7 @@
 """Which idempotency key a step has when it is done again."""
 
 from catchflow.engine.journal import Entry
-from catchflow.language.errors import Error
+from catchflow.language.errors import ErrorSummary
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.plan import Node
 
@@ -21,7 +21,7 @@ def afresh(node: Node, entry: Entry) -> Entry:
     return Entry(generation=entry.generation, keeps_key=True)
 
 
-def _is_refusal(node: Node, error: Error | None) -> bool:
+def _is_refusal(node: Node, error: ErrorSummary | None) -> bool:
     if not error:
         return False
     if error["status"] is None:

@@ -6,13 +6,16 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from typing import TypeVar, cast
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from catchflow.language.errors import Error
+from catchflow.language.errors import ErrorSummary
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.masking.redaction import REDACTED, Index, Redactor
 from catchflow.language.values import Json, Object, bounded, digest, text, to_json
+
+E = TypeVar("E", bound=ErrorSummary)
 
 # In groups, each under its digest: sets join with `|`, and a group is indexed once. It is a stored format.
 Credentials = dict[str, list[str]]
@@ -106,18 +109,22 @@ def preview(value: Json, known: Credentials, limit: int) -> Json:
     return mask(bounded(value, limit), known)
 
 
-def without_echoes(error: Error, known: Credentials) -> Error:
+def without_echoes(error: E, known: Credentials) -> E:
     """An error for rules to read. Credential fields that are new in its `body` stay, since a rule may need them."""
     if not known:
         return error
-    fields = [name for name in _WORDED if error.get(name)]
-    return error | dict(zip(fields, _redactor(known).strictly([error[f] for f in fields]), strict=True))
+    words = _words_of(error)
+    return cast(E, {**error, **dict(zip(words, _redactor(known).strictly([*words.values()]), strict=True))})
 
 
-def mask_error(error: Error, known: Credentials) -> Error:
+def mask_error(error: E, known: Credentials) -> E:
     """An error, or an attempt's summary of one, as it may be shown."""
     error = without_echoes(error, known)
-    return {**error, **mask({name: error[name] for name in _WORDED if error.get(name)})}
+    return cast(E, {**error, **mask(_words_of(error))})
+
+
+def _words_of(error: ErrorSummary) -> Object:
+    return {name: value for name in _WORDED if (value := error.get(name))}
 
 
 def mask_letter(letter: Object, scope: Mapping[str, Json]) -> Object:
