@@ -9,13 +9,13 @@ _MAX_LINES = 40
 def details(flow: FlowPlan, summary: Summary) -> str:
     """Markdown. It holds only the flow's own ids and our words, and none of the run's data."""
     rows = list(summary.rows.values())
-    lines = [f"| `{row.path}` | {_state(row)} |" for row in rows[-_MAX_LINES:]]
+    lines = [f"- `{row.path}` {_state(row)}" for row in rows[-_MAX_LINES:]]
     if len(rows) > _MAX_LINES:
-        lines.insert(0, f"| … | {len(rows) - _MAX_LINES:,} earlier steps |")
+        lines.insert(0, f"- {len(rows) - _MAX_LINES:,} earlier steps")
     if summary.totals.steps_done is None:
         ahead = [node for node in flow.steps[: len(rows) + _MAX_LINES] if node.id not in summary.rows]
-        lines += (f"| `{node.id}` | not begun |" for node in ahead)
-    return "\n".join(["| Step | State |", "|---|---|", *lines])
+        lines += (f"- `{node.id}` not begun" for node in ahead)
+    return "\n".join(lines)
 
 
 def _state(row: Row) -> str:

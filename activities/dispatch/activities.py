@@ -7,7 +7,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from catchflow.activities.dispatch.channels import ActivityChannel, LocalChannel
 from catchflow.activities.dispatch.lifetime import carry
@@ -50,7 +50,9 @@ def dispatch_activities(resources: Resources) -> list[Callable[..., Any]]:
     async def failed_step(args: Sequence[RawValue]) -> None:
         """Gives a step that failed inside a segment a row in Temporal's UI, which is named by the activity's type."""
         step = from_json(args[0].payload.data, type=FailedStep)
-        raise ApplicationError(step.message, step.path, type=step.code, non_retryable=True)
+        # Or the SDK would log a traceback for it.
+        category = ApplicationErrorCategory.BENIGN
+        raise ApplicationError(step.message, step.path, type=step.code, non_retryable=True, category=category)
 
     @activity.defn(name=PENDING)
     async def pending(activity_id: str) -> Entry | None:

@@ -86,15 +86,14 @@ class ProgressReporter:
         if len(data) > _HEARTBEAT_BYTES and self._store.is_there:
             await self._store_outputs()
             data = to_json(self._report())
-        count = self.state.changes.count if self.state else 0
+        count, tickets = self.state.changes.count if self.state else 0, self._flights.take_ended()
         if len(data) > _HEARTBEAT_BYTES * 2 // 3:
             count = await self._signal()
             # Only a heartbeat tells whether this segment is still the run's.
             await self._channel.beat(Report(position=self.position))
         else:
-            tickets = self._flights.take_ended()
             await self._channel.beat(raw_json(data))
-            self._flights.forget(tickets)
+        self._flights.forget(tickets)
         if self.state:
             self.state.changes.saved = count
 

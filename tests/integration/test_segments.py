@@ -6,6 +6,7 @@ import time
 
 import pytest
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
 from catchflow.activities.dispatch import segment
@@ -86,7 +87,7 @@ async def test_only_the_step_that_failed_looks_failed_in_temporal(flows, service
     events = (await flows.history((await flows.run(posts(*"abcd")))["id"])).events
     assert not any(event.HasField("activity_task_failed_event_attributes") for event in events)
     failed = [event for event in events if event.marker_recorded_event_attributes.HasField("failure")]
-    assert list(map(marker_type, failed)) == ["http • c"]
+    assert list(map(marker_type, failed)) == ["http • c failed"]
 
 
 async def test_a_failed_step_is_retried_by_its_own_policy_in_its_own_activity(flows, service):
@@ -238,3 +239,20 @@ async def test_a_segment_that_waited_in_its_worker_until_it_was_given_up_sends_n
         has_ended.set()
         await is_over.wait()
     assert paths(service) == "abc"
+
+
+async def test_a_running_runs_details_list_its_steps_and_their_states(flows, service, client):
+    service.on("/b", Reply(gate=(gate := threading.Event())))
+    posts = ", ".join(f"{{id: {name}, http: {{method: POST, url: $URL/{name}}}}}" for name in "abc")
+    flows.write("main", f"steps: [{posts}]")
+    async with flows.served():
+        plain = await Client.connect(client.cluster.address)
+        run = plain.get_workflow_handle(await flows.start())
+
+        async def lists_them():
+            details = (await run.query("__temporal_workflow_metadata")).current_details
+            return details == "- `a` completed\n- `b` running\n- `c` not begun"
+
+        await until(lists_them)
+        gate.set()
+        await run.result()

@@ -102,10 +102,10 @@ class Segments:
 
 
 async def show_failure(step: FailedStep) -> None:
-    """Temporal's timeline labels a local activity with its type, and colours one that failed."""
+    """Temporal's timeline labels a local activity with its type, and gives it no colour."""
     with suppress(FailureError):
         await workflow.execute_local_activity(
-            f"{step.kind} • {step.path}"[:200],
+            f"{step.kind} • {step.path[-200:]} failed",
             step,
             summary=step.path[:300],
             start_to_close_timeout=_LOCAL_TIMEOUT,

@@ -26,6 +26,7 @@ def suits_local_segment(call: StepCall, run: RunState) -> bool:
     return (
         # A user's flow may take that name, but is then also its plan's key.
         run.flow.name == INCLUDED_HANDLER != run.plan.root
+        and call.kind in ACTIONS
         and ACTIONS[call.kind].has_delivery_id
         # Its policy would send it again after a lost worker too.
         and call.lost((), 0).delay is not None
