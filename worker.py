@@ -21,7 +21,8 @@ from catchflow.activities.dispatch.activities import dispatch_activities
 from catchflow.activities.dispatch.single_step import step_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
-from catchflow.activities.watching.sweep import install_watcher, watch_activities
+from catchflow.activities.watching.sweep import watch_activities
+from catchflow.activities.watching.watcher import watching
 from catchflow.history.shared_state import restore_activity
 from catchflow.hosting.activity_slots import ActivitySlots
 from catchflow.hosting.cluster import Cluster, UnreachableError
@@ -37,9 +38,9 @@ from catchflow.workflows.late_report import LateReport
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
 from catchflow.workflows.shared_state.workflow import SharedStateWorkflow
-from catchflow.workflows.watcher import CutOffRun, Watcher
+from catchflow.workflows.watcher import CutOffRun
 
-RUN_WORKFLOWS = [Run, Planner, Watcher, CutOffRun]
+RUN_WORKFLOWS = [Run, Planner, CutOffRun]
 STATE_WORKFLOWS = [DeadLetterHolder, SharedStateWorkflow, LateReport]
 DRAIN_SECONDS = 30.0
 
@@ -119,6 +120,6 @@ async def serving(
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
         await stack.enter_async_context(run_worker(resources, task_queue, is_done))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
-            await install_watcher(cluster.temporal, task_queue)
+            await stack.enter_async_context(watching(cluster.temporal, task_queue))
             await warn_if_old(cluster.temporal)
         yield resources

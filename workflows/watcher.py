@@ -7,32 +7,12 @@ from temporalio.common import RetryPolicy
 
 from catchflow.engine.reporting.reports import Examined
 from catchflow.language.errors import StepError
-from catchflow.temporal.protocol import AFTERMATH, EXAMINE, SWEEP, WATCHER
+from catchflow.temporal.protocol import AFTERMATH, EXAMINE
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.ending import Ending
 
-# Temporal's list of workflows may lag, so each sweep looks this far behind the one before.
-_OVERLAP_SECONDS = 300
 _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=15))
 _TIMEOUT = timedelta(minutes=10)
-
-
-@workflow.defn(name=WATCHER, sandboxed=False)
-class Watcher:
-    """Started by a schedule. It returns its own time, from which the next sweep goes on, however late."""
-
-    @workflow.run
-    async def run(self) -> float:
-        now = workflow.time()
-        last = workflow.get_last_completion_result(float) if workflow.has_last_completion_result() else None
-        await workflow.execute_activity(
-            SWEEP,
-            last and last - _OVERLAP_SECONDS,
-            start_to_close_timeout=_TIMEOUT,
-            heartbeat_timeout=timedelta(seconds=15),
-            retry_policy=_RETRY,
-        )
-        return now
 
 
 @workflow.defn(name=AFTERMATH, sandboxed=False)

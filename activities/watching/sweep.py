@@ -1,20 +1,13 @@
-"""The watcher's schedule, and its search for runs that can't report themselves."""
+"""Finds the runs that can't report themselves, and starts for each the workflow that reports it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
 from temporalio.client import (
     Client,
-    Schedule,
-    ScheduleActionStartWorkflow,
-    ScheduleAlreadyRunningError,
-    ScheduleIntervalSpec,
-    SchedulePolicy,
-    ScheduleSpec,
     WorkflowExecution,
     WorkflowExecutionStatus,
     WorkflowHandle,
@@ -26,95 +19,94 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.activities.resources import Resources
 from catchflow.activities.watching import examining
 from catchflow.engine.reporting.reports import Examined
-from catchflow.history.holders import restore_holders
+from catchflow.history.format1.marks import is_old
 from catchflow.hosting.cluster import scope_of
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.temporal.histories import find, quoted
-from catchflow.temporal.protocol import AFTERMATH, EXAMINE, SWEEP, WATCHER
+from catchflow.temporal.protocol import AFTERMATH, EXAMINE
+from catchflow.temporal.resets import was_reset
 from catchflow.temporal.shared_state import SharedState
 from catchflow.temporal.statuses import CUT_OFF, is_open
 
-SWEEP_INTERVAL = timedelta(seconds=20)
 _PROBLEMS = "TemporalReportedProblems"
 _log = logging.getLogger(__name__)
 
 
-def watcher_id(task_queue: str) -> str:
-    return f"{WATCHER}:{task_queue}"
+async def sweep(
+    temporal: Client,
+    task_queue: str,
+    since: float | None,
+    known: Set[str] = frozenset(),
+    is_upgrading: bool = False,
+) -> set[str]:
+    """Return the ids of the reports for all that it found. Those that are `known` cost no further call.
 
-
-async def install_watcher(temporal: Client, task_queue: str) -> None:
-    schedule = Schedule(
-        action=ScheduleActionStartWorkflow(WATCHER, id=watcher_id(task_queue), task_queue=task_queue),
-        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(every=SWEEP_INTERVAL)]),
-        # One sweep covers all that were missed.
-        policy=SchedulePolicy(catchup_window=SWEEP_INTERVAL),
-    )
-    try:
-        await temporal.create_schedule(watcher_id(task_queue), schedule)
-    except ScheduleAlreadyRunningError:
-        pass
-    except RPCError as error:
-        _log.warning("The watcher could not be installed, so terminated runs will raise no alert: %s", error)
-
-
-async def sweep(temporal: Client, task_queue: str, since: float | None) -> None:
-    ours = f"TaskQueue = {quoted(task_queue)}"
+    While it `is_upgrading`, a run of an older Catchflow is not stuck, but about to be taken over.
+    """
+    found = set()
+    ours = f"TaskQueue = {quoted(task_queue)} AND WorkflowType NOT STARTS_WITH 'catchflow:'"
     closed = f"{ours} AND ExecutionStatus IN ('Terminated', 'TimedOut')"
     stuck = f"{ours} AND ExecutionStatus = 'Running' AND {_PROBLEMS} IS NOT NULL"
     for query in (closed + (f" AND CloseTime >= {quoted(timestamp(since))}" if since else ""), stuck):
         try:
             async for run in temporal.list_workflows(query):
-                await _start_aftermath(temporal, run)
-                if activity.in_activity():
-                    activity.heartbeat()
+                if is_upgrading and is_open(run) and await is_old(temporal, run):
+                    continue
+                found.add(report := _report_id(run))
+                if report not in known and not await was_reset(temporal, run):
+                    await _start_report(temporal, run)
         except RPCError as error:
             # Older servers don't report problems.
             if query is not stuck or error.status != RPCStatusCode.INVALID_ARGUMENT:
                 raise
     await SharedState(temporal).restore_all(scope_of(task_queue), since)
+    return found
+
+
+async def reported(temporal: Client, task_queue: str) -> set[str]:
+    """The ids of the reports that have been started."""
+    query = f"WorkflowType = '{AFTERMATH}' AND TaskQueue = {quoted(task_queue)}"
+    return {listed.id async for listed in temporal.list_workflows(query)}
 
 
 async def look_into(temporal: Client, run: WorkflowExecution) -> None:
     """For a command that serves its own run, and so has no watcher."""
-    if run.status in CUT_OFF:
-        await (await _start_aftermath(temporal, run)).result()
+    if run.status in CUT_OFF and not await was_reset(temporal, run):
+        await (await _start_report(temporal, run)).result()
 
 
-async def _start_aftermath(temporal: Client, run: WorkflowExecution) -> WorkflowHandle[Any, Any]:
+def _report_id(run: WorkflowExecution) -> str:
+    return ids.derived(run.id, run.run_id, "aftermath", run.status == WorkflowExecutionStatus.RUNNING)
+
+
+async def _start_report(temporal: Client, run: WorkflowExecution) -> WorkflowHandle[Any, Any]:
     is_stuck = run.status == WorkflowExecutionStatus.RUNNING
-    aftermath = ids.derived(run.id, run.run_id, "aftermath", is_stuck)
     problem = ", ".join(map(str, run.search_attributes.get(_PROBLEMS, ()))) or "no cause given"
-    # A part's failure is its run's to report.
+    # A flow's name has no colon.
     if ":" not in run.workflow_type:
         with suppress(WorkflowAlreadyStartedError):
             await temporal.start_workflow(
                 AFTERMATH,
                 args=[run.id, run.run_id, problem if is_stuck else None],
-                id=aftermath,
+                id=_report_id(run),
                 task_queue=run.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             )
-    return temporal.get_workflow_handle(aftermath)
+    return temporal.get_workflow_handle(_report_id(run))
 
 
 def watch_activities(resources: Resources) -> list[Callable[..., Any]]:
     temporal = resources.cluster.temporal
 
-    @activity.defn(name=SWEEP)
-    async def find_unreported(since: float | None) -> None:
-        await sweep(temporal, activity.info().task_queue, since)
-        await restore_holders(temporal, resources.facts.scope, since)
-
     @activity.defn(name=EXAMINE)
     async def examine(workflow_id: str, run_id: str) -> Examined:
         run = await find(temporal, workflow_id, run_id)
-        # Any client can start an aftermath, and another project's plan must not get this worker's secrets.
+        # Any client can ask for a report, and another project's plan must not get this worker's secrets.
         if not run or run.task_queue != activity.info().task_queue or ":" in run.workflow_type:
             raise ApplicationError(f"{workflow_id} is not a run of this task queue.", non_retryable=True)
-        if not is_open(run) and run.status not in CUT_OFF:
-            raise ApplicationError(f"{workflow_id} has ended by itself.", non_retryable=True)
+        if (not is_open(run) and run.status not in CUT_OFF) or await was_reset(temporal, run):
+            raise ApplicationError(f"{workflow_id} was not cut off.", non_retryable=True)
         return await examining.examine(resources, run)
 
-    return [find_unreported, examine]
+    return [examine]

@@ -4,17 +4,13 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from catchflow.activities.watching.sweep import watcher_id
+from catchflow.activities.watching.sweep import sweep
 from tests.support.flows import run_of
 from tests.support.mail import Mail
 from tests.support.service import Reply
 from tests.support.waiting import until
 
 MAYBE = "steps: [{if: '{{ input.code }}', then: [{fail: {code: '{{ input.code }}'}}]}]"
-
-
-async def sweep(flows):
-    await flows.client.cluster.temporal.get_schedule_handle(watcher_id(flows.task_queue)).trigger()
 
 
 def summary(flows):
@@ -64,7 +60,7 @@ async def test_a_terminated_run_alerts_once_a_cancelled_one_never_and_outages_ar
     await flows.client.ended(unserved.id)
     flows.worker()
     await until(lambda: len(flows.alerts) == 3, timeout=90)
-    await sweep(flows)
+    await sweep(temporal, flows.task_queue, None)
     assert (await flows.client.record(terminated))["on_failure"][0]["status"] == "completed"
     assert flows.command("resume", unserved.id).returncode == 0
     codes = {alert["flow_run"]["id"]: alert["flow_run"]["error"]["code"] for alert in flows.alerts}

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -79,6 +80,9 @@ class SharedStateWorkflow:
         def is_long() -> bool:
             return info.get_current_history_length() > _EVENTS_PER_RUN or info.is_continue_as_new_suggested()
 
+        def has_news(due: float | None) -> bool:
+            return state.due() != due or is_long()
+
         while not is_long():
             due = state.due()
             if due is not None and due <= workflow.time():
@@ -87,9 +91,7 @@ class SharedStateWorkflow:
                 continue
             seconds = _IDLE_SECONDS if due is None else max(due - workflow.time(), 0.001)
             with suppress(TimeoutError):
-                await workflow.wait_condition(
-                    lambda due=due: state.due() != due or is_long(), timeout=seconds
-                )  # type: ignore[misc]
+                await workflow.wait_condition(partial(has_news, due), timeout=seconds)
                 continue
             if state.is_blank(workflow.time()):
                 return

@@ -11,8 +11,9 @@ LATE_REPORT = "catchflow:late-report"
 PLANNER = "catchflow:plan"
 DEAD_LETTERS = "catchflow:dead-letters"
 KEEPER = "catchflow:keeper"
-WATCHER = "catchflow:watcher"
 AFTERMATH = "catchflow:aftermath"
+# Only 0.1.0 to 0.3.0 started these.
+WATCHER = "catchflow:watcher"
 
 # Activities, besides one per step kind.
 SEGMENT = "steps"
@@ -21,7 +22,6 @@ LOAD = "load flow"
 PENDING = "read attempts"
 ASK = "shared state"
 PAUSE = "pause schedules"
-SWEEP = "find unreported runs"
 EXAMINE = "examine run"
 RESTORE = "restore shared state"
 
@@ -31,6 +31,8 @@ REPORT_PIECE = "report piece"
 SLOT_GRANTED = "slot granted"
 # The signal to a holder of dead letters.
 SETTLE = "settle"
+# How a run refuses a decision for an approval that it knows nothing of.
+NO_APPROVAL = "No such approval is waiting."
 # Queries of a run.
 ANSWERS = "answers"
 RECORD = "record"
@@ -48,6 +50,9 @@ _INDEXED_LENGTH = 200
 COUNTS = "counts"
 # And of one whose alert was held back: why.
 HELD_ALERT = "held_alert"
+
+# The memo of a run that has moved to a new history: when it started.
+STARTED = "started"
 
 # A larger payload goes to the object store.
 OFFLOAD_BYTES = 64 * 1024

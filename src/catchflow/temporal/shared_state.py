@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from temporalio import activity
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
@@ -151,8 +150,6 @@ class SharedState:
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                     memo=memo,
                 )
-            if activity.in_activity():
-                activity.heartbeat()
 
     async def summary(self, scope: str, kind: str, name: str) -> Object | None:
         """The state as its workflow's memo has it, which costs no workflow task and needs no worker."""
