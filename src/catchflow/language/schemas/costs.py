@@ -1,4 +1,4 @@
-"""Bounds on the work of a JSON Schema check. They count, and read no clock, so a replay meets the same ones."""
+"""Bounds on the work of a JSON Schema check. It runs in native code, where nothing can cut it off."""
 
 import re
 from collections.abc import Iterator
