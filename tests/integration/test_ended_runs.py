@@ -23,7 +23,7 @@ async def finish(flows, monkeypatch):
         return sum(bool(run["ended_at"]) for run in (await everything())) == len(done)
 
     async def everything():
-        return [listing.summary(r) async for r in flows.client.cluster.temporal.list_workflows(query)]
+        return [listing.summary(r, {}) async for r in flows.client.cluster.temporal.list_workflows(query)]
 
     async def finish(*values):
         done.extend([(await flows.client.wait(await flows.start(name, {"n": n})))["id"] for n in values])

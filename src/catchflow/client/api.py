@@ -130,7 +130,9 @@ class Client:
             return False
         if ":" in run.workflow_type:
             raise CatchflowError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
-        await self.cluster.temporal.get_workflow_handle(run.id, run_id=run.run_id).cancel()
+        # The run may be moving to a new history, so this names them all.
+        first = run.raw_info.first_run_id
+        await self.cluster.temporal.get_workflow_handle(run.id, first_execution_run_id=first).cancel()
         return True
 
     async def approve(

@@ -12,7 +12,7 @@ from catchflow.client.runs import listing
 from catchflow.client.shapes import RunSummary
 from catchflow.language.durations import timestamp
 from catchflow.temporal.histories import memo_of, quoted
-from catchflow.temporal.protocol import COUNTS
+from catchflow.temporal.protocol import COUNTS, STARTED
 from catchflow.temporal.statuses import CLOSED
 
 MAX_RUNS = 50_000
@@ -48,7 +48,9 @@ class EndedRuns:
         self, temporal: Client, flow: str | None = None, limit: int = MAX_RUNS, task_queue: str | None = None
     ) -> None:
         self._temporal, self._flow, self._limit, self._task_queue = temporal, flow, limit, task_queue
-        self._runs: dict[tuple[str, str], Ended] = {}
+        self._runs: dict[str, Ended] = {}
+        # Executions that a reset has replaced are no runs, but Temporal counts them.
+        self._replaced: dict[str, Ended] = {}
         # All that ended between these two has been read.
         self._oldest = self._newest = self._begun = 0.0
         self._reading: asyncio.Task[None] | None = None
@@ -66,7 +68,11 @@ class EndedRuns:
         await asyncio.wait([reading], timeout=patience and max(0.0, patience - (time.monotonic() - began)))
         if reading.done():
             reading.result()
-        runs = [e for e in self._runs.values() if start - 0.001 <= e.at and flow in (None, e.run["flow"])]
+        runs, replaced = (
+            [e for e in known.values() if start - 0.001 <= e.at and flow in (None, e.run["flow"])]
+            for known in (self._runs, self._replaced)
+        )
+        total -= len(replaced)
         is_missing = len(runs) < total and len(self._runs) < self._limit
         if is_missing and reading.done() and self._oldest <= start and end > self._begun + _REREAD_SECONDS:
             self._newest = 0
@@ -98,9 +104,12 @@ class EndedRuns:
         while True:
             due = time.monotonic() + _PAGE_SECONDS
             await listed.fetch_next_page()
-            page = [await _ended(run) for run in listed.current_page or ()]
-            self._runs.update({(ended.run["id"], ended.run["started_at"]): ended for ended in page})
-            yield page
+            page = {run.run_id: await _ended(run) for run in listed.current_page or ()}
+            new = [run for run in listed.current_page or () if run.run_id not in self._runs]
+            real = {run.run_id for run in await listing.without_resets(self._temporal, new)}
+            for run in new:
+                (self._runs if run.run_id in real else self._replaced)[run.run_id] = page[run.run_id]
+            yield list(page.values())
             if not listed.next_page_token:
                 return
             await asyncio.sleep(due - time.monotonic())
@@ -113,7 +122,8 @@ class EndedRuns:
 
 
 async def _ended(run: WorkflowExecution) -> Ended:
-    counts = (await memo_of(run)).get(COUNTS, {}) if COUNTS in run.raw_info.memo.fields else {}
+    memo = await memo_of(run) if run.raw_info.memo.fields.keys() & {COUNTS, STARTED} else {}
+    counts = memo.get(COUNTS, {})
     # Another application in the namespace may have a memo of that name.
     counts = {k: n for k, n in counts.items() if isinstance(n, int)} if isinstance(counts, dict) else {}
-    return Ended(listing.summary(run), (run.close_time or run.start_time).timestamp(), counts)
+    return Ended(listing.summary(run, memo), (run.close_time or run.start_time).timestamp(), counts)

@@ -1,6 +1,7 @@
 """Decides approvals."""
 
 import asyncio
+import time
 
 from temporalio.client import (
     Client,
@@ -14,10 +15,10 @@ from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object
 from catchflow.temporal.histories import find
-from catchflow.temporal.protocol import STATUS
+from catchflow.temporal.protocol import NO_APPROVAL
 from catchflow.temporal.statuses import is_open, is_paused
 
-_ANSWER_SECONDS = 20
+_ANSWER_SECONDS, _MOVE_SECONDS = 20, 15
 _DISCARDED_UPDATES = 3
 _MAX_DESCENDANTS = 200
 
@@ -39,7 +40,7 @@ async def decide(
         raise DecisionError(f"{run_id} has ended, so there is nothing to decide.")
     target = await _waiting_run(temporal, run_id)
     decision = {"by": by, "comment": comment, "step": step}
-    update = _update(temporal, target, "approve" if approved else "reject", decision)
+    update = _decide(temporal, target, "approve" if approved else "reject", decision)
     try:
         return {"run": target, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
     except WorkflowUpdateFailedError as error:
@@ -53,6 +54,24 @@ async def decide(
         if error.status == RPCStatusCode.NOT_FOUND:
             raise DecisionError(f"{target} has ended, so there is nothing to decide.") from None
         raise
+
+
+async def _decide(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
+    """A run that has just moved to a new history refuses decisions until a worker has read the old one."""
+    began = time.monotonic()
+    while True:
+        try:
+            return await _update(temporal, run_id, name, decision)
+        except WorkflowUpdateFailedError as refusal:
+            if (
+                getattr(refusal.cause, "message", None) != NO_APPROVAL
+                or time.monotonic() > began + _MOVE_SECONDS
+            ):
+                raise
+            awaited = (await records.record(temporal, run_id, whole=False))["approvals"]
+            if not any(decision["step"] in (None, approval["step"]) for approval in awaited):
+                raise
+        await asyncio.sleep(0.2)
 
 
 async def _update(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
@@ -77,9 +96,8 @@ async def _waiting_run(temporal: Client, run_id: str) -> str:
         if member == run_id and not children:
             return run_id
         if ":" in run.workflow_type:
-            is_waiting = run.typed_search_attributes.get(STATUS) == "waiting"
-        else:
-            is_waiting = (await records.record(temporal, member, whole=False))["status"] == "waiting"
+            continue
+        is_waiting = (await records.record(temporal, member, whole=False))["status"] == "waiting"
         if is_waiting and member == run_id:
             return run_id
         waiting += [member] * is_waiting

@@ -12,18 +12,28 @@ from catchflow.engine.reporting.ledger import MAX_LINKS
 from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.values import Record
+from catchflow.temporal.resets import is_reset
 
 # How long to wait for on-error flows, whose notifiers may be retrying for hours.
 HANDLER_SECONDS = 8.0
+_SUCCESSOR_SECONDS = 0.5
 
 
 async def ended(temporal: Client, run_id: str) -> None:
+    """It follows the run to a new history, and through a reset."""
     workflow_id, execution = ids.located(run_id)
-    handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
     close = WorkflowHistoryEventFilterType.CLOSE_EVENT
-    last = await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
-    if later := last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
-        await ended(temporal, ids.exact(workflow_id, later))
+    while True:
+        handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
+        last = await anext(handle.fetch_history_events(wait_new_event=True, event_filter_type=close))
+        if later := last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+            execution = later
+        elif not is_reset(last):
+            return
+        else:
+            # After an upgrade, a subflow's next execution is yet to be started by its parent.
+            execution = None
+            await asyncio.sleep(_SUCCESSOR_SECONDS)
 
 
 async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:

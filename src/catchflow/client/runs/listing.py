@@ -3,6 +3,7 @@
 import asyncio
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,10 +17,11 @@ from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.history import records
 from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import digest, nearest, text
+from catchflow.language.values import Object, digest, nearest, text
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import memo_of, quoted
-from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STATUS, SUBMISSION
+from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STARTED, STATUS, SUBMISSION
+from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import PAUSED
 
 MAX_PAGE = 1000
@@ -132,8 +134,8 @@ def _time(moment: Moment) -> str:
     return quoted(at.astimezone(UTC).isoformat())
 
 
-def summary(run: WorkflowExecution) -> RunSummary:
-    attributes = run.typed_search_attributes
+def summary(run: WorkflowExecution, memo: Object) -> RunSummary:
+    attributes, started = run.typed_search_attributes, memo.get(STARTED)
     status = records.status_of(run)
     return {
         "id": run.id,
@@ -144,13 +146,27 @@ def summary(run: WorkflowExecution) -> RunSummary:
         "submission": attributes.get(SUBMISSION),
         "parent": run.parent_id,
         "task_queue": run.task_queue,
-        "started_at": timestamp(run.start_time.timestamp()),
+        "started_at": timestamp(started if isinstance(started, float) else run.start_time.timestamp()),
         "ended_at": timestamp(run.close_time.timestamp()) if run.close_time else None,
     }
 
 
+async def without_resets(temporal: Client, listed: Sequence[WorkflowExecution]) -> list[WorkflowExecution]:
+    """Leave out the executions that a reset has replaced. The new one stands for the run."""
+    turns = asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def replaced(run: WorkflowExecution) -> str | None:
+        async with turns:
+            return run.run_id if await was_reset(temporal, run) else None
+
+    terminated = (run for run in listed if run.status == WorkflowExecutionStatus.TERMINATED)
+    gone = set(await asyncio.gather(*map(replaced, terminated)))
+    return [run for run in listed if run.run_id not in gone]
+
+
 async def _marked(run: WorkflowExecution) -> RunSummary:
-    found, counts = summary(run), (await memo_of(run)).get(COUNTS)
+    memo = await memo_of(run)
+    found, counts = summary(run, memo), memo.get(COUNTS)
     if isinstance(counts, dict) and "dry_run" in counts:
         found["dry_run"] = True
     return found
@@ -188,11 +204,14 @@ async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | Non
             wanted.query(indexed), page_size=limit - len(found), next_page_token=token
         )
         await listed.fetch_next_page()
-        runs = [await _marked(run) for run in listed.current_page or () if ":" not in run.workflow_type]
+        current = await without_resets(temporal, listed.current_page or ())
+        runs = [await _marked(run) for run in current if ":" not in run.workflow_type]
         found += filter(wanted.admits, runs if indexed else await _read(temporal, runs))
         if not (token := listed.next_page_token) or len(found) >= limit:
             break
-    return {"runs": found, "next_page_token": _sealed(token) if token else None}
+    # For a moment, a run that moves to a new history is listed with both.
+    once = {(run["id"], run["ended_at"]): run for run in found}
+    return {"runs": list(once.values()), "next_page_token": _sealed(token) if token else None}
 
 
 async def _read(temporal: Client, runs: list[RunSummary]) -> list[RunSummary]:
