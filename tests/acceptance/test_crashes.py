@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -90,15 +91,7 @@ async def test_branches_that_fail_as_the_timeout_fires_alert_once_by_the_stored_
     worker.wait(60)
     for file in flows.folder.glob("*.yaml"):
         file.unlink()
-
-    async def timer_fired():
-        events = (await flows.history(run)).events
-        return any(
-            e.HasField("timer_fired_event_attributes") or e.HasField("timer_canceled_event_attributes")
-            for e in events
-        )
-
-    await until(timer_fired)
+    await until(lambda: time.time() > service.requests[0].at + 5)
     flows.worker()
     record = await flows.client.wait(run, handlers=60)
     assert (record["status"], len(record["on_failure"]), len(flows.alerts)) == ("failed", 1, 1)

@@ -224,6 +224,14 @@ async def test_a_write_is_sent_once_though_the_store_is_away_as_its_answer_comes
     assert not await was_given_up(flows, healthy.runs[0][0])
 
 
+async def test_a_runs_timeout_does_not_count_its_wait_for_a_worker(flows):
+    flows.write("main", "timeout: 3s\nsteps: [{set: 1}, {wait: 1ms}]")
+    run = await flows.start()
+    await asyncio.sleep(3)
+    async with flows.served():
+        assert (await flows.client.wait(run))["error"] is None
+
+
 async def test_the_runs_of_a_dead_worker_go_on_in_another(flows, service, shapes):
     service.on("/b", Reply(gate=threading.Event()), 200)
     post = "{http: {method: POST, url: $URL/%s}, timeout: 2m, retry: {delays: 1ms}}"
