@@ -56,6 +56,8 @@ class Run:
         # Segments in a row that were lost before they had changed the journal.
         self._lost, self._has_got_on = 0, False
         self._unaccounted: str | None = None
+        # Whether a segment of this history has run until the run had to wait, or to its end.
+        self._has_settled = False
 
     @workflow.run
     async def run(self, args: Sequence[RawValue]) -> RawValue:
@@ -135,6 +137,7 @@ class Run:
         self._has_got_on |= bool(report.changes)
         self._failed.update((step.path, step) for step in report.failed)
         self._needs.take(self._context, report)
+        self._has_settled |= isinstance(report.next, Wait | End)
         if report.rows:
             workflow.set_current_details(details(self._context.plan.flow, self._log.summary))
 
@@ -160,7 +163,12 @@ class Run:
     def _move(self, args: Sequence[RawValue]) -> NoReturn:
         """Go on in a new history, whose first segment reads this one."""
         given = [*args, raw(None), raw(None), raw(None)][:3]
-        workflow.continue_as_new(args=[*given, raw("cancelled") if self._is_cancelled else _CONTINUED])
+        assert self._log.setup
+        memo = {name: RawValue(payload) for name, payload in workflow.info().raw_memo.items()}
+        workflow.continue_as_new(
+            args=[*given, raw("cancelled") if self._is_cancelled else _CONTINUED],
+            memo={**memo, protocol.STARTED: self._log.setup.started},
+        )
 
     @workflow.signal(name=protocol.REPORT)
     def report(self, report: RawValue) -> None:
@@ -205,16 +213,21 @@ class Run:
     def check_rejection(self, decision: Json = None) -> None:
         self._approvals.awaited_path(decision)
 
-    # A signal can't be answered, so one that an update would refuse is dropped.
     @workflow.signal(name="approve")
-    def approve_by_signal(self, decision: Json = None) -> None:
-        with suppress(ApplicationError):
-            self._approvals.decide(True, decision)
+    async def approve_by_signal(self, decision: Json = None) -> None:
+        await self._decide_by_signal(True, decision)
 
     @workflow.signal(name="reject")
-    def reject_by_signal(self, decision: Json = None) -> None:
+    async def reject_by_signal(self, decision: Json = None) -> None:
+        await self._decide_by_signal(False, decision)
+
+    async def _decide_by_signal(self, approved: bool, decision: Json) -> None:
+        """A signal can't be answered, so one that an update would refuse is dropped."""
+        # A new history knows of an approval only once a segment has raised it again.
+        if workflow.info().continued_run_id:
+            await workflow.wait_condition(lambda: self._approvals.has_asked or self._has_settled)
         with suppress(ApplicationError):
-            self._approvals.decide(False, decision)
+            self._approvals.decide(approved, decision)
 
 
 def _origin(args: Sequence[RawValue], is_continued: bool) -> Origin:

@@ -12,7 +12,7 @@ from catchflow.engine.start import Decision, Start
 from catchflow.engine.steps.approval import TEXT_BYTES
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json, Object, Record, bounded, text
-from catchflow.temporal.protocol import STATUS
+from catchflow.temporal.protocol import NO_APPROVAL, STATUS
 from catchflow.workflows.dispatch.context import RunContext
 
 _REMEMBERED = 1000
@@ -24,6 +24,10 @@ class Approvals:
         # By path: those that are awaited, with their decision once it has come, and what became of earlier ones.
         self._awaited: dict[str, Decision | None] = {}
         self._past: dict[str, str] = {}
+
+    @property
+    def has_asked(self) -> bool:
+        return bool(self._awaited or self._past)
 
     async def wait_for(
         self, context: RunContext, need: ApprovalNeed, is_withdrawn: Callable[[], bool]
@@ -74,7 +78,7 @@ class Approvals:
         if undecided:
             return undecided[0]
         past = [f"{path} {what}." for path, what in self._past.items() if step in (None, path)]
-        raise ApplicationError(f"The approval {past[-1]}" if past else "No such approval is waiting.")
+        raise ApplicationError(f"The approval {past[-1]}" if past else NO_APPROVAL)
 
     def decide(self, approved: bool, decision: Json) -> Object:
         path = self.awaited_path(decision)

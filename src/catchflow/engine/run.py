@@ -145,9 +145,10 @@ class Run:
         if state.setup.refusal:
             raise StepError.of(state.setup.refusal)
         limit = min(filter(None, (flow.timeout, state.setup.timeout)), default=None)
-        alarm = limit and state.strands.set_alarm(
-            state.setup.started + limit, "run timeout", partial(self._time_out, limit)
-        )
+        alarm = None
+        if limit:
+            deadline = state.totals.deadline = state.totals.deadline or state.now() + limit
+            alarm = state.strands.set_alarm(deadline, "run timeout", partial(self._time_out, limit))
         try:
             await slots.acquire(frame)
             state.totals.has_turn = True

@@ -86,6 +86,8 @@ class Totals(Record, kw_only=True):
     slot: str | None = None
     is_queued: bool = False
     has_turn: bool = False
+    # When its `timeout` ends. The time that it waited for its first worker doesn't count.
+    deadline: float | None = None
     # Stopped without an error, it was cancelled.
     is_stopped: bool = False
     error: Error | None = None
