@@ -90,7 +90,8 @@ async def test_a_download_and_an_upload_are_passed_on_by_reference(flows, servic
 async def test_an_attachment_is_where_gc_keeps_and_removes_it_with_its_run(flows):
     record = await flows.run("steps: [{attachment: {body: hello}}]")
     cluster = flows.client.cluster
-    (found,) = await cluster.store.list(f"{cluster.prefix}/{folder_of(record['id'])}").collect_async()
+    listing = cluster.store.list_async(f"{cluster.prefix}/{folder_of(record['id'])}")
+    (found,) = [entry async for entries in listing for entry in entries]
     assert (found["size"], found["path"].split("/")[-2]) == (5, folder_of(record["id"]))
 
 

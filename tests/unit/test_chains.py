@@ -4,6 +4,7 @@ import pytest
 
 from catchflow import Flow, Project
 from catchflow.language.chains import chain_at, names
+from catchflow.language.credentials import IN_SCOPE
 
 POST, GET = {"http": {"method": "POST", "url": "http://shop"}}, {"http": {"url": "http://shop"}}
 
@@ -34,5 +35,5 @@ def test_a_chain_goes_from_a_write_to_the_last_that_needs_no_workflow(steps, len
 
 def test_what_a_chain_uses_does_not_depend_on_what_was_looked_at_before():
     flow = compiled(POST | {"on_error": {"fallback": "{{ input.large }}"}}, POST, POST)
-    assert flow.uses == [("input", "large")]
-    assert chain_at(flow, "s0").flow.uses == []
+    assert flow.uses == [("input", "large"), (IN_SCOPE,)]
+    assert chain_at(flow, "s0").flow.uses == [(IN_SCOPE,)]
