@@ -106,7 +106,9 @@ async def test_a_resume_can_not_change_a_recorded_result(flows, service, other):
 async def test_a_run_that_no_worker_began_lends_nothing_to_its_resume_or_its_alert(flows, other):
     progress = Progress(run={}, salt="", journal={"where": {"output": {"body": {"path": "elsewhere"}}}})
     given = Start(plan=other.stored, progress=progress)
-    run = await start(flows, "main", {}, {}, given, task_queue=protocol.OWN_QUEUE_PREFIX + unique())
+    # A queue that named no project would put this run in the lists of every other test.
+    queue = f"{protocol.OWN_QUEUE_PREFIX}for-{unique()}"
+    run = await start(flows, "main", {}, {}, given, task_queue=queue)
     await run.terminate()
     resume = Start(progress=progress, resumed_from=run.id)
     assert await outcome(flows, resume, id=await successor(flows, run.id)) == "blocked"
