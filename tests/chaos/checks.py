@@ -1,7 +1,7 @@
 """The guarantees. Each check yields what breaks it, and none uses Catchflow's code."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, WRITES
 
@@ -79,12 +79,14 @@ def few_answered_writes_are_in_doubt(evidence):
 
 
 def each_write_has_one_key_of_its_own(evidence):
+    """It may get a new one only while each of its attempts has been refused."""
     owners = {}
     for path, arrivals in _by_path([*evidence.requests, *evidence.messages]).items():
-        keys = {arrival.key for arrival in arrivals}
+        keys = [arrival.key for arrival in arrivals]
+        binding = {arrival.key for arrival in dropwhile(lambda a: a.receipt in evidence.refused, arrivals)}
         if arrivals[0].treatment != "read":
-            if len(keys) > 1 or None in keys or owners.setdefault(keys.pop(), path) != path:
-                yield f"{path} has the keys {[arrival.key for arrival in arrivals]}"
+            if len(binding) > 1 or None in keys or any(owners.setdefault(key, path) != path for key in keys):
+                yield f"{path} has the keys {keys}"
 
 
 def every_failed_run_has_one_on_error_run(evidence):

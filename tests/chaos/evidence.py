@@ -57,6 +57,7 @@ class Evidence:
     executions: dict = field(default_factory=dict)
     requests: list = field(default_factory=list)
     answered: set = field(default_factory=set)
+    refused: set = field(default_factory=set)
     messages: list = field(default_factory=list)
     # By notifier: each delivered alert's id and body.
     alerts: dict = field(default_factory=dict)

@@ -40,6 +40,8 @@ class Partner:
         self.alerts = []
         # The receipts that it sent back.
         self.answered = set()
+        # Those of the requests that it answered with a 422.
+        self.refused = set()
         # By run: the step that gets no good answer, and whether it has come.
         self.held, self.reached = {}, set()
         self.refuses = self.misbehaves = True
@@ -74,6 +76,7 @@ class Partner:
         if treatment == "drop":
             return Reply(drop=True)
         if (treatment == "refuse" and self.refuses) or (treatment == "picky" and request.path.endswith("3")):
+            self.refused.add(arrival.receipt)
             return Reply(422, body)
         if trouble := self._trouble(request.path):
             return trouble
