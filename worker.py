@@ -23,6 +23,7 @@ from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
 from catchflow.activities.watching.sweep import watch_activities
 from catchflow.activities.watching.watcher import watching
+from catchflow.history.format1.handing_back import HandBackOldSteps
 from catchflow.history.shared_state import restore_activity
 from catchflow.hosting.activity_slots import ActivitySlots
 from catchflow.hosting.cluster import Cluster, UnreachableError
@@ -71,7 +72,11 @@ def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> 
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
         workflow_runner=StrictRunner(),
-        interceptors=[OnlyForWorkflows(), *([resources.observers] if resources.observers else [])],
+        interceptors=[
+            OnlyForWorkflows(),
+            HandBackOldSteps(resources.cluster.temporal),
+            *([resources.observers] if resources.observers else []),
+        ],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=FixedSizeSlotSupplier(500),
             activity_supplier=slots,

@@ -4,6 +4,7 @@ Any Temporal client can start a run with any arguments. So a run that no other r
 from the worker's own project, and its progress from what workers have recorded in Temporal.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,16 +12,17 @@ from msgspec.structs import replace
 from temporalio import activity
 
 from catchflow.activities.resources import Resources
+from catchflow.engine.journal import Progress, entries_of, items_of
 from catchflow.engine.recovery import excerpts
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
 from catchflow.engine.start import Origin, Replay, Resume, Start
-from catchflow.history import holders, late_reports, states
+from catchflow.history import format1, holders, late_reports, states
 from catchflow.history.arguments import Arguments
 from catchflow.hosting.cluster import Cluster
-from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input, too_large
+from catchflow.language.errors import CatchflowError, Error, ResumeError, StepError, invalid_input, too_large
 from catchflow.language.loading.problems import LoadError
-from catchflow.language.plan import FlowPlan, Plan, stored_plan
+from catchflow.language.plan import FlowPlan, Plan, stored_plan, walk
 from catchflow.language.values import Json, digest
 from catchflow.storage.payloads import UnreadableError
 from catchflow.storage.store import StoreUnavailableError
@@ -72,7 +74,7 @@ class Admission:
         self._load_state = partial(states.subflow_state, self._temporal)
 
     async def verdict(self, with_progress: bool = True) -> Admitted:
-        given, start = self._given, self._given.start_or_default
+        start = self._given.start_or_default
         if start.plan and (start.is_parents(self._has_parent) or self._is_vouched_for(start)):
             return Admitted(stored_plan(start.plan), start)
         kept = Start(dry_run=start.dry_run, resumed_from=start.resumed_from if start.resume else None)
@@ -80,7 +82,12 @@ class Admission:
             self._check_arguments()
             if not with_progress and (start.resume or start.replay):
                 return Admitted(plan_today(self._resources, self._name), kept)
-            return await self._admitted(given.start, kept)
+            if start.progress and format1.is_old_start(start):
+                start = await self._by_reference(start)
+                kept.resumed_from = start.resumed_from
+            if ":" in self._name:
+                raise _UnprovenError("its type is no flow's")
+            return await self._admitted(start, kept)
         except _UnprovenError as error:
             failure = StepError("blocked", f"The worker refused to start the run: {error}.", type="policy")
             # As a trial it can't be resumed.
@@ -122,6 +129,23 @@ class Admission:
             problem = error
         if problem:
             raise invalid_input(f"The run's arguments can't be read: {str(problem).splitlines()[0]}.")
+
+    async def _by_reference(self, start: Start) -> Start:
+        """Today's form of a resume or a replay that an old client started. Its progress is worked out again."""
+        if start.replay:
+            return Start(role="replay", replay=start.replay)
+        if not (start.progress and (before := await find(self._temporal, start.resumed_from or ""))):
+            raise _UnprovenError("it is not the successor of a run that Temporal has")
+        state, wanted = await states.state_of(self._temporal, before), _reused(start.progress)
+        resume = Resume(run_id=before.id, execution=before.run_id)
+        # It doesn't say which step it was to resend, but that shows in what it reuses.
+        for step in (None, *(node.id for node in walk(state.plan.flow.steps))):
+            with suppress(ResumeError):
+                planner = ResumePlanner(state, state.plan, self._load_state, Effects())
+                if _reused(await planner.progress(step)) == wanted:
+                    resume.step = step
+                    break
+        return Start(resume=resume, resumed_from=before.id)
 
     async def _admitted(self, start: Start, kept: Start) -> Admitted:
         """Raises _UnprovenError, or another error if the start is in order but the flow can't run."""
@@ -199,6 +223,15 @@ class Admission:
         has_command = any(queue.startswith(OWN_QUEUE_PREFIX) for queue in (task_queue, own))
         if task_queue != own and not has_command and not self._resources.cluster.is_embedded:
             raise _UnprovenError(f"its progress is from the task queue {task_queue}")
+
+
+def _reused(progress: Progress) -> list[tuple[str, int]]:
+    """The steps that it won't run again, each with the number of its items that it won't."""
+    found = (
+        (key, entry.is_final, sum(bool(item.status) for item in items_of(entry)))
+        for key, entry in entries_of(progress.journal)
+    )
+    return sorted((key, items) for key, is_final, items in found if is_final or items)
 
 
 def _at(value: Json, *keys: str) -> Json:

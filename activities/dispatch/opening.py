@@ -16,6 +16,7 @@ from catchflow.engine.start import Origin, Setup
 from catchflow.engine.state import RunState
 from catchflow.history import arguments, events
 from catchflow.history.arguments import Arguments
+from catchflow.history.format1.carrying_on import carried_on, old_execution
 from catchflow.history.states import restored
 from catchflow.language.compiler.dry import dry
 from catchflow.language.durations import timestamp
@@ -62,6 +63,14 @@ async def _begun(
     resources: Resources, run_id: str, execution: str, origin: Origin, with_journal: bool
 ) -> Run:
     given = await _arguments(resources, run_id, execution, origin)
+    temporal, start, is_reset = (
+        resources.cluster.temporal,
+        given.start_or_default,
+        execution != origin.first_execution,
+    )
+    if is_reset or start.carries_on(run_id):
+        if old := await old_execution(await events.read(temporal, run_id, execution), start):
+            return await carried_on(temporal, old, execution, resources.current_facts(), is_reset)
     admitted = await Admission(resources, run_id, origin, given).verdict(with_journal)
     setup, input = set_up(resources, run_id, origin, given, admitted)
     journal: Journal = admitted.start.progress.journal if admitted.start.progress else {}

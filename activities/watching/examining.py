@@ -12,8 +12,10 @@ from catchflow.engine.record.building import blank_record, shown
 from catchflow.engine.recovery import letters
 from catchflow.engine.reporting.reports import End, Examined
 from catchflow.engine.start import Origin
-from catchflow.history import arguments, events, records, states
+from catchflow.history import arguments, format1, records, states
 from catchflow.history.events import RunHistory
+from catchflow.history.format1.marks import was_carried_on
+from catchflow.history.format1.reenactment import Reenactment
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import bounded
 from catchflow.storage.store import StoreUnavailableError
@@ -28,10 +30,14 @@ async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Ex
     temporal, first_execution = resources.cluster.temporal, run.raw_info.first_run_id or run.run_id
     given = await arguments.arguments(temporal, run)
     history: RunHistory | None = None
+    old: Reenactment | None = None
     record = blank_record(run.id, run.workflow_type, run.start_time.timestamp())
     try:
-        history = await events.read_latest(temporal, run)
+        history = await records.history_of(temporal, run)
         record = await records.own_record(run, history, whole=False)
+        if history.is_foreign:
+            old = await format1.reenacted(run, history)
+            history.log = old.log
     except StoreUnavailableError:
         raise
     except CatchflowError:
@@ -53,6 +59,8 @@ async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Ex
             setup.environment.url_of(run.id),
             record["submission"] or setup.submission,
         )
+    if await was_carried_on(temporal, run):
+        record["status"], record["error"] = "running", None
     end = End(
         status="failed",
         at=(run.close_time or run.start_time).timestamp(),
@@ -61,7 +69,9 @@ async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Ex
     )
     if end.error and not is_open(run) and setup.role in ("on_error", "replay"):
         state = State(run=setup.run, salt=setup.salt, journal={}, plan=setup.plan, input=given.input)
-        if history and history.log.setup:
+        if old:
+            state = format1.state_after(old)
+        elif history and history.log.setup:
             with suppress(CatchflowError):
                 state = await states.recorded_state(history, given)
         end.settlement, end.undelivered = letters.after_end(setup, state, end.error, False, end.at)

@@ -11,7 +11,8 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
 from catchflow.client.recovery import dead_letters
-from catchflow.history import records
+from catchflow.history import records, states
+from catchflow.language.values import from_json, to_json
 from catchflow.storage.payloads import data_converter
 from catchflow.temporal.protocol import DEAD_LETTERS
 
@@ -41,7 +42,7 @@ async def reading(temporal, workflow_id, letters):
         return {}
     found = {"record": await records.record(temporal, workflow_id)}
     if run.status != WorkflowExecutionStatus.RUNNING:
-        found["state"] = (await records.state(temporal, workflow_id)).model_dump(mode="json")
+        found["state"] = from_json(to_json(await states.state(temporal, workflow_id)))
     return found
 
 

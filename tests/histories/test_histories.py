@@ -3,76 +3,46 @@
 import json
 
 import pytest
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
-from temporalio.worker import (
-    Interceptor,
-    Replayer,
-    UnsandboxedWorkflowRunner,
-    WorkflowInboundInterceptor,
-    WorkflowOutboundInterceptor,
-)
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
+from catchflow.engine.journal import State, entries_of
+from catchflow.engine.record.building import record_of
+from catchflow.history import records, states
+from catchflow.history.format1 import reenacted, state_after
+from catchflow.history.format1.stored import mark_troubled, typed
+from catchflow.language.errors import CatchflowError
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.models.flows import KINDS
+from catchflow.language.plan import FORMAT
 from catchflow.temporal import protocol
 from catchflow.worker import RUN_WORKFLOWS, STATE_WORKFLOWS
-from catchflow.workflows import actions
-from catchflow.workflows import shared_state as shared_state
+from catchflow.workflows import shared_state
 from tests.histories import archive
+from tests.support.flows import ended, letters_of, unique
 
 FILES = sorted(archive.FOLDER.glob("*.tar.xz"))
+# Their runs are read as data. Only their holders and keepers are replayed.
+FORMAT_1 = [file for file in FILES if file.name < "0.4"]
 each_recording = pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+each_old_recording = pytest.mark.parametrize("file", FORMAT_1, ids=lambda file: file.name)
 
 
-class Keys(Interceptor):
-    """Temporal compares no arguments on replay, but a write in flight must keep its idempotency key."""
-
-    def __init__(self):
-        self.found = {}
-
-    def workflow_interceptor_class(self, input):
-        found = self.found
-
-        class Outbound(WorkflowOutboundInterceptor):
-            def start_activity(self, input):
-                if input.activity in ACTIONS:
-                    found[input.activity_id] = json.loads(input.args[0].payload.data)["key"]
-                return super().start_activity(input)
-
-        class Inbound(WorkflowInboundInterceptor):
-            def init(self, outbound):
-                super().init(Outbound(outbound))
-
-        return Inbound
-
-
-async def replay_failures(recording):
-    converter, keys, failures = recording.client.data_converter, Keys(), []
+async def replay_failures(temporal, histories):
     replayer = Replayer(
         workflows=[*RUN_WORKFLOWS, *STATE_WORKFLOWS],
         workflow_runner=UnsandboxedWorkflowRunner(),
-        data_converter=converter,
-        interceptors=[keys],
-        debug_mode=True,
+        data_converter=temporal.data_converter,
     )
 
-    async def histories():
-        for description, history in recording.executions:
-            yield WorkflowHistory(description.workflow_execution_info.execution.workflow_id, history.events)
+    async def one_by_one():
+        for history in histories:
+            yield history
 
-    async with replayer.workflow_replay_iterator(histories()) as results:
-        async for result in results:
-            scheduled = (event.activity_task_scheduled_event_attributes for event in result.history.events)
-            recorded = {
-                step.activity_id: (await converter.decode(step.input.payloads))[0]["key"]
-                for step in scheduled
-                if step.activity_type.name in ACTIONS
-            }
-            if result.replay_failure or any(keys.found.get(id) != key for id, key in recorded.items()):
-                failures.append(
-                    f"{result.history.workflow_id}: {result.replay_failure or 'a key has changed'}"
-                )
-    return failures
+    assert histories
+    async with replayer.workflow_replay_iterator(one_by_one()) as results:
+        return [f"{r.history.workflow_id}: {r.replay_failure}" async for r in results if r.replay_failure]
 
 
 def kept(old, new):
@@ -84,9 +54,54 @@ def kept(old, new):
     return new
 
 
+def without(fields, record):
+    return record | {
+        "steps": [{k: v for k, v in step.items() if k not in fields} for step in record["steps"]]
+    }
+
+
+def for_a_resume(state):
+    """What a resume goes by. Today's journal also has entries for the steps that only compute."""
+    steps = [
+        (key, entry.output, entry.attempts, entry.is_in_doubt, entry.handled, entry.child, entry.generation)
+        for key, entry in entries_of(state.journal, with_undo=True)
+        if entry.attempts or entry.has_output or entry.sending or entry.handled or entry.child
+    ]
+    undone = {key: entry.undo.done for key, entry in entries_of(state.journal) if entry.undo}
+    items = {
+        (key, index): (item.status, item.output, item.has_errors, item.letter)
+        for key, entry in state.journal.items()
+        for index, item in (entry.items or {}).items()
+    }
+    return state.run, state.salt, state.input, state.steps_done, sorted(steps, key=repr), undone, items
+
+
+def old_state(stored):
+    mark_troubled(stored["journal"])
+    return typed(stored, State)
+
+
 @each_recording
-async def test_every_history_replays_with_the_same_keys(file):
-    assert await replay_failures(archive.Recording(archive.read(file))) == []
+async def test_every_history_that_a_worker_may_meet_replays(file):
+    recording, outliving = archive.Recording(archive.read(file)), (protocol.KEEPER, protocol.DEAD_LETTERS)
+    histories = [
+        WorkflowHistory(description.workflow_execution_info.execution.workflow_id, history.events)
+        for description, history in recording.executions
+        if file not in FORMAT_1 or description.workflow_execution_info.type.name in outliving
+    ]
+    assert await replay_failures(recording.client, histories) == []
+
+
+async def test_a_new_history_replays_and_a_change_to_its_commands_is_noticed(flows, client, monkeypatch):
+    post = "{http: {method: POST, url: $URL/write}, retry: {delays: 1ms}}"
+    flows.service.on("/write", 503, 200)
+    flows.write("child", "steps: [{http: {url: $URL/read}}]")
+    flows.write("main", f"steps: [{post}, {post}, {{wait: 600ms}}, {{flow: child}}, {{fail: x}}]")
+    async with flows.served():
+        history = await flows.history((await ended(flows))["id"])
+    assert await replay_failures(client.cluster.temporal, [history]) == []
+    monkeypatch.setattr("catchflow.workflows.dispatch.segments.SEGMENT", "another")
+    assert "Nondeterminism" in (await replay_failures(client.cluster.temporal, [history]))[0]
 
 
 @each_recording
@@ -95,17 +110,63 @@ async def test_records_states_and_dead_letters_read_as_they_did(file):
     temporal = archive.Recording(members).client
     for workflow_id, old in json.loads(members["readings.json"]).items():
         letters = [letter_id.rpartition("/")[2] for letter_id in old.get("letters", ())]
-        assert kept(old, await archive.reading(temporal, workflow_id, letters)) == old, workflow_id
+        new = await archive.reading(temporal, workflow_id, letters)
+        if "state" in old:
+            assert for_a_resume(typed(new["state"], State)) == for_a_resume(old_state(old.pop("state")))
+        if "record" in old and (not old["record"]["ended_at"] or "terminated" in str(old["record"]["error"])):
+            # It left no record. Steps are timed by their attempts now, and one in flight shows its input.
+            old["record"] = without(("started_at", "ended_at", "input"), old["record"])
+        assert kept(old, new) == old, workflow_id
 
 
-async def test_a_change_to_the_commands_or_the_keys_is_noticed(monkeypatch):
-    async def no_local_attempt(*_):
-        return None
+@each_old_recording
+async def test_a_run_s_events_alone_give_what_it_recorded_as_it_ended(file):
+    """Runs that are open or were terminated have only their events. Those that ended show that they suffice."""
+    members = archive.read(file)
+    temporal = archive.Recording(members).client
+    for workflow_id, old in json.loads(members["readings.json"]).items():
+        if "state" not in old or "terminated" in str(old["record"]["error"]):
+            continue
+        run = await records.describe(temporal, workflow_id)
+        played = await reenacted(run, await records.history_of(temporal, run))
+        assert for_a_resume(state_after(played)) == for_a_resume(old_state(old["state"])), workflow_id
+        assert outline(record_of(played.log)) == outline(old["record"]), workflow_id
 
-    monkeypatch.setattr(actions.reads, "first_attempt", no_local_attempt)
-    monkeypatch.setattr("catchflow.language.calls.digest", lambda *_: "another")
-    failures = " ".join(await replay_failures(archive.Recording(archive.read(FILES[-1]))))
-    assert "Nondeterminism" in failures and "a key has changed" in failures
+
+def outline(record):
+    fields = ("path", "status", "continued", "reused", "attempts", "progress", "child", "compensated")
+    return (
+        [record[name] for name in ("status", "counts", "detached")],
+        record["error"] and (record["error"]["code"], record["error"]["path"]),
+        {step["path"]: [step.get(name) for name in fields] for step in record["steps"]},
+        [line["message"] for line in record["log"] if line["path"] != "on_failure"],
+    )
+
+
+@workflow.defn(name="stranger", sandboxed=False)
+class Stranger:
+    @workflow.run
+    async def run(self, *args: object) -> None:
+        await workflow.sleep(0.001)
+
+
+@pytest.mark.parametrize("args", [[], [1, [2], "three"], [{}, {}, {"plan": {"x": 1}, "facts": {"y": 2}}]])
+async def test_another_application_s_workflow_is_refused_plainly(client, args):
+    temporal, name = client.cluster.temporal, unique()
+    async with Worker(temporal, task_queue=name, workflows=[Stranger]):
+        await temporal.execute_workflow("stranger", args=args, id=name, task_queue=name)
+    for read in (records.record, states.state):
+        with pytest.raises(CatchflowError, match="is not a run that this Catchflow can read"):
+            await read(temporal, name)
+
+
+async def test_a_newer_format_is_refused_plainly(flows, client, monkeypatch):
+    record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{fail: x}]}]")
+    (letter,) = await letters_of(flows, record)
+    monkeypatch.setattr(records, "FORMAT", FORMAT - 1)
+    for reading in (client.record(record["id"]), client.resume(record["id"]), client.replay(letter)):
+        with pytest.raises(CatchflowError, match="stored by a newer Catchflow"):
+            await reading
 
 
 async def test_the_recordings_have_every_kind_of_workflow_keeper_step_and_ending():

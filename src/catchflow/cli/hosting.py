@@ -13,6 +13,7 @@ from catchflow.activities.resources import Resources
 from catchflow.cli.process import Process, log
 from catchflow.client.deployment import Deployment
 from catchflow.client.leases import adopt_leftovers, announced
+from catchflow.client.recovery.upgrade import upgrading
 from catchflow.language.durations import spoken
 from catchflow.language.loading.problems import LoadError
 from catchflow.language.loading.project import Project
@@ -138,7 +139,8 @@ async def _working(deployment: Deployment, process: Process) -> AsyncIterator[Re
         adopting = asyncio.create_task(adopt_leftovers(resources, deployment.stopping))
         try:
             with announced(cluster, task_queue):
-                yield resources
+                async with upgrading(cluster.temporal, task_queue):
+                    yield resources
             log.info(
                 "Stopping. Steps in flight get %s to finish.",
                 spoken(process.drain),

@@ -16,6 +16,7 @@ from temporalio.service import RPCError
 
 from catchflow.activities.resources import Resources
 from catchflow.activities.watching.sweep import sweep
+from catchflow.client.recovery.upgrade import upgrading
 from catchflow.hosting.cluster import Cluster, scope_of
 from catchflow.hosting.embedded import is_held, try_lock
 from catchflow.language.loading.loader import settings_file
@@ -30,7 +31,6 @@ _POLL_SECONDS = 1.0
 _IDLE_POLLS = 3
 # Writes in flight get their own grace after this.
 _OWN_DRAIN_SECONDS = 0.5
-_NAMING_ITS_PROJECT = f"{OWN_QUEUE_PREFIX}for-"
 
 
 @dataclass
@@ -41,18 +41,12 @@ class Lease:
 
 
 def _own_prefix(scope: str) -> str:
-    return f"{_NAMING_ITS_PROJECT}{digest(scope)[:8]}-"
+    return f"{OWN_QUEUE_PREFIX}for-{digest(scope)[:8]}-"
 
 
 def of_project(scope: str) -> str:
-    """A visibility term for a project's task queue and those of its commands.
-
-    The queues of runs that 0.1.0 stored name no project, so those runs match for each.
-    """
-    unnamed = (
-        f"TaskQueue STARTS_WITH '{OWN_QUEUE_PREFIX}' AND TaskQueue NOT STARTS_WITH '{_NAMING_ITS_PROJECT}'"
-    )
-    return f"(TaskQueue = {quoted(scope)} OR TaskQueue STARTS_WITH '{_own_prefix(scope)}' OR ({unnamed}))"
+    """A visibility term for a project's task queue and those of its commands."""
+    return f"(TaskQueue = {quoted(scope)} OR TaskQueue STARTS_WITH '{_own_prefix(scope)}')"
 
 
 def _folder(cluster: Cluster) -> Path:
@@ -120,7 +114,7 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
         if not is_ours or not try_lock(held):
             return
         query, idle = f"TaskQueue = '{file.name}' AND {OPEN}", 0
-        async with run_worker(resources, file.name):
+        async with run_worker(resources, file.name), upgrading(resources.cluster.temporal, file.name):
             await sweep(resources.cluster.temporal, file.name, None)
             # Visibility lags, so one empty answer is not enough.
             while idle < _IDLE_POLLS and not stopping.is_set():

@@ -93,7 +93,7 @@ async def read(temporal: Client, holder: str) -> Held | None:
     """A holder that was cut off may have missed a replay's end, so that one is brought up to date first."""
     found = await _from_history(temporal, holder)
     if found and found.held.letters and (found.is_cut_off or found.is_restored):
-        # That must wait while the parts of a terminated replay are stopping.
+        # That must wait while the parts of an old replay that was terminated are stopping.
         with suppress(ResumeError):
             return await settled(temporal, holder)
     return found
@@ -129,9 +129,10 @@ async def _outcome(temporal: Client, turn: WorkflowExecutionDescription, number:
         return Settlement(replay=number, letters=dict.fromkeys((given.input or {}).get("letters", ())))
     if is_open(turn):
         return None
-    history = await events.read_latest(temporal, turn)
+    history = await records.history_of(temporal, turn)
     if history.is_foreign:
-        return await format1.settlement(temporal, turn, history, number)
+        old = await records.own_record(turn, history, whole=False)
+        return await format1.settlement(turn, history, old["error"], old["status"] == "cancelled")
     # Only what a worker has admitted as a replay may change the letters.
     if not (setup := history.log.setup) or not setup.replay:
         return Settlement(replay=number, letters={})
@@ -152,8 +153,9 @@ async def _from_history(temporal: Client, holder: str) -> Held | None:
     started = start.workflow_execution_started_event_attributes
     if started.workflow_type.name != DEAD_LETTERS:
         return None
-    held = from_json(await events.opened(temporal, started.input.payloads[0]), type=Letters)
-    found = Held(holder, held, 0)
+    stored = await events.opened(temporal, started.input.payloads[0])
+    records.check_format(holder, stored)
+    found = Held(holder, from_json(stored, type=Letters), 0)
     for event in later:
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
             found.settle(from_json(await events.opened(temporal, signal.input.payloads[0]), type=Settlement))

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from msgspec import Struct
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
 from catchflow.engine.journal import entries_of
@@ -15,6 +16,7 @@ from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
 from catchflow.language.masking.credentials import found_in, mask, mask_error
+from catchflow.language.plan import FORMAT
 from catchflow.language.values import Json, from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol
@@ -34,12 +36,34 @@ async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescriptio
     raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
 
 
+async def history_of(temporal: Client, run: WorkflowExecutionDescription) -> RunHistory:
+    """Raises CatchflowError if a newer Catchflow ran it."""
+    try:
+        history = await events.read_latest(temporal, run)
+    except ValueError:
+        raise CatchflowError(
+            f"{run.id} is not a run that this Catchflow can read. A newer one may."
+        ) from None
+    if history.log.setup:
+        check_format(run.id, bytes(history.log.setup.plan_json))
+    return history
+
+
+class _Versioned(Struct):
+    format: int = 1
+
+
+def check_format(name: str, stored: bytes) -> None:
+    if from_json(stored, type=_Versioned).format > FORMAT:
+        raise CatchflowError(f"{name} was stored by a newer Catchflow. Upgrade to read it.")
+
+
 async def record(temporal: Client, run_id: str, whole: bool = True) -> RunRecord:
     """With `whole`, also look up large values, its on-error runs and the run that resumed it."""
     run = await describe(temporal, run_id)
     if ":" in run.workflow_type:
         raise NotFoundError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
-    found = await own_record(run, await events.read_latest(temporal, run), whole)
+    found = await own_record(run, await history_of(temporal, run), whole)
     if whole:
         await _add_links(temporal, run, found)
     return found

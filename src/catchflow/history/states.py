@@ -11,9 +11,10 @@ from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.run import Run
 from catchflow.engine.start import Resume
 from catchflow.engine.state import RunState
-from catchflow.history import events, format1, late_reports
+from catchflow.history import format1, late_reports, records
 from catchflow.history.arguments import Arguments, from_payloads
 from catchflow.history.events import RunHistory
+from catchflow.history.format1.carrying_on import old_execution
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.plan import FlowPlan, Plan, stored_plan
@@ -42,13 +43,15 @@ async def state_of(temporal: Client, run: WorkflowExecutionDescription) -> State
     if is_open(run):
         how = "paused in Temporal" if is_paused(run) else "still running"
         raise ResumeError(f"{run.id} is {how}. Try again when it has ended.")
-    history = await events.read_latest(temporal, run)
+    history = await records.history_of(temporal, run)
     if history.is_foreign:
         return await format1.state(temporal, run, history)
     given = await from_payloads(temporal, history.started.input.payloads)
     if isinstance(given.problem, UnreadableError):
         raise given.problem
     if not history.log.setup or history.log.setup.lacks_progress:
+        if old := await old_execution(history, given.start_or_default):
+            return await state_of(temporal, old)
         return await _not_begun(temporal, run, given)
     return await recorded_state(history, given)
 
@@ -95,9 +98,9 @@ async def restored(
 
 async def values_of(temporal: Client, run: WorkflowExecutionDescription) -> tuple[FlowPlan, Object, Journal]:
     """A run's flow, the values that its expressions had at the point it has reached, and its journal."""
-    history = await events.read_latest(temporal, run)
+    history = await records.history_of(temporal, run)
     if history.is_foreign:
-        return await format1.values_of(temporal, run, history)
+        return await format1.values_of(run, history)
     if not history.log.setup or history.log.setup.refusal:
         raise CatchflowError(f"{run.id} has not run any step.")
     walked = await restored(history, run.run_id, is_patient=False)
@@ -143,6 +146,6 @@ async def _not_begun(temporal: Client, run: WorkflowExecutionDescription, given:
                 start.progress.salt,
                 start.progress.journal,
             )
-    elif start.progress:
-        return await format1.unstarted_resume(temporal, run, given)
+    elif start.progress and format1.is_old_start(start):
+        return format1.unstarted_resume(given)
     return found

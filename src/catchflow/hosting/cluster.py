@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -35,7 +36,14 @@ if TYPE_CHECKING:
 # Its port opens a moment before it answers.
 _EMBEDDED_START_SECONDS = 20
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+# Ends the identity that Temporal knows a process by. Versions up to 0.3.0 had none.
+_SIGNATURE = " catchflow"
 _log = logging.getLogger(__name__)
+
+
+def is_current(identity: str) -> bool:
+    """Whether a worker's identity is that of one which runs flows in segments."""
+    return identity.endswith(_SIGNATURE)
 
 
 class UnreachableError(CatchflowError):
@@ -111,9 +119,10 @@ async def _reach(
     config: ClientConnectConfig, patience: float, is_embedded: bool
 ) -> tuple[Client, DescribeNamespaceResponse]:
     deadline, said = time.monotonic() + patience, ""
+    identity = f"{os.getpid()}@{socket.gethostname()}{_SIGNATURE}"
     while True:
         try:
-            client = await Client.connect(**config)
+            client = await Client.connect(**config, identity=identity)
             request = DescribeNamespaceRequest(namespace=client.namespace)
             return client, await client.workflow_service.describe_namespace(request)
         except (RuntimeError, RPCError) as error:

@@ -16,6 +16,7 @@ from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
 from catchflow.engine.start import Resume, Start
 from catchflow.history import records, states
+from catchflow.history.format1.marks import was_carried_on
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
@@ -68,6 +69,8 @@ async def prepare(targets: ResumeTargets, run_id: str, step: str | None = None) 
         )
     if is_open(run):
         raise ResumeError(f"{run_id} is still running. Try again when it has ended.")
+    if await was_carried_on(temporal, run):
+        raise ResumeError(f"{run_id} was carried on after an upgrade. Show or resume {run.id}.")
     # The id alone could come to mean another run between one call and the next.
     exact = ids.exact(run.id, run.run_id)
     record = await records.record(temporal, exact, whole=False) | {"id": run_id}
@@ -138,7 +141,9 @@ async def failed_runs(
         indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
         if ":" in listed.workflow_type or (code and indexed not in (None, protocol.indexed(code))):
             continue
-        if await find(temporal, ids.successor_id(listed.id, listed.run_id)):
+        if await find(temporal, ids.successor_id(listed.id, listed.run_id)) or await was_carried_on(
+            temporal, listed
+        ):
             continue
         newest, exact = await find(temporal, listed.id), ids.exact(listed.id, listed.run_id)
         run_id = listed.id if newest and newest.run_id == listed.run_id else exact
