@@ -14,7 +14,6 @@ from catchflow.engine.reporting.reports import End, Examined
 from catchflow.engine.start import Origin
 from catchflow.history import arguments, format1, records, states
 from catchflow.history.events import RunHistory
-from catchflow.history.format1.marks import was_carried_on
 from catchflow.history.format1.reenactment import Reenactment
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import bounded
@@ -59,8 +58,6 @@ async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Ex
             setup.environment.url_of(run.id),
             record["submission"] or setup.submission,
         )
-    if await was_carried_on(temporal, run):
-        record["status"], record["error"] = "running", None
     end = End(
         status="failed",
         at=(run.close_time or run.start_time).timestamp(),

@@ -1,4 +1,4 @@
-"""`python -m tests.histories.record` records this version's histories, on a server of its own."""
+"""`python -m tests.histories.record [FOLDER]` records this version's histories, on a server of its own."""
 
 import asyncio
 import json
@@ -69,7 +69,9 @@ def _without_paths(data, folder):
     return data
 
 
-def main():
+def main(into):
+    if (file := into / f"{version('catchflow')}.tar.xz").exists():
+        sys.exit(f"{os.path.relpath(file)} exists. A version that was released is never recorded again.")
     # Steps fail on purpose here.
     logging.getLogger("temporalio").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
@@ -84,11 +86,10 @@ def main():
     members = {name: _without_paths(data, folder) for name, data in members.items()}
     for name, data in members.items():
         assert f"@{socket.gethostname()}".encode() not in data, f"{name} names this machine"
-    archive.FOLDER.mkdir(exist_ok=True)
-    archive.write(file := archive.FOLDER / f"{version('catchflow')}.tar.xz", members)
+    archive.write(file, members)
     count = sum(name.endswith(".history") for name in members)
     print(f"Recorded {count} histories in {os.path.relpath(file)} ({file.stat().st_size // 1024} KiB).")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if sys.argv[1:] else archive.FOLDER)

@@ -1,13 +1,14 @@
-"""The runs that are recorded. A new feature of the interpreter, or a new kind of workflow, gets a scene here."""
+"""The runs that are recorded. A new feature of the engine, or a new kind of workflow, gets a scene here."""
 
 import asyncio
 import threading
 
-from catchflow.activities.watching.sweep import watcher_id
 from catchflow.client.operations import guardrails
 from catchflow.client.recovery import dead_letters
+from catchflow.engine.journal import Outcome
+from catchflow.engine.start import Start
+from catchflow.history import late_reports
 from catchflow.language.errors import invalid_input
-from catchflow.temporal.protocol import Start
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -45,7 +46,7 @@ FLOWS = {
     "output: '{{ a.body.text * 4 }}'",
     "small-loop": f"steps: [{{for_each: [1, 2, bad], concurrency: 2, on_item_error: continue, steps: [{ITEM}]}}]",
     "batches": f'steps: [{{for_each: \'{{{{ range(12) + ["bad", "flaky"] }}}}\', concurrency: 3, on_item_error: continue, steps: [{ITEM}]}}]',
-    "parts": "steps: [{for_each: '{{ range(4002) }}', concurrency: 2, output: null, steps: [{if: '{{ item % 1000 == 0 }}', "
+    "long-loop": "steps: [{for_each: '{{ range(4002) }}', concurrency: 2, output: null, steps: [{if: '{{ item % 1000 == 0 }}', "
     f"then: [{{{POST}}}]}}]}}]\noutput: null",
     "letters": f"steps: [{{for_each: [1, bad, bad, bad], on_item_error: dead_letter, steps: [{ITEM}]}}]",
     "budget": f"error_budget: {{max_errors: 1}}\nsteps: [{{for_each: [bad, bad, 1], on_item_error: continue, steps: [{ITEM}]}}]",
@@ -136,7 +137,7 @@ class Scenes:
     async def _steps(self):
         await self._run("basics", "completed_with_errors", submission={"id": "42"})
         await self._run("basics", "failed", {"n": "text"})
-        for flow in ("large", "parts", "subflows"):
+        for flow in ("large", "long-loop", "subflows"):
             await self._run(flow, "completed")
         for flow in ("small-loop", "batches"):
             await self._run(flow, "completed_with_errors")
@@ -209,8 +210,5 @@ class Scenes:
         await self._client.cancel(cancelled)
         await self._ended(cancelled, "cancelled")
         await self._temporal.get_workflow_handle(terminated).terminate()
-        schedule = self._temporal.get_schedule_handle(watcher_id(self._flows.task_queue))
         await until(lambda: any(alert["flow_run"]["id"] == terminated for alert in self._flows.alerts), 120)
-        # A second sweep, which goes on from the first one's result.
-        await schedule.trigger()
-        await schedule.pause()
+        await late_reports.keep(self._temporal, self._flows.task_queue, terminated, "ticket", Outcome())

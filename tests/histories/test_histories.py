@@ -7,12 +7,12 @@ from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
-from catchflow.engine.journal import State, entries_of
+from catchflow.engine.journal import Journal, State, entries_of
 from catchflow.engine.record.building import record_of
 from catchflow.history import records, states
 from catchflow.history.format1 import reenacted, state_after
-from catchflow.history.format1.stored import mark_troubled, typed
-from catchflow.language.errors import CatchflowError
+from catchflow.history.format1.stored import mend_journal, typed
+from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.models.flows import KINDS
 from catchflow.language.plan import FORMAT
@@ -77,7 +77,7 @@ def for_a_resume(state):
 
 
 def old_state(stored):
-    mark_troubled(stored["journal"])
+    mend_journal(stored["journal"])
     return typed(stored, State)
 
 
@@ -116,6 +116,8 @@ async def test_records_states_and_dead_letters_read_as_they_did(file):
         if "record" in old and (not old["record"]["ended_at"] or "terminated" in str(old["record"]["error"])):
             # It left no record. Steps are timed by their attempts now, and one in flight shows its input.
             old["record"] = without(("started_at", "ended_at", "input"), old["record"])
+            for line in old["record"]["log"]:
+                del line["at"]
         assert kept(old, new) == old, workflow_id
 
 
@@ -141,6 +143,14 @@ def outline(record):
         {step["path"]: [step.get(name) for name in fields] for step in record["steps"]},
         [line["message"] for line in record["log"] if line["path"] != "on_failure"],
     )
+
+
+def test_an_error_that_a_custom_step_filled_with_odd_values_is_read():
+    odd = StepError("odd", "Odd.").error | {"status": "404", "retryable": 1, "suggestion": 5}
+    journal = {"loop": {"items": {"0": {"status": "failed", "error": odd, "tally": {"handled": True}}}}}
+    mend_journal(journal)
+    item = typed(journal, Journal)["loop"].items["0"]
+    assert (item.error["status"], item.error["suggestion"], item.troubled) == (404, "5", True)
 
 
 @workflow.defn(name="stranger", sandboxed=False)
@@ -187,6 +197,8 @@ async def test_the_recordings_have_every_kind_of_workflow_keeper_step_and_ending
     types = {
         name for name in vars(protocol).values() if isinstance(name, str) and name.startswith("catchflow:")
     }
+    if FILES == FORMAT_1:
+        types.remove(protocol.LATE_REPORT)
     # Running, completed, failed, cancelled, terminated and continued as new.
     wanted = (
         types

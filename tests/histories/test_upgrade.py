@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from catchflow.client.recovery import upgrade
-from catchflow.history.format1.marks import was_carried_on
 from catchflow.language.errors import ResumeError
+from catchflow.temporal.resets import was_reset
 from tests.support.flows import steps_of
 from tests.support.service import Reply
 from tests.support.waiting import until
@@ -140,8 +140,8 @@ async def test_open_runs_go_on_with_no_write_repeated_and_no_false_alert(flows, 
     executions = [run async for run in temporal.list_workflows(f"WorkflowId = '{runs['asks']}'")]
     assert len(executions) == 2
     ended = await temporal.get_workflow_handle(runs["asks"], run_id=old_execution.run_id).describe()
-    assert await was_carried_on(temporal, ended)
-    with pytest.raises(ResumeError, match="carried on after an upgrade"):
+    assert await was_reset(temporal, ended)
+    with pytest.raises(ResumeError, match="by an upgrade, and has gone on"):
         await client.resume(f"{ended.id}~{ended.run_id}")
 
 

@@ -17,6 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.engine.recovery.letters import Letters, Settlement, after_end
 from catchflow.history import events, format1, records, states
 from catchflow.history.arguments import arguments
+from catchflow.history.format1.stored import T, mend_items, typed
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
@@ -155,13 +156,21 @@ async def _from_history(temporal: Client, holder: str) -> Held | None:
         return None
     stored = await events.opened(temporal, started.input.payloads[0])
     records.check_format(holder, stored)
-    found = Held(holder, from_json(stored, type=Letters), 0)
+    is_old = records.format_of(stored) == 1
+    found = Held(holder, _typed(stored, Letters, is_old), 0)
     for event in later:
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
-            found.settle(from_json(await events.opened(temporal, signal.input.payloads[0]), type=Settlement))
+            found.settle(_typed(await events.opened(temporal, signal.input.payloads[0]), Settlement, is_old))
         found.is_restored |= event.workflow_task_failed_event_attributes.cause == _RESET
         found.is_cut_off = event.event_type in _CUT_OFF
     return found
+
+
+def _typed(stored: bytes, kind: type[T], is_old: bool) -> T:
+    if not is_old:
+        return from_json(stored, type=kind)
+    mend_items((found := from_json(stored))["letters"])
+    return typed(found, kind)
 
 
 async def _restore(temporal: Client, holder: str) -> None:

@@ -50,11 +50,15 @@ async def history_of(temporal: Client, run: WorkflowExecutionDescription) -> Run
 
 
 class _Versioned(Struct):
-    format: int = 1
+    format: int = FORMAT
+
+
+def format_of(stored: bytes) -> int:
+    return from_json(stored, type=_Versioned).format
 
 
 def check_format(name: str, stored: bytes) -> None:
-    if from_json(stored, type=_Versioned).format > FORMAT:
+    if format_of(stored) > FORMAT:
         raise CatchflowError(f"{name} was stored by a newer Catchflow. Upgrade to read it.")
 
 
@@ -80,7 +84,8 @@ async def own_record(run: WorkflowExecutionDescription, history: RunHistory, who
         found = await _reported(run, history, whole)
     if is_open(run):
         # A run has not ended before its alerts are on their way.
-        found["status"] = "paused" if is_paused(run) else "waiting" if found["approvals"] else "running"
+        is_waiting = found["status"] == "waiting" or found["approvals"]
+        found["status"] = "paused" if is_paused(run) else "waiting" if is_waiting else "running"
         found["ended_at"] = found["output"] = found["error"] = None
     elif run.status in CUT_OFF or not found["ended_at"]:
         await _mark_cut_off(found, run, history)

@@ -16,7 +16,6 @@ from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
 from catchflow.engine.start import Resume, Start
 from catchflow.history import records, states
-from catchflow.history.format1.marks import was_carried_on
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
@@ -24,6 +23,7 @@ from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.values import Json, Object
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open, is_paused
 
 
@@ -69,8 +69,10 @@ async def prepare(targets: ResumeTargets, run_id: str, step: str | None = None) 
         )
     if is_open(run):
         raise ResumeError(f"{run_id} is still running. Try again when it has ended.")
-    if await was_carried_on(temporal, run):
-        raise ResumeError(f"{run_id} was carried on after an upgrade. Show or resume {run.id}.")
+    if await was_reset(temporal, run):
+        raise ResumeError(
+            f"{run_id} was reset, by hand or by an upgrade, and has gone on. Show or resume {run.id}."
+        )
     # The id alone could come to mean another run between one call and the next.
     exact = ids.exact(run.id, run.run_id)
     record = await records.record(temporal, exact, whole=False) | {"id": run_id}
@@ -141,7 +143,7 @@ async def failed_runs(
         indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
         if ":" in listed.workflow_type or (code and indexed not in (None, protocol.indexed(code))):
             continue
-        if await find(temporal, ids.successor_id(listed.id, listed.run_id)) or await was_carried_on(
+        if await find(temporal, ids.successor_id(listed.id, listed.run_id)) or await was_reset(
             temporal, listed
         ):
             continue

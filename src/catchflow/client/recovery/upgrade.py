@@ -23,12 +23,13 @@ from temporalio.service import RPCError
 
 from catchflow.history import arguments, events, format1
 from catchflow.history.format1.carrying_on import end
-from catchflow.history.format1.marks import CARRIED_ON, PART, is_old, was_carried_on
+from catchflow.history.format1.marks import PART, is_old
 from catchflow.hosting.cluster import is_current
 from catchflow.language.errors import CatchflowError
 from catchflow.language.wording import counted
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.protocol import AFTERMATH, OWN_QUEUE_PREFIX
+from catchflow.temporal.resets import CARRIED_ON, was_reset
 from catchflow.temporal.statuses import OPEN, is_open, is_paused
 
 # A living worker begins a new poll at least once a minute. One that is stopping has finished by then, too.
@@ -120,7 +121,7 @@ async def _needs_a_reset(temporal: Client, run: WorkflowExecution) -> bool:
         return True
     # A caller carries on its own subflows and parts, unless it has been cut off.
     parent = await find(temporal, str(run.parent_id), run.parent_run_id)
-    if parent and (is_open(parent) or await was_carried_on(temporal, parent)):
+    if parent and (is_open(parent) or await was_reset(temporal, parent)):
         return False
     if run.workflow_type == PART:
         await end(temporal, run.id, run.run_id, "Its run has ended.")

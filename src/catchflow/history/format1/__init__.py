@@ -16,16 +16,16 @@ from catchflow.engine.start import Start
 from catchflow.history.arguments import Arguments, arguments
 from catchflow.history.events import RunHistory
 from catchflow.history.format1.beginning import beginning_of, result_of
-from catchflow.history.format1.marks import was_carried_on
 from catchflow.history.format1.reading import HistoryReader, follow_subflows
 from catchflow.history.format1.reenactment import Reenactment
-from catchflow.history.format1.stored import mark_troubled, typed
+from catchflow.history.format1.stored import mend_errors, mend_journal, typed
 from catchflow.history.format1.timeline import Timeline
 from catchflow.language.errors import CatchflowError, Error, ResumeError
 from catchflow.language.masking.credentials import found_in, mask
 from catchflow.language.plan import FlowPlan, stored_plan
 from catchflow.language.values import Object
 from catchflow.temporal.histories import find
+from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open
 
 _RECORD, _STATE = "keep record", "keep state"
@@ -41,7 +41,7 @@ async def reenacted(
         begun = await beginning_of(run, history)
         timeline = Timeline(begun.setup.plan.flow)
         await HistoryReader(temporal, timeline, heeds_parent).read(run, history.events)
-        if is_open(run) or await was_carried_on(temporal, run):
+        if is_open(run) or await was_reset(temporal, run):
             await follow_subflows(temporal, timeline)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CatchflowError(
@@ -56,6 +56,8 @@ async def record(
     temporal: Client, run: WorkflowExecutionDescription, history: RunHistory, whole: bool
 ) -> RunRecord:
     if kept := await result_of(history, _RECORD):
+        for holder in (kept, *kept["steps"]):
+            mend_errors({"error": holder["error"], "attempts": holder.get("attempt_history", ())})
         cut, found = kept.pop("cut"), cast(RunRecord, blank_record(run.id, run.workflow_type, 0) | kept)
     else:
         played = await reenacted(run, history)
@@ -79,7 +81,7 @@ async def state(temporal: Client, run: WorkflowExecutionDescription, history: Ru
         played = await reenacted(run, history)
         await _check_stopped(temporal, played.timeline.parts)
         return state_after(played)
-    parts = mark_troubled(kept["journal"])
+    parts = mend_journal(kept["journal"])
     found = typed(kept, State)
     if parts:
         await _check_stopped(temporal, parts)
@@ -115,7 +117,7 @@ def is_old_start(start: Start) -> bool:
 
 def unstarted_resume(given: Arguments) -> State:
     """A resume that no worker had begun holds its progress in its third argument."""
-    mark_troubled(given.third["progress"]["journal"])
+    mend_journal(given.third["progress"]["journal"])
     progress = given.start.progress
     assert progress
     return State(

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from temporalio.client import WorkflowExecutionDescription
 
 from catchflow.engine.journal import Journal, forget_run
-from catchflow.engine.start import Environment, Setup, Start
+from catchflow.engine.start import Environment, Setup
 from catchflow.history.arguments import from_payloads
 from catchflow.history.events import RunHistory, marker_type
-from catchflow.history.format1.stored import mark_troubled, typed
+from catchflow.history.format1.stored import mend_journal, typed
 from catchflow.language.compiler.dry import dry
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, StepError, invalid_input
@@ -43,13 +43,15 @@ async def beginning_of(run: WorkflowExecutionDescription, history: RunHistory) -
     given = await from_payloads(history.temporal, history.started.input.payloads)
     if isinstance(given.problem, UnreadableError):
         raise given.problem
-    third: Object = given.third if given.start_or_default != Start() else {}
+    third: Object = given.third if isinstance(given.third, dict) else {}
     loaded = {"plan": third.get("plan"), "facts": third.get("facts")}
     loaded |= await result_of(history, "load flow") or {}
     if not (loaded["plan"] and loaded["facts"]) or loaded["plan"].get("format", 1) != 1:
         raise CatchflowError(f"{run.id} is not a run that this Catchflow can read.")
-    mark_troubled((third.get("progress") or {}).get("journal", {}))
-    start, plan = typed(third, Start), stored_plan(loaded["plan"])
+    mend_journal((third.get("progress") or {}).get("journal", {}))
+    start, plan = given.start_or_default, stored_plan(loaded["plan"])
+    if third.get("progress") and not start.progress:
+        raise CatchflowError(f"The progress that {run.id} was started with can't be read.")
     plan, progress = dry(plan) if start.dry_run else plan, start.progress
     environment = typed({"scope": protocol.TASK_QUEUE, **loaded["facts"], "rehearsal": None}, Environment)
     input, refusal = {} if given.input is None else given.input, loaded.get("error")

@@ -12,18 +12,18 @@ from catchflow.engine.start import Environment, Start
 from catchflow.engine.state import RunState
 from catchflow.history import events, format1
 from catchflow.history.events import RunHistory
-from catchflow.history.format1.marks import CARRIED_ON, reset_from
+from catchflow.history.format1.marks import reset_from
 from catchflow.language import ids
 from catchflow.language.errors import ResumeError
 from catchflow.temporal.histories import find
+from catchflow.temporal.resets import CARRIED_ON
 
 
 async def old_execution(history: RunHistory, start: Start) -> WorkflowExecutionDescription | None:
     """The one whose run this execution carries on. A subflow's caller names it; any other run was reset from it."""
     execution = reset_from(history.events)
     if not execution and start.is_parents(history.started.HasField("parent_workflow_execution")):
-        run_id, execution = ids.located(start.resumed_from or "")
-        execution = execution if run_id == history.run_id else None
+        execution = ids.located(str(start.resumed_from))[1] if start.carries_on(history.run_id) else None
     if not execution:
         return None
     if not (old := await find(history.temporal, history.run_id, execution)):

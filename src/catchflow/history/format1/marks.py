@@ -1,4 +1,4 @@
-"""Tells from a few events whether an older Catchflow began a run, and whether that run has been carried on."""
+"""Tells from a few events whether an older Catchflow began a run, and which old execution a new one carries on."""
 
 from collections.abc import Iterable
 
@@ -7,15 +7,12 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import (
     Client,
     WorkflowExecution,
-    WorkflowExecutionStatus,
-    WorkflowHistoryEventFilterType,
 )
 
 from catchflow.history.events import marker_type
 from catchflow.temporal import protocol
+from catchflow.temporal.resets import CARRIED_ON
 
-# Why an old execution was ended. It is stored in histories.
-CARRIED_ON = "Catchflow was upgraded. The run goes on under the same id."
 PART = "catchflow:part"
 _FIRST_EVENTS = 10
 _COMMANDS = (
@@ -34,17 +31,6 @@ async def is_old(temporal: Client, run: WorkflowExecution) -> bool:
         if event.event_type in _COMMANDS:
             return marker_type(event) != protocol.START
     return False
-
-
-async def was_carried_on(temporal: Client, run: WorkflowExecution) -> bool:
-    """Whether an execution was ended only so that another could go on with its run."""
-    if run.status != WorkflowExecutionStatus.TERMINATED:
-        return False
-    handle = temporal.get_workflow_handle(run.id, run_id=run.run_id)
-    last = await anext(
-        handle.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
-    )
-    return last.workflow_execution_terminated_event_attributes.reason == CARRIED_ON
 
 
 def reset_from(events: Iterable[HistoryEvent]) -> str | None:

@@ -14,8 +14,8 @@ from catchflow.engine.reporting.needs import ChildAnswer, SlotAnswer
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Tally
 from catchflow.history.events import activity_ending, marker_type
-from catchflow.history.format1.marks import PART, was_carried_on
-from catchflow.history.format1.stored import notes_in, standing, typed
+from catchflow.history.format1.marks import PART
+from catchflow.history.format1.stored import mend_errors, notes_in, standing, typed
 from catchflow.history.format1.timeline import Subflow, Timeline, Timer
 from catchflow.hosting.cluster import is_current
 from catchflow.language.plan import Node
@@ -23,6 +23,7 @@ from catchflow.language.values import Json, Object, from_json, to_json
 from catchflow.temporal import protocol
 from catchflow.temporal.endings import ActivityEnding
 from catchflow.temporal.histories import decoded, find
+from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open
 
 _CHAIN, _BATCH, _SLOW_READ, _APPROVERS = (
@@ -249,7 +250,7 @@ async def answer_in(temporal: Client, event: HistoryEvent) -> ChildAnswer:
         )
     if details := getattr(end, "failure", Failure()).application_failure_info.details.payloads:
         error, tally = await decoded(temporal, details)
-        return ChildAnswer(status="failed", error=error, tally=_tally(tally))
+        return ChildAnswer(status="failed", error=mend_errors({"error": error})["error"], tally=_tally(tally))
     return ChildAnswer(status="cancelled" if "canceled" in name else "terminated")
 
 
@@ -270,7 +271,7 @@ async def follow_subflows(temporal: Client, timeline: Timeline) -> None:
             # If it began, Temporal no longer has it, and it must not run again.
             if subflow.execution:
                 subflow.answer, subflow.ended = ChildAnswer(status="terminated"), 0
-        elif is_open(child) or await was_carried_on(temporal, child):
+        elif is_open(child) or await was_reset(temporal, child):
             subflow.execution = child.run_id
         else:
             history = await temporal.get_workflow_handle(child.id, run_id=child.run_id).fetch_history()

@@ -7,7 +7,7 @@ from math import inf
 from catchflow.engine.journal import Entry
 from catchflow.engine.record.shapes import RunLink
 from catchflow.engine.reporting.needs import ChildAnswer, SlotAnswer
-from catchflow.history.format1.stored import typed
+from catchflow.history.format1.stored import mend_errors, typed
 from catchflow.language.durations import epoch
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object
@@ -72,7 +72,7 @@ class Timeline:
         entry = {name: reported[name] for name in _OWN_FIELDS if name in reported}
         if undo := reported.get("undo"):
             entry["undo"] = {"scope": undo["scope"]}
-        new, old = Step(typed(entry, Entry), activity), self.steps.get(path)
+        new, old = Step(typed(mend_errors(entry), Entry), activity), self.steps.get(path)
         if not old or _reach(new.entry) >= _reach(old.entry):
             self.steps[path] = new
 
