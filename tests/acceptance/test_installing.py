@@ -1,5 +1,6 @@
 """The package works away from the checkout, however it was installed."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ SOURCES = ("pyproject.toml", "README.md", "src", "workflows", "activities", "wor
 
 
 def run(*command, **options):
+    # pip would take a Catchflow that is on PYTHONPATH for the one to install, and do nothing.
+    options.setdefault("env", {name: value for name, value in os.environ.items() if name != "PYTHONPATH"})
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
