@@ -17,6 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.engine.recovery.letters import Letters, Settlement, after_end
 from catchflow.history import events, format1, records, states
 from catchflow.history.arguments import arguments
+from catchflow.history.format1.stored import T, mend_items, typed
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
@@ -93,7 +94,7 @@ async def read(temporal: Client, holder: str) -> Held | None:
     """A holder that was cut off may have missed a replay's end, so that one is brought up to date first."""
     found = await _from_history(temporal, holder)
     if found and found.held.letters and (found.is_cut_off or found.is_restored):
-        # That must wait while the parts of a terminated replay are stopping.
+        # That must wait while the parts of an old replay that was terminated are stopping.
         with suppress(ResumeError):
             return await settled(temporal, holder)
     return found
@@ -129,9 +130,10 @@ async def _outcome(temporal: Client, turn: WorkflowExecutionDescription, number:
         return Settlement(replay=number, letters=dict.fromkeys((given.input or {}).get("letters", ())))
     if is_open(turn):
         return None
-    history = await events.read_latest(temporal, turn)
+    history = await records.history_of(temporal, turn)
     if history.is_foreign:
-        return await format1.settlement(temporal, turn, history, number)
+        old = await records.own_record(turn, history, whole=False)
+        return await format1.settlement(turn, history, old["error"], old["status"] == "cancelled")
     # Only what a worker has admitted as a replay may change the letters.
     if not (setup := history.log.setup) or not setup.replay:
         return Settlement(replay=number, letters={})
@@ -152,14 +154,23 @@ async def _from_history(temporal: Client, holder: str) -> Held | None:
     started = start.workflow_execution_started_event_attributes
     if started.workflow_type.name != DEAD_LETTERS:
         return None
-    held = from_json(await events.opened(temporal, started.input.payloads[0]), type=Letters)
-    found = Held(holder, held, 0)
+    stored = await events.opened(temporal, started.input.payloads[0])
+    records.check_format(holder, stored)
+    is_old = records.format_of(stored) == 1
+    found = Held(holder, _typed(stored, Letters, is_old), 0)
     for event in later:
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
-            found.settle(from_json(await events.opened(temporal, signal.input.payloads[0]), type=Settlement))
+            found.settle(_typed(await events.opened(temporal, signal.input.payloads[0]), Settlement, is_old))
         found.is_restored |= event.workflow_task_failed_event_attributes.cause == _RESET
         found.is_cut_off = event.event_type in _CUT_OFF
     return found
+
+
+def _typed(stored: bytes, kind: type[T], is_old: bool) -> T:
+    if not is_old:
+        return from_json(stored, type=kind)
+    mend_items((found := from_json(stored))["letters"])
+    return typed(found, kind)
 
 
 async def _restore(temporal: Client, holder: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from msgspec import Struct
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
 from catchflow.engine.journal import entries_of
@@ -15,6 +16,7 @@ from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
 from catchflow.language.masking.credentials import found_in, mask, mask_error
+from catchflow.language.plan import FORMAT
 from catchflow.language.values import Json, from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol
@@ -34,12 +36,38 @@ async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescriptio
     raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
 
 
+async def history_of(temporal: Client, run: WorkflowExecutionDescription) -> RunHistory:
+    """Raises CatchflowError if a newer Catchflow ran it."""
+    try:
+        history = await events.read_latest(temporal, run)
+    except ValueError:
+        raise CatchflowError(
+            f"{run.id} is not a run that this Catchflow can read. A newer one may."
+        ) from None
+    if history.log.setup:
+        check_format(run.id, bytes(history.log.setup.plan_json))
+    return history
+
+
+class _Versioned(Struct):
+    format: int = FORMAT
+
+
+def format_of(stored: bytes) -> int:
+    return from_json(stored, type=_Versioned).format
+
+
+def check_format(name: str, stored: bytes) -> None:
+    if format_of(stored) > FORMAT:
+        raise CatchflowError(f"{name} was stored by a newer Catchflow. Upgrade to read it.")
+
+
 async def record(temporal: Client, run_id: str, whole: bool = True) -> RunRecord:
     """With `whole`, also look up large values, its on-error runs and the run that resumed it."""
     run = await describe(temporal, run_id)
     if ":" in run.workflow_type:
         raise NotFoundError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
-    found = await own_record(run, await events.read_latest(temporal, run), whole)
+    found = await own_record(run, await history_of(temporal, run), whole)
     if whole:
         await _add_links(temporal, run, found)
     return found
@@ -56,7 +84,8 @@ async def own_record(run: WorkflowExecutionDescription, history: RunHistory, who
         found = await _reported(run, history, whole)
     if is_open(run):
         # A run has not ended before its alerts are on their way.
-        found["status"] = "paused" if is_paused(run) else "waiting" if found["approvals"] else "running"
+        is_waiting = found["status"] == "waiting" or found["approvals"]
+        found["status"] = "paused" if is_paused(run) else "waiting" if is_waiting else "running"
         found["ended_at"] = found["output"] = found["error"] = None
     elif run.status in CUT_OFF or not found["ended_at"]:
         await _mark_cut_off(found, run, history)
@@ -96,9 +125,10 @@ def cut_off_error(run: WorkflowExecutionDescription, step: StepRecord | None) ->
         failure = StepError("terminated", "The run was terminated in Temporal.", type="internal")
     else:
         failure = StepError("worker_lost", "No worker could even end the run.", type="resource")
-    where = {"step": step["id"], "name": step["name"] or step["id"], "path": step["path"]} if step else {}
+    if step:
+        failure.error |= {"step": step["id"], "name": step["name"] or step["id"], "path": step["path"]}
     closed = timestamp((run.close_time or run.start_time).timestamp())
-    return failure.error | where | {"flow": run.workflow_type, "timestamp": closed}
+    return failure.error | {"flow": run.workflow_type, "timestamp": closed}
 
 
 async def _mark_cut_off(found: RunRecord, run: WorkflowExecutionDescription, history: RunHistory) -> None:
