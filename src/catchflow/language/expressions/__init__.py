@@ -7,10 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Template as Compiled
-from jinja2 import TemplateSyntaxError, Undefined, UndefinedError
+from jinja2 import TemplateSyntaxError, Undefined, UndefinedError, nodes
 
 from catchflow.language.errors import StepError
-from catchflow.language.expressions.sandbox import Meter, as_text, field, plain
+from catchflow.language.expressions.data import as_text, field, plain
+from catchflow.language.expressions.functions import Evaluation
+from catchflow.language.expressions.meter import Meter
 from catchflow.language.expressions.syntax import (
     MAX_EXPRESSION_NODES,
     SANDBOX,
@@ -18,6 +20,7 @@ from catchflow.language.expressions.syntax import (
     Metering,
     check,
     free_paths,
+    function_of,
     plain_pieces,
     sole_expression,
 )
@@ -48,21 +51,22 @@ class Template:
             raise ValueError(f"{error.message} in {source!r:.100}") from None
         except RecursionError:
             raise ValueError(f"the expression {source!r:.60} is nested too deeply") from None
+        self.calls = frozenset(filter(None, map(function_of, tree.find_all(nodes.Call))))
         whole = sole_expression(tree)
         self.is_whole = whole is not None
         self._pieces = plain_pieces(tree)
 
-    def value(self, scope: Scope) -> Json:
+    def value(self, scope: Scope, evaluation: Evaluation | None = None) -> Json:
         """One expression keeps its type; anything else is text."""
         if self.is_whole and (found := self._looked_up(scope)):
             return found[0]
         if not self.is_whole:
-            return self._run(scope, lambda value, _: as_text(value))
+            return self._run(scope, evaluation, lambda value, _: as_text(value))
         kept: list[Json] = []
-        self._run(scope, lambda value, _: kept.append(plain(value)) or "")  # type: ignore[func-returns-value]
+        self._run(scope, evaluation, lambda value, _: kept.append(plain(value)) or "")  # type: ignore[func-returns-value]
         return kept[0]
 
-    def url(self, scope: Scope) -> str:
+    def url(self, scope: Scope, evaluation: Evaluation | None = None) -> str:
         """An expression at the very start is a URL; any other is percent-encoded."""
         # The usual URL, of a few plain values, can do without the meter.
         if self._pieces and len(self._pieces) < _FEW_PIECES and (values := self._looked_up(scope)):
@@ -71,7 +75,7 @@ class Template:
                 for piece, value in zip(self._pieces, values, strict=True):
                     parts.append(value if isinstance(piece, str) else _url_part(value, parts))
                 return "".join(parts).strip()
-        return self._run(scope, _url_part).strip()
+        return self._run(scope, evaluation, _url_part).strip()
 
     def _looked_up(self, scope: Scope) -> list[Json] | None:
         """Most templates are only text and paths, which need no compiling. None if one is missing."""
@@ -91,11 +95,11 @@ class Template:
         tree.set_environment(SANDBOX).set_lineno(1)
         return SANDBOX.from_string(tree)
 
-    def _run(self, scope: Scope, emit: Callable[[Any, list[str]], str]) -> str:
+    def _run(self, scope: Scope, evaluation: Evaluation | None, emit: Callable[[Any, list[str]], str]) -> str:
         parts: list[str] = []
         meter = Meter()
         try:
-            for part in self._parts(scope, meter, lambda value: emit(value, parts)):
+            for part in self._parts(scope, evaluation, meter, lambda value: emit(value, parts)):
                 parts.append(meter.charge(part, deep=False))
         except UndefinedError as error:
             suggestion = "Check the name, or guard it with `| default(...)`."
@@ -108,11 +112,15 @@ class Template:
             raise StepError("expression_error", self._failed(error), type="data") from None
         return "".join(parts)
 
-    def _parts(self, scope: Scope, meter: Meter, emit: Callable[[Any], str]) -> Iterator[str]:
+    def _parts(
+        self, scope: Scope, evaluation: Evaluation | None, meter: Meter, emit: Callable[[Any], str]
+    ) -> Iterator[str]:
         if self._pieces and (values := self._looked_up(scope)):
             pairs = zip(self._pieces, values, strict=True)
             return (value if isinstance(piece, str) else emit(value) for piece, value in pairs)
         names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | SANDBOX.globals
+        if self.calls:
+            names["_call"] = (evaluation or Evaluation()).caller(self.source)
         compiled = self._compiled
         return compiled.root_render_func(
             compiled.new_context(names | {"_meter": meter, "_emit": emit}, shared=True)
@@ -139,22 +147,26 @@ def _url_part(value: Any, before: list[str]) -> str:
     return quote(part, safe="")
 
 
-def render(value: Json, scope: Scope) -> Json:
+def render(value: Json, scope: Scope, evaluation: Evaluation | None = None) -> Json:
     """Evaluate every template in a value from a flow file. The results are never evaluated again."""
-    if isinstance(value, dict):
-        return {
-            as_text(parse(key).value(scope)) if is_template(key) else key: render(item, scope)
-            for key, item in value.items()
-        }
+    if not isinstance(value, dict | list):
+        return parse(value).value(scope, evaluation) if is_template(value) else value
+    evaluation = evaluation or Evaluation()
     if isinstance(value, list):
-        return [render(item, scope) for item in value]
-    return parse(value).value(scope) if is_template(value) else value
+        return [render(item, scope, evaluation) for item in value]
+    return {
+        as_text(render(key, scope, evaluation)) if is_template(key) else key: render(item, scope, evaluation)
+        for key, item in value.items()
+    }
 
 
 def render_fields(fields: Object, scope: Scope) -> Object:
     """Evaluate a step's fields, `url` by the rules for URLs."""
+    evaluation = Evaluation()
     return {
-        name: parse(value).url(scope) if name == "url" and is_template(value) else render(value, scope)
+        name: parse(value).url(scope, evaluation)
+        if name == "url" and is_template(value)
+        else render(value, scope, evaluation)
         for name, value in fields.items()
     }
 
@@ -176,13 +188,18 @@ def uses_of(value: Json) -> list[Path]:
     return [path for _, source in templates_in(value) for path in parse(source).uses]
 
 
+def calls_in(value: Json) -> frozenset[str]:
+    """The names of the functions that its templates call."""
+    return frozenset(name for _, source in templates_in(value) for name in parse(source).calls)
+
+
 def pruned(scope: Scope, paths: Iterable[Path]) -> Object:
     """Only the parts of a scope that `paths` read, for sending to an activity or a child."""
-    wanted: dict[str | int, list[Path]] = {}
+    wanted: dict[str, list[Path]] = {}
     for path in paths:
-        wanted.setdefault(path[0], []).append(path[1:])
+        wanted.setdefault(str(path[0]), []).append(path[1:])
     return {
         name: pruned(scope[name], rests) if all(rests) and isinstance(scope[name], dict) else scope[name]
         for name, rests in wanted.items()
-        if isinstance(name, str) and name in scope
+        if name in scope
     }

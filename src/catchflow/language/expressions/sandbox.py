@@ -2,37 +2,29 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Set, Sized, ValuesView
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from functools import cached_property, wraps
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from jinja2 import Environment, StrictUndefined, Undefined, pass_environment
 from jinja2.filters import ignore_case, make_attrgetter
 from jinja2.lexer import Lexer, Token
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from catchflow.language.errors import StepError
 from catchflow.language.expressions import arithmetic
+from catchflow.language.expressions.data import as_text, field, json_text, plain, searched
+from catchflow.language.expressions.filters import FILTERS
+from catchflow.language.expressions.meter import MAX_ITERATIONS, over_limit
 from catchflow.language.values import (
     MAX_STORED_BYTES,
-    Json,
-    from_json,
     identity_of,
     kind_of,
-    nearest,
     parse_json,
-    text,
-    to_json,
     whole_text,
 )
-from catchflow.language.values.codec import encodable
-from catchflow.language.values.numbers import WrittenNumber, literal_of, number_of
-
-MAX_ITERATIONS = 1_000_000
-_ELEMENT_COST = 20
+from catchflow.language.values.numbers import literal_of, number_of
 
 _METHODS = {
     str: {"split", "rsplit", "splitlines", "strip", "lstrip", "rstrip", "lower", "upper", "title"}
@@ -45,105 +37,6 @@ _JINJA_FILTERS |= {"reverse", "select", "selectattr", "truncate"}
 _TEXT_FILTERS = {"capitalize", "e", "escape", "lower", "striptags", "title", "trim", "upper", "wordcount"}
 # With the position of their `case_sensitive`.
 _ORDERING_FILTERS = {"dictsort": 0, "groupby": 2, "max": 0, "min": 0, "sort": 1}
-
-
-def _over_limit() -> NoReturn:
-    raise StepError("too_large", "it does more work than one expression may", type="resource")
-
-
-class Meter:
-    """Counts the work of one evaluation, so that its limit is the same on every replay."""
-
-    def __init__(self) -> None:
-        self._bytes = 4 * MAX_STORED_BYTES
-        self._iterations = MAX_ITERATIONS
-
-    def charge(self, value: Any, deep: bool) -> Any:
-        if isinstance(value, Undefined):
-            return value
-        if isinstance(value, Iterator):
-            value = list(value)
-        if isinstance(value, str):
-            self._bytes -= len(value)
-        elif isinstance(value, WrittenNumber):
-            self._bytes -= len(value.text) * _ELEMENT_COST
-        elif deep:
-            self._bytes -= len(_json_text(value))
-        elif isinstance(value, list | tuple):
-            self._bytes -= len(value) * _ELEMENT_COST
-        if self._bytes < 0:
-            _over_limit()
-        return value
-
-    def search(self, within: Iterable[Any]) -> None:
-        self._bytes -= sum(len(value) for value in within if isinstance(value, str | list | tuple))
-        if self._bytes < 0:
-            _over_limit()
-
-    def iterate(self, values: Any) -> Any:
-        self._iterations -= len(values)
-        if self._iterations < 0:
-            _over_limit()
-        return values
-
-
-def _encodable(value: Any) -> Json:
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
-    if callable(value) or isinstance(value, LoopContext):
-        raise ValueError("the result is not a JSON value")
-    return list(value) if isinstance(value, ValuesView | Set) else encodable(value)
-
-
-_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
-
-
-def _json_text(value: Any) -> bytes:
-    try:
-        return _encode(value)
-    except (TypeError, UnicodeEncodeError):  # A key such as null, or half a surrogate pair.
-        return to_json(value)
-
-
-def plain(value: Any) -> Json:
-    """The value in JSON's types. A missing field anywhere inside it raises."""
-    if value is None or type(value) in (str, int, bool, float):
-        return value
-    return str(value) if isinstance(value, str) else from_json(_json_text(value))
-
-
-def as_text(value: Any) -> str:
-    return text(plain(value))
-
-
-class _NoField(StrictUndefined):
-    """Looks for the nearest name only when it fails: most missing fields are guarded."""
-
-    @property
-    def _undefined_message(self) -> str:
-        value, key = self._undefined_obj, self._undefined_name
-        close = nearest(str(key), map(str, value)) if len(value) < 200 else ""
-        return f"there is no field {key!r}{close}"
-
-
-def field(value: Any, key: Any) -> Any:
-    """Look a key or index up. Data has no attributes, so `order.items` is always the field."""
-    if isinstance(value, Undefined):
-        return value
-    if isinstance(value, dict):
-        if key in value:
-            return value[key]
-        return _NoField(obj=value, name=key)
-    if isinstance(value, list | tuple | str) and isinstance(key, int):
-        if -len(value) <= key < len(value):
-            return value[key]
-        return StrictUndefined(f"there is no index {key}: the length is {len(value)}")
-    if isinstance(value, LoopContext | tuple) and key in _LOOP_FIELDS:
-        return getattr(value, key)
-    return StrictUndefined(f"{kind_of(value)} has no field {key!r}")
-
-
-_LOOP_FIELDS = {"index", "index0", "first", "last", "length", "grouper", "list"}
 
 
 def _method(value: Any, name: str, *args: Any) -> Any:
@@ -215,14 +108,14 @@ def _batch(values: Any, n: int) -> list[Any]:
 def _join(values: Iterable[Any], separator: str = "", attribute: Any = None) -> str:
     parts = [as_text(value if attribute is None else field(value, attribute)) for value in values]
     if len(parts) * len(separator) > MAX_STORED_BYTES:
-        _over_limit()
+        over_limit()
     return separator.join(parts)
 
 
 def _replace(value: Any, old: str, new: Any, count: int = -1) -> str:
     source, new = as_text(value), as_text(new)
     if source.count(old) * len(new) > MAX_STORED_BYTES:
-        _over_limit()
+        over_limit()
     return source.replace(old, new, count)
 
 
@@ -239,7 +132,7 @@ def _urlencode(value: Any) -> str:
 
 def _range(*bounds: int) -> list[int]:
     if len(range(*bounds)) > MAX_ITERATIONS:
-        _over_limit()
+        over_limit()
     return list(range(*bounds))
 
 
@@ -276,12 +169,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals = {"range": _range}
         self.tests = {name: test for name, test in self.tests.items() if name not in ("filter", "test")}
         self.tests["empty"] = _is_empty
+        self.tests["in"] = lambda value, seq: value in searched(seq)
         self.tests["divisibleby"] = arithmetic.is_divisible
         jinjas: dict[str, Any] = self.filters
         self.filters = {name: jinjas[name] for name in _JINJA_FILTERS}
         self.filters |= {name: _of_text(jinjas[name]) for name in _TEXT_FILTERS}
         self.filters |= {name: _minding_case(jinjas[name], at) for name, at in _ORDERING_FILTERS.items()}
-        self.filters |= {
+        self.filters |= FILTERS | {
             "abs": arithmetic.absolute,
             "b64decode": lambda value: base64.b64decode(value, validate=True).decode(),
             "b64encode": lambda value: base64.b64encode(as_text(value).encode()).decode(),
@@ -297,7 +191,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "sha256": lambda value: hashlib.sha256(as_text(value).encode()).hexdigest(),
             "string": as_text,
             "sum": _sum,
-            "tojson": lambda value: _json_text(value).decode(),
+            "tojson": lambda value: json_text(value).decode(),
             "unique": _unique,
             "urlencode": _urlencode,
             # Inserted by syntax.py. The space keeps templates from writing them.
@@ -305,6 +199,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             " iterate": lambda values, meter: meter.iterate(values),
             " method": _method,
             " number": number_of,
+            " searched": searched,
             " same": lambda value: value,
             " error": lambda error: _NO_ERROR if error is None else error,
             " emit": lambda value, emit: emit(value),
@@ -331,8 +226,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if operator == "*":
             count, repeated = (left, right) if isinstance(left, int) else (right, left)
             if isinstance(count, int) and isinstance(repeated, str | list | tuple):
-                if count * len(_json_text(repeated)) > MAX_STORED_BYTES // 10:
-                    _over_limit()
+                if count * len(json_text(repeated)) > MAX_STORED_BYTES // 10:
+                    over_limit()
         # Python's messages name the types, and users know only one kind of float.
         left, right = (float(side) if isinstance(side, float) else side for side in (left, right))
         return super().call_binop(context, operator, left, right)

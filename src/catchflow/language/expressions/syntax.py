@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
+from catchflow.language.expressions.functions import FUNCTIONS, check_arguments
 from catchflow.language.expressions.sandbox import Sandbox
 from catchflow.language.values import nearest
 from catchflow.language.values.numbers import WrittenNumber
@@ -52,6 +53,14 @@ def _path_of(node: nodes.Node) -> Path | None:
     return None
 
 
+def function_of(node: nodes.Node) -> str | None:
+    """The function that the node calls. Without brackets the name is a value's, so a step may have it as its id."""
+    match node:
+        case nodes.Call(node=nodes.Name(name=name)) if name in FUNCTIONS:
+            return name
+    return None
+
+
 def free_paths(node: nodes.Node, bound: frozenset[str]) -> Iterator[Path]:
     """Every `name.field.field` that the template reads from its scope."""
     if path := _path_of(node):
@@ -61,6 +70,8 @@ def free_paths(node: nodes.Node, bound: frozenset[str]) -> Iterator[Path]:
     children = list(node.iter_child_nodes())
     if isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr):
         children[0] = node.node.node
+    elif function_of(node):
+        del children[0]
     elif isinstance(node, nodes.For):
         yield from free_paths(node.iter, bound)
         children = [child for child in children if child is not node.iter]
@@ -88,8 +99,10 @@ def check(tree: nodes.Template) -> None:
             not isinstance(node, _STATEMENTS) or getattr(node, "recursive", False)
         ):
             raise ValueError("templates allow only the statements `if`, `for` and `set`")
-        if isinstance(node, nodes.Name) and node.name in ("_meter", "_emit", "self"):
+        if isinstance(node, nodes.Name) and node.name in ("_meter", "_emit", "_call", "self"):
             raise ValueError(f"unknown name {node.name!r}")
+        if isinstance(node, nodes.Call) and (function := function_of(node)):
+            check_arguments(function, len(node.args), [keyword.key for keyword in node.kwargs])
         if isinstance(node, nodes.Filter | nodes.Test):
             word, known = (
                 ("filter", SANDBOX.filters) if isinstance(node, nodes.Filter) else ("test", SANDBOX.tests)
@@ -128,10 +141,14 @@ class Metering(NodeTransformer):
                     node.node = _through(node.node, " error")
             case nodes.Call(node=nodes.Getattr(node=target, attr=name)):
                 node = _through(target, " method", nodes.Const(name), *node.args)
+            case nodes.Call(node=nodes.Name(name=name)) if name in FUNCTIONS:
+                node.node, node.args = nodes.Name("_call", "load"), [nodes.Const(name), *node.args]
             case nodes.Concat():
                 node.nodes = [_through(part, "string") for part in node.nodes]
             case nodes.Operand():
                 node.expr = _through(node.expr, " charge", meter, nodes.Const(False))
+                if node.op in ("in", "notin"):
+                    node.expr = _through(node.expr, " searched")
         if isinstance(node, nodes.Filter | nodes.Test) and node.node:
             node.node = _through(node.node, " charge", meter, nodes.Const(False))
         if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
