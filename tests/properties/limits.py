@@ -13,7 +13,7 @@ from catchflow.language.compiler.linker import MAX_SUBFLOW_DEPTH
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.expressions.arithmetic import MAX_INTEGER_BITS
-from catchflow.language.expressions.sandbox import MAX_ITERATIONS
+from catchflow.language.expressions.meter import MAX_ITERATIONS
 from catchflow.language.expressions.syntax import MAX_EXPRESSION_NODES
 from catchflow.language.loading.documents import MAX_FILE_BYTES, MAX_VALUES
 from catchflow.language.models.flows import MAX_CONCURRENCY
