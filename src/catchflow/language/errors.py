@@ -3,7 +3,10 @@
 import math
 import traceback
 from datetime import timedelta
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, cast
+
+# pydantic refuses the TypedDict of `typing` before Python 3.12.
+from typing_extensions import TypedDict
 
 from catchflow.language.values import Json, bounded, spoken_size
 
