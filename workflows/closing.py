@@ -66,6 +66,7 @@ def _tally(context: RunContext, log: RunLog, record: RunRecord, end: End) -> Tal
         troubled=totals.troubled,
         notes=notes,
         credentials=end.credentials,
+        clock=totals.clock,
         skipped=totals.skipped,
         waits=totals.waits,
     )

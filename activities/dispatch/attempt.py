@@ -18,6 +18,7 @@ from catchflow.engine.calls.call import INTERRUPTED, WORKER_LOST, Attempts, Step
 from catchflow.engine.journal import Outcome
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
+from catchflow.language.expressions.functions import in_force
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.kinds.content import Reference
 from catchflow.language.kinds.context import AttemptContext
@@ -128,7 +129,9 @@ class Attempt(ConnectionResolver):
         guards = AttemptGuards(call, self._before, self.resources) if call.guards else None
         self._started = time.time()
         try:
-            output = await self._perform(guards)
+            # A connection's expressions belong to no step, and read the clock at each attempt.
+            with in_force(None):
+                output = await self._perform(guards)
         except Deferred as deferred:
             return Outcome(attempts=self._before, deferred=deferred.seconds)
         except (Exception, asyncio.CancelledError) as error:
@@ -149,7 +152,8 @@ class Attempt(ConnectionResolver):
         self.resources.secrets.refresh()
         values = call.fields
         if call.late:
-            values = values | self._resolved({name: values[name] for name in call.late}, call.scope)
+            with in_force(call.occasion):
+                values = values | self._resolved({name: values[name] for name in call.late}, call.scope)
         fields = self._validated(call.kind, values, call.late)
         if keys := fields.credential_fields:
             self.hide(*(values[key] for key in keys if isinstance(values.get(key), str)))

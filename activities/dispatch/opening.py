@@ -99,6 +99,9 @@ def set_up(
     plan = dry(admitted.plan) if start.dry_run else admitted.plan
     environment = start.facts or resources.current_facts()
     environment = environment if start.role == "subflow" else replace(environment, root=run_id)
+    environment = replace(environment, clock=start.clock) if start.clock else environment
+    # A flow test has the same uuids and idempotency keys each time.
+    salt = origin.flow if environment.rehearsal is not None else f"{run_id}/{origin.first_execution}"
     input, submission, refusal = {} if given.input is None else given.input, None, admitted.refusal
     try:
         submission = checked_submission(given.options)
@@ -108,7 +111,7 @@ def set_up(
     run = {
         "id": run_id,
         "flow": origin.flow,
-        "started_at": timestamp(origin.at),
+        "started_at": timestamp(environment.clock or origin.at),
         "url": environment.url_of(run_id),
         "status": "running",
     }
@@ -119,7 +122,7 @@ def set_up(
         plan_json=Raw(plan.json_text),
         environment=environment,
         run=(progress and progress.run) or run,
-        salt=progress.salt if progress else start.salt or f"{run_id}/{origin.first_execution}",
+        salt=progress.salt if progress else start.salt or salt,
         role=start.role,
         parent=start.parent,
         source=start.source,

@@ -7,7 +7,7 @@ result, and each entry's `phase` says what has been counted and logged already, 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from catchflow.engine import learning
+from catchflow.engine import learning, occasions
 from catchflow.engine.calls import attempts
 from catchflow.engine.failure import rules
 from catchflow.engine.failure.locating import Place, located
@@ -65,7 +65,8 @@ async def step(node: Node, frame: Frame, perform: Perform | None = None) -> Json
     visit = _begin(node, frame)
     try:
         _raise_recorded_failure(visit)
-        output = await (perform or _KINDS.get(node.kind, attempts.perform))(visit)
+        with occasions.of_step(visit):
+            output = await (perform or _KINDS.get(node.kind, attempts.perform))(visit)
     except StepError as failure:
         _fail(visit, failure.error)
     except Stopped:
@@ -78,7 +79,8 @@ async def step(node: Node, frame: Frame, perform: Perform | None = None) -> Json
     else:
         _finish(visit, output)
         return output
-    return await rules.recover(visit)
+    with occasions.of_rules(visit):
+        return await rules.recover(visit)
 
 
 def _begin(node: Node, frame: Frame) -> Visit:

@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct
 from typing_extensions import TypedDict
 
 from catchflow.language.errors import Error, ErrorSummary
+from catchflow.language.expressions.functions import Occasion
 from catchflow.language.masking.credentials import Credentials
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object
@@ -87,6 +88,9 @@ class Entry(Outcome, kw_only=True):
     # In an earlier run it may have had an effect under this key, or even had no known outcome.
     keeps_key: bool = False
     doubted: bool = False
+    # What functions such as `now()` give in its own expressions, and in its rules.
+    occasion: Occasion | None = None
+    rule_occasion: Occasion | None = None
     # An earlier run recorded it.
     reused: bool = False
     # A rule went on past its error, and these are the values that the steps inside it had left.

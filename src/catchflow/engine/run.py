@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from catchflow.engine import interpreter
+from catchflow.engine import interpreter, occasions
 from catchflow.engine.failure import compensation
 from catchflow.engine.failure.budget import allowed_errors, over_budget
 from catchflow.engine.failure.locating import Place, located
@@ -163,7 +163,10 @@ class Run:
         if state.totals.steps_done is None:
             self._check_budget(state.totals.ran, None)
         frame.stop.check()
-        return state.sized(render(flow.output[0], frame.scope) if flow.output else output, "The run's output")
+        with occasions.passing(frame, "(output)"):
+            return state.sized(
+                render(flow.output[0], frame.scope) if flow.output else output, "The run's output"
+            )
 
     async def _replay_items(self, replay: Replay) -> Json:
         assert replay.job

@@ -40,6 +40,8 @@ class Environment(Record, kw_only=True):
     worker_timeout: float = WORKER_TIMEOUT
     # In a flow test, the decision of each approval, by step id. Waits are then skipped and no state is shared.
     rehearsal: dict[str, Decision] | None = None
+    # In a flow test that mocks the clock, the time at which the run starts.
+    clock: float | None = None
 
     @property
     def max_bytes(self) -> int:
@@ -96,6 +98,8 @@ class Start(Record, kw_only=True):
     queues: bool = False
     # Values for names that the run doesn't give itself, as when one step is run alone.
     scope: Object = {}
+    # In a flow test, its caller's mocked time.
+    clock: float | None = None
 
     def is_parents(self, has_parent: bool) -> bool:
         """Whether a run gave it to its child. Temporal vouches for the parent, and a digest's start has no `facts`."""

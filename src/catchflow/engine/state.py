@@ -42,11 +42,17 @@ class RunState:
         self.reads_all_results = False
         # Told of each failure outside a loop's items that is passed over, while the flow's budget applies.
         self.on_handled: Callable[[Error | None], None] = lambda _: None
+        # A flow test's mocked time as the latest wait began.
+        self._slept_from: float | None = None
         # The strands that wait for the next segment, each with the name that segment would have.
         self.postponed: dict[Waiter, str] = {}
 
     def now(self) -> float:
         return time.time() + self.totals.skipped
+
+    def flow_time(self) -> float:
+        """The time that expressions see. A flow test's mocked one stands still but for the run's waits."""
+        return self.totals.clock or self.environment.clock or self.now()
 
     @property
     def is_undoing(self) -> bool:
@@ -74,6 +80,7 @@ class RunState:
 
     async def sleep_until(self, at: float, stop: Stop, summary: str) -> None:
         """Raises Stopped."""
+        began = self.flow_time()
         if at > self.now():
             waiter = new_waiter()
             alarm = self.strands.set_alarm(at, summary, lambda: self.strands.wake(waiter))
@@ -81,10 +88,17 @@ class RunState:
             if alarm.ring:
                 alarm.ring = None
                 stop.check()
+        self._slept_from = began
 
     def note_wait(self, seconds: float) -> None:
+        """Call it straight after `sleep_until`."""
         if self.is_test:
             self.totals.waits.append(seconds)
+            self.move_clock((self._slept_from or self.flow_time()) + seconds)
+
+    def move_clock(self, to: float) -> None:
+        if self.environment.clock:
+            self.totals.clock, self._slept_from = max(self.flow_time(), to), None
 
     async def next_segment(self, summary: str, stop: Stop | None) -> None:
         waiter = new_waiter()

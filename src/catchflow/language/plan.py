@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from catchflow.language.expressions import Path, uses_of
+from catchflow.language.expressions import Path, calls_in, uses_of
 from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.models.retries import Policy
@@ -79,6 +79,11 @@ class Node(BaseModel):
             for node in walk([self])
             for path in uses_of([node.body, [[rule.when, rule.fallback] for rule in node.rules]])
         ]
+
+    @cached_property
+    def calls(self) -> frozenset[str]:
+        """The functions, such as `now`, that its own expressions and its rules call."""
+        return calls_in([self.body, [[rule.when, rule.fallback] for rule in self.rules]])
 
     @cached_property
     def item_uses(self) -> list[Path]:

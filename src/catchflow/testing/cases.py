@@ -1,10 +1,12 @@
 """Test cases as authors write them, in `*.test.yaml` or in Python."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, model_validator
 
 from catchflow.language.errors import ErrorType
+from catchflow.language.expressions.filters.times import iso_time
 from catchflow.language.models.fields import Duration, Model, Name, OneOrMany, OrText, Text
 from catchflow.language.values import Json, Object
 
@@ -56,6 +58,16 @@ def _shorthand(value: Any) -> Any:
 Answers = Annotated[OneOrMany[Annotated[Answer, BeforeValidator(_shorthand)]], Field(min_length=1)]
 
 
+def _moment(value: Any) -> float:
+    moment = value if isinstance(value, datetime) else iso_time(value)
+    if not (moment and moment.tzinfo and moment.timestamp() > 0):
+        raise ValueError(f"wanted a time after 1970 such as 2026-03-01T09:30:00Z; found {value!r:.60}")
+    return moment.timestamp()
+
+
+Moment = Annotated[float, BeforeValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
+
+
 class Expectation(Model):
     """Mappings need only name the fields that matter; `output` must be equal."""
 
@@ -74,6 +86,7 @@ class Case(Model):
     name: Text = "the case"
     input: Json = None
     submission: Object | None = None
+    now: Moment | None = Field(None, description="When the run starts. Only its waits move the clock.")
     mocks: dict[str, Answers] = Field(
         {}, description="By step id, `id[N]` for one item, or path. The last repeats."
     )

@@ -115,7 +115,7 @@ class CaseRunner:
                 ),
             )
         queue, resources = self._workers[project]
-        resources.facts = replace(resources.facts, rehearsal=mocks.decisions, url=None)
+        resources.facts = replace(resources.facts, rehearsal=mocks.decisions, clock=case.now, url=None)
         resources.stand_in, resources.secrets = mocks.stand_in, StandInSecrets()
         run_id = await client.start(flow, case.input, submission=case.submission, task_queue=queue)
         await client.wait(run_id, _HANDLER_SECONDS)

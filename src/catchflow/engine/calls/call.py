@@ -1,9 +1,12 @@
 """One step's request, and what each attempt at it leads to."""
 
+from msgspec.structs import replace
+
 from catchflow.engine.journal import AttemptRecord, Outcome, Record
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
+from catchflow.language.expressions.functions import Occasion, current_occasion
 from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import Credentials, going_with, known_to
 from catchflow.language.models.retries import Policy
@@ -30,6 +33,8 @@ class StepCall(Record, kw_only=True):
     fields: Object
     late: list[str] = []
     scope: Object = {}
+    # For the expressions that its attempts evaluate.
+    occasion: Occasion | None = None
     # What its run has come by, and its errors and logs must not echo.
     credentials: Credentials = {}
     effect: Effect
@@ -62,6 +67,7 @@ class StepCall(Record, kw_only=True):
             fields=fields,
             late=node.late,
             scope=kept,
+            occasion=_for_attempts(current_occasion()) if node.calls else None,
             credentials=going_with([fields, kept], known_to(scope)),
             effect=node.effect,
             key="" if node.effect == "read" else digest(salt, fields, kept),
@@ -127,3 +133,8 @@ class StepCall(Record, kw_only=True):
             "ended_at": timestamp(ended + ahead),
             "error": None,
         }
+
+
+def _for_attempts(occasion: Occasion | None) -> Occasion | None:
+    """With the same time, and uuids that the step's other fields don't have."""
+    return occasion and replace(occasion, seed=digest(occasion.seed))

@@ -28,6 +28,8 @@ def suits_local_segment(call: StepCall, run: RunState) -> bool:
         run.flow.name == INCLUDED_HANDLER != run.plan.root
         and call.kind in ACTIONS
         and ACTIONS[call.kind].has_delivery_id
+        # A repeated segment would read the clock again, and so change that id.
+        and not call.occasion
         # Its policy would send it again after a lost worker too.
         and call.lost((), 0).delay is not None
     )

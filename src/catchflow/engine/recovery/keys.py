@@ -7,7 +7,19 @@ from catchflow.language.plan import Node
 
 
 def afresh(node: Node, entry: Entry) -> Entry:
-    """What a step that will be done again takes along: which idempotency key is its own, and any doubt.
+    """What a step that will be done again takes along: its idempotency key, any doubt, and its `now()`.
+
+    Only a step that had not finished, and has left nothing that came from its expressions, reads the clock anew.
+    """
+    kept = _with_key(node, entry)
+    has_finished = entry.phase in (None, "completed") or entry.handled
+    if has_finished or kept.keeps_key or node.blocks or entry.child:
+        kept.occasion = entry.occasion
+    return kept
+
+
+def _with_key(node: Node, entry: Entry) -> Entry:
+    """Which idempotency key is the step's own.
 
     Services answer a key that they have refused with the same refusal, so a write that was only ever refused
     gets a new one. If it may have had any effect, its key is all that prevents a second.

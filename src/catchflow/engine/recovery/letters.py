@@ -110,9 +110,11 @@ def holders(setup: Setup, now: float, job: Job, failed: dict[str, Letter]) -> It
 def _without_results(letter: Letter, index: str, limit: int) -> Letter:
     """Its writes can't be reused, so they are sent again only with consent."""
     writes = {
-        key: Entry(sending=True, generation=entry.generation)
+        key: Entry(
+            sending=entry.write or entry.keeps_key, generation=entry.generation, occasion=entry.occasion
+        )
         for key, entry in letter.steps.items()
-        if entry.write or entry.keeps_key
+        if entry.write or entry.keeps_key or entry.occasion
     }
     value = letter.value if size(letter.value) < limit // 2 else UNSET
     return Letter(value=value, error=too_large(f"Item {index}", limit).error, steps=writes)

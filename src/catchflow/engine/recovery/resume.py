@@ -100,6 +100,9 @@ class ResumePlanner:
                 carried[key] = await self._again(node, entry)
             else:
                 carried[key] = await self._entry(node, entry)
+        for key, entry in carried.items():
+            if entry.occasion and key in nodes and _may_choose_anew(nodes[key], journal[key], carried):
+                carried[key] = structs.replace(entry, occasion=None)
         return {key: entry for key, entry in carried.items() if entry != _NOTHING}
 
     def _aims_at(self, node: Node) -> bool:
@@ -223,6 +226,13 @@ class ResumePlanner:
             ):
                 items[index] = Item(steps=steps)
         return structs.replace(afresh(node, entry), items=items or None)
+
+
+def _may_choose_anew(node: Node, entry: Entry, carried: Journal) -> bool:
+    """Whether a branching step failed before anything came of its choice, which may depend on the time."""
+    inside = (carried.get(inner.key, _NOTHING) for block in node.blocks.values() for inner in walk(block))
+    has_failed = entry.phase not in (None, "completed") and not entry.handled
+    return node.kind in ("if", "switch") and has_failed and all(inner == _NOTHING for inner in inside)
 
 
 def _resuming(node: Node, entry: Entry, child: str, progress: Progress) -> Entry:

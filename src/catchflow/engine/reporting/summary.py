@@ -98,6 +98,8 @@ class Totals(Record, kw_only=True):
     # In a flow test: the seconds that its clock has jumped, and the waits that have passed.
     skipped: float = 0
     waits: list[float] = []
+    # Its mocked time, once a wait has moved that.
+    clock: float | None = None
 
 
 class Shown(Record, kw_only=True):
@@ -121,5 +123,6 @@ class Tally(Record, kw_only=True):
     troubled: bool = False
     notes: list[Note] = []
     credentials: Credentials = {}
+    clock: float | None = None
     skipped: float = 0
     waits: list[float] = []

@@ -1,6 +1,8 @@
 """One item of a loop."""
 
-from catchflow.engine import learning
+from contextlib import nullcontext
+
+from catchflow.engine import learning, occasions
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
@@ -27,7 +29,8 @@ async def run(loop: Visit, lane: Frame, job: Job, index: str, value: Json, item:
     try:
         output = await frame.block(node.blocks["steps"])
         if "output" in node.body:
-            output = run.sized(render(node.body["output"], scope), "The item's output")
+            with occasions.passing(frame, "(output)") if node.calls else nullcontext():
+                output = run.sized(render(node.body["output"], scope), "The item's output")
         item.status, item.output = "completed", output
         learning.note_in_item(item, frame, given)
     except StepError as failure:
@@ -58,7 +61,7 @@ def slim(item: Item, flow: FlowPlan) -> None:
 
 
 def _says_something(entry: Entry) -> bool:
-    """Whether a resume or a compensation could use it. Steps that only compute leave nothing."""
+    """Whether a resume or a compensation could use it. Most steps that only compute leave nothing."""
     return bool(
         entry.attempts
         or entry.has_output
@@ -68,4 +71,5 @@ def _says_something(entry: Entry) -> bool:
         or entry.items
         or entry.generation
         or entry.keeps_key
+        or entry.occasion
     )

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from catchflow.engine import occasions
 from catchflow.engine.frame import Frame
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import SlotAnswer, SlotNeed
@@ -16,11 +17,9 @@ async def acquire(frame: Frame) -> None:
     run, totals = frame.run, frame.run.totals
     if not (setting := run.flow.concurrency) or run.is_test or totals.has_turn:
         return
-    key, limit, may_queue = (
-        text(render(setting["key"], frame.scope)),
-        setting["limit"],
-        setting["on_limit"] == "queue",
-    )
+    with occasions.passing(frame, "(concurrency)", now=run.setup.started):
+        key = text(render(setting["key"], frame.scope))
+    limit, may_queue = setting["limit"], setting["on_limit"] == "queue"
     name = totals.slot = f"{run.flow.name}/{key if len(key) <= 64 else digest(key)}"
     which = f"{limit} {'run' if limit == 1 else 'runs'} of {run.flow.name}" + (
         f" for {key!r:.70}" if key else ""

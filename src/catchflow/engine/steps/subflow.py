@@ -72,6 +72,7 @@ def _need(visit: Visit, child: str, input: Json) -> ChildNeed:
         salt=digest(visit.frame.salt_of(node, entry)),
         timeout=node.timeouts[0] if node.timeouts else None,
         progress=entry.resume,
+        clock=visit.run.totals.clock,
         resumed_from=entry.resumed_child,
         scope={IN_SCOPE: handed} if handed else {},
     )
@@ -87,6 +88,7 @@ def _absorb(visit: Visit, tally: Tally) -> None:
     visit.entry.credentials = tally.credentials or None
     if run.is_test:
         run.totals.waits += tally.waits
+        run.move_clock(tally.clock or 0)
         visit.entry.until = run.now() + tally.skipped
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from catchflow.language.expressions import is_template, parse, templates_in
+from catchflow.language.expressions.functions import FUNCTIONS
 from catchflow.language.loading.problems import Place, Problem
 from catchflow.language.values import Json, Object, nearest
 
@@ -80,6 +81,8 @@ class References:
                 )
             elif name in ("item", "index", "error"):
                 message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
+            elif name in FUNCTIONS:
+                message = f"{name!r} is a function; call it, as in {name}()"
             else:
                 message = f"unknown name {name!r}{nearest(name, names) if number < _MAX_HINTS else ''}"
             self._refuse(place, message)

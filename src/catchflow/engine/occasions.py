@@ -1,0 +1,40 @@
+"""Gives `now()` and `uuid()` their values. A step's are in its entry, so every walk of the run sees the same."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from catchflow.engine.frame import Frame, Visit
+from catchflow.language.expressions.functions import Occasion, in_force
+from catchflow.language.values import digest
+
+_UNNEEDED = nullcontext()
+
+
+def of_step(visit: Visit) -> AbstractContextManager[None]:
+    """For a step's own expressions. Its attempts share one occasion, so a write's request stays the same."""
+    node, entry = visit.node, visit.entry
+    if not node.calls:
+        return _UNNEEDED
+    if not entry.occasion:
+        entry.occasion = _occasion(visit.frame, visit.frame.salt_of(node, entry))
+        visit.touch()
+    return in_force(entry.occasion)
+
+
+def of_rules(visit: Visit) -> AbstractContextManager[None]:
+    """For the rules of a step that has failed, which may be long after it began."""
+    node, entry = visit.node, visit.entry
+    if not node.calls:
+        return _UNNEEDED
+    if not entry.rule_occasion:
+        entry.rule_occasion = _occasion(visit.frame, f"{visit.frame.salt_of(node, entry)}/on_error")
+        visit.touch()
+    return in_force(entry.rule_occasion)
+
+
+def passing(frame: Frame, label: str, now: float | None = None) -> AbstractContextManager[None]:
+    """For expressions whose result is recorded, such as an item's `output`. The occasion itself is not."""
+    return in_force(_occasion(frame, f"{frame.salt}/{label}", now))
+
+
+def _occasion(frame: Frame, place: str, now: float | None = None) -> Occasion:
+    return Occasion(seed=digest("occasion", place), now=now or frame.run.flow_time())
