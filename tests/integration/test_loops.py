@@ -129,8 +129,7 @@ async def test_a_slow_item_and_a_backing_off_item_hold_up_no_other(flows, servic
     async with flows.served():
         run = await flows.start(input={"count": count})
         await until(lambda: len({request.path for request in list(service.requests)}) == count, timeout=120)
-        if count < 4000:
-            await until(shows_progress)
+        await until(shows_progress)
         gate.set()
         record = await flows.client.wait(run)
     assert record["output"]["successful"] == count and len(service.calls("/0")) == 1

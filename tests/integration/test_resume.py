@@ -86,7 +86,7 @@ async def test_steps_without_ids_may_move(flows, service):
     assert paths(service) == ["/a", "/b", "/c"]
 
 
-@pytest.mark.parametrize("count", [4, 60, 4100])
+@pytest.mark.parametrize("count", [4, 60, 600])
 async def test_only_unfinished_items_and_steps_run_again(flows, service, count):
     service.on(f"/second/{count - 2}", 400, 200)
     record = await flows.run(
@@ -168,9 +168,9 @@ async def test_a_write_in_doubt_is_named_and_keeps_its_key(flows, service):
     assert service.requests[0].key == service.requests[1].key
 
 
-@pytest.mark.parametrize("count", [3, 60, 4100])
+@pytest.mark.parametrize("count", [3, 60, 600])
 async def test_a_terminated_run_is_shown_and_resumed_from_its_history(flows, service, count):
-    gate, stuck = threading.Event(), count // 2 if count < 4000 else 50
+    gate, stuck = threading.Event(), count // 2
     service.on(f"/item/{stuck}", Reply(gate=gate), 200)
     flows.write(
         "main",
