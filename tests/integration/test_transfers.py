@@ -45,6 +45,7 @@ async def stored(client):
     ids=["first", "among reads", "among writes", "in a loop"],
 )
 async def test_a_slow_download_ends_well_wherever_it_stands(flows, service, steps):
+    service.on("/big", Reply(body=DATA * 3))
     steps = steps.replace("GET", "{http: {url: $URL/a}}").replace(
         "POST", "{http: {method: POST, url: $URL/b}}"
     )
