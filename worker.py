@@ -123,8 +123,9 @@ async def serving(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose)
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
-        await stack.enter_async_context(run_worker(resources, task_queue, is_done))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await stack.enter_async_context(watching(cluster.temporal, task_queue))
+        await stack.enter_async_context(run_worker(resources, task_queue, is_done))
+        if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await warn_if_old(cluster.temporal)
         yield resources

@@ -39,6 +39,10 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
+    """Enter it before the worker polls, which would take an old schedule's sweep for a run of an unknown flow."""
+    # The first sweep tries again.
+    with suppress(RPCError):
+        await _remove_schedule(temporal, task_queue)
     task = asyncio.create_task(_Watcher(temporal, task_queue).run())
     try:
         yield

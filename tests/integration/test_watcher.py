@@ -1,6 +1,5 @@
 """The workers' search for runs that Temporal cut off."""
 
-import asyncio
 from datetime import timedelta
 
 import pytest
@@ -58,14 +57,11 @@ async def test_a_worker_removes_the_schedule_of_0_3_0_and_its_open_sweep(flows):
     async def started():
         return (await schedule.describe()).info.recent_actions
 
-    async def has_closed():
-        return (await find(temporal, left_open.action.workflow_id)).close_time
-
     (left_open,) = await until(started)
     async with flows.served():
-        await until(has_closed)
-    with pytest.raises(RPCError):
-        await asyncio.wait_for(schedule.describe(), 30)
+        assert (await find(temporal, left_open.action.workflow_id)).status.name == "TERMINATED"
+        with pytest.raises(RPCError):
+            await schedule.describe()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 40, 101])
