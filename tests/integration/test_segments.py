@@ -156,6 +156,20 @@ async def test_a_cancel_records_and_compensates_what_the_segment_did(
     assert [steps_of(record)[name]["status"] for name in "abc"] == ["completed"] * 3
 
 
+async def test_a_cancel_stops_a_loop_of_slow_reads_though_the_run_is_still_cleaning_up(flows, service):
+    service.on("/*", Reply(json={}, delay=1))
+    loop = "{for_each: '{{ range(500) }}', concurrency: 5, steps: [{http: {url: '$URL/{{ item }}'}}]}"
+    flows.write("main", f"steps: [{loop}]\nfinally: [{{id: rest, wait: 5s}}]")
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: len(service.requests) > 15)
+        await flows.client.cancel(run)
+        await running_at(flows, run, "rest")
+        sent = len(service.requests)
+        assert (await flows.client.wait(run))["status"] == "cancelled"
+    assert len(service.requests) <= sent + 5
+
+
 async def test_the_record_follows_a_slow_segment_and_a_timeout_names_the_slow_step(flows, service):
     service.on("/c", Reply(gate=(gate := threading.Event())))
     flows.write("main", "timeout: 8s\n" + posts(*"abcd", c="timeout: 1m"))
