@@ -32,8 +32,8 @@ _POLLER_SECONDS = 70
 _OVERLAP_SECONDS = 300
 # Temporal may delete the workflow that reported a run a little before the run itself.
 _EXPIRY_SECONDS = 3600
-# By then a new worker has taken over the runs that an older Catchflow left open.
-_UPGRADE_SECONDS = 100
+# By then the old workers of a rolling deploy are gone, and the runs that they left open have been taken over.
+_UPGRADE_SECONDS = 900
 _log = logging.getLogger(__name__)
 
 

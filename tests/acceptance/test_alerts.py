@@ -1,10 +1,11 @@
 import asyncio
 from datetime import timedelta
 
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from catchflow.activities.watching.sweep import sweep
+from catchflow.temporal.protocol import START
 from tests.support.flows import run_of
 from tests.support.mail import Mail
 from tests.support.service import Reply
@@ -79,12 +80,19 @@ async def test_the_run_command_alerts_for_its_own_terminated_run(flows):
     assert command.wait(60) == 1 and len(flows.alerts) == 1
 
 
+@activity.defn(name=START)
+async def begin() -> None:
+    pass
+
+
 @workflow.defn(name="main", sandboxed=False)
 class Stranger:
     """Leaves a history that Catchflow's workers can't follow."""
 
     @workflow.run
     async def run(self, given: dict) -> None:
+        # Beginning so, it is not taken for a run of an older Catchflow.
+        await workflow.execute_local_activity(begin, start_to_close_timeout=timedelta(minutes=1))
         await workflow.sleep(3600)
 
 
@@ -94,12 +102,13 @@ async def test_a_stuck_run_alerts_once(flows):
     temporal = flows.client.cluster.temporal
 
     async def has_begun():
-        return len((await flows.history(run)).events) > 4
+        return len((await flows.history(run)).events) > 5
 
     async with Worker(
         temporal,
         task_queue=flows.task_queue,
         workflows=[Stranger],
+        activities=[begin],
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_cached_workflows=0,
         debug_mode=True,
