@@ -32,13 +32,17 @@ _POLLER_SECONDS = 70
 _OVERLAP_SECONDS = 300
 # Temporal may delete the workflow that reported a run a little before the run itself.
 _EXPIRY_SECONDS = 3600
-# By then a new worker has taken over the runs that an older Catchflow left open.
-_UPGRADE_SECONDS = 100
+# By then the old workers of a rolling deploy are gone, and the runs that they left open have been taken over.
+_UPGRADE_SECONDS = 900
 _log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
+    """Enter it before the worker polls, which would take an old schedule's sweep for a run of an unknown flow."""
+    # The first sweep tries again.
+    with suppress(RPCError):
+        await _remove_schedule(temporal, task_queue)
     task = asyncio.create_task(_Watcher(temporal, task_queue).run())
     try:
         yield
