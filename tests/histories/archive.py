@@ -63,10 +63,12 @@ class Recording(ServiceClient):
             if name.endswith(".description")
         ]
         store = MemoryStore()
+        prefix = "payloads/none"
         for name, data in members.items():
             if name.startswith("payloads/"):
                 store.put(name, data)
-        self.client = Client(self, data_converter=data_converter(store, "payloads/replayed"))
+                prefix = name.rsplit("/", 2)[0]
+        self.client = Client(self, data_converter=data_converter(store, prefix))
 
     async def _rpc_call(self, rpc, req, resp_type, **_):
         for description, history in reversed(self.executions):

@@ -39,8 +39,11 @@ class OldRelease:
             command, env=self._flows.environment(**env), cwd=self._flows.folder, text=True
         )
 
+    def spawn(self, *args):
+        return self._flows.spawn(*args, PYTHONPATH=self._path)
+
     def worker(self):
-        return self._flows.worker(PYTHONPATH=self._path)
+        return self.spawn("worker", ".")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from catchflow.client.recovery import upgrade
 from catchflow.language.errors import ResumeError
 from catchflow.temporal.resets import was_reset
-from tests.support.flows import steps_of
+from tests.support.flows import ended, run_of, steps_of, unique
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -281,3 +281,53 @@ async def test_a_worker_says_so_and_leaves_old_runs_alone_while_an_old_worker_li
     worker = flows.worker()
     await until(lambda: "An older Catchflow has served" in worker.log.read_text())
     assert (await client.record(run))["format"] == 1
+
+
+async def test_shared_state_datasets_schedules_and_timeouts_outlast_the_upgrade(flows, service, client, old):
+    temporal = client.cluster.temporal
+    flows.write(
+        "catchflow", "on_failure: {notify: [{http: {url: $URL/alerts}}]}\ncredits: {limit: 1, period: ever}"
+    )
+    flows.write("grouped", "on_failure: {group: 12s}\nsteps: [{fail: broken}]")
+    flows.write("late", "timeout: 12s\nsteps: [{wait: 1000d}]")
+    flows.write("costly", f"steps: [{post('paid', 'cost: 1')}]")
+    table = unique()
+    steps = f"[{{dataset: {{append: {table}, rows: {{n: 1}}}}}}, {{dataset: {{read: {table}}}}}]"
+    flows.write("rows", f"triggers: [{{cron: '0 0 1 1 *'}}]\nsteps: {steps}")
+    worker = old.worker()
+    for name in ("costly", "rows"):
+        assert (await ended(flows, name))["status"] == "completed"
+    schedule = temporal.get_schedule_handle(f"catchflow:schedule:{flows.task_queue}:rows:0")
+    await until(lambda: "Serving" in worker.log.read_text())
+    await schedule.pause()
+    late = await flows.start("late")
+    grouped = [(await ended(flows, "grouped"))["id"] for _ in range(3)]
+    kill(worker)
+
+    async with upgraded(flows):
+        assert (await ended(flows, "costly"))["error"]["code"] == "out_of_credits"
+        assert (await ended(flows, "rows"))["output"]["rows"] == [{"n": 1}] * 2
+        assert (await client.wait(late))["error"]["code"] == "run_timeout"
+        (digest,) = await until(lambda: [alert["digest"] for alert in flows.alerts if "digest" in alert])
+    assert digest["run_ids"] == grouped[1:]
+    worker = flows.worker()
+    await until(lambda: "Serving" in worker.log.read_text())
+    assert (await schedule.describe()).schedule.state.paused
+
+
+async def test_a_worker_carries_on_what_an_old_command_left_on_the_embedded_server(embedded, service, old):
+    embedded.write("main", f"steps: [{post('a')}, {{approval: Go on}}, {post('b')}]")
+    command = old.spawn("run", "main.yaml")
+    await until(lambda: service.calls("/a") and "Run " in command.log.read_text())
+    run = run_of(command)
+
+    def shown():
+        return embedded.command("show", run, "--json").json
+
+    await until(lambda: shown()["status"] == "waiting")
+    kill(command)
+    worker = embedded.worker()
+    await until(lambda: "Carrying on 1 run of an older Catchflow." in worker.log.read_text())
+    assert embedded.command("approve", run).returncode == 0
+    await until(lambda: shown()["status"] == "completed")
+    assert sent(service) == {"/a": 1, "/b": 1}

@@ -115,7 +115,7 @@ async def _adopt(file: Path, resources: Resources, stopping: asyncio.Event) -> N
             return
         query, idle = f"TaskQueue = '{file.name}' AND {OPEN}", 0
         async with run_worker(resources, file.name), upgrading(resources.cluster.temporal, file.name):
-            await sweep(resources.cluster.temporal, file.name, None)
+            await sweep(resources.cluster.temporal, file.name, None, is_upgrading=True)
             # Visibility lags, so one empty answer is not enough.
             while idle < _IDLE_POLLS and not stopping.is_set():
                 await _pause(stopping, _POLL_SECONDS if idle else 5 * _POLL_SECONDS)

@@ -19,7 +19,7 @@ from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed, Child
 from catchflow.engine.reporting.reports import Order, Position, RunLog
 from catchflow.engine.reporting.summary import Summary, Totals
 from catchflow.engine.run import Run
-from catchflow.engine.start import Decision, Setup
+from catchflow.engine.start import Decision
 from catchflow.engine.state import RunState
 from catchflow.engine.stop import Stop, Stopped
 from catchflow.history.format1.beginning import Beginning
@@ -28,6 +28,7 @@ from catchflow.history.format1.timeline import Step, Timeline, Timer
 from catchflow.language.values import Json, Object, text
 
 _NOT_BEGUN = Timer(due=inf)
+_TIMEOUT = "run timeout"
 
 
 class _Watched(Changes):
@@ -70,26 +71,21 @@ class Reenactment(OfflineHost):
         job, flow = setup.replay and setup.replay.job, timeline.flow
         self._prefix = job.path.removesuffix(flow.by_key[job.key].id) if job else ""
         self._keys = {node.id: node.key for node in flow.nodes()}
-        # Replays took no slot.
-        totals = Totals(has_turn=bool(setup.replay))
+        if timeline.steps or timeline.timers:
+            # Today's checks of its input may be stricter than those that it passed.
+            setup = replace(setup, refusal=None)
+        # Replays took no slot. A timeout comes when it did, if it did.
+        timeout = timeline.timers.get(_TIMEOUT, _NOT_BEGUN)
+        totals = Totals(has_turn=bool(setup.replay), deadline=timeline.stop_time(timeout.fired))
         totals.counts = {"dry_run": 1} if flow.dry_run or setup.role == "test" else {}
         self.log.setup, self.log.summary = setup, Summary(totals=totals)
         ledger = Ledger(self.log.summary, is_reported=False)
-        state = self._state = _PastState(self._on_old_clock(setup), execution, self.journal, ledger, ())
+        state = self._state = _PastState(setup, execution, self.journal, ledger, ())
         state.clock, state.timers, state.changes = setup.started, timeline.timers, _Watched(self._changed)
         state.reads_all_results = True
         # The steps that have begun, and how many ended items each loop was given.
         self.entries: dict[str, Entry] = {}
         self._given_items: dict[str, int] = {}
-
-    def _on_old_clock(self, setup: Setup) -> Setup:
-        """So that the run's timeout comes when it did, if it did."""
-        limit = min(filter(None, (self.timeline.flow.timeout, setup.timeout)), default=0)
-        fired = self.timeline.timers.get("run timeout", _NOT_BEGUN).fired
-        # Today's checks of its input may be stricter than those that it passed.
-        refusal = None if self.timeline.steps or self.timeline.timers else setup.refusal
-        self.log.setup = setup = replace(setup, refusal=refusal)
-        return replace(setup, started=self.timeline.stop_time(fired) - limit)
 
     async def play(self) -> None:
         state, timeline, changed = self._state, self.timeline, asyncio.Event()
@@ -113,6 +109,7 @@ class Reenactment(OfflineHost):
         self.log.next, self.values = run.end, {"error": state.totals.error} | run.scope
         self.journal = dict(self.journal)
         run.close()
+        state.totals.deadline = timeline.timers[_TIMEOUT].due if _TIMEOUT in timeline.timers else None
         for path, entry in self.entries.items():
             self._leave(path, entry)
         self.add_unreached(self.journal)
@@ -230,8 +227,8 @@ class Reenactment(OfflineHost):
             if (due := self._approval_timer(path).due) < inf:
                 entry.until = need.expires = due
             elif path not in timeline.asked:
+                # Its time has yet to begin.
                 entry.need = None
-                del self.log.needs[need.id]
         elif isinstance(need, ChildNeed) and path not in timeline.subflows:
             entry.need, entry.child = None, entry.resumed_child
 
