@@ -187,7 +187,8 @@ class Run:
     @workflow.query(name=protocol.ANSWERS)
     def answers(self, known: list[str]) -> Answers:
         """For a segment that is still busy with other lanes."""
-        return Answers(answers=self._needs.offered(set(known)), is_cancelled=self._is_cancelled)
+        answers = self._needs.offered(set(known))
+        return Answers(answers=answers, is_cancelled=self._is_cancelled, segment=self._log.segment)
 
     @workflow.query(name=protocol.RECORD)
     def record(self) -> RunRecord:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from catchflow.language.values import Object
-from catchflow.workflows.shared_state.rate import MIN_RATE_FOR_SPARES, SPARE_SECONDS
+from catchflow.temporal.shared_state import MIN_RATE_FOR_SPARES, SPARE_SECONDS
 
 # How long a circuit with no failures is taken to have none. Only other workers' failures can go unseen.
 BELIEF_SECONDS = 1.0

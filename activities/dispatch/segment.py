@@ -269,7 +269,9 @@ class Segment:
             report = self._report_due(now)
             self._reporting = asyncio.create_task(self._guarded(report)) if report else None
         is_asking = self._asking and not self._asking.done()
-        if state.exchange.open and not is_asking and now > self._asked_at + self._asking_interval:
+        # A local segment has no heartbeats to tell it that its workflow has gone on without it.
+        interval = self._asking_interval if state.exchange.open else _QUIET_SECONDS
+        if (state.exchange.open or self._is_local) and not is_asking and now > self._asked_at + interval:
             self._asking = asyncio.create_task(self._ask())
 
     def _report_due(self, now: float) -> Coroutine[Any, Any, None] | None:
@@ -290,7 +292,10 @@ class Segment:
         exchange = self._state.exchange
         found = await self._channel.answers(exchange.settled)
         self._asked_at = time.monotonic()
-        if found and not self._is_over:
+        if found and self._is_local and found.segment != self._reporter.position.segment:
+            self._is_given_up = True
+            self._woken.set()
+        elif found and not self._is_over:
             self._channel.is_cancelled |= found.is_cancelled
             self._exchanged_at = self._asked_at if found.answers else self._exchanged_at
             exchange.deliver(found.answers)

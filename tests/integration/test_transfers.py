@@ -10,7 +10,7 @@ from obstore.store import S3Store
 from pyftpdlib.handlers import DTPHandler
 
 from catchflow.activities.kinds.storage import attachment
-from catchflow.language.compiler import flows as compiler
+from catchflow.kinds import StepKind
 from catchflow.storage.attachments import put_upload
 from tests.support.certificates import server_tls
 from tests.support.flows import ended
@@ -25,7 +25,7 @@ FETCH = "{attachment: {url: '%s/big'}, retry: none}"
 
 @pytest.fixture(autouse=True)
 def _short_default(monkeypatch, service):
-    monkeypatch.setattr(compiler, "DEFAULT_TIMEOUT", 2.0)
+    monkeypatch.setattr(StepKind, "default_timeout", 2.0)
     service.on("/big", Reply(body=DATA))
 
 

@@ -2,15 +2,13 @@ import math
 from zlib import crc32
 
 from catchflow.language.values import Object
+from catchflow.temporal.shared_state import MIN_RATE_FOR_SPARES, SPARE_SECONDS
 from catchflow.workflows.shared_state.contract import StateKind
 
 # A call whose turn is further off waits in its workflow, where it holds no worker, and then asks again.
 _HORIZON_SECONDS = 2.0
 _FIRST_PATIENCE_SECONDS = 5.0
 _MAX_WAITING = 10_000
-# Spare turns may be used for this long. A limit of fewer calls a second than this has none.
-SPARE_SECONDS = 0.5
-MIN_RATE_FOR_SPARES = 20
 
 
 class Rate(StateKind):

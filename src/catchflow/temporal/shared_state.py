@@ -27,6 +27,9 @@ SUMMARY = "summary"
 IDENTITY = ("scope", "kind", "name")
 # In its workflow's argument: Temporal's run id of the one that was cut off, whose state it takes over.
 RESTORES = "restores"
+# A rate limit's spare turns may be used for this long. A limit of fewer calls a second than this has none.
+SPARE_SECONDS = 0.5
+MIN_RATE_FOR_SPARES = 20
 _OPERATIONS_PER_UPDATE = 100
 _UPDATE_SECONDS = 60
 _RETRY_SECONDS = 0.5

@@ -121,6 +121,8 @@ class Answers(Record, kw_only=True):
     # By the need's id.
     answers: dict[str, Answer] = {}
     is_cancelled: bool = False
+    # The one whose reports it takes.
+    segment: str = ""
 
 
 class Order(Answers, kw_only=True):
