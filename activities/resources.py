@@ -15,8 +15,10 @@ from catchflow.engine.start import Environment
 from catchflow.hosting.cluster import Cluster
 from catchflow.language.kinds.context import P
 from catchflow.language.loading.project import Project
+from catchflow.language.variables import VariableStore
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.shared_state import SharedState
+from catchflow.temporal.variables import ProjectVariables
 
 T = TypeVar("T")
 
@@ -54,6 +56,11 @@ class Resources:
     @cached_property
     def shared_state(self) -> SharedState:
         return SharedState(self.cluster.temporal)
+
+    @cached_property
+    def variables(self) -> VariableStore:
+        """A flow test puts its own in their place."""
+        return ProjectVariables.of(self.shared_state, self.facts.scope)
 
     def pool(self, kind: Callable[[], P]) -> P:
         """The worker's one instance of a kind of pool. It is closed with the worker."""

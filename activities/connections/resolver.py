@@ -15,6 +15,7 @@ from catchflow.language.kinds.context import P
 from catchflow.language.masking.redaction import Finder, Redactor, WholeTextFinder
 from catchflow.language.models.connections import Connection
 from catchflow.language.values import Object, nearest, text
+from catchflow.language.variables import VariableStore
 
 _SECRET_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\bsecrets\b.*?\}\}", re.DOTALL)
 
@@ -32,6 +33,10 @@ class ConnectionResolver:
     @property
     def root(self) -> Path:
         return self.resources.project.root
+
+    @property
+    def variables(self) -> VariableStore:
+        return self.resources.variables
 
     @property
     def redact(self) -> Redactor:

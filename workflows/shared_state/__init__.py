@@ -7,6 +7,7 @@ from catchflow.workflows.shared_state.credits import Credits
 from catchflow.workflows.shared_state.penalties import Penalties
 from catchflow.workflows.shared_state.rate import Rate
 from catchflow.workflows.shared_state.slots import Slots
+from catchflow.workflows.shared_state.variables import Variables
 
 __all__ = ["KINDS", "StateKind"]
 
@@ -17,4 +18,5 @@ KINDS: dict[str, type[StateKind]] = {
     "penalties": Penalties,
     "rate": Rate,
     "slots": Slots,
+    "variables": Variables,
 }

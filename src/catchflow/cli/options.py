@@ -24,8 +24,11 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def _json(ctx: click.Context, param: click.Parameter, value: str | None) -> Json:
-    if value is None:
-        return None
+    return None if value is None else read_json(value)
+
+
+def read_json(value: str) -> Json:
+    """Read JSON, or the file that `@` names. Raises click.BadParameter."""
     try:
         if value.startswith("@"):
             value = decode_text(sys.stdin.buffer.read() if value == "@-" else Path(value[1:]).read_bytes())

@@ -15,6 +15,7 @@ from catchflow.client.shapes import (
     ScheduleRecord,
     StepRecord,
     SubmissionRecord,
+    Variable,
 )
 from catchflow.history.records import NotFoundError
 
@@ -34,6 +35,7 @@ __all__ = [
     "ScheduleRecord",
     "StepRecord",
     "SubmissionRecord",
+    "Variable",
     "connect",
     "run",
 ]

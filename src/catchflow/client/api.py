@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
 from catchflow.client.leases import own_worker
-from catchflow.client.operations import schedules
+from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import approvals, endings, listing, submissions, timeline
@@ -20,6 +21,7 @@ from catchflow.client.shapes import (
     RunRecord,
     ScheduleRecord,
     SubmissionRecord,
+    Variable,
 )
 from catchflow.engine.start import Start
 from catchflow.history import records
@@ -225,6 +227,30 @@ class Client:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         if not await dead_letters.discard(self.cluster.temporal, held):
             raise records.NotFoundError(f"{letter_id} has been replayed or discarded meanwhile.")
+
+    async def variables(self, *, prefix: str = "", task_queue: str = TASK_QUEUE) -> list[Variable]:
+        """A project's variables by name, or those whose names start with `prefix`."""
+        return await variables.listed(self.cluster, task_queue, prefix)
+
+    async def variable(self, name: str, *, task_queue: str = TASK_QUEUE) -> Variable:
+        """Raises NotFoundError if it is not set."""
+        return await variables.get(self.cluster, task_queue, name)
+
+    async def set_variable(
+        self,
+        name: str,
+        value: Json,
+        *,
+        ttl: timedelta | float | str | None = None,
+        by: str = "a program",
+        task_queue: str = TASK_QUEUE,
+    ) -> None:
+        """Once it returns, every `get` sees the value. Raises StepError for a bad name or at a limit."""
+        await variables.put(self.cluster, task_queue, name, value, ttl, by)
+
+    async def delete_variable(self, name: str, *, task_queue: str = TASK_QUEUE) -> None:
+        """Raises NotFoundError if it is not set."""
+        await variables.delete(self.cluster, task_queue, name)
 
     async def upload(self, name: str, data: bytes, *, content_type: str = "") -> Object:
         """Put a file in the object store, and return the reference that stands for it in a run's input."""

@@ -108,3 +108,13 @@ class ScheduleRecord(TypedDict):
     started: int
     skipped: int
     missed: int
+
+
+class Variable(TypedDict):
+    """`set_by` is a run's id or a person's name. Credentials in `value` are masked."""
+
+    name: str
+    value: Json
+    set_by: str
+    set_at: str
+    expires_at: str | None

@@ -31,6 +31,8 @@ RESTORES = "restores"
 SPARE_SECONDS = 0.5
 MIN_RATE_FOR_SPARES = 20
 _OPERATIONS_PER_UPDATE = 100
+# A variable's value may have 64 KiB, and an update or its answer 2 MiB.
+_FEWER_PER_UPDATE = {"variables": 10}
 _UPDATE_SECONDS = 60
 _RETRY_SECONDS = 0.5
 # Asking again would not help: the server is too old, or doesn't allow it.
@@ -82,8 +84,9 @@ class SharedState:
 
     async def _send(self, workflow_id: str, identity: Object) -> None:
         waiting = self._waiting[workflow_id]
+        most = _FEWER_PER_UPDATE.get(identity["kind"], _OPERATIONS_PER_UPDATE)
         while waiting:
-            taken, waiting[:_OPERATIONS_PER_UPDATE] = waiting[:_OPERATIONS_PER_UPDATE], []
+            taken, waiting[:most] = waiting[:most], []
             update = self._deliver(workflow_id, identity, [request for request, _ in taken])
             (results,) = await asyncio.gather(
                 asyncio.wait_for(update, _UPDATE_SECONDS), return_exceptions=True

@@ -250,7 +250,7 @@ class Compiler:
         for name, value in node.body.items():
             if self._references.check_templates(value, here / name, context.names | {"secrets"}):
                 node.late = [*node.late, name]
-        node.effect = action.effect(self)
+        node.effect, node.secret = action.effect(self), action.has_secret_output()
         for at, mistake in action.mistakes(self):
             self._refuse(reduce(truediv, at, here), mistake)
         timeouts = self._setting("timeout", step, place)[0]

@@ -11,6 +11,7 @@ from catchflow.language.masking.redaction import Redactor
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.values import Json, Object
+from catchflow.language.variables import VariableStore
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -34,6 +35,10 @@ class ConnectionContext(Protocol):
     @property
     def root(self) -> Path:
         """The project's folder, which the files that a connection names are relative to."""
+
+    @property
+    def variables(self) -> VariableStore:
+        """The project's variables."""
 
     @property
     def redact(self) -> Redactor:

@@ -70,6 +70,10 @@ class StepKind(Model):
         """List what is wrong with the step in this project, beyond what its validators can see."""
         return ()
 
+    def has_secret_output(self) -> bool:
+        """Say whether the step is `secret: true` without its author saying so. It is asked at load."""
+        return False
+
     def as_notifier(self) -> Object:
         """Give the fields of the step that delivers an alert, which its expressions see as `input`."""
         return self.written()

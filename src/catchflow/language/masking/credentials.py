@@ -167,12 +167,12 @@ def _may_hold_fields(value: Json) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _is_credential_name(name: str) -> bool:
+def is_credential_name(name: str) -> bool:
     return name.lower().endswith(_NAMES) and not name.lower().endswith(_NOT_NAMES)
 
 
 def _is_credential(name: str, value: Json) -> bool:
-    if not _is_credential_name(name[-40:]):
+    if not is_credential_name(name[-40:]):
         return False
     if isinstance(value, list):
         return name.lower().endswith("cookie")
