@@ -79,7 +79,8 @@ async def test_a_variable_ends_with_its_ttl_unless_it_is_set_again_without(flows
 async def test_they_work_in_loops_subflows_compensation_and_on_error_flows(flows):
     flows.write("child", "steps: [{variable: {get: 'row/{{ input.n }}'}}]")
     flows.write(
-        "report", "roles: [on_error]\nsteps: [{variable: {set: failed, value: '{{ input.error.code }}'}}]"
+        "report",
+        "roles: [on_error]\nsteps: [{variable: {set: failed, value: '{{ input.flow_run.error.code }}'}}]",
     )
     record = await flows.run("""
         on_failure: report
@@ -91,7 +92,7 @@ async def test_they_work_in_loops_subflows_compensation_and_on_error_flows(flows
                 compensate: [{variable: {delete: "row/{{ item }}"}}]
           - {id: child, flow: {name: child, input: {n: 21}}}
           - variable: {set: answer, value: "{{ child }}"}
-          - fail: broken
+          - fail: {code: broken}
     """)
     assert (record["status"], await values(flows)) == ("failed", {"answer": 42, "failed": "broken"})
 
@@ -175,7 +176,7 @@ async def test_a_full_project_refuses_more_and_loses_nothing(flows):
         assert (await ended(flows, input=big))["status"] == "completed"
         assert len(await values(flows)) == 16
     assert [error["code"] for error in errors] == ["too_large"] * 2
-    assert "may have 1 MiB of variables" in errors[0]["message"] and "64 KiB" in errors[1]["message"]
+    assert "may have 1.0 MiB of variables" in errors[0]["message"] and "64.0 KiB" in errors[1]["message"]
 
 
 @pytest.mark.parametrize(
@@ -258,3 +259,25 @@ def test_the_commands_work_with_no_worker_and_no_store(flows):
     (since,) = flows.command("variables", "--json").json
     assert (since["name"], since["set_by"], bool(since["expires_at"])) == ("since", "ada", True)
     assert "variable get count" in flows.command("graph", "main.yaml").stdout
+
+
+def test_a_case_gives_variables_and_checks_what_was_set(flows):
+    flows.write(
+        "main",
+        COUNTER
+        + "  - variable: {set: brief, value: 1, ttl: 1h}\n  - wait: 2h\n  - variable: {get: brief, default: gone}",
+    )
+    flows.write(
+        "main.test.yaml",
+        """
+        cases:
+          - {name: given, variables: {count: 4}, expect: {output: gone, variables: {count: 5, brief: null}}}
+          - {name: fresh, expect: {variables: {count: 1}}}
+          - {name: mocked, mocks: {before: {output: 9}}, expect: {variables: {count: 10}}}
+          - {name: wrong, expect: {variables: {count: 2, cuont: 1}}}
+        """,
+    )
+    result = flows.command("test")
+    said = result.stdout
+    assert "3 passed, 1 failed" in result.stderr and "variables.count: expected 2, found 1" in said
+    assert "expected 1, found it not set (did you mean 'count'?)" in said

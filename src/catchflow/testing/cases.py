@@ -80,6 +80,7 @@ class Expectation(Model):
     )
     waits: list[Duration] | None = None
     alerts: Json = Field(None, description="How many, or a list of them.")
+    variables: Object = Field({}, description="Their values at the end. Null for one that is not set.")
 
 
 class Case(Model):
@@ -87,6 +88,7 @@ class Case(Model):
     input: Json = None
     submission: Object | None = None
     now: Moment | None = Field(None, description="When the run starts. Only its waits move the clock.")
+    variables: Object = Field({}, description="The values of variables when the run starts.")
     mocks: dict[str, Answers] = Field(
         {}, description="By step id, `id[N]` for one item, or path. The last repeats."
     )

@@ -15,6 +15,7 @@ from catchflow.language.kinds import ACTIONS
 from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
 from catchflow.testing.cases import Answer, Case
+from catchflow.testing.variables import CaseVariables
 
 _ITEM = re.compile(r"\[\d+\]")
 
@@ -41,6 +42,7 @@ class Mocks:
                     f"no step that does I/O or awaits approval is named {step!r}{nearest(step, ids)}"
                 )
         self._handlers = {flow.name for flow in plan.flows.values() if "on_error" in flow.roles}
+        self.variables = CaseVariables(case.variables)
         # The path and the fields of each attempt.
         self.calls: list[tuple[str, Object]] = []
         # By path, why a step fails the case even where the run goes on, as it does in clean-up.
@@ -60,6 +62,7 @@ class Mocks:
     def stand_in(self, attempt: Attempt) -> Callable[[Any, Attempt], Awaitable[Json]] | None:
         call = attempt.call
         self.calls.append((call.path, call.fields))
+        self.variables.skipped = max(self.variables.skipped, call.skipped or 0)
         answers = next((self._answers[name] for name in _names(call.path) if name in self._answers), None)
         answer = answers[min(attempt.number, len(answers)) - 1] if answers else None
         if answer.real if answer else ACTIONS[call.kind].is_pure:

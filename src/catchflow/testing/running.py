@@ -17,8 +17,9 @@ from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import records
 from catchflow.language.durations import spoken
 from catchflow.language.loading.project import Project
-from catchflow.language.values import Json, Object, text
+from catchflow.language.values import Json, Object, nearest, text
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
+from catchflow.temporal.variables import ProjectVariables
 from catchflow.testing.cases import Case, Expectation
 from catchflow.testing.mocks import Mocks, StandInSecrets
 from catchflow.worker import serving
@@ -42,6 +43,11 @@ class Outcome:
     def missing_mocks(self) -> list[str]:
         """A sentence for each step that was reached without a mock."""
         return list(self._mocks.missing.values())
+
+    @property
+    def variables(self) -> Object:
+        """The variables' values at the end, by name."""
+        return self._mocks.variables.values()
 
     def calls(self, step: str) -> list[Object]:
         """The fields of each attempt of a step, named as in `mocks`."""
@@ -68,6 +74,12 @@ class Outcome:
             found.append(f"waits: expected {_times(expect.waits)}, found {_times(self.waits)}")
         if expect.alerts is not None:
             found += _differences("alerts", expect.alerts, _counted_if_asked(expect.alerts, self.alerts))
+        for name, wanted in expect.variables.items():
+            if wanted != (value := self.variables.get(name)):
+                state = (
+                    _shown(value) if name in self.variables else f"it not set{nearest(name, self.variables)}"
+                )
+                found.append(f"variables.{name}: expected {_shown(wanted)}, found {state}")
         return found
 
 
@@ -117,6 +129,7 @@ class CaseRunner:
         queue, resources = self._workers[project]
         resources.facts = replace(resources.facts, rehearsal=mocks.decisions, clock=case.now, url=None)
         resources.stand_in, resources.secrets = mocks.stand_in, StandInSecrets()
+        resources.variables = ProjectVariables(mocks.variables.ask)
         run_id = await client.start(flow, case.input, submission=case.submission, task_queue=queue)
         await client.wait(run_id, _HANDLER_SECONDS)
         temporal = client.cluster.temporal
