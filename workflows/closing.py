@@ -67,6 +67,7 @@ def _tally(context: RunContext, log: RunLog, record: RunRecord, end: End) -> Tal
         notes=notes,
         credentials=end.credentials,
         clock=totals.clock,
+        loose_end=end.loose_end,
         skipped=totals.skipped,
         waits=totals.waits,
     )

@@ -2,6 +2,7 @@
 
 from catchflow.engine.reporting.summary import Row, Summary
 from catchflow.language.plan import FlowPlan
+from catchflow.language.wording import counted
 
 _MAX_LINES = 40
 
@@ -22,4 +23,6 @@ def _state(row: Row) -> str:
     state = "failed, and passed over" if row.continued else "compensated" if row.compensated else row.status
     if progress := row.progress:
         return f"{state}: {progress['done']:,} of {progress['total']:,} items, {progress['failed']:,} failed"
+    if row.rounds is not None:
+        return f"{state}: {counted(row.rounds, 'round')} done"
     return f"{state}, retrying" if row.status == "running" and row.attempts else state

@@ -35,21 +35,28 @@ _PRINTED_OUTPUT_BYTES = 100_000
 
 class _Progress:
     def __init__(self) -> None:
-        self._seen: set[tuple[str, str, str]] = set()
+        self._seen: set[tuple[str, str, str | None, str]] = set()
         self._loop_line_at = time.monotonic()
 
     def show(self, record: RunRecord) -> None:
         ended = {step["path"] for step in record["steps"] if step["status"] != "running"}
+        # A step begins anew when its group starts over.
+        began = {step["path"]: step["started_at"] for step in record["steps"]}
         for event in timeline.events(record):
             # A step that is over by now needs no line for its start.
-            key = (event.path, event.name, event.text if event.name == "retrying" else "")
+            key = (
+                event.path,
+                event.name,
+                began.get(event.path),
+                event.text if event.name in ("retrying", "log") else "",
+            )
             if key not in self._seen and not (event.name == "started" and event.path in ended):
                 print_event(event, say)
             self._seen.add(key)
         if time.monotonic() - self._loop_line_at > _LOOP_LINE_SECONDS:
             self._loop_line_at = time.monotonic()
             for step in record["steps"]:
-                if step["status"] == "running" and "progress" in step:
+                if step["status"] == "running" and ("progress" in step or "rounds" in step):
                     say(f"  … {step['path']}: {timeline.progress(step, time.time())}", dim=True)
 
 

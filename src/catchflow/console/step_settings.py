@@ -27,6 +27,7 @@ class Setting:
     depth: int
     # The ids that a `goto` may name.
     below: list[str]
+    is_in_loop: bool
 
     @property
     def key(self) -> str:
@@ -34,7 +35,7 @@ class Setting:
 
     @property
     def stopping(self) -> str:
-        if "steps" in self.at[1:]:
+        if self.is_in_loop:
             return "fail the item"
         return "fail the step around it" if self.depth else "stop the run"
 
@@ -121,12 +122,11 @@ def settings_of(flow: Flow, plan: FlowPlan) -> list[Setting]:
 
 
 def _block(
-    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str]
+    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str], in_loop: bool = False
 ) -> Iterator[Setting]:
     for number, (step, node) in enumerate(zip(steps, nodes, strict=True)):
         here, below = (*at, number), [*(later.id for later in steps[number + 1 :] if later.id), *around]
-        yield Setting(step, node, here, depth, below)
-        inner = step.parallel or {"then": step.then, "else": step.else_, "steps": step.steps}
-        for name, block in node.blocks.items():
-            place = (*here, "parallel", name) if step.parallel else (*here, name)
-            yield from _block(inner[name], block, place, depth + 1, below if node.kind == "if" else [])
+        yield Setting(step, node, here, depth, below, in_loop)
+        reach, is_item = [] if node.is_loop or step.parallel else below, in_loop or node.is_loop
+        for name, branch in step.branches.items():
+            yield from _block(branch.steps, node.blocks[name], (*here, *branch.at), depth + 1, reach, is_item)

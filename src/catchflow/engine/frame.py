@@ -80,6 +80,19 @@ class Visit:
     def at(self) -> Address:
         return (*self.frame.at, self.node.key)
 
+    @property
+    def timeout(self) -> float | None:
+        """That of the current attempt, for a step whose attempts the engine makes itself."""
+        timeouts = self.node.timeouts
+        return timeouts[min(len(self.entry.attempts), len(timeouts) - 1)] if timeouts else None
+
+    def attempt_began(self) -> float:
+        """When the current attempt began, which is now if this is the first time that it is asked."""
+        if self.entry.began is None:
+            self.entry.began = self.run.now()
+            self.touch()
+        return self.entry.began
+
     async def output(self) -> Json:
         """The output that the journal has for it."""
         return await self.run.host.load(self.entry.stored) if self.entry.stored else self.entry.output

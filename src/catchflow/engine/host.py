@@ -35,3 +35,6 @@ class Host(Carrier, Protocol):
         """Let other runs have the processor, if they are due. False if the next step is for the next segment."""
 
     async def load(self, stored: Stored) -> Json: ...
+
+    async def put(self, data: bytes) -> str:
+        """Keep JSON in the object store, and return its name."""

@@ -16,7 +16,7 @@ from catchflow.engine.journal import Entry, Phase, Undo
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.reports import FailedStep
 from catchflow.engine.reporting.summary import RowStatus
-from catchflow.engine.steps import approval, loop, parallel, plain, subflow, wait
+from catchflow.engine.steps import approval, group, loop, parallel, plain, repeat, subflow, wait
 from catchflow.engine.stop import Stopped
 from catchflow.language.compiler import dry
 from catchflow.language.errors import Error, StepError
@@ -30,6 +30,8 @@ Perform = Callable[[Visit], Awaitable[Json]]
 _KINDS: dict[str, Perform] = {
     "set": plain.set_value,
     "if": plain.branch,
+    "switch": plain.switch,
+    "return": plain.end_run,
     "log": plain.log,
     "validate": plain.validate,
     "fail": plain.fail,
@@ -39,6 +41,8 @@ _KINDS: dict[str, Perform] = {
     "approval": approval.perform,
     "flow": subflow.perform,
     "for_each": loop.perform,
+    "repeat": repeat.perform,
+    "group": group.perform,
 }
 _HAS_FAILED = ("failed", "recovering", "continued")
 

@@ -20,6 +20,8 @@ UNDO = "undo"
 
 # How far this run has got with a step. `recovering` and `continued` are those of its rule.
 Phase = Literal["begun", "completed", "failed", "recovering", "continued", "cancelled"]
+# What forbids starting steps over: a write in doubt, dead letters, or a compensation that failed.
+LooseEnd = Literal["doubt", "letters", "undo"]
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -75,6 +77,22 @@ class LoopProgress(Record, kw_only=True):
     dead_letters: int | None = None
 
 
+class Checkpoint(Record, kw_only=True):
+    """Where a `repeat` stands between two rounds."""
+
+    # How many rounds have completed, which is the index of the next.
+    count: int = 0
+    state: Json = None
+
+
+class Rounds(Checkpoint, kw_only=True):
+    # So many have left the entry's `items`. The latest bundle of their results is in the store, if there is one.
+    put_away: int = 0
+    bundle: str | None = None
+    # The first round that can be compensated. From there on rounds keep their steps, and a resume may go back.
+    undoable: Checkpoint | None = None
+
+
 class Entry(Outcome, kw_only=True):
     """All that is known of one step."""
 
@@ -110,13 +128,20 @@ class Entry(Outcome, kw_only=True):
     digest: str | None = None
     lanes: int = 1
     finished: bool = False
+    rounds: Rounds | None = None
+
+    # Of steps that this journal doesn't hold: a subflow's, and those of earlier rounds or attempts.
+    passed_over: bool = False
+    loose_end: LooseEnd | None = None
 
     # The rest is one run's own; see `forget_run`.
     phase: Phase | None = None
     # What it awaits from the workflow, or the time at which its wait ends or its next attempt is due.
     need: str | None = None
     until: float | None = None
-    # Why its items or branches are being stopped.
+    # When the current attempt of a group, a subflow or a `repeat` began.
+    began: float | None = None
+    # Why its items, branches or steps are being stopped, or started over.
     halt: Error | None = None
     progress: LoopProgress | None = None
 
@@ -209,6 +234,6 @@ def entries_of(journal: Journal | None, with_undo: bool = False) -> Iterator[tup
 def forget_run(journal: Journal) -> None:
     """Make a journal that was taken over that of a run which has yet to reach any of its steps."""
     for _, entry in entries_of(journal, with_undo=True):
-        entry.phase = entry.need = entry.until = entry.halt = entry.progress = None
+        entry.phase = entry.need = entry.until = entry.began = entry.halt = entry.progress = None
         if entry.undo:
             entry.undo.has_failed = False

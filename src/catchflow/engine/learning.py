@@ -1,9 +1,10 @@
 """How a run learns of credentials, and hands them to its items, subflows and compensation and back."""
 
+from collections.abc import Iterable
 from typing import cast
 
 from catchflow.engine.frame import Frame, Visit
-from catchflow.engine.journal import Item, items_of
+from catchflow.engine.journal import Entry, Item, items_of
 from catchflow.language.errors import Error
 from catchflow.language.masking import credentials
 from catchflow.language.masking.credentials import ALL_SECRET, IN_SCOPE, Credentials, found_in, within
@@ -15,8 +16,12 @@ def learn_from(visit: Visit, result: Json, is_output: bool = True) -> None:
     node, entry, known = visit.node, visit.entry, visit.frame.credentials
     known |= credentials.of_output(node.kind, result, node.secret, known) if is_output else found_in(result)
     if entry.credentials or entry.items:
-        named = (entry.credentials, *(item.credentials for item in items_of(entry)))
-        known |= credentials.grouped(s for each in named if each for group in each.values() for s in group)
+        learn_named(visit, [entry, *items_of(entry)])
+
+
+def learn_named(visit: Visit, holders: Iterable[Entry | Item]) -> None:
+    groups = (group for holder in holders if holder.credentials for group in holder.credentials.values())
+    visit.frame.credentials.update(credentials.grouped(secret for group in groups for secret in group))
 
 
 def without_echoes(error: Error, frame: Frame) -> Error:
@@ -37,7 +42,7 @@ def for_subflow(visit: Visit, input: Json) -> Credentials:
     return handed | {ALL_SECRET: []} if visit.node.secret else handed
 
 
-def note_in_item(item: Item, frame: Frame, given: Credentials) -> None:
-    """Name the credentials in an item's output that neither its loop knows nor a field's name gives away."""
-    if own := {name: group for name, group in frame.credentials.items() if name not in given}:
-        item.credentials = within(item.output, own, but=found_in(item.output)) or None
+def only_named(value: Json, frame: Frame, given: Credentials) -> Credentials | None:
+    """The credentials in what an item hands on that neither its loop knows nor a field's name gives away."""
+    own = {name: group for name, group in frame.credentials.items() if name not in given}
+    return (within(value, own, but=found_in(value)) or None) if own else None

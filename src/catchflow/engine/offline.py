@@ -28,6 +28,10 @@ class OfflineHost:
     async def load(self, stored: Stored) -> Json:
         return await self._load(stored)
 
+    async def put(self, data: bytes) -> str:
+        """What such a walk does is thrown away."""
+        return ""
+
     async def late_outcome(self, ticket: str) -> Outcome | None:
         return None
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from catchflow.engine import interpreter, occasions
-from catchflow.engine.failure import compensation
+from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.budget import allowed_errors, over_budget
 from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.rules import Return
 from catchflow.engine.frame import Frame, Lane
 from catchflow.engine.host import Host
 from catchflow.engine.journal import State, entries_of
@@ -155,7 +156,9 @@ class Run:
             if self._replay and self._replay.job:
                 return await self._replay_items(self._replay)
             state.on_handled = partial(self._check_budget, None)
-            output = await frame.block(flow.steps)
+            output, written = await frame.block(flow.steps), flow.output
+        except Return as ended:
+            output, written = ended.output, []
         finally:
             state.on_handled = lambda _: None
             if alarm:
@@ -164,9 +167,7 @@ class Run:
             self._check_budget(state.totals.ran, None)
         frame.stop.check()
         with occasions.passing(frame, "(output)"):
-            return state.sized(
-                render(flow.output[0], frame.scope) if flow.output else output, "The run's output"
-            )
+            return state.sized(render(written[0], frame.scope) if written else output, "The run's output")
 
     async def _replay_items(self, replay: Replay) -> Json:
         assert replay.job
@@ -225,6 +226,8 @@ class Run:
             end.output, end.shown = Parcel.of(output), records.shown(output, known, is_secret)
             if known and state.setup.role == "subflow":
                 end.credentials = within(output, known, but=found_in(output))
+        if state.setup.role == "subflow":
+            end.loose_end = "doubt" if state.totals.unaccounted else loose_ends.in_journal(state.journal)
         if known:
             records.mask_again(state.ledger, self._input, known)
         if self._replay or state.setup.role == "on_error":

@@ -48,7 +48,7 @@ class Node(BaseModel):
     kind: str
     name: str | None = None
     body: Json = None
-    # Steps inside: `then` and `else`, a loop's `steps`, or the branches of `parallel`.
+    # Steps inside: `then` and `else`, cases, the `steps` of a loop or a group, or the branches of `parallel`.
     blocks: dict[str, list["Node"]] = {}
     rules: list[RulePlan] = []
     compensate: list["Node"] = []
@@ -66,6 +66,23 @@ class Node(BaseModel):
     @property
     def is_write(self) -> bool:
         return self.kind == "flow" or self.effect in ("write", "idempotent")
+
+    @property
+    def is_loop(self) -> bool:
+        """Whether its steps run once for each item or round, out of sight of the steps after it."""
+        return self.kind in ("for_each", "repeat")
+
+    @property
+    def item_names(self) -> list[str]:
+        """The names that it gives each of its items or rounds."""
+        if self.kind == "repeat":
+            return ["index", "state"] if self.body["has_state"] else ["index"]
+        return [self.body["as"], "index"] if self.is_loop else []
+
+    @cached_property
+    def block_keys(self) -> frozenset[str]:
+        """The keys of the steps in its blocks, at any depth."""
+        return frozenset(node.key for block in self.blocks.values() for node in walk(block))
 
     def inner(self) -> Iterator["Node"]:
         for block in (*self.blocks.values(), *(rule.steps for rule in self.rules), self.compensate):
@@ -93,9 +110,9 @@ class Node(BaseModel):
 
     @cached_property
     def inner_uses(self) -> list[Path]:
-        """What the steps of a loop's item read of each other."""
+        """What the steps of a loop's item read of each other, and those of a round of its state."""
         steps = self.blocks["steps"]
-        ids = {node.id for node in walk(steps)}
+        ids = {node.id for node in walk(steps)} | ({"state"} if self.body.get("has_state") else set())
         return [path for node in steps for path in node.uses if str(path[0]).removesuffix("_error") in ids]
 
     @cached_property

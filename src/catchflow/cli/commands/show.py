@@ -48,7 +48,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     tell()
     _print_steps(record)
     for step in record["steps"]:
-        if "progress" in step:
+        if "progress" in step or "rounds" in step:
             tell(f"  {step['path']}: {timeline.progress(step, time.time())}")
         if "child" in step:
             tell(f"  {step['path']}: subflow {step['child']}")

@@ -77,7 +77,7 @@ def step(
 def _check_given(node: Node, scope: Object) -> None:
     inner = [node, *node.inner()]
     own = {"secrets", "run", "submission", "error", *(step.id for step in inner)}
-    own |= {name for loop in inner if loop.kind == "for_each" for name in (loop.body["as"], "index")}
+    own |= {name for loop in inner for name in loop.item_names}
     names = {str(path[0]) for path in node.uses} - scope.keys() - own
     if missing := sorted(name for name in names if not name.endswith("_error")):
         raise CatchflowError(

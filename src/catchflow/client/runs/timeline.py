@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
 from catchflow.language.values import Json, Object, Record, bounded, text
+from catchflow.language.wording import counted
 
 Name = Literal[
     "started", "retrying", "completed", "reused", "failed", "continued", "skipped", "cancelled", "log"
 ]
-_QUIET_KINDS = ("set", "if", "log", "validate", "fail")
+_QUIET_KINDS = ("set", "if", "switch", "return", "log", "validate", "fail")
 LEVELS = ("debug", "info", "warning", "error")
 _LEVELS = {"retrying": "warning", "continued": "warning", "failed": "error"}
 _VALUE_BYTES = 500
@@ -95,12 +96,13 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
         if attempt.get("retry_in") is not None:
             retry = f"retry {attempt['attempt'] + 1}/{step['max_attempts']} in {spoken(attempt['retry_in'])}"
             yield Event(attempt["ended_at"], path, "retrying", f"{attempt['error']['message']} Will {retry}.")
-    if status == "completed" and step["kind"] not in ("log", "if"):
+    if status == "completed" and step["kind"] not in ("log", "if", "switch"):
         tries = f", attempt {step['attempts']}" if step["attempts"] > 1 else ""
         items = f", {step['progress']['total']:,} items" if "progress" in step else ""
+        items += f", {counted(step['rounds'], 'round')}" if "rounds" in step else ""
         output = f", giving {preview(step['output'])}" if debug and step["output"] is not None else ""
         yield Event(ended, path, "completed", f"done in {spoken(duration(step))}{tries}{items}{output}")
-    elif status == "failed" and (step["continued"] or step["kind"] not in ("if", "parallel")):
+    elif status == "failed" and (step["continued"] or not _only_passes_on(step)):
         message = step["error"]["message"]
         if step["continued"]:
             yield Event(ended, path, "continued", f"{message} Continued.")
@@ -108,6 +110,13 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
             yield Event(ended, path, "failed", message)
     elif status in ("skipped", "cancelled"):
         yield Event(ended, path, status, "stopped" if status == "cancelled" else status)
+
+
+def _only_passes_on(step: Object) -> bool:
+    """Whether its error is that of a step inside it, which has a line of its own."""
+    if step["kind"] in ("group", "switch"):
+        return bool(step["error"]["path"] != step["path"])
+    return step["kind"] in ("if", "parallel")
 
 
 def duration(step: Object) -> float:
@@ -123,7 +132,9 @@ def took(span: Record) -> str:
 
 
 def progress(step: Record, now: float) -> str:
-    """A loop's items done and failed, its rate and the time left."""
+    """A loop's items done and failed, its rate and the time left. Of a `repeat`, its rounds."""
+    if "rounds" in step:
+        return f"{counted(step['rounds'], 'round')} done"
     counts = step["progress"]
     text = f"{counts['done']:,} of {counts['total']:,} done, {counts['failed']:,} failed"
     elapsed = (epoch(step["ended_at"]) if step["ended_at"] else now) - epoch(step["started_at"])

@@ -41,7 +41,7 @@ def stretch(visit: Visit) -> list[str]:
     if key not in flow.stretches:
         onward = dropwhile(lambda node: node.key != key, _in_order([*flow.steps, *flow.finally_]))
         nodes = takewhile(lambda node: node.kind not in _ENDS_A_SEGMENT, onward)
-        names = [node.id for node in nodes if node.effect or node.kind == "for_each"]
+        names = [node.id for node in nodes if node.effect or node.is_loop]
         # A rule's steps and compensation are not in the usual order of things.
         flow.stretches[key] = names[:50] or [flow.by_key[key].id]
     return flow.stretches[key]
@@ -55,5 +55,5 @@ def summary_of(visit: Visit) -> str:
 def _in_order(nodes: list[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
-        for block in () if node.kind == "for_each" else node.blocks.values():
+        for block in () if node.is_loop else node.blocks.values():
             yield from _in_order(block)

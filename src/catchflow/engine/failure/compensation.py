@@ -1,6 +1,6 @@
-"""Undoes the finished steps of a run that has failed or was cancelled."""
+"""Undoes the finished steps of a run that has failed or was cancelled, or of a group that starts over."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from catchflow.engine.frame import Frame, Visit
@@ -11,11 +11,15 @@ from catchflow.language.errors import StepError
 from catchflow.language.masking.credentials import IN_SCOPE, known_to, mask_error
 
 
-async def undo(frame: Frame) -> None:
-    """Compensate the journal's steps, last first. One that fails doesn't stop the others."""
+async def undo(frame: Frame, only: Container[str] | None = None) -> None:
+    """Compensate the journal's steps, or `only` those with these keys, last first. One that fails doesn't stop the others."""
     run = frame.run
     for key, entry in reversed(list(frame.journal.items())):
-        if not (node := run.flow.by_key.get(key)) or not node.compensates:
+        if (
+            not (node := run.flow.by_key.get(key))
+            or not node.compensates
+            or (only is not None and key not in only)
+        ):
             continue
         path = frame.prefix + node.id
         visit = Visit(node, frame, entry, path, None if frame.item else run.ledger.summary.rows.get(path))

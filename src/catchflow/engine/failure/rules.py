@@ -24,6 +24,14 @@ class Goto(Exception):
         self.target = target
 
 
+class Return(Goto):
+    """Unwinds past every step, and ends the run with an output."""
+
+    def __init__(self, output: Json) -> None:
+        super().__init__("(the end)")
+        self.output = output
+
+
 async def recover(visit: Visit) -> Json:
     """The step's output by the first rule that matches. Raises StepError, Stopped and Goto."""
     node, entry, frame, error = visit.node, visit.entry, visit.frame, visit.entry.error
@@ -41,6 +49,10 @@ async def recover(visit: Visit) -> Json:
         await inner.block(rule.steps)
         fallback = cached.output if cached and rule.cached else render(rule.fallback, inner.scope)
         output = visit.run.sized(fallback, "The fallback")
+    except Return:
+        frame.scope.update(_values_of(walk(rule.steps), inner.scope))
+        _pass_over(visit, None)
+        raise
     except StepError as failure:
         if not failure.error["flow"]:
             failure.error["message"] += f" It was in a rule for this error: {error['message']}"

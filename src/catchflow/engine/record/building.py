@@ -97,7 +97,11 @@ def record_of(log: RunLog) -> RunRecord:
     flow, notes = setup.plan.flow, summary.notes
     failures: dict[str, list[Object]] = defaultdict(list)
     for note in notes:
-        if isinstance(note, FailedItem):
+        if (
+            isinstance(note, FailedItem)
+            and (row := summary.rows.get(note.loop))
+            and note.since in (None, row.started_at)
+        ):
             failures[note.loop].append({"index": note.index, "item": note.item, "error": note.error})
     asked = [need for need in log.needs.values() if isinstance(need, ApprovalNeed)]
     links = [note for note in notes if isinstance(note, Link)]
@@ -178,6 +182,8 @@ def _step(row: Row, failures: list[Object] | None) -> StepRecord:
         step["activity"] = row.activity
     if row.progress:
         step["progress"] = row.progress
+    if row.rounds is not None:
+        step["rounds"] = row.rounds
     if failures:
         step["failures"] = failures
     if row.compensated:
@@ -197,7 +203,7 @@ def alert(record: Record, **occasion: Json) -> Object:
     for step in reversed(record["steps"]):
         error = step["error"] and {field: step["error"][field] for field in _ERROR_FIELDS}
         brief = {field: step[field] for field in _STEP_FIELDS} | {"error": error}
-        brief |= {field: step[field] for field in ("progress", "compensated") if field in step}
+        brief |= {field: step[field] for field in ("progress", "rounds", "compensated") if field in step}
         if (room := room - size(brief)) < 0:
             break
         steps.append(brief)

@@ -37,6 +37,14 @@ def skip(node: Node, frame: Frame) -> None:
         row.status, row.ended_at = "skipped", row.started_at
 
 
+def drop(frame: Frame, ids: list[str]) -> None:
+    """Remove the rows of these steps, and of their compensation."""
+    ledger, paths = frame.run.ledger, {frame.prefix + step_id for step_id in ids}
+    for path in () if frame.item else list(ledger.summary.rows):
+        if path in paths or path.partition("/compensate/")[0] in paths:
+            ledger.drop(path)
+
+
 def set_input(visit: Visit, input: Json) -> None:
     visit.input = input
     if visit.row and visit.row.is_open and visit.row.input is None:

@@ -30,6 +30,8 @@ class StepRecord(TypedDict):
     ended_at: str | None
     child: NotRequired[Json]
     progress: NotRequired[dict[str, int]]
+    # Of a `repeat`: how many have completed.
+    rounds: NotRequired[int]
     failures: NotRequired[list[Object]]
     compensated: NotRequired[bool]
     # While it is being retried, the id of its activity in Temporal.

@@ -41,7 +41,7 @@ class _Search:
         # Whatever it showed, an approval was given for the old item.
         is_outdated = node.kind == "approval" or self._reads_changed(uses_of(node.body), is_shadowed)
         for block in node.blocks.values():
-            self.block(block, is_shadowed or (node.kind == "for_each" and node.body["as"] == self.name))
+            self.block(block, is_shadowed or self.name in node.item_names)
         ruled = uses_of([[rule.when, rule.fallback] for rule in node.rules])
         is_ruled_anew = self._reads_changed(ruled, is_shadowed)
         for rule in node.rules:

@@ -38,6 +38,11 @@ def edited_steps(old: FlowPlan, new: FlowPlan, journal: Journal, prefix: str) ->
             raise ResumeError(
                 f"Items of {path} have finished, and its list has since been edited. Undo that."
             )
+        elif node.kind == "repeat" and now.body.get("state") != node.body.get("state"):
+            raise ResumeError(
+                f"Rounds of {path} have finished, and its first `state` has since been edited. "
+                f"Undo that, or start it over with `--step {node.id}`."
+            )
         elif node.effect and now.body != node.body and not old_loops[node.key]:
             yield path
 
@@ -52,19 +57,19 @@ def _finished(flow: FlowPlan, journal: Journal) -> list[Node]:
     for key, entry in entries_of(journal):
         if key in flow.by_key and (entry.has_output or entry.resume or _has_begun_items(entry)):
             keys[key] = flow.by_key[key]
-            if any(item.status == "completed" for item in items_of(entry)):
+            if entry.rounds or any(item.status == "completed" for item in items_of(entry)):
                 keys |= {node.key: node for node in walk(keys[key].blocks["steps"]) if node.is_write}
     return list(keys.values())
 
 
 def _has_begun_items(entry: Entry) -> bool:
     """Without a `digest`, the items hold only the keys of a loop that starts again."""
-    return bool(entry.items) and entry.digest is not None
+    return bool(entry.rounds.count if entry.rounds else entry.items and entry.digest is not None)
 
 
 def _loops_around(flow: FlowPlan) -> dict[str, list[str]]:
     around: dict[str, list[str]] = {node.key: [] for node in flow.nodes()}
     for loop in flow.nodes():
-        for node in walk(loop.blocks["steps"]) if loop.kind == "for_each" else ():
+        for node in walk(loop.blocks["steps"]) if loop.is_loop else ():
             around[node.key].append(loop.key)
     return around

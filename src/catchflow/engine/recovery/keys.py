@@ -26,7 +26,7 @@ def _with_key(node: Node, entry: Entry) -> Entry:
     """
     if entry.is_in_doubt:
         return Entry(generation=entry.generation, keeps_key=True, doubted=True)
-    if not node.is_write or entry.keeps_key or not entry.attempts:
+    if node.effect in (None, "read") or entry.keeps_key or not entry.attempts:
         return Entry(generation=entry.generation, keeps_key=entry.keeps_key)
     if all(_is_refusal(node, made["error"]) for made in entry.attempts):
         return Entry(generation=entry.generation + 1)

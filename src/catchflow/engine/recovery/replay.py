@@ -76,7 +76,8 @@ def _loop_alone(today: Plan, held: Letters, job: Job) -> Plan:
     loop = today.flow.by_key.get(job.key)
     if not loop or loop.kind != "for_each":
         raise ResumeError(f"{held.flow} no longer has the loop {job.path}.")
-    inside = {loop.body["as"], "index", "error", "secrets", IN_SCOPE, *(node.id for node in loop.inner())}
+    inside = {"error", "secrets", IN_SCOPE, *(node.id for node in loop.inner())}
+    inside.update(name for node in (loop, *loop.inner()) for name in node.item_names)
     for name, *_ in loop.item_uses:
         if name not in job.scope and str(name).removesuffix("_error") not in inside:
             raise ResumeError(f"{job.path} now uses {name}, whose value these dead letters don't have.")

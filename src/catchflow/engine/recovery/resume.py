@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from catchflow.engine.journal import Entry, Item, Journal, Progress, State, Undo, entries_of, items_of
+from catchflow.engine.journal import Entry, Item, Journal, Progress, Rounds, State, Undo, entries_of, items_of
 from catchflow.engine.recovery.edits import edited_steps
 from catchflow.engine.recovery.keys import afresh
 from catchflow.language.errors import ResumeError
@@ -48,6 +48,8 @@ class ResumePlanner:
     # The step to resend though it was continued past, and the keys of those that follow it.
     _target: Node | None = None
     _after: frozenset[str] = frozenset()
+    # Names besides those of compensated steps whose values may now be others.
+    _changed: frozenset[str] = frozenset()
 
     @property
     def _old(self) -> FlowPlan:
@@ -61,6 +63,9 @@ class ResumePlanner:
             if step not in nodes:
                 raise ResumeError(f"{self._old.name} had no step {step!r}{nearest(step, nodes)}.")
             after = _following(self._old.steps, nodes[step]) or []
+            entry = self.state.journal.get(nodes[step].key, _NOTHING)
+            if nodes[step].kind == "group" and entry.phase == "completed":
+                after = [nodes[step], *after]
             planner = replace(self, _target=nodes[step], _after=frozenset(node.key for node in walk(after)))
         if self.state.unaccounted:
             self.effects.in_doubt.append(f"{self.prefix}any write of {self.state.unaccounted}")
@@ -84,9 +89,7 @@ class ResumePlanner:
             for key, entry in journal.items()
             if key in nodes and key not in self.outdated and self._stays_failed(nodes[key], entry)
         ]
-        untouched = {
-            node.key for outer in passed_over for block in outer.blocks.values() for node in walk(block)
-        }
+        untouched = {key for outer in passed_over for key in outer.block_keys}
         self.effects.redone.extend(self.prefix + node.id for node in undone)
         carried: Journal = {}
         for key, entry in journal.items():
@@ -112,6 +115,9 @@ class ResumePlanner:
         return entry.handled and not self._aims_at(node)
 
     def _is_finished_target(self, node: Node, entry: Entry) -> bool:
+        if entry.rounds:
+            # One that was passed over goes on in the round that failed.
+            return node is self._target and not entry.handled
         return node is self._target and entry.has_output and not entry.troubled
 
     async def _entry(self, node: Node, entry: Entry) -> Entry:
@@ -124,6 +130,8 @@ class ResumePlanner:
         if self._stays_failed(node, entry) or (entry.has_output and node is not self._target):
             # A compensation that failed outright is still owed, and starts afresh.
             return structs.replace(entry, reused=True, undo=undo and Undo(scope=undo.scope))
+        if entry.rounds:
+            return await self._repeat(node, entry, entry.rounds)
         if entry.items is not None:
             return await self._loop(node, entry, entry.items)
         if entry.child and node.body.get("wait", True):
@@ -169,21 +177,47 @@ class ResumePlanner:
             if item.letter or not (aimed or unfinished or (steps and _has_undone(steps))):
                 items[index] = item
                 continue
-            outdated = self.outdated_items.get(index, frozenset())
-            inner = replace(
-                self, prefix=f"{self.prefix}{node.id}[{index}]/", outdated=outdated, outdated_items={}
-            )
-            inner = inner if aimed else replace(inner, _target=None, _after=frozenset())
-            items[index] = Item(steps=await inner._journal(steps))
+            items[index] = await self._item(node, index, steps, aimed)
         kept = afresh(node, entry)
         kept.items, kept.digest, kept.lanes, kept.finished = items, entry.digest, entry.lanes, entry.finished
         return kept
 
+    async def _item(self, loop: Node, index: str, steps: Journal, is_aimed: bool) -> Item:
+        outdated = self.outdated_items.get(index, frozenset())
+        inner = replace(
+            self, prefix=f"{self.prefix}{loop.id}[{index}]/", outdated=outdated, outdated_items={}
+        )
+        inner = inner if is_aimed else replace(inner, _target=None, _after=frozenset())
+        return Item(steps=await inner._journal(steps))
+
+    async def _repeat(self, node: Node, entry: Entry, rounds: Rounds) -> Entry:
+        """It goes on in the round that it had reached, or in the first that could have been compensated."""
+        recorded, reached, finished = entry.items or {}, rounds.count, entry.finished
+        may_be_aimed = node is not self._target and self._aims_at(node)
+        if rounds.undoable and any(_has_undone(item.steps or {}) for item in recorded.values()):
+            rounds, finished = structs.replace(rounds, **structs.asdict(rounds.undoable)), False
+        if finished and may_be_aimed:
+            raise ResumeError(
+                f"{self.prefix}{node.id} has finished, and each of its rounds has built on the one before. "
+                f"`--step {node.id}` starts it over."
+            )
+        items = dict(recorded)
+        for index, item in recorded.items():
+            if int(index) >= rounds.count:
+                steps = item.steps or {}
+                planner = replace(self, _changed=frozenset({"state"})) if int(index) > rounds.count else self
+                aimed = may_be_aimed and (int(index) == reached or _has_failed(steps, self._target))
+                items[index] = await planner._item(node, index, steps, aimed)
+        kept = afresh(node, entry)
+        kept.items, kept.rounds, kept.finished, kept.credentials = items, rounds, finished, entry.credentials
+        kept.passed_over, kept.loose_end = entry.passed_over, entry.loose_end
+        return kept
+
     def _readers_of(self, undone: list[Node]) -> set[str]:
         """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
-        tainted, stale = {node.id for node in walk(undone)}, set()
-        for node in self._old.nodes() if undone else ():
-            if not node.is_write and not node.blocks and any(path[0] in tainted for path in node.uses):
+        tainted, stale = {*self._changed, *(node.id for node in walk(undone))}, set()
+        for node in self._old.nodes() if tainted else ():
+            if _is_read(node) and any(path[0] in tainted for path in node.uses):
                 tainted.add(node.id)
                 stale.add(node.key)
         return stale
@@ -191,8 +225,8 @@ class ResumePlanner:
     async def _again(self, node: Node, entry: Entry) -> Entry:
         """The entry of a step that starts over. The writes that this repeats are added to the effects."""
         path = self.prefix + node.id
-        if entry.items is not None:
-            return await self._loop_again(node, entry, entry.items)
+        if entry.items is not None or entry.rounds:
+            return await self._loop_again(node, entry, entry.items or {})
         if entry.child and not entry.has_output and (state := await self.load_state(entry.child)):
             inner = ResumePlanner(state, state.plan, self.load_state, self.effects, f"{path}/")
             journal = await inner._all_again(state.journal)
@@ -215,10 +249,12 @@ class ResumePlanner:
     async def _loop_again(self, node: Node, entry: Entry, recorded: dict[str, Item]) -> Entry:
         path, items = self.prefix + node.id, {}
         # A completed item keeps no journal, so any of its writes may have been sent.
-        if count := sum(item.status == "completed" and item.steps is None for item in recorded.values()):
+        count = sum(item.status == "completed" and item.steps is None for item in recorded.values())
+        if count := count + (entry.rounds.put_away if entry.rounds else 0):
             writes = (inner for inner in walk(node.blocks["steps"]) if inner.is_write)
             self.effects.repeated += (
-                f"{path}/{inner.id} (up to {counted(count, 'item')})" for inner in writes
+                f"{path}/{inner.id} (up to {counted(count, 'round' if entry.rounds else 'item')})"
+                for inner in writes
             )
         for index, item in recorded.items():
             if item.steps and (
@@ -233,6 +269,13 @@ def _may_choose_anew(node: Node, entry: Entry, carried: Journal) -> bool:
     inside = (carried.get(inner.key, _NOTHING) for block in node.blocks.values() for inner in walk(block))
     has_failed = entry.phase not in (None, "completed") and not entry.handled
     return node.kind in ("if", "switch") and has_failed and all(inner == _NOTHING for inner in inside)
+
+
+def _is_read(node: Node) -> bool:
+    """A poll is one read, however many rounds it took."""
+    if node.kind == "repeat":
+        return not any(inner.is_write for inner in node.inner())
+    return not (node.is_write or node.blocks)
 
 
 def _resuming(node: Node, entry: Entry, child: str, progress: Progress) -> Entry:
@@ -253,11 +296,14 @@ def _has_errors(entry: Entry) -> bool:
 
 def _has_failed(journal: Journal, target: Node | None) -> bool:
     key = target and target.key
-    return any(found == key and (entry.error or _has_errors(entry)) for found, entry in entries_of(journal))
+    return any(
+        found == key and (entry.error or _has_errors(entry) or (entry.undo and entry.undo.has_failed))
+        for found, entry in entries_of(journal)
+    )
 
 
 def _holds_undone(node: Node, journal: Journal) -> bool:
-    keys = [node.key, *(inner.key for block in node.blocks.values() for inner in walk(block))]
+    keys = [node.key, *node.block_keys]
     return _has_undone({key: journal[key] for key in keys if key in journal})
 
 

@@ -7,9 +7,15 @@ from msgspec.structs import replace
 
 from catchflow.engine.journal import UNDO, Address, Entry, Item, Journal, entries_of
 
+# After an entry's address, it stands for the entry's removal.
+_REMOVAL = "removal"
+
 
 class Change(Struct, array_like=True, omit_defaults=True):
-    """An item that has ended, or an entry. Items and compensation steps that an entry leaves out stay."""
+    """An item that has ended, or an entry. Items and compensation steps that an entry leaves out stay.
+
+    With neither, the entry is removed, with all that is below it.
+    """
 
     at: Address
     item: Item | None = None
@@ -20,7 +26,7 @@ class Changes:
     """The entries and items that have changed since the last report that went into the history."""
 
     def __init__(self) -> None:
-        self._changed: dict[Address, Entry | Item] = {}
+        self._changed: dict[Address, Entry | Item | None] = {}
         self._whole: Journal = {}
         # Counts every change, so that a lane can tell whether its last write is among those that are saved.
         self.count = 0
@@ -44,16 +50,28 @@ class Changes:
 
     def drop_steps(self, at: Address, item: Item) -> None:
         """An item that ends is reported whole."""
-        for key in item.steps or ():
-            self._changed.pop((*at, key), None)
+        for key, entry in item.steps.items() if item.steps else ():
+            self._forget((*at, key), entry)
+
+    def drop(self, at: Address, entry: Entry) -> None:
+        """Remove an entry and all that is below it. What is added there afterwards starts from nothing."""
+        self._forget(at, entry)
+        self._changed[*at, _REMOVAL] = None
+        self.count += 1
+
+    def _forget(self, at: Address, entry: Entry) -> None:
+        self._changed.pop(at, None)
+        self._changed.pop((*at, _REMOVAL), None)
+        for index, item in entry.items.items() if entry.items else ():
+            self._changed.pop((*at, index), None)
+            self.drop_steps((*at, index), item)
+        for key, step in (entry.undo.steps or {}).items() if entry.undo else ():
+            self._forget((*at, UNDO, key), step)
 
     def listed(self) -> list[Change]:
         return [
             *(Change((key,), entry=entry) for key, entry in self._whole.items()),
-            *(
-                Change(at, changed) if isinstance(changed, Item) else Change(at, entry=_alone(changed))
-                for at, changed in self._changed.items()
-            ),
+            *(_change(at, changed) for at, changed in self._changed.items()),
         ]
 
     def with_outputs(self) -> Iterator[Entry | Item]:
@@ -63,10 +81,16 @@ class Changes:
         inner += (entry for _, entry in entries_of(self._whole))
         inner_items = (item for entry in inner if entry.items for item in entry.items.values())
         found = (*self._changed.values(), *inner, *inner_items)
-        return iter({id(each): each for each in found if each.output is not UNSET}.values())
+        return iter({id(each): each for each in found if each and each.output is not UNSET}.values())
 
     def clear(self) -> None:
         self._changed, self._whole = {}, {}
+
+
+def _change(at: Address, changed: Entry | Item | None) -> Change:
+    if changed is None:
+        return Change(at[:-1])
+    return Change(at, changed) if isinstance(changed, Item) else Change(at, entry=_alone(changed))
 
 
 def _alone(entry: Entry) -> Entry:
@@ -83,6 +107,9 @@ def apply(journal: Journal, changes: Iterable[Change]) -> None:
         elif change.entry:
             *at, key = change.at
             _put(_journal_at(journal, at), key, change.entry)
+        else:
+            *at, key = change.at
+            _journal_at(journal, at).pop(key, None)
 
 
 def entry_at(journal: Journal, at: Address) -> Entry:

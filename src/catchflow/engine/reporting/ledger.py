@@ -26,6 +26,10 @@ class Ledger:
         self.summary.rows[row.path] = self.changed_rows[row.path] = row
         return row
 
+    def drop(self, path: str) -> None:
+        row = self.changed_rows[path] = self.summary.rows.pop(path)
+        row.is_dropped = True
+
     def note(self, note: Note) -> None:
         """Add a note, unless there are too many of its kind."""
         kind = _kind(note)
@@ -38,10 +42,13 @@ class Ledger:
     def count(self, what: str, times: int = 1) -> None:
         self.totals.counts[what] = self.totals.counts.get(what, 0) + times
 
-    def count_attempts(self, attempts: tuple[AttemptRecord, ...]) -> None:
+    def count_retries(self, attempts: tuple[AttemptRecord, ...]) -> None:
         if len(attempts) > 1:
             self.count("retried")
             self.count("recovered", not attempts[-1]["error"])
+
+    def count_attempts(self, attempts: tuple[AttemptRecord, ...]) -> None:
+        self.count_retries(attempts)
         for made in attempts:
             if made["error"] and made["error"]["type"] == "timeout":
                 self.count("timeouts")

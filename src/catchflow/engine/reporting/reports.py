@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from catchflow.engine.journal import Record
+from catchflow.engine.journal import LooseEnd, Record
 from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.reporting.needs import Answer, Need
 from catchflow.engine.reporting.parcels import Parcel
@@ -46,6 +46,7 @@ class End(Record, tag="end", kw_only=True):
     shown: Shown | None = None
     # Those that a subflow's caller must know.
     credentials: Credentials = {}
+    loose_end: LooseEnd | None = None
     # What becomes of the dead letters that it replayed, or the one that an undelivered alert becomes.
     settlement: Settlement | None = None
     undelivered: Letters | None = None
@@ -163,7 +164,10 @@ class RunLog:
         summary = self.summary
         self.position, self.next = report.position, report.next
         self.setup = self.setup or report.setup
-        summary.rows.update((row.path, row) for row in report.rows)
+        for row in report.rows:
+            summary.rows[row.path] = row
+            if row.is_dropped:
+                del summary.rows[row.path]
         if report.notes:
             summary.notes[report.first_note :] = report.notes
         summary.totals, summary.input = report.totals or summary.totals, report.input or summary.input

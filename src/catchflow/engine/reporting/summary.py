@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from catchflow.engine.journal import AttemptRecord, Record
+from catchflow.engine.journal import AttemptRecord, LooseEnd, Record
 from catchflow.language.errors import Error
 from catchflow.language.masking.credentials import Credentials
 from catchflow.language.values import Json
@@ -34,6 +34,9 @@ class Row(Record, kw_only=True):
     progress: dict[str, int] | None = None
     compensated: bool = False
     sending: bool = False
+    rounds: int | None = None
+    # In a report: the row is gone, since its group has started over.
+    is_dropped: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -48,6 +51,8 @@ class LogLine(Record, tag="log", kw_only=True):
 
 class FailedItem(Record, tag="item", kw_only=True):
     loop: str
+    # When the loop's row began, which tells it from the row of an earlier attempt of its group.
+    since: str | None = None
     index: int
     item: Json
     error: Error
@@ -124,5 +129,6 @@ class Tally(Record, kw_only=True):
     notes: list[Note] = []
     credentials: Credentials = {}
     clock: float | None = None
+    loose_end: LooseEnd | None = None
     skipped: float = 0
     waits: list[float] = []

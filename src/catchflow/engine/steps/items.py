@@ -1,4 +1,6 @@
-"""One item of a loop."""
+"""One item of a `for_each`, or one round of a `repeat`."""
+
+from collections.abc import Callable
 
 from contextlib import nullcontext
 
@@ -12,16 +14,28 @@ from catchflow.language.errors import StepError
 from catchflow.language.expressions import pruned, render
 from catchflow.language.masking.credentials import IN_SCOPE, found_in, known_to
 from catchflow.language.plan import FlowPlan
-from catchflow.language.values import Json, bounded, size
+from catchflow.language.values import Json, Object, bounded, size
 
 _SEEN_ITEMS, _SEEN_BYTES = 200, 8000
 
 
-async def run(loop: Visit, lane: Frame, job: Job, index: str, value: Json, item: Item) -> None:
-    """Run the item's steps, and write how it ended into `item`. Raises Stopped."""
+async def run(
+    loop: Visit,
+    lane: Frame,
+    job: Job,
+    index: str,
+    value: Json,
+    names: Object,
+    item: Item,
+    conclude: Callable[[Frame], None] | None = None,
+) -> None:
+    """Run the item's steps with `names` in their scope, and write how it ended into `item`. Then `close` it.
+
+    `conclude` is the last thing that can make it fail. Raises Stopped.
+    """
     node, run, given = loop.node, loop.run, known_to(job.scope)
     at, path = (*loop.at, index), f"{job.path}[{index}]"
-    scope = job.scope | {node.body["as"]: value, "index": int(index), IN_SCOPE: given | found_in(value)}
+    scope = job.scope | names | {IN_SCOPE: given | known_to(names) | found_in(value)}
     steps = item.steps = item.steps or {}
     frame = Frame(
         run, lane.interpret, scope, steps, at, lane.stop, lane.lane, f"{job.salt}[{index}]", f"{path}/", item
@@ -31,20 +45,27 @@ async def run(loop: Visit, lane: Frame, job: Job, index: str, value: Json, item:
         if "output" in node.body:
             with occasions.passing(frame, "(output)") if node.calls else nullcontext():
                 output = run.sized(render(node.body["output"], scope), "The item's output")
+        if conclude:
+            conclude(frame)
         item.status, item.output = "completed", output
-        learning.note_in_item(item, frame, given)
+        item.credentials = learning.only_named(output, frame, given)
     except StepError as failure:
         item.status = "failed"
         item.error = located(failure.error, frame, Place(node.id, node.name, path, value))
     seen = node.inner_uses and pruned(scope, node.inner_uses)
     if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):
         item.seen = seen
-    run.changes.drop_steps(at, item)
-    if item.has_errors or node.compensates:
-        item.steps = {key: entry for key, entry in steps.items() if _says_something(entry)}
+
+
+def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
+    """Report an item that has ended."""
+    at, changes = (*loop.at, index), loop.run.changes
+    changes.drop_steps(at, item)
+    if keeps_steps and item.steps is not None:
+        item.steps = {key: entry for key, entry in item.steps.items() if _says_something(entry)}
     else:
         item.steps = None
-    run.changes.add(at, item)
+    changes.add(at, item)
 
 
 def has_begun(item: Item | None) -> bool:
@@ -69,6 +90,7 @@ def _says_something(entry: Entry) -> bool:
         or entry.handled
         or entry.undo
         or entry.items
+        or entry.rounds
         or entry.generation
         or entry.keeps_key
         or entry.occasion

@@ -128,10 +128,13 @@ class _Loop:
             if self.stop.is_set and not items.has_begun(item):
                 return
             self.items[index] = item
+            node, value = self._visit.node, self._values.at(index)
+            names = {node.body["as"]: value, "index": int(index)}
             try:
-                await items.run(self._visit, frame, self._job, index, self._values.at(index), item)
+                await items.run(self._visit, frame, self._job, index, value, names, item)
             except Stopped:
                 continue
+            items.close(self._visit, index, item, keeps_steps=item.has_errors or node.compensates)
             self._ended(index, item)
 
     def _count(self, index: str, item: Item) -> None:
@@ -142,7 +145,11 @@ class _Loop:
             if visit.row and progress.failed <= _DETAILED_FAILURES:
                 known = visit.frame.credentials
                 shown, error = preview(self._values.at(index), known, 500), mask_error(item.error, known)
-                visit.run.ledger.note(FailedItem(loop=visit.path, index=int(index), item=shown, error=error))
+                visit.run.ledger.note(
+                    FailedItem(
+                        loop=visit.path, since=visit.row.started_at, index=int(index), item=shown, error=error
+                    )
+                )
 
     def _ended(self, index: str, item: Item) -> None:
         visit, progress, error = self._visit, self._progress, item.error

@@ -1,5 +1,7 @@
 """The steps that only compute. They keep no output in the journal, and are evaluated again when it is needed."""
 
+from catchflow.engine import learning
+from catchflow.engine.failure.rules import Return
 from catchflow.engine.frame import Visit
 from catchflow.engine.record import rows
 from catchflow.engine.steps.shown import shown
@@ -17,6 +19,23 @@ async def branch(visit: Visit) -> Json:
     holds = bool(render(visit.node.body, visit.frame.scope))
     rows.set_input(visit, holds)
     return await visit.frame.block(visit.node.blocks["then" if holds else "else"])
+
+
+async def switch(visit: Visit) -> Json:
+    """Run the first case that holds. Later conditions are not evaluated."""
+    for when, (name, steps) in zip(visit.node.body, visit.node.blocks.items(), strict=True):
+        if render(when, visit.frame.scope):
+            rows.set_input(visit, "otherwise" if when is True else name)
+            return await visit.frame.block(steps)
+    rows.set_input(visit, "no case")
+    return None
+
+
+async def end_run(visit: Visit) -> None:
+    output = visit.run.sized(render(visit.node.body, visit.frame.scope), "The run's output")
+    learning.learn_from(visit, output)
+    rows.set_output(visit, output)
+    raise Return(output)
 
 
 async def log(visit: Visit) -> None:

@@ -24,7 +24,7 @@ async def output_of(
         if item.error
     ]
     return {
-        "results": await _results(visit, ended),
+        "results": await of_items(visit, ended),
         "failures": failures,
         "total": len(ended),
         "successful": len(ended) - len(failures),
@@ -41,18 +41,27 @@ def partial_error(output: Object) -> Error:
     return {**error, "category": "partial"}
 
 
-async def _results(visit: Visit, items: list[Item]) -> Json:
+async def of_items(visit: Visit, items: list[Item]) -> Json:
     run = visit.run
     results = [None if item.error or item.stored else item.output for item in items]
     stored = sorted((item.stored, place) for place, item in enumerate(items) if item.stored)
-    if stored and not (run.reads_all_results or _are_read(visit.node, run.flow)):
-        return f"({len(items):,} results, which no step reads, are in the object store)"
+    if stored and not are_wanted(visit):
+        return unread(len(items), is_kept=True)
     for where, place in stored:
         results[place] = await run.host.load(where)
     return results
 
 
-def _are_read(loop: Node, flow: FlowPlan) -> bool:
+def unread(count: int, is_kept: bool) -> str:
+    """What stands in for results."""
+    return f"({count:,} results, which no step reads, {'are in the object store' if is_kept else 'were not kept'})"
+
+
+def are_wanted(visit: Visit) -> bool:
+    return visit.run.reads_all_results or are_read(visit.node, visit.run.flow)
+
+
+def are_read(loop: Node, flow: FlowPlan) -> bool:
     paths = [*flow.uses, *(p for node in flow.finally_ for p in node.uses), *uses_of(flow.output)]
     paths += flow.message_uses
     named = {path[0] for path in paths if path[0] != loop.id or path[1:2] in ((), ("results",))}
@@ -60,7 +69,7 @@ def _are_read(loop: Node, flow: FlowPlan) -> bool:
     def is_read_in(block: list[Node], is_last_read: bool) -> bool:
         for node in block:
             is_read = node.id in named or (is_last_read and node is block[-1])
-            inside = "output" not in node.body if node.kind == "for_each" else is_read
+            inside = "output" not in node.body if node.is_loop else is_read
             if (node is loop and is_read) or any(is_read_in(inner, inside) for inner in node.blocks.values()):
                 return True
             if any(is_read_in(inner, False) for inner in (node.compensate, *(r.steps for r in node.rules))):

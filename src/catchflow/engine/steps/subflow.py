@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from catchflow.engine import learning
+from catchflow.engine.failure import starting_over
 from catchflow.engine.failure.locating import worded
 from catchflow.engine.frame import Visit
 from catchflow.engine.record import rows
@@ -14,11 +15,18 @@ from catchflow.engine.stop import Stopped
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.masking.credentials import IN_SCOPE
+from catchflow.language.plan import Node
 from catchflow.language.values import Json, digest
 
 
 async def perform(visit: Visit) -> Json:
+    return await starting_over.with_retries(visit, lambda: _attempt(visit))
+
+
+async def _attempt(visit: Visit) -> Json:
     entry, frame, run = visit.entry, visit.frame, visit.run
+    if entry.halt:
+        raise StepError.of(entry.halt)
     while not entry.has_output:
         await _run_child(visit)
     if entry.until:
@@ -50,6 +58,9 @@ async def _run_child(visit: Visit) -> None:
     entry.resume = entry.resumed_child = None
     if answer.tally:
         _absorb(visit, answer.tally)
+    elif answer.status != "started" and _may_write(visit):
+        # A subflow that is cancelled or terminated can't say how its writes stand.
+        entry.loose_end = "doubt"
     if answer.status == "started":
         run.ledger.note(Link(role="detached", id=child, flow=name))
         entry.output = {"id": child}
@@ -64,13 +75,24 @@ async def _run_child(visit: Visit) -> None:
     visit.touch()
 
 
+def _may_write(visit: Visit) -> bool:
+    plan = visit.run.plan
+
+    def writes(node: Node) -> bool:
+        return (
+            any(map(writes, plan.flows[node.body["name"]].nodes())) if node.kind == "flow" else node.is_write
+        )
+
+    return writes(visit.node)
+
+
 def _need(visit: Visit, child: str, input: Json) -> ChildNeed:
     node, entry = visit.node, visit.entry
     handed = learning.for_subflow(visit, input)
     start = Start(
         role="subflow" if node.body.get("wait", True) else "detached",
         salt=digest(visit.frame.salt_of(node, entry)),
-        timeout=node.timeouts[0] if node.timeouts else None,
+        timeout=visit.timeout,
         progress=entry.resume,
         clock=visit.run.totals.clock,
         resumed_from=entry.resumed_child,
@@ -85,7 +107,7 @@ def _absorb(visit: Visit, tally: Tally) -> None:
         run.ledger.note(
             replace(note, path=f"{visit.path}/{note.path}") if isinstance(note, LogLine) else note
         )
-    visit.entry.credentials = tally.credentials or None
+    visit.entry.credentials, visit.entry.loose_end = tally.credentials or None, tally.loose_end
     if run.is_test:
         run.totals.waits += tally.waits
         run.move_clock(tally.clock or 0)

@@ -10,7 +10,9 @@ from catchflow.language.values import text
 Shape = Literal["end", "step", "choice", "flow", "failed"]
 _START, _DONE, _FAILED, _HANDLER = "start", "done", "failed", "handler"
 # These fail only by a mistake in an expression. An arrow from each would hide the ones that matter.
-_SAFE_KINDS = ("set", "log", "wait", "if", "parallel", "for_each")
+_SAFE_KINDS = ("set", "log", "wait", "if", "switch", "parallel", "for_each", "return")
+# No step has this id.
+_RETURN = "(return)"
 _ITEM_ERRORS = {"continue": "error: next item", "dead_letter": "error: dead letter"}
 _MERMAID_SHAPES = {
     "end": "([{}])",
@@ -52,7 +54,7 @@ class Diagram:
     def of(cls, plan: Plan) -> "Diagram":
         diagram, flow = cls([Box(_START, plan.flow.name, "end")]), plan.flow
         last = diagram._block(flow.steps, [Arrow(_START)], 0, Arrow("", "error", True, _FAILED))
-        diagram._add(Box(_DONE, "Completed", "end"), last)
+        diagram._add(Box(_DONE, "Completed", "end"), [*last, *diagram._gotos.pop(_RETURN, ())])
         diagram._add(Box(_FAILED, "Failed", "failed"), [])
         diagram._block(flow.finally_, [Arrow(_DONE, "finally"), Arrow(_FAILED, "finally")], 1, None)
         if key := flow.handler or flow.default_handler:
@@ -76,7 +78,8 @@ class Diagram:
             shape: Shape = "choice" if node.blocks else "flow" if node.kind == "flow" else "step"
             box = Box(key, node.name or node.id, shape, summary(node), depth, node.id)
             self._add(box, [*entering, *self._gotos.pop(node.id, ())])
-            entering = self._inside(node, box, Arrow("", "error", True, key) if node.rules else catch)
+            inner_catch = Arrow("", "error", True, key) if node.rules or node.retry else catch
+            entering = self._inside(node, box, inner_catch)
             entering += self._rules(node, box, catch)
             self._block(node.compensate, [Arrow(key, "compensate", True)], depth + 1, None)
         return entering
@@ -88,12 +91,18 @@ class Diagram:
             last = self._block(node.blocks["steps"], [Arrow(box.key, "each item")], box.depth + 1, catch)
             self._join(last, box.key)
             return [Arrow(box.key, "all done")]
+        if node.kind == "repeat":
+            last = self._block(node.blocks["steps"], [Arrow(box.key, "each round")], box.depth + 1, catch)
+            self._join(last, box.key)
+            return [Arrow(box.key, "done")]
+        if node.kind == "return":
+            self._gotos.setdefault(_RETURN, []).append(Arrow(box.key))
         if not node.blocks:
-            return [] if node.kind == "fail" else [Arrow(box.key)]
+            return [] if node.kind in ("fail", "return") else [Arrow(box.key)]
         return [
             arrow
-            for name, steps in node.blocks.items()
-            for arrow in self._block(steps, [Arrow(box.key, name)], box.depth + 1, catch)
+            for label, steps in _ways(node)
+            for arrow in self._block(steps, [Arrow(box.key, label)], box.depth + 1, catch)
         ]
 
     def _rules(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
@@ -111,7 +120,8 @@ class Diagram:
                 self._join(stops, _FAILED if rule.then == "abort" else catch.target)
             if not rule.when and not rule.cached:
                 return going_on
-        if catch and (node.rules or node.kind not in _SAFE_KINDS):
+        is_safe = node.kind in _SAFE_KINDS or (node.kind == "group" and not (node.retry or node.timeouts))
+        if catch and (node.rules or not is_safe):
             self.arrows.append(
                 replace(catch, source=box.key, label="other errors" if node.rules else catch.label)
             )
@@ -130,6 +140,15 @@ class Diagram:
         return "\n".join([*lines, f"  style {_FAILED} stroke:#c0392b"])
 
 
+def _ways(node: Node) -> list[tuple[str, list[Node]]]:
+    """A step's blocks, each with the label of the arrow into it."""
+    if node.kind == "switch":
+        labels = ["otherwise" if when is True else _bare(when) for when in node.body]
+        ways = list(zip(labels, node.blocks.values(), strict=True))
+        return ways if True in node.body else [*ways, ("otherwise", [])]
+    return [("" if node.kind == "group" else name, steps) for name, steps in node.blocks.items()]
+
+
 def _escaped(label: str) -> str:
     """Escape a label.
 
@@ -145,6 +164,8 @@ def summary(node: Node) -> str:
             what = _bare(node.body)
         case "for_each":
             what = _bare(node.body["items"])
+        case "repeat":
+            what = next(f"{key} {_bare(node.body[key])}" for key in ("while", "until") if key in node.body)
         case "flow":
             what = node.body["name"]
         case kind if kind in ACTIONS:

@@ -7,7 +7,7 @@ from functools import cache, reduce
 from operator import truediv
 from typing import Any
 
-from catchflow.language.compiler import matchers
+from catchflow.language.compiler import matchers, repeating
 from catchflow.language.compiler.matchers import RaisedCodes
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
 from catchflow.language.kinds.contract import StepKind
@@ -15,7 +15,7 @@ from catchflow.language.loading.problems import Place, Problem
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import Model
-from catchflow.language.models.flows import Approval, Defaults, Flow, Rule, Step, When
+from catchflow.language.models.flows import Approval, Case, Defaults, Flow, Rule, Step, When
 from catchflow.language.models.retries import PRESETS, Policy, Retry
 from catchflow.language.models.settings import Settings
 from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan, walk
@@ -24,6 +24,8 @@ from catchflow.language.values import digest, nearest
 
 MAX_STEPS = 2000
 _UNGUARDED = Guards()
+# The kinds whose value is, or holds, steps.
+_ONLY_STEPS = ("parallel", "group", "switch")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class _Context:
     key_prefix: str = ""
     # Clean-up and rule steps don't take the default `on_error`: it would hide their failures, or recur.
     takes_default_rules: bool = True
+    # What it is inside of, if a `return` can't end the run from there.
+    bars_return: str | None = None
 
 
 @dataclass
@@ -68,7 +72,9 @@ class Compiler:
             self._references.check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
         self._references.check_templates(flow.output, self.place / "output", names)
-        cleanup = _Context(names | {"error"}, key_prefix="finally/", takes_default_rules=False)
+        cleanup = _Context(
+            names | {"error"}, key_prefix="finally/", takes_default_rules=False, bars_return="`finally`"
+        )
         finally_ = self._block(flow.finally_, self.place / "finally", cleanup)
         messages = self._messages()
         self._references.report_unknown_names()
@@ -172,7 +178,7 @@ class Compiler:
     def _step(self, step: Step, place: Place, context: _Context) -> Node:
         kind, body = step.kind, step.body
         self._counts.update([kind, "all steps"])
-        written = body.written() if isinstance(body, Model) else None if kind == "parallel" else body
+        written = body.written() if isinstance(body, Model) else None if kind in _ONLY_STEPS else body
         node = Node(
             id=step.id or f"{kind}-{self._counts[kind]}", key="", kind=kind, name=step.name, body=written
         )
@@ -183,6 +189,8 @@ class Compiler:
             node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
             self._references.check_templates(node.body, place / kind, context.names)
             self.approvals.append((node, step.approval, place / kind))
+        elif step.repeat:
+            self._repeat(node, step, place, context)
         elif kind == "validate":
             self._references.check_templates(body.value, place / kind / "value", context.names)
             if mistake := schema_mistake(body.schema_):
@@ -197,35 +205,57 @@ class Compiler:
             inner.secret = True
         node.guards = self._guards(node, step) if node.effect else None
         self._references.declare(step.id, place, context.names)
-        undo = _Context(context.names | {"error"}, takes_default_rules=False)
+        undo = _Context(context.names | {"error"}, takes_default_rules=False, bars_return="`compensate`")
         node.compensate = self._block(step.compensate, place / "compensate", undo)
         return node
 
     def _fingerprint(self, node: Node) -> str:
-        fingerprint = f"{node.kind}#{digest(node.body)[:8]}"
+        # A `repeat` keeps its rounds when its condition or its `max` is corrected.
+        fingerprint = (
+            f"{node.kind}#{digest(node.body.get('state') if node.kind == 'repeat' else node.body)[:8]}"
+        )
         self._counts[fingerprint] += 1
         return f"{fingerprint}.{self._counts[fingerprint]}"
 
     def _control(self, node: Node, step: Step, place: Place, context: _Context) -> None:
         if node.kind == "if":
             self._references.check_one_expression(step.if_, place / "if")
-            node.blocks = self._branches({"then": step.then, "else": step.else_}, place, context)
+            node.blocks = self._branches(step, place, context)
         elif step.parallel:
-            node.blocks = self._branches(
-                step.parallel, place / "parallel", replace(context, below=frozenset())
+            inner = replace(context, below=frozenset(), bars_return="a branch of `parallel`")
+            node.blocks = self._branches(step, place, inner)
+        elif step.switch:
+            node.body = self._conditions(step.switch, place / "switch", context)
+            node.blocks = self._branches(step, place, context)
+        elif node.kind == "group":
+            node.blocks = self._branches(step, place, context)
+        elif node.kind == "return" and context.bars_return:
+            self._refuse(
+                place / "return", f"`return` ends the whole run, so it can't be inside {context.bars_return}"
             )
         elif node.kind == "for_each":
             self._loop(node, step, place, context)
         elif node.kind == "flow":
-            node.timeouts = step.timeout or []
             self.subflows.append((step, place / "flow"))
+        # The defaults are for steps that do I/O.
+        node.timeouts = step.timeout or []
+        node.retry = self._policy(step.retry, place / "retry") if step.retry else None
 
-    def _branches(
-        self, branches: Mapping[str, list[Step]], place: Place, context: _Context
-    ) -> dict[str, list[Node]]:
+    def _conditions(self, cases: list[Case], place: Place, context: _Context) -> list[str | bool]:
+        for number, case in enumerate(cases):
+            self._references.check_one_expression(case.when, place / number / "when")
+            self._references.check_templates(case.when, place / number / "when", context.names)
+            if case.when is None and case is not cases[-1]:
+                self._refuse(place / number, "a case without `when` is always taken, so it must be the last")
+        return [True if case.when is None else case.when for case in cases]
+
+    def _branches(self, step: Step, place: Place, context: _Context) -> dict[str, list[Node]]:
         """Branches don't see each other's steps, but the steps after them see all."""
-        inner = {name: replace(context, names=set(context.names)) for name in branches}
-        blocks = {name: self._block(steps, place / name, inner[name]) for name, steps in branches.items()}
+        inner = {name: replace(context, names=set(context.names)) for name in step.branches}
+        blocks = {
+            name: self._block(steps, reduce(truediv, at, place), inner[name])
+            for name, (at, steps) in step.branches.items()
+        }
         context.names.update(*(branch.names for branch in inner.values()))
         return blocks
 
@@ -234,16 +264,30 @@ class Compiler:
         self._references.check_templates(step.concurrency, place / "concurrency", context.names)
         if step.as_ != "item" and (step.as_ in RESERVED or step.as_ in context.names):
             self._refuse(place / "as", f"the name {step.as_!r} is taken; choose another")
-        inner = replace(context, names=context.names | {step.as_, "index"}, below=frozenset(), key_prefix="")
-        node.blocks = {"steps": self._block(step.steps, place / "steps", inner)}
-        self._references.check_templates(step.output, place / "output", inner.names)
         node.body = {
             "items": step.for_each,
             "as": step.as_,
             "concurrency": step.concurrency,
             "on_item_error": step.on_item_error,
             "error_budget": step.error_budget.model_dump() if step.error_budget else None,
-        } | ({"output": step.output} if step.given("output") else {})
+        }
+        self._loop_steps(node, step, place, context)
+
+    def _repeat(self, node: Node, step: Step, place: Place, context: _Context) -> None:
+        assert step.repeat
+        node.body = repeating.body_of(step.repeat, is_state_an_id="state" in matchers.ids_in(self.flow))
+        node.timeouts = step.timeout or []
+        inside = self._loop_steps(node, step, place, context)
+        repeating.check(node, place / "repeat", self._references, context.names, inside)
+
+    def _loop_steps(self, node: Node, step: Step, place: Place, context: _Context) -> set[str]:
+        """Compile what is done for each item or round, and return the names at its end."""
+        names = context.names.union(node.item_names)
+        inner = replace(context, names=names, below=frozenset(), key_prefix="", bars_return="a loop")
+        node.blocks = {"steps": self._block(step.steps, place / "steps", inner)}
+        self._references.check_templates(step.output, place / "output", names)
+        node.body |= {"output": step.output} if step.given("output") else {}
+        return names
 
     def _action(self, node: Node, step: Step, action: StepKind, place: Place, context: _Context) -> None:
         here = place / node.kind
@@ -318,14 +362,19 @@ class Compiler:
     def _rules(self, node: Node, step: Step, place: Place, context: _Context) -> list[RulePlan]:
         rules, where = step.on_error, place / "on_error"
         # A default must not swallow an error that the author raises, nor handle one twice on its way out.
-        if context.takes_default_rules and not node.blocks and node.kind != "fail":
+        if context.takes_default_rules and not node.blocks and node.kind not in ("fail", "return"):
             rules, where = self._setting("on_error", step, place)
         before = set(context.names)
         return [self._rule(rule, node, where / n, context, before) for n, rule in enumerate(rules or [])]
 
     def _rule(self, rule: Rule, node: Node, place: Place, context: _Context, names: set[str]) -> RulePlan:
         when = rule.when.written() if isinstance(rule.when, Model) else rule.when
-        inner = _Context(names | {"error"}, key_prefix=f"{node.key}/", takes_default_rules=False)
+        inner = _Context(
+            names | {"error"},
+            key_prefix=f"{node.key}/",
+            takes_default_rules=False,
+            bars_return=context.bars_return,
+        )
         if isinstance(when, str):
             self._references.check_one_expression(when, place / "when")
             self._references.check_templates(when, place / "when", inner.names)

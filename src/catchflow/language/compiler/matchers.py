@@ -46,7 +46,7 @@ def _walk(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         rules = (rule.steps for rule in step.on_error or ())
-        for block in (step.then, step.else_, step.steps, *(step.parallel or {}).values(), *rules):
+        for block in (*(branch.steps for branch in step.branches.values()), *rules):
             yield from _walk(block)
 
 
@@ -73,6 +73,10 @@ def steps_of(flow: Flow) -> list[Step]:
     defaults = (step for rule in flow.defaults.on_error or () for step in rule.steps)
     undo = (inner for step in _walk(flow.steps) for inner in step.compensate)
     return [*flow.steps, *flow.finally_, *defaults, *undo]
+
+
+def ids_in(flow: Flow) -> set[str | None]:
+    return {step.id for step in _walk(steps_of(flow))}
 
 
 def raised_in_project(flows: Iterable[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:

@@ -83,6 +83,8 @@ class References:
                 message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
             elif name in FUNCTIONS:
                 message = f"{name!r} is a function; call it, as in {name}()"
+            elif name == "state":
+                message = "'state' only exists in the rounds of a `repeat` that has `state` or `next`"
             else:
                 message = f"unknown name {name!r}{nearest(name, names) if number < _MAX_HINTS else ''}"
             self._refuse(place, message)

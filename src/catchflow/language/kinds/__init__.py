@@ -5,7 +5,10 @@ from catchflow.language.kinds.registry import Registry
 from catchflow.language.kinds.triggers import TriggerKind
 
 # The kinds that the engine carries out itself.
-CONTROL_KINDS = ("set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval")
+CONTROL_KINDS = (
+    *("set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval"),
+    *("switch", "repeat", "return"),
+)
 _STEP_KEYS = (
     *("id", "name", "timeout", "retry", "on_error", "compensate", "circuit", "rate_limit", "cost", "secret"),
     *(
@@ -22,7 +25,7 @@ _STEP_KEYS = (
     ),
 )
 # A kind also names an activity and a node of a plan, and the engine has some of its own.
-_ENGINE_NAMES = ("start", "next", "shown")
+_ENGINE_NAMES = ("start", "next", "shown", "group", "branches")
 
 # The kinds that do I/O, by their key in a step.
 ACTIONS: Registry[StepKind] = Registry(

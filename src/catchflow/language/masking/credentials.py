@@ -63,7 +63,13 @@ def of_output(kind: str, output: Json, is_secret: bool, known: Credentials) -> C
     """Those of a step. With `secret: true` they are all its text and numbers, but for what its kind adds."""
     if not (is_secret or ALL_SECRET in known):
         return found_in(output)
-    own = ACTIONS[kind].content_field if kind in ACTIONS else "results" if kind == "for_each" else None
+    own = (
+        ACTIONS[kind].content_field
+        if kind in ACTIONS
+        else "results"
+        if kind in ("for_each", "repeat")
+        else None
+    )
     content = output.get(own, output) if own and isinstance(output, dict) else output
     return grouped(leaf for leaf in _leaves(content) if len(leaf) >= _SHORTEST_MARKED) | found_in(output)
 

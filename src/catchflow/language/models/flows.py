@@ -1,6 +1,6 @@
 """Flows and steps as authors write them, in files or in Python."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
@@ -20,16 +20,19 @@ from catchflow.language.models.fields import (
     Timeout,
 )
 from catchflow.language.models.guardrails import Amount, CircuitSetting, Concurrency, Count, RateLimit
+from catchflow.language.models.repeating import Repeat
 from catchflow.language.models.retries import Retry
 from catchflow.language.models.triggers import Trigger
 from catchflow.language.values import Json, Object
 
 MAX_CONCURRENCY = 500
 KINDS = (*ACTIONS, *CONTROL_KINDS)
-# Keys that belong to one kind only.
-_OWNERS = {"then": "if", "else": "if"} | dict.fromkeys(
-    ("steps", "as", "concurrency", "on_item_error", "output", "error_budget"), "for_each"
-)
+# Keys that belong to some kinds only.
+_OWNERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("then", "else"), ("if",)),
+    **dict.fromkeys(("steps", "output"), ("for_each", "repeat")),
+    **dict.fromkeys(("as", "concurrency", "on_item_error", "error_budget"), ("for_each",)),
+}
 
 RetrySetting = Annotated[Retry, OrText()]
 Timeouts = Annotated[OneOrMany[Timeout], Field(min_length=1)]
@@ -100,8 +103,29 @@ class ErrorBudget(Model):
     max_rate: Share | None = None
 
 
+class Case(Model):
+    """One way through a `switch`. Without `when`, it is taken if no other is."""
+
+    when: Templated[StrictBool] | None = None
+    steps: list["Step"]
+
+    @model_validator(mode="after")
+    def _no_empty_condition(self) -> Self:
+        if self.when is None and self.given("when"):
+            raise ValueError("`when` is empty; leave it out for the case that is taken otherwise")
+        return self
+
+
+class Branch(NamedTuple):
+    """A block of steps inside a step."""
+
+    # Where it is written, below its step.
+    at: tuple[str | int, ...]
+    steps: list["Step"]
+
+
 class Step(ActionKeys):
-    """One step. It has exactly one kind."""
+    """One step. It has exactly one kind, or only `steps`, which make it a group."""
 
     id: Identifier | None = None
     name: Text | None = None
@@ -127,6 +151,10 @@ class Step(ActionKeys):
     then: list["Step"] = []
     else_: list["Step"] = Field([], alias="else")
 
+    switch: Annotated[list[Case], Field(min_length=1)] | None = None
+    return_: Json = Field(None, alias="return", description="End the run as completed, with this output.")
+
+    repeat: Repeat | None = None
     for_each: Templated[list[Json]] | None = None
     as_: Identifier = Field("item", alias="as", description="The name of the item in expressions.")
     steps: list["Step"] = []
@@ -137,12 +165,27 @@ class Step(ActionKeys):
 
     @property
     def kind(self) -> str:
-        return self.given(*KINDS)[0]
+        return next(iter(self.given(*KINDS)), "group")
 
     @property
     def body(self) -> Any:
         """The value under the kind's key."""
-        return getattr(self, f"{self.kind}_" if self.kind in ("if", "validate") else self.kind)
+        kind = self.kind
+        return self.steps if kind == "group" else getattr(self, self._names()[kind])
+
+    @property
+    def branches(self) -> dict[str, Branch]:
+        """Its blocks of steps, by the names that they have in its plan."""
+        if self.parallel:
+            return {name: Branch(("parallel", name), steps) for name, steps in self.parallel.items()}
+        if self.switch:
+            return {
+                f"case {n + 1}": Branch(("switch", n, "steps"), case.steps)
+                for n, case in enumerate(self.switch)
+            }
+        if self.if_ is not None:
+            return {"then": Branch(("then",), self.then), "else": Branch(("else",), self.else_)}
+        return {"steps": Branch(("steps",), self.steps)} if self.steps else {}
 
     @model_validator(mode="before")
     @classmethod
@@ -152,25 +195,29 @@ class Step(ActionKeys):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        kinds = self.given(*KINDS)
+        kinds = self.given(*KINDS) or ["group"] * len(self.given("steps"))
         if len(kinds) != 1:
             found = " and ".join(kinds) or "none"
             raise ValueError(f"a step has exactly one kind ({', '.join(KINDS)}); found {found}")
         kind = kinds[0]
-        if self.body is None and kind not in ("set", "log"):
+        if self.body is None and kind not in ("set", "log", "return"):
             raise ValueError(f"`{kind}` is empty; are its fields indented below it?")
         for key in self.given(*_OWNERS):
-            if _OWNERS[key] != kind:
-                raise ValueError(f"`{key}` belongs to `{_OWNERS[key]}` steps, not to `{kind}`")
+            if kind not in _OWNERS[key] and (key, kind) != ("steps", "group"):
+                raise ValueError(
+                    f"`{key}` belongs to `{'` and `'.join(_OWNERS[key])}` steps, not to `{kind}`"
+                )
         if kind == "if" and not (self.then or self.else_):
             raise ValueError("`if` needs steps under `then`")
-        if kind == "for_each" and not self.steps:
-            raise ValueError("`for_each` needs `steps`")
-        for key in () if kind in ACTIONS else self.given("retry", "circuit", "rate_limit", "cost"):
+        if kind in ("for_each", "repeat", "group") and not self.steps:
+            raise ValueError(f"{'a group' if kind == 'group' else f'`{kind}`'} needs `steps`")
+        if self.given("retry") and kind not in (*ACTIONS, "flow", "group"):
+            raise ValueError(f"`retry` applies to steps that do I/O, subflows and groups, not to `{kind}`")
+        for key in () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost"):
             raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
-        if self.timeout and kind not in (*ACTIONS, "flow", "approval"):
+        if self.timeout and kind not in (*ACTIONS, "flow", "approval", "group", "repeat"):
             raise ValueError(
-                f"`timeout` applies to subflows, approvals and steps that do I/O, not to `{kind}`"
+                f"`timeout` applies to subflows, approvals, groups, `repeat` and steps that do I/O, not to `{kind}`"
             )
         return self
 
