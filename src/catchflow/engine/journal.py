@@ -20,8 +20,9 @@ UNDO = "undo"
 
 # How far this run has got with a step. `recovering` and `continued` are those of its rule.
 Phase = Literal["begun", "completed", "failed", "recovering", "continued", "cancelled"]
-# What forbids starting steps over: a write in doubt, dead letters, or a compensation that failed.
-LooseEnd = Literal["doubt", "letters", "undo"]
+# What forbids starting steps over: a write in doubt, dead letters, a compensation that failed, or a subflow
+# that failed only in `finally`, so that nothing was compensated.
+LooseEnd = Literal["doubt", "letters", "undo", "finally"]
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):

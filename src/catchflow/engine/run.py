@@ -227,7 +227,7 @@ class Run:
             if known and state.setup.role == "subflow":
                 end.credentials = within(output, known, but=found_in(output))
         if state.setup.role == "subflow":
-            end.loose_end = "doubt" if state.totals.unaccounted else loose_ends.in_journal(state.journal)
+            end.loose_end = loose_ends.of_run(state)
         if known:
             records.mask_again(state.ledger, self._input, known)
         if self._replay or state.setup.role == "on_error":

@@ -2,11 +2,13 @@
 
 from catchflow.engine.frame import Visit
 from catchflow.engine.journal import Journal, LooseEnd, entries_of, items_of
+from catchflow.engine.state import RunState
 
 EXPLANATIONS: dict[LooseEnd, str] = {
     "doubt": "a write in it may have gone through. Check the other system before you resume",
     "letters": "it has left dead letters, whose items would be done twice",
     "undo": "a compensation in it failed",
+    "finally": "a subflow failed only in `finally`, so its steps stay done",
 }
 
 
@@ -16,6 +18,13 @@ def of_step(visit: Visit) -> LooseEnd | None:
     return in_journal(
         {key: journal[key] for key in (visit.node.key, *visit.node.block_keys) if key in journal}
     )
+
+
+def of_run(run: RunState) -> LooseEnd | None:
+    """Of a subflow that has ended, for its caller."""
+    totals = run.totals
+    own: LooseEnd | None = "finally" if totals.steps_done and totals.error else None
+    return gravest("doubt" if totals.unaccounted else own, in_journal(run.journal))
 
 
 def in_journal(journal: Journal | None) -> LooseEnd | None:
