@@ -33,7 +33,7 @@ ONE = "steps: [{id: inner, set: 1}]"
         ("switch:\n- steps: []\n- {when: true, steps: []}", 4, "must be the last"),
         ("switch:\n- steps: []\n  when:", 4, "`when` is empty"),
         ("switch:\n- when: true", 4, "steps"),
-        ("switch: []", 3, "1"),
+        ("switch: []", 3, "at least one"),
         (f"switch:\n- {{when: true, {ONE}}}\n- steps: [{{set: '{{{{ inner }}}}'}}]", 5, "no value here"),
         ("steps: []", 3, "a group needs `steps`"),
         (f"output: 1\n{ONE}", 3, "belongs to `for_each` and `repeat`"),
@@ -72,4 +72,8 @@ def test_a_diagram_has_each_case_each_round_and_the_early_end():
         ("ask", "", "poll"),
         ("poll", "done", "Completed"),
     }
-    assert arrows(text, errors=True) >= {("ask", "error", "all"), ("poll", "error", "all"), ("all", "error", "Failed")}
+    assert arrows(text, errors=True) >= {
+        ("ask", "error", "all"),
+        ("poll", "error", "all"),
+        ("all", "error", "Failed"),
+    }

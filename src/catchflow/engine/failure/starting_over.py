@@ -13,7 +13,7 @@ from catchflow.engine.frame import Visit
 from catchflow.engine.journal import AttemptRecord, Entry, entries_of, items_of
 from catchflow.engine.record import rows
 from catchflow.language.durations import epoch, timestamp
-from catchflow.language.errors import Error, StepError
+from catchflow.language.errors import Error, ErrorSummary, StepError
 from catchflow.language.plan import walk
 from catchflow.language.values import Json, bounded
 
@@ -68,7 +68,7 @@ def _may_start_over(visit: Visit) -> bool:
 def _record(visit: Visit, error: Error | None) -> AttemptRecord:
     entry = visit.entry
     # A doubt belongs to the write inside, whose own entry has it.
-    brief: Error | None = error and {
+    brief: ErrorSummary | None = error and {
         "type": error["type"],
         "code": error["code"],
         "status": error["status"],
