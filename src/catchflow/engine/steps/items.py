@@ -1,8 +1,7 @@
 """One item of a `for_each`, or one round of a `repeat`."""
 
 from collections.abc import Callable
-
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from catchflow.engine import learning, occasions
 from catchflow.engine.failure.locating import Place, located
@@ -43,10 +42,11 @@ async def run(
     try:
         output = await frame.block(node.blocks["steps"])
         if "output" in node.body:
-            with occasions.passing(frame, "(output)") if node.calls else nullcontext():
+            with passing(loop, frame, "(output)"):
                 output = run.sized(render(node.body["output"], scope), "The item's output")
         if conclude:
-            conclude(frame)
+            with passing(loop, frame, "(next)"):
+                conclude(frame)
         item.status, item.output = "completed", output
         item.credentials = learning.only_named(output, frame, given)
     except StepError as failure:
@@ -66,6 +66,11 @@ def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
     else:
         item.steps = None
     changes.add(at, item)
+
+
+def passing(loop: Visit, frame: Frame, label: str) -> AbstractContextManager[None]:
+    """For the loop's expressions that are evaluated for each item or round, each with its own `now()`."""
+    return occasions.passing(frame, label) if loop.node.calls else nullcontext()
 
 
 def has_begun(item: Item | None) -> bool:

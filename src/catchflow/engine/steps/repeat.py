@@ -67,7 +67,7 @@ class _Repeat:
             raise StepError.of(entry.error)
         frame.stop.check()
         if entry.until is None:
-            if "while" in self._body and not render(self._body["while"], frame.scope | self._names):
+            if "while" in self._body and not self._still_holds(frame):
                 entry.finished = True
                 return False
             if self._rounds.count >= most:
@@ -82,6 +82,10 @@ class _Repeat:
             entry.until = entry.delay = None
             self._touch()
         return True
+
+    def _still_holds(self, frame: Frame) -> bool:
+        with items.passing(self._visit, frame, f"{self._visit.node.key}[{self._rounds.count}]/(while)"):
+            return bool(render(self._body["while"], frame.scope | self._names))
 
     def _limit_reached(self) -> StepError:
         key, still = ("until", "false") if "until" in self._body else ("while", "true")
