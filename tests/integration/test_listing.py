@@ -65,13 +65,13 @@ async def own_namespace(client, name, monkeypatch):
     monkeypatch.setattr(Cluster, "_register_search_attributes", Cluster._has_search_attributes)
 
 
-async def test_runs_whose_commands_queue_names_no_project_are_listed_with_each(flows, name, own_namespace):
+async def test_runs_whose_commands_queue_names_no_project_are_listed_with_none(flows, name, own_namespace):
     """As 0.1.0 stored those of `catchflow run`. In the shared namespace, it would be in other tests' lists."""
     async with catchflow.connect() as client:
         stored = await client.start(name, task_queue="catchflow-own-3f9a1c27be04")
         elsewhere = await client.start(name, task_queue=f"{flows.task_queue}-other")
         await lists(client, [stored, elsewhere], flow=name)
-        await lists(client, [stored], flow=name, task_queue=flows.task_queue)
+        await lists(client, [], flow=name, task_queue=flows.task_queue)
 
 
 async def test_values_stay_text_in_the_query_and_pages_join_up(flows, client, name):
