@@ -115,7 +115,8 @@ async def test_a_run_that_no_worker_began_lends_nothing_to_its_resume_or_its_ale
     run = await start(flows, "main", {}, {}, given, task_queue=queue)
     await run.terminate()
     resume = Start(resume=Resume(run_id=run.id, execution=run.result_run_id), resumed_from=run.id)
-    assert await outcome(flows, resume, id=await successor(flows, run.id)) == "invalid_flow"
+    assert await outcome(flows, resume, id=await successor(flows, run.id)) == "completed"
+    assert [request.path for request in flows.service.requests] == ["/where", "/partner"]
     with pytest.raises(WorkflowFailureError):
         await (await start(flows, protocol.AFTERMATH, run.id, run.result_run_id, None)).result()
 
