@@ -10,7 +10,7 @@ import pytest
 from catchflow.client.recovery import upgrade
 from catchflow.language.errors import ResumeError
 from catchflow.temporal.resets import was_reset
-from tests.support.flows import ended, run_of, steps_of, unique
+from tests.support.flows import ended, letters_of, run_of, steps_of, unique
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -331,3 +331,87 @@ async def test_a_worker_carries_on_what_an_old_command_left_on_the_embedded_serv
     assert embedded.command("approve", run).returncode == 0
     await until(lambda: shown()["status"] == "completed")
     assert sent(service) == {"/a": 1, "/b": 1}
+
+
+async def test_runs_that_are_busy_as_their_worker_stops_send_each_write_once(flows, service, client, old):
+    """Where each one is caught is left to chance."""
+    flows.alert_to_service()
+    service.on("/refused", 422)
+    service.on("/w/*", Reply(delay=0.05))
+    flows.write("child", f"steps: [{post('w/child{{ input.n }}')}]")
+    each = "{for_each: '{{ range(%d) }}', concurrency: 2, %s}"
+    inner = "{for_each: [1, 2, 3], as: m, steps: [%s, {wait: 10ms}]}" % post("w/nested{{ item }}-{{ m }}")
+    sometimes = "[{if: '{{ item % 100 == 0 }}', then: [{flow: {name: child, input: {n: '{{ item }}'}}}]}]"
+    for name, steps in {
+        "batches": each % (100, f"steps: [{post('w/a{{ item }}')}, {post('w/b{{ item }}')}]"),
+        "nested": each % (12, f"steps: [{inner}]"),
+        "parts": each % (4100, f"steps: {sometimes}"),
+        "undoing": each % (60, f"steps: [{undone('w/u{{ item }}')}]") + f", {post('refused')}",
+    }.items():
+        flows.write(name, f"steps: [{steps}]\noutput: null")
+    worker = old.worker()
+    runs = {"undoing": await flows.start("undoing")}
+    await until(lambda: service.calls("/w/u40"))
+    runs |= {name: await flows.start(name) for name in ("parts", "nested", "batches")}
+    await until(lambda: all(map(service.calls, ("/w/u50-undone", "/w/child0", "/w/nested0-2", "/w/b3"))))
+    worker.terminate()
+    await asyncio.to_thread(worker.wait)
+    assert len(sent(service)) < 350
+
+    async with upgraded(flows):
+        statuses = [(await client.wait(run))["status"] for run in runs.values()]
+
+    assert statuses == ["failed", "completed", "completed", "completed"]
+    assert set(sent(service).values()) == {1} and len(sent(service)) == 121 + 41 + 36 + 200
+    assert [run["id"] for run in failures(flows)] == [runs["undoing"]]
+
+
+async def test_an_old_replay_that_was_terminated_settles_its_letters(flows, service, client, old):
+    steps = f"[{post('first/{{ item }}')}, {post('second/{{ item }}')}]"
+    flows.write("main", f"steps: [{{for_each: [1, 2], on_item_error: dead_letter, steps: {steps}}}]")
+    service.on("/first/*", 422)
+    worker = old.worker()
+    letters = await letters_of(flows, await ended(flows))
+    service.on("/first/*", 200)
+    service.on("/second/2", Reply(gate=threading.Event()), 200)
+    replaying = old.spawn("dlq", "replay", *letters)
+    await until(lambda: service.calls("/second/2"))
+    kill(replaying)
+    kill(worker)
+    query = f"TaskQueue = '{flows.task_queue}' AND WorkflowType = 'main' AND ExecutionStatus = 'Running'"
+    replay = await until(lambda: anext(client.cluster.temporal.list_workflows(query), None))
+    await client.cluster.temporal.get_workflow_handle(replay.id).terminate()
+
+    async with upgraded(flows):
+        with pytest.raises(ResumeError, match="second|http-2"):
+            await client.replay(letters[1])
+        await client.replay(letters[1], repeat_writes=True)
+
+    assert sent(service) == {"/first/1": 2, "/first/2": 2, "/second/1": 1, "/second/2": 2}
+    assert len({request.key for request in service.calls("/second/2")}) == 1
+    assert not await client.dead_letters(flow="main", task_queue=flows.task_queue)
+
+
+async def test_the_subflow_and_the_parts_of_a_terminated_run_stop_so_that_it_resumes(
+    flows, service, client, old
+):
+    flows.write("child", f"steps: [{undone('child')}, {{wait: 1000d}}]")
+    items = (
+        "[{if: '{{ item % 1000 == 0 }}', then: ["
+        + post("{{ item }}")
+        + "]}, {if: '{{ item == 2500 }}', then: [{flow: child}]}]"
+    )
+    flows.write("main", f"steps: [{{for_each: '{{{{ range(4001) }}}}', steps: {items}}}]\noutput: null")
+    worker = old.worker()
+    run = await flows.start()
+    child = await child_of(flows, await child_of(flows, run))
+    await has_events(flows, child, "timer_started")
+    kill(worker)
+    await client.cluster.temporal.get_workflow_handle(run).terminate()
+    flows.write("child", f"steps: [{undone('child')}]")
+
+    async with upgraded(flows):
+        assert (await client.wait(child))["status"] == "cancelled"
+        assert (await client.resume(run))["status"] == "completed"
+
+    assert sent(service) == {f"/{n}": 1 for n in range(0, 4001, 1000)} | {"/child": 2, "/child-undone": 1}

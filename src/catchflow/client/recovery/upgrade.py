@@ -1,7 +1,7 @@
 """Has today's workers carry on the runs that Catchflow 0.1.0 to 0.3.0 left open.
 
 Such a run is reset to its first task. Temporal ends the old execution and begins a new one in one move, with the
-same id, arguments and start time, and the new one's first segment reads how far the old one had got.
+same id and arguments, and the new one's first segment reads how far the old one had got.
 """
 
 import asyncio
