@@ -14,6 +14,7 @@ from benchmarks.stage import HERE, ROUNDS, Stage, heading, row, run_workflow, sp
 from benchmarks.works import WORKS, Work
 
 CONTENDERS = ["catchflow", "baseline", "tuned", "dbos", "restate"]
+CAN_PAGE = ("catchflow", "baseline")
 Run = Callable[[Work], Awaitable[None]]
 
 
@@ -42,8 +43,9 @@ async def measure(stage: Stage, works: list[Work], names: list[str]) -> None:
         heading("Work", *names)
         for work in works:
             seconds: dict[str, list[float]] = {name: [] for name in names}
+            able = {name: run for name, run in runs.items() if not work.pages or name in CAN_PAGE}
             for _ in range(ROUNDS + 1):
-                for name, run in runs.items():
+                for name, run in able.items():
                     seconds[name].append(await timed(partial(run, work), work.runs, work.at_once))
                     stage.check_calls(work.calls)
                     # What a server still does after a run's end must not slow the next contender.
@@ -53,11 +55,15 @@ async def measure(stage: Stage, works: list[Work], names: list[str]) -> None:
 
 
 def report(work: Work, seconds: list[list[float]]) -> None:
-    is_latency = work.at_once == 1 and not work.items
-    unit = "ms a run" if is_latency else "items/s" if work.items else "runs/s"
+    parts = work.items or work.pages
+    is_latency = work.at_once == 1 and not parts
+    unit = "ms a run" if is_latency else "items/s" if work.items else "pages/s" if work.pages else "runs/s"
     cells = []
     for found in seconds:
-        figures = [1000 * s / work.runs if is_latency else work.runs * (work.items or 1) / s for s in found]
+        if not found:
+            cells.append("not measured")
+            continue
+        figures = [1000 * s / work.runs if is_latency else work.runs * (parts or 1) / s for s in found]
         ratio = statistics.median(found) / statistics.median(seconds[0])
         cells.append(spread(figures) + (f" **{ratio:.1f}x**" if found is not seconds[0] else ""))
     row(f"{work.name}, {unit}", *cells)

@@ -1,7 +1,7 @@
 """The service that every contender calls. It counts requests, so that none can skip any.
 
-`?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, `?bytes=N` pads the answer, and
-`?ms=N` delays it.
+`?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, `?bytes=N` pads the answer,
+`?ms=N` delays it, and `?pages=N` has it name the `next` of N pages.
 """
 
 import asyncio
@@ -43,6 +43,11 @@ async def answer(request: web.BaseRequest) -> web.Response:
     if is_chosen(request, "flake") and request.path not in flaked:
         flaked.add(request.path)
         return web.json_response({"error": "busy"}, status=503)
+    if "pages" in request.query:
+        after = int(request.path[1:]) + 1
+        return web.json_response(
+            {"rows": [calls], "next": after if after < int(request.query["pages"]) else None}
+        )
     padding = {"padding": "x" * int(request.query["bytes"])} if "bytes" in request.query else {}
     return web.json_response({"id": calls, "path": request.path, "ok": True, **padding})
 

@@ -11,19 +11,23 @@ class Work:
     runs: int = 1
     at_once: int = 1
     items: int = 0
+    # Each names the next, so they are fetched one after another.
+    pages: int = 0
 
     @property
     def kind(self) -> str:
-        return "loop" if self.items else "chain"
+        return "pages" if self.pages else "loop" if self.items else "chain"
 
     @property
     def calls(self) -> int:
-        return self.runs * len(self.methods) * (self.items or 1)
+        return self.runs * len(self.methods) * (self.items or self.pages or 1)
 
     def given(self, url: str) -> dict[str, Any]:
-        return {"url": url, "methods": self.methods, "items": list(range(self.items))}
+        return {"url": url, "methods": self.methods, "items": list(range(self.items)), "pages": self.pages}
 
     def flow(self) -> dict[str, Any]:
+        if self.pages:
+            return paging(self.name)
         if self.items:
             return loop(self.name, self.methods)
         steps = [call(number, method, str(number)) for number, method in enumerate(self.methods)]
@@ -53,6 +57,18 @@ def loop(
     return {"name": name, "steps": [{"id": "all", **each, **options}], "output": "{{ all.results }}"}
 
 
+def paging(name: str) -> dict[str, Any]:
+    repeat = {
+        "state": 0,
+        "next": "{{ call0.body.next }}",
+        "until": "{{ call0.body.next is none }}",
+        "max": "{{ input.pages }}",
+    }
+    steps = [call(0, "GET", "{{ state }}?pages={{ input.pages }}")]
+    pages = {"id": "all", "repeat": repeat, "steps": steps, "output": "{{ call0.body.rows }}"}
+    return {"name": name, "steps": [pages], "output": "{{ all.results }}"}
+
+
 def _body_of_last(steps: list[dict[str, Any]]) -> str:
     return "{{ " + steps[-1]["id"] + ".body }}"
 
@@ -66,4 +82,5 @@ WORKS = [
     Work("loop-of-gets", ["GET"], items=2000),
     Work("loop-of-posts", ["POST"], items=2000),
     Work("loop-of-three-steps", ["GET", "GET", "POST"], items=600),
+    Work("paging", ["GET"], pages=5000),
 ]

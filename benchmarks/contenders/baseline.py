@@ -76,6 +76,20 @@ class Subflows:
         return await in_lanes(20, given["items"], lambda _: workflow.execute_child_workflow(Chain.run, own))
 
 
+@workflow.defn(name="pages")
+class Pages:
+    @workflow.run
+    async def run(self, given: dict[str, Any]) -> list[Any]:
+        cursor, found = given.get("cursor", 0), given.get("found", [])
+        while cursor is not None:
+            if workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(given | {"cursor": cursor, "found": found})
+            page = await call("GET", f"{given['url']}/{cursor}?pages={given['pages']}")
+            cursor = page["next"]
+            found.append(page["rows"])
+        return found
+
+
 @workflow.defn(name="alert")
 class Alert:
     @workflow.run
@@ -97,7 +111,7 @@ class Refused:
 
 async def main() -> None:
     client = await Client.connect(sys.argv[1])
-    workflows = [Chain, Loop, Nested, Subflows, Refused, Alert]
+    workflows = [Chain, Loop, Nested, Subflows, Pages, Refused, Alert]
     await Worker(client, task_queue="baseline", workflows=workflows, activities=[request]).run()
 
 
