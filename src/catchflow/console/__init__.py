@@ -6,13 +6,13 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from catchflow.client.monitoring.ended_runs import EndedRuns
-from catchflow.console import dashboard, dead_letters, flows, resuming, runs
+from catchflow.console import dashboard, dead_letters, flows, resuming, runs, variables
 
 
 def install(app: FastAPI) -> None:
     """Add the console to an app from `catchflow.api.app.create_app`."""
     deployment = app.state.deployment
     app.state.ended_runs = EndedRuns(deployment.client.cluster.temporal, task_queue=deployment.task_queue)
-    for pages in (dashboard, runs, resuming, dead_letters, flows):
+    for pages in (dashboard, runs, resuming, dead_letters, variables, flows):
         app.include_router(pages.router)
     app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("static")))

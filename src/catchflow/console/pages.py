@@ -40,6 +40,8 @@ _NOTICES = {
     "decided": "Your decision is recorded.",
     "replaying": "Replaying. Dead letters that succeed leave the list.",
     "discarded": "Discarded.",
+    "set": "The variable is set.",
+    "deleted": "The variable is deleted.",
     "saved": "Saved to the flow's file.",
     "duplicated": "This is the copy. Choose it under “If the flow fails” of any flow.",
 }
