@@ -1,4 +1,4 @@
-"""One attempt at a step: resolve its secrets, check its fields, perform it, redact what came back."""
+"""One attempt at a step: resolve its secrets, check its fields, perform it, redact and judge what came back."""
 
 import asyncio
 import os
@@ -15,6 +15,7 @@ from catchflow.activities.dispatch.guards import AttemptGuards, Deferred
 from catchflow.activities.dispatch.stalls import Deadline, StallClock
 from catchflow.activities.resources import Resources
 from catchflow.engine.calls.call import INTERRUPTED, WORKER_LOST, Attempts, StepCall
+from catchflow.engine.calls.judging import Verdict, judge
 from catchflow.engine.journal import Outcome
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
@@ -35,6 +36,8 @@ from catchflow.telemetry.observer import EndedAttempt
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
+_PASSED = Verdict()
+
 
 class Attempt(ConnectionResolver):
     """Makes one attempt at a step, and is the `AttemptContext` that its kind works with."""
@@ -44,13 +47,14 @@ class Attempt(ConnectionResolver):
         self.call = call
         self.number = len(before) + 1
         self.run_id, self.path, self.effect = call.run_id, call.path, call.effect
-        self.idempotency_key, self.fields_with_secrets = call.key, call.late
+        self.idempotency_key, self.fields_with_secrets = call.key_after(before), call.late
         self.timeout = call.timeout(self.number)
         self.max_bytes = resources.facts.max_bytes
         self.sent = False
         self.accepted: Object | None = None
         self.traceparent: str | None = None
         self._before = before
+        self._paid = 0.0
         self._deadline = Deadline(resources.pool(StallClock), self.timeout)
         # For whoever carries it: whether a cancel is its run's doing, whether one came, and the size of its output.
         self.is_run_stopping = self.is_cut_off = False
@@ -140,9 +144,18 @@ class Attempt(ConnectionResolver):
             failure.__traceback__ = None
             if self.accepted is None:
                 outcome = call.failed(self._before, self._redacted(failure), self._started, time.time())
-                return await guards.note(outcome) if guards else outcome
+                return await self._noted(outcome, guards, self._paid)
             output = self.redact(self.accepted | {"body_error": failure.error["message"]})
-        outcome = call.succeeded(self._before, output, self._started, time.time())
+        verdict = judge(call, output, self.doing) if call.judging else _PASSED
+        if verdict.failure:
+            outcome = call.refused(self._before, self._redacted(verdict.failure), self._started, time.time())
+        else:
+            outcome = call.succeeded(self._before, output, self._started, time.time())
+        return await self._noted(outcome, guards, self._paid + verdict.cost)
+
+    async def _noted(self, outcome: Outcome, guards: AttemptGuards | None, cost: float) -> Outcome:
+        if cost:
+            outcome.attempts[-1]["cost"] = cost
         return await guards.note(outcome) if guards else outcome
 
     async def _perform(self, guards: AttemptGuards | None) -> Json:
@@ -161,6 +174,7 @@ class Attempt(ConnectionResolver):
             name = values.get("connection")
             await guards.admit([values, name and self.connection(name).written()])
             self._started = time.time()
+        self._paid = call.cost_due(self._before)
         async with self._deadline:
             output = await (stand_in(fields, self) if stand_in else self._performed(fields))
         output = self.redact(output)

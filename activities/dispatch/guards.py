@@ -23,6 +23,7 @@ from catchflow.temporal.shared_state import is_refusal
 __all__ = ["AttemptGuards", "Deferred", "cache_prefix"]
 
 _NOTE_SECONDS = 5
+_LEAST_COST = 0.000001
 # An attempt whose limits have not answered by then is put off, so that a write is not left announced.
 _ADMISSION_SECONDS, _ASK_AGAIN_SECONDS = 15, 1.0
 _log = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ class AttemptGuards:
                 raise StepError(
                     "no_store", message, type="validation", critical=True, suggestion="Set CATCHFLOW_STORE."
                 )
+            # Nor may a step get an output that only another's `expect` has let through.
+            request = [request, judging.checks] if (judging := self._call.judging) and judging.checks else request
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
         self._known.waiting.add(task := asyncio.current_task())
@@ -108,30 +111,42 @@ class AttemptGuards:
         self._passed[circuit["name"]] = (is_trial, bool(state.get("failures")))
 
     async def _pay(self) -> None:
-        """A step is paid for once, however many attempts it takes."""
-        call, cost, credits = self._call, self._guards.cost, self._resources.project.settings.credits
-        if not cost or any(
-            a["error"] and a["error"]["code"] not in ("circuit_open", "limits_unavailable")
-            for a in self._before
-        ):
+        """A fixed cost is paid once, however many attempts there are. Any other only needs some credit left."""
+        call, credits = self._call, self._resources.project.settings.credits
+        if cost := call.cost_due(self._before):
+            short = await self._credits("charge", cost, id=digest(call.run_id, call.path, call.key))
+            what = f"The step costs {cost:g} credits, which is more than"
+        elif isinstance(call.cost, str) and (credits.per_run, credits.limit) != (None, None):
+            short, what = await self._credits("lack", _LEAST_COST), "The step has a cost, which is more than"
+        else:
             return
-        paying = {"id": digest(call.run_id, call.path, call.key), "run": call.root, "cost": cost}
-        if short := await self._ask("credits", "project", "charge", **paying, **credits.model_dump()):
-            left = "this run has left of its limit" if short == "run" else "the project has left"
-            remedy = (
-                "Raise credits.per_run, or just"
-                if short == "run"
-                else "Add some with `catchflow credits --top-up N`, then"
-            )
-            message = f"The step costs {cost:g} credits, which is more than {left}."
-            raise StepError(
-                "out_of_credits", message, type="resource", suggestion=f"{remedy} resume the run."
-            )
+        if short == "run":
+            whose, remedy = "this run has left of its limit", "Raise credits.per_run, or just"
+        elif short:
+            whose, remedy = "the project has left", "Add some with `catchflow credits --top-up N`, then"
+        else:
+            return
+        raise StepError(
+            "out_of_credits", f"{what} {whose}.", type="resource", suggestion=f"{remedy} resume the run."
+        )
+
+    async def _credits(self, operation: str, cost: float, id: str = "") -> Json:
+        limits = self._resources.project.settings.credits.model_dump()
+        return await self._ask("credits", "project", operation, id=id, run=self._call.root, cost=cost, **limits)
+
+    async def _spend(self, outcome: Outcome) -> None:
+        """Count a cost that came from the answer. If Temporal is slow, the step goes on and it is counted later."""
+        if isinstance(self._call.cost, str) and (cost := outcome.attempts[-1].get("cost")):
+            # An attempt that is made again after a crash has cost again.
+            spending = self._credits("spend", cost, id=digest(self._caller, outcome.attempts[-1]["started_at"]))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(spending, _NOTE_SECONDS)
 
     async def note(self, outcome: Outcome) -> Outcome:
-        """Tell circuits and the cache how the attempt went. Whatever goes wrong here, the outcome stands."""
+        """Tell circuits, credits and the cache how the attempt went. Whatever goes wrong here, the outcome stands."""
         try:
             await self._tell_circuits(outcome.error)
+            await self._spend(outcome)
             if self._cache_key:
                 await self._cache(self._cache_key, outcome)
         except (Exception, asyncio.CancelledError) as error:

@@ -27,25 +27,38 @@ class Credits(StateKind):
         self, now: float, run: str, cost: float, per_run: float | None, limit: float | None, period: str
     ) -> str | None:
         """None if paid, else which limit is in the way."""
+        if not (short := self.lack(now, run, cost, per_run, limit, period)):
+            self.spend(now, run, cost, per_run, limit, period)
+        return short
+
+    def lack(
+        self, now: float, run: str, cost: float, per_run: float | None, limit: float | None, period: str
+    ) -> str | None:
+        """Which limit would keep the cost from being paid."""
+        self._apply(now, limit, period)
+        if per_run is not None and round(self.runs.get(run, 0) + cost, _DIGITS) > per_run:
+            return "run"
+        return "project" if self._beyond_allowance(cost) > self.topped_up else None
+
+    def spend(
+        self, now: float, run: str, cost: float, per_run: float | None, limit: float | None, period: str
+    ) -> None:
+        """Count a cost, even past the limits: one that depends on an answer is known too late to refuse."""
+        self._apply(now, limit, period)
+        self.topped_up = round(max(0, self.topped_up - self._beyond_allowance(cost)), _DIGITS)
+        self.spent = round(self.spent + cost, _DIGITS)
+        if per_run is not None:
+            self.runs[run] = round(self.runs.pop(run, 0) + cost, _DIGITS)
+            if len(self.runs) > _MAX_RUNS:
+                del self.runs[next(iter(self.runs))]
+
+    def _apply(self, now: float, limit: float | None, period: str) -> None:
         self.limit, self.period = limit, period
         if self.current != (current := period_of(now, period)):
             self.current, self.spent = current, 0
-        own = round(self.runs.get(run, 0) + cost, _DIGITS)
-        if per_run is not None and own > per_run:
-            return "run"
-        beyond = 0 if limit is None else round(max(0, cost - max(0, limit - self.spent)), _DIGITS)
-        if beyond > self.topped_up:
-            return "project"
-        self.spent, self.topped_up = (
-            round(self.spent + cost, _DIGITS),
-            round(self.topped_up - beyond, _DIGITS),
-        )
-        if per_run is not None:
-            self.runs.pop(run, None)
-            self.runs[run] = own
-            if len(self.runs) > _MAX_RUNS:
-                del self.runs[next(iter(self.runs))]
-        return None
+
+    def _beyond_allowance(self, cost: float) -> float:
+        return 0 if self.limit is None else round(max(0, cost - max(0, self.limit - self.spent)), _DIGITS)
 
     def forget(self, now: float, run: str) -> None:
         self.runs.pop(run, None)

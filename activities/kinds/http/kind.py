@@ -2,22 +2,23 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from catchflow.language.kinds.content import BODIES, Content, Stored
 from catchflow.language.kinds.context import AttemptContext
-from catchflow.language.kinds.contract import Effect, LoadContext
-from catchflow.language.models.fields import Name, Templated, Text
+from catchflow.language.kinds.contract import Answer, Effect, LoadContext
+from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object, text
 
 Method = Annotated[
     Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"],
     BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
 ]
+Status = Annotated[StrictInt, Field(ge=100, le=599)]
 
 
 class Http(Content):
-    """An HTTP request. A status of 400 or more fails the step."""
+    """An HTTP request. A status of 400 or more fails the step, unless it is under `accept`."""
 
     schemes = ("http", "https")
     credential_fields = ("signing_secret",)
@@ -35,6 +36,7 @@ class Http(Content):
     files: Templated[dict[str, Stored]] = Field(
         default_factory=dict, description="Sent with `form` as multipart/form-data."
     )
+    accept: Templated[OneOrMany[Status]] = Field(default_factory=list, description="Statuses that are no failure.")
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
     delivery: StrictBool | None = Field(
         None,
@@ -67,6 +69,12 @@ class Http(Content):
     @classmethod
     def diagram_label(cls, written: Object) -> str:
         return text(written.get("method"))
+
+    @classmethod
+    def answer_in(cls, output: Json) -> Answer:
+        from catchflow.activities.kinds.http.response import answer_in
+
+        return answer_in(output)
 
     async def perform(self, attempt: AttemptContext) -> Json:
         from catchflow.activities.kinds.http.step import perform

@@ -10,9 +10,11 @@ from typing import cast
 import httpx
 
 from catchflow.activities.kinds.http.codings import decompressed
+from catchflow.activities.kinds.http.links import links_in
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds.context import AttemptContext
-from catchflow.language.values import Object, parse_json
+from catchflow.language.kinds.contract import Answer
+from catchflow.language.values import Json, Object, parse_json
 from catchflow.language.values.charsets import decode_text, is_text, media_type
 
 _RETRYABLE = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
@@ -61,7 +63,17 @@ def head_fields(response: httpx.Response) -> Object:
             _header_text(value) for name, value in response.headers.raw if name.lower() == b"set-cookie"
         ]
         headers = headers | {"set-cookie": cookies if len(cookies) > 1 else cookies[0]}
-    return {"status": response.status_code, "headers": headers, "body": None}
+    links = links_in(headers["link"], str(response.request.url)) if "link" in headers else {}
+    return {"status": response.status_code, "headers": headers, "links": links, "body": None}
+
+
+def answer_in(output: Json) -> Answer:
+    """Of a step's output, which a mock may have given any shape."""
+    if not (isinstance(output, dict) and type(status := output.get("status")) is int):
+        return Answer(output)
+    headers = output.get("headers")
+    wait = headers.get("retry-after", "") if isinstance(headers, dict) else ""
+    return Answer(output.get("body"), status, _retry_after(str(wait)), is_unclear=status in _IN_DOUBT)
 
 
 async def content(response: httpx.Response, attempt: AttemptContext, limit: int) -> bytes:

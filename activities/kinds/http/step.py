@@ -45,13 +45,13 @@ async def exchange(
     read: Callable[[httpx.Response, AttemptContext], Awaitable[T]],
     doing: str | None = None,
 ) -> T:
-    """Send a request, and `read` an answer below 400. `doing` takes the URL's place in messages."""
+    """Send a request, and `read` an answer that is no failure. `doing` takes the URL's place in messages."""
     connection = attempt.connection(http.connection) if http.connection else None
     url = _url(http, connection, attempt, doing)
     try:
         response = await _authorized(http, url, connection, attempt)
         try:
-            if response.status_code >= 400:
+            if response.status_code >= 400 and response.status_code not in http.accept:
                 raise await status_error(response, attempt)
             return await read(response, attempt)
         finally:
@@ -174,7 +174,9 @@ async def _followed(
 ) -> httpx.Response:
     for redirects in range(MAX_REDIRECTS + 1):
         response = await attempt.pool(Transports).send(request, connection, attempt)
-        if (how := _led_astray(response, redirects)) and _is_delivery(http, attempt):
+        response.request = request
+        how = None if response.status_code in http.accept else _led_astray(response, redirects)
+        if how and _is_delivery(http, attempt):
             await response.aclose()
             raise StepError(
                 "bad_redirect",
@@ -247,7 +249,8 @@ def _bad_redirect(how: str, response: httpx.Response, attempt: AttemptContext) -
 
 async def _output(response: httpx.Response, attempt: AttemptContext) -> Object:
     output = head_fields(response)
-    if attempt.effect != "read":
+    # An accepted error's page often isn't what its label says, and its status is what counts.
+    if attempt.effect != "read" or response.status_code >= 400:
         attempt.accepted = output
     declared = output["headers"].get("content-length", "")
     if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):

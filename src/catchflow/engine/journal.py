@@ -37,6 +37,9 @@ class AttemptRecord(TypedDict):
     retry_in: NotRequired[float | None]
     # Of a write whose worker was lost; see `Entry.ticket`.
     ticket: NotRequired[str]
+    # Of a write whose answer failed the step's `expect`, which has used up its idempotency key.
+    answered: NotRequired[bool]
+    cost: NotRequired[float]
 
 
 class Cached(Record, kw_only=True):
@@ -104,6 +107,8 @@ class Entry(Outcome, kw_only=True):
     ticket: str | None = None
     # How often the step had to be done anew, which is part of its idempotency key.
     generation: int = 0
+    # How many keys of this generation earlier runs have used up; see `AttemptRecord.answered`.
+    keys_used: int = 0
     # In an earlier run it may have had an effect under this key, or even had no known outcome.
     keeps_key: bool = False
     doubted: bool = False
@@ -160,6 +165,10 @@ class Entry(Outcome, kw_only=True):
         """Whether an unfinished write may have gone through, in this run or in one that it resumes."""
         unknown = (made["error"] and made["error"]["outcome_unknown"] for made in self.attempts)
         return not self.has_output and (self.sending or self.doubted or any(unknown))
+
+    @property
+    def all_keys_used(self) -> int:
+        return self.keys_used + sum("answered" in made for made in self.attempts)
 
     def settle(self, outcome: Outcome, now: float) -> None:
         """Put an attempt's outcome in place of the one before."""

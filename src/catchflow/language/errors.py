@@ -71,6 +71,7 @@ CODES = FATAL_CODES | {
     "server_error",
     "bad_redirect",
     "unroutable",
+    "unexpected_answer",
     # Type: timeout
     "timeout",
     "run_timeout",

@@ -17,6 +17,18 @@ INCLUDED_HANDLER = "catchflow-on-error"
 OWNER_MAIL = "catchflow-mail-owner"
 APPROVAL_NOTICE = "catchflow-ask-approval"
 
+# What `expect` and `cost` call their step's answer.
+OUTPUT = "output"
+
+
+class CheckPlan(BaseModel):
+    # It must fit the schema, or be true if there is none.
+    value: Json = None
+    json_schema: Object | None = None
+    code: str
+    message: str | None = None
+    retryable: bool | None = None
+
 
 class RulePlan(BaseModel):
     # An expression, or the types, codes and statuses that match.
@@ -34,7 +46,8 @@ class Guards(BaseModel):
     circuits: list[Object] = []
     # Seconds between calls, by the name of the limit.
     rate_limits: dict[str, float] = {}
-    cost: float = 0
+    # An amount, or an expression over the output.
+    cost: float | str = 0
     # How long its last good output may be used.
     cache_seconds: float | None = None
 
@@ -60,6 +73,7 @@ class Node(BaseModel):
     # Fields that use secrets, and so are evaluated inside the activity.
     late: list[str] = []
     guards: Guards | None = None
+    expect: list[CheckPlan] = []
     # Its output is never shown.
     secret: bool = False
 
@@ -94,13 +108,25 @@ class Node(BaseModel):
         return [
             path
             for node in walk([self])
-            for path in uses_of([node.body, [[rule.when, rule.fallback] for rule in node.rules]])
+            for path in (
+                *uses_of([node.body, [[rule.when, rule.fallback] for rule in node.rules]]),
+                *node.judging_uses,
+            )
         ]
+
+    @property
+    def _judging(self) -> Json:
+        return [self.guards and self.guards.cost, [[check.value, check.message] for check in self.expect]]
+
+    @cached_property
+    def judging_uses(self) -> list[Path]:
+        """What its `expect` and its `cost` read from the scope."""
+        return [path for path in uses_of(self._judging) if path[0] != OUTPUT]
 
     @cached_property
     def calls(self) -> frozenset[str]:
         """The functions, such as `now`, that its own expressions and its rules call."""
-        return calls_in([self.body, [[rule.when, rule.fallback] for rule in self.rules]])
+        return calls_in([self.body, self._judging, [[rule.when, rule.fallback] for rule in self.rules]])
 
     @cached_property
     def item_uses(self) -> list[Path]:

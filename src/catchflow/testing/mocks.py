@@ -8,10 +8,12 @@ import httpx
 
 from catchflow.activities.connections.secrets import Secrets
 from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.links import links_in
 from catchflow.activities.kinds.http.response import status_error
 from catchflow.engine.start import Decision
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.kinds import ACTIONS
+from catchflow.language.kinds.contract import StepKind
 from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
 from catchflow.testing.cases import Answer, Case
@@ -72,7 +74,7 @@ class Mocks:
         if answer is None:
             message = f"The step {call.path} has no mock. Give it one under `mocks`, or `real` to run it."
             raise StepError("not_mocked", self.missing.setdefault(call.path, message), type="internal")
-        return lambda _, attempt: _answer(answer, attempt)
+        return lambda step, attempt: _answer(answer, step, attempt)
 
 
 def _names(path: str) -> list[str]:
@@ -82,7 +84,7 @@ def _names(path: str) -> list[str]:
     return [path, *([step + items[-1]] if items else []), _ITEM.sub("", path), step]
 
 
-async def _answer(answer: Answer, attempt: Attempt) -> Json:
+async def _answer(answer: Answer, step: StepKind, attempt: Attempt) -> Json:
     attempt.doing = f"The mock of {attempt.call.path}"
     if error := answer.error:
         attempt.sent = error.code == "timeout"
@@ -95,9 +97,10 @@ async def _answer(answer: Answer, attempt: Attempt) -> Json:
     headers = {"content-type": "application/json"} | {
         name.lower(): value for name, value in answer.headers.items()
     }
-    if answer.status >= 400:
+    if answer.status >= 400 and answer.status not in getattr(step, "accept", ()):
         response = httpx.Response(
             answer.status, headers=headers, stream=httpx.ByteStream(to_json(answer.body))
         )
         raise await status_error(response, attempt)
-    return {"status": answer.status, "headers": headers, "body": answer.body}
+    links = links_in(headers["link"], getattr(step, "url", "")) if "link" in headers else {}
+    return {"status": answer.status, "headers": headers, "links": links, "body": answer.body}

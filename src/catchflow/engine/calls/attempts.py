@@ -35,8 +35,8 @@ async def perform(visit: Visit) -> Json:
     if not entry.is_final:
         salt = frame.salt_of(node, entry)
         call = StepCall.of(node, frame.scope, run.setup.run_id, run.flow.name, visit.path, salt)
-        call.root = run.environment.root
-        run.sized([call.fields, call.scope], f"The request of {node.id}")
+        call.root, call.keys_used = run.environment.root, entry.keys_used
+        run.sized([call.fields, call.scope, call.judging], f"The request of {node.id}")
         rows.set_input(visit, call.fields)
         entry.write = call.is_write
         await _carry_out(visit, call)

@@ -10,7 +10,7 @@ from catchflow.language.expressions.functions import Occasion, current_occasion
 from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import Credentials, going_with, known_to
 from catchflow.language.models.retries import Policy
-from catchflow.language.plan import Guards, Node
+from catchflow.language.plan import CheckPlan, Guards, Node
 from catchflow.language.values import Json, Object, bounded, digest
 
 Attempts = tuple[AttemptRecord, ...]
@@ -18,6 +18,15 @@ Attempts = tuple[AttemptRecord, ...]
 # The code of a write that was cut short because its run was being stopped.
 INTERRUPTED = "interrupted"
 WORKER_LOST = "worker_lost"
+
+
+class Judging(Record, kw_only=True):
+    """What an attempt needs to judge its output."""
+
+    checks: list[CheckPlan] = []
+    # What the checks and the cost read, besides the output.
+    scope: Object = {}
+    is_secret: bool = False
 
 
 class StepCall(Record, kw_only=True):
@@ -38,14 +47,17 @@ class StepCall(Record, kw_only=True):
     # What its run has come by, and its errors and logs must not echo.
     credentials: Credentials = {}
     effect: Effect
-    # The idempotency key of a write.
+    # The first idempotency key of a write, and how many have been used up in earlier runs.
     key: str
+    keys_used: int = 0
     # Names one sending of it.
     ticket: str = ""
     timeouts: list[float]
     is_timeout_idle: bool = False
     retry: Policy
     guards: Guards | None = None
+    cost: float | str = 0
+    judging: Judging | None = None
     # In a flow test, the seconds skipped so far. The engine then makes the retries, to skip their delays.
     skipped: float | None = None
 
@@ -58,6 +70,9 @@ class StepCall(Record, kw_only=True):
             fields = {name: value for name, value in fields.items() if name not in late}
             kept = pruned(scope, uses_of(late))
         fields = render_fields(fields, scope) | late
+        cost, judging = node.guards.cost if node.guards else 0, None
+        if node.expect or isinstance(cost, str):
+            judging = Judging(checks=node.expect, scope=pruned(scope, node.judging_uses), is_secret=node.secret)
         return cls(
             run_id=run_id,
             flow=flow,
@@ -68,13 +83,15 @@ class StepCall(Record, kw_only=True):
             late=node.late,
             scope=kept,
             occasion=_for_attempts(current_occasion()) if node.calls else None,
-            credentials=going_with([fields, kept], known_to(scope)),
+            credentials=going_with([fields, kept, judging and judging.scope], known_to(scope)),
             effect=node.effect,
             key="" if node.effect == "read" else digest(salt, fields, kept),
             timeouts=node.timeouts,
             is_timeout_idle=node.is_timeout_idle,
             retry=node.retry,
             guards=node.guards,
+            cost=cost,
+            judging=judging,
         )
 
     @property
@@ -84,10 +101,30 @@ class StepCall(Record, kw_only=True):
     def timeout(self, attempt: int) -> float:
         return self.timeouts[min(attempt, len(self.timeouts)) - 1]
 
+    def key_after(self, before: Attempts) -> str:
+        """A service would repeat its answer to a key that it has answered, so the next attempt has another."""
+        used = self.keys_used + sum("answered" in made for made in before)
+        return digest(self.key, used) if used else self.key
+
+    def cost_due(self, before: Attempts) -> float:
+        """A fixed cost that no attempt has paid yet."""
+        return 0 if isinstance(self.cost, str) or any("cost" in made for made in before) else self.cost
+
     def succeeded(self, before: Attempts, output: Json, started: float, ended: float) -> Outcome:
         return Outcome(output=output, attempts=(*before, self._attempt(before, started, ended)))
 
-    def failed(self, before: Attempts, failure: StepError, started: float, ended: float) -> Outcome:
+    def refused(self, before: Attempts, failure: StepError, started: float, ended: float) -> Outcome:
+        """The outcome of an attempt whose answer failed its checks, or could not be judged."""
+        # A write that may have done its work is not sent again, whatever its policy says.
+        is_unjudged = failure.error["outcome_unknown"]
+        outcome = self.failed(before, failure, started, ended, is_last=is_unjudged)
+        if self.is_write and not is_unjudged:
+            outcome.attempts[-1]["answered"] = True
+        return outcome
+
+    def failed(
+        self, before: Attempts, failure: StepError, started: float, ended: float, is_last: bool = False
+    ) -> Outcome:
         error, last = trimmed(failure.error), self._attempt(before, started, ended)
         last["error"] = {
             "type": error["type"],
@@ -105,7 +142,7 @@ class StepCall(Record, kw_only=True):
             retry_after=failure.retry_after,
             seed=self.run_id + self.path,
         )
-        if error["code"] == INTERRUPTED:
+        if is_last or error["code"] == INTERRUPTED:
             last["retry_in"] = delay = None
         # An attempt that went unanswered stays in doubt, whatever the later ones met.
         unknown = any(made["error"] and made["error"]["outcome_unknown"] for made in attempts)
@@ -123,7 +160,10 @@ class StepCall(Record, kw_only=True):
             retryable=True,
             outcome_unknown=self.is_write,
         )
-        return self.failed(before, failure, now, now)
+        outcome = self.failed(before, failure, now, now)
+        if cost := self.cost_due(before):
+            outcome.attempts[-1]["cost"] = cost
+        return outcome
 
     def _attempt(self, before: Attempts, started: float, ended: float) -> AttemptRecord:
         ahead = self.skipped or 0

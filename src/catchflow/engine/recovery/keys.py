@@ -1,5 +1,7 @@
 """Which idempotency key a step has when it is done again."""
 
+from itertools import takewhile
+
 from catchflow.engine.journal import Entry
 from catchflow.language.errors import ErrorSummary
 from catchflow.language.kinds import ACTIONS
@@ -24,13 +26,17 @@ def _with_key(node: Node, entry: Entry) -> Entry:
     Services answer a key that they have refused with the same refusal, so a write that was only ever refused
     gets a new one. If it may have had any effect, its key is all that prevents a second.
     """
+    kept = Entry(generation=entry.generation, keys_used=entry.all_keys_used, keeps_key=True)
+    # Only those under its present key count: an answer that failed its `expect` has used up the one before.
+    attempts = list(takewhile(lambda made: "answered" not in made, reversed(entry.attempts)))
+    was_kept = entry.keeps_key and len(attempts) == len(entry.attempts)
     if entry.is_in_doubt:
-        return Entry(generation=entry.generation, keeps_key=True, doubted=True)
-    if node.effect in (None, "read") or entry.keeps_key or not entry.attempts:
-        return Entry(generation=entry.generation, keeps_key=entry.keeps_key)
-    if all(_is_refusal(node, made["error"]) for made in entry.attempts):
+        kept.doubted = True
+    elif node.effect in (None, "read") or was_kept or not entry.attempts:
+        kept.keeps_key = entry.keeps_key
+    elif all(_is_refusal(node, made["error"]) for made in attempts):
         return Entry(generation=entry.generation + 1)
-    return Entry(generation=entry.generation, keeps_key=True)
+    return kept
 
 
 def _is_refusal(node: Node, error: ErrorSummary | None) -> bool:

@@ -111,7 +111,10 @@ def _without_results(letter: Letter, index: str, limit: int) -> Letter:
     """Its writes can't be reused, so they are sent again only with consent."""
     writes = {
         key: Entry(
-            sending=entry.write or entry.keeps_key, generation=entry.generation, occasion=entry.occasion
+            sending=entry.write or entry.keeps_key,
+            generation=entry.generation,
+            keys_used=entry.all_keys_used,
+            occasion=entry.occasion,
         )
         for key, entry in letter.steps.items()
         if entry.write or entry.keeps_key or entry.occasion

@@ -2,7 +2,7 @@
 
 from catchflow.language.expressions import parse, templates_in
 from catchflow.language.models.fields import listed
-from catchflow.language.plan import FlowPlan, Node, Plan, walk
+from catchflow.language.plan import OUTPUT, FlowPlan, Node, Plan, walk
 from catchflow.language.values import Json, Object
 
 SHOWN = "shown"
@@ -90,7 +90,10 @@ class _Rewriter:
             "body": body,
             "rules": rules,
             "compensate": self._block(node.compensate, unknown),
+            "expect": [check for check in node.expect if not _needs(check.value, unknown - {OUTPUT})],
         }
+        if node.guards and _needs(node.guards.cost, unknown - {OUTPUT}):
+            inside["guards"] = node.guards.model_copy(update={"cost": 0})
         return Node.model_validate(node.model_dump() | inside)
 
 

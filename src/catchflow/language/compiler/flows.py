@@ -149,7 +149,7 @@ class Compiler:
                 for n, code in enumerate(when.code):
                     self._refuse_if(here / "code" / n, matchers.rule_mistake(code, raised, has_subflow))
                 for n, status in enumerate(when.status):
-                    self._refuse_if(here / "status" / n, matchers.status_mistake(status))
+                    self._refuse_if(here / "status" / n, matchers.status_mistake(status, raised))
 
     def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], RaisedCodes]) -> None:
         for key, entries in (("on", retry.on or []), ("except", retry.except_)):

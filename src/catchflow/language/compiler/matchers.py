@@ -23,6 +23,8 @@ class RaisedCodes:
     """The codes that some steps can fail with, besides Catchflow's own."""
 
     codes: set[str] = field(default_factory=set)
+    # With `expect`, an answer of any status can be an error.
+    has_checks: bool = False
     # A custom step, or a `fail` with an expression, may raise any.
     is_open: bool = False
     # For a setting of the whole project: the custom steps that it may apply to.
@@ -59,8 +61,9 @@ def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -
                 raised.codes.add(text(step.fail.code))
                 raised.is_open |= is_template(step.fail.code)
             elif kind := ACTIONS.get(step.kind):
-                raised.codes.update(kind.error_codes or ())
+                raised.codes.update(kind.error_codes or (), (check.code for check in step.expect))
                 raised.is_open |= kind.error_codes is None
+                raised.has_checks |= bool(step.expect)
             if step.flow and step.flow.name not in seen:
                 seen.add(step.flow.name)
                 flow = flow_named(step.flow.name)
@@ -79,23 +82,26 @@ def ids_in(flow: Flow) -> set[str | None]:
     return {step.id for step in _walk(steps_of(flow))}
 
 
-def raised_in_project(flows: Iterable[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:
+def raised_in_project(flows: list[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:
     codes = {text(step.fail.code) for flow in flows for step in _walk(steps_of(flow)) if step.fail}
+    checked = {check.code for flow in flows for step in _walk(steps_of(flow)) for check in step.expect}
     codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
-    return RaisedCodes(codes, any(map(is_template, codes)), list(custom_steps.values()))
+    return RaisedCodes(codes | checked, bool(checked), any(map(is_template, codes)), list(custom_steps.values()))
 
 
 def retry_mistake(matcher: str | int, raised: Callable[[], RaisedCodes], is_wanted: bool) -> str | None:
     """What is wrong with an entry under `on`, which is wanted, or under `except`."""
     if isinstance(matcher, int) or matcher.isdecimal():
-        return status_mistake(int(matcher))
+        return status_mistake(int(matcher), raised)
     if matcher in _TYPES or (matcher in CODES and not is_wanted):
         return type_mistake(matcher) if is_wanted else None
     return _name_mistake(matcher, raised, "error type or code", _TYPES)
 
 
-def status_mistake(status: int) -> str | None:
-    return None if 300 <= status <= 999 else f"wanted the status of an error, from 300 up; found {status}"
+def status_mistake(status: int, raised: Callable[[], RaisedCodes]) -> str | None:
+    if 300 <= status <= 999 or (200 <= status < 300 and raised().has_checks):
+        return None
+    return f"wanted the status of an error, from 300 up; found {status}"
 
 
 def type_mistake(name: str) -> str | None:

@@ -20,6 +20,7 @@ _STEP_KEYS = (
         "on_item_error",
         "error_budget",
         "output",
+        "expect",
         "kind",
         "body",
     ),

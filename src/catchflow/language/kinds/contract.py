@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from catchflow.language.models.fields import Model
 from catchflow.language.values import Json, Object
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
 Effect = Literal["read", "idempotent", "write"]
 # The keys that lead to a mistake, and what is wrong there.
 Mistake = tuple[tuple[str | int, ...], str]
+
+
+class Answer(NamedTuple):
+    """What an error says of an output that has failed its step's `expect`."""
+
+    body: Json
+    status: int | None = None
+    # The seconds for which the other system asks to be left alone.
+    retry_after: float | None = None
+    # It doesn't tell whether a write went through, as a gateway's 504 doesn't.
+    is_unclear: bool = False
 
 
 class LoadContext(Protocol):
@@ -82,6 +93,11 @@ class StepKind(Model):
     def owner_notifier(cls, owner: str, name: str, connection: "Connection") -> Object | None:
         """Give the fields of a notifier that reaches a flow's `owner` through this connection, if one can."""
         return None
+
+    @classmethod
+    def answer_in(cls, output: Json) -> Answer:
+        """Pick out of an output what the error of a failed `expect` should have."""
+        return Answer(output)
 
     @classmethod
     def diagram_label(cls, written: Object) -> str:

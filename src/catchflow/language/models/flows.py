@@ -7,6 +7,7 @@ from pydantic import Field, StrictBool, StrictInt, model_validator
 from catchflow.language.errors import ErrorType
 from catchflow.language.kinds import ACTIONS, CONTROL_KINDS
 from catchflow.language.kinds.keys import NOTIFIERS, ActionKeys, NotifierKeys
+from catchflow.language.models.checks import Checks
 from catchflow.language.models.fields import (
     Duration,
     Identifier,
@@ -135,7 +136,8 @@ class Step(ActionKeys):
     compensate: list["Step"] = []
     circuit: CircuitSetting | None = None
     rate_limit: RateLimit | None = None
-    cost: Amount = 0
+    cost: Templated[Amount] = Field(0, description="In credits. An expression sees the step's `output`.")
+    expect: Checks = []
     secret: StrictBool = Field(False, description="Mask its output in all that is shown or sent.")
 
     set: Json = None
@@ -213,7 +215,7 @@ class Step(ActionKeys):
             raise ValueError(f"{'a group' if kind == 'group' else f'`{kind}`'} needs `steps`")
         if self.given("retry") and kind not in (*ACTIONS, "flow", "group"):
             raise ValueError(f"`retry` applies to steps that do I/O, subflows and groups, not to `{kind}`")
-        for key in () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost"):
+        for key in () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost", "expect"):
             raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
         if self.timeout and kind not in (*ACTIONS, "flow", "approval", "group", "repeat"):
             raise ValueError(

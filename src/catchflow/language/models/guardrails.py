@@ -11,7 +11,8 @@ from catchflow.language.values import Json
 
 _UNITS = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "day": "d"}
 Count = Annotated[StrictInt, Field(ge=1)]
-Amount = Annotated[float, Field(ge=0, le=1e15)]
+MAX_AMOUNT = 1e15
+Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 
 
 def _interval(value: Json) -> float:

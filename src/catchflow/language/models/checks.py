@@ -1,0 +1,33 @@
+"""A step's `expect`, as authors write it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from catchflow.language.expressions import is_template
+from catchflow.language.models.fields import Model, OneOrMany, OrText, Templated, Text
+from catchflow.language.values import Json, Object
+
+UNEXPECTED_ANSWER = "unexpected_answer"
+
+
+class Check(Model):
+    """What must be true of an attempt's `output`. If it is not, the attempt has failed."""
+
+    that: Templated[StrictBool] | None = None
+    value: Json = Field("{{ output }}", description="What must fit `schema`.")
+    schema_: Object | None = Field(None, alias="schema")
+    code: Annotated[Text, Field(min_length=1, max_length=200)] = UNEXPECTED_ANSWER
+    message: Text | None = None
+    retryable: StrictBool | None = Field(None, description="By default for reads, and not for writes.")
+
+    @model_validator(mode="after")
+    def _one_test(self) -> Self:
+        if (self.that is None) == (self.schema_ is None) or len(self.given("that", "value")) > 1:
+            raise ValueError("a check has either `that`, or `value` and `schema`")
+        if is_template(self.code):
+            raise ValueError("a check's `code` is no expression; give each code a check of its own")
+        return self
+
+
+Checks = OneOrMany[Annotated[Check, OrText("that")]]
