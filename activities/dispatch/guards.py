@@ -57,7 +57,9 @@ class AttemptGuards:
                     "no_store", message, type="validation", critical=True, suggestion="Set CATCHFLOW_STORE."
                 )
             # Nor may a step get an output that only another's `expect` has let through.
-            request = [request, judging.checks] if (judging := self._call.judging) and judging.checks else request
+            request = (
+                [request, judging.checks] if (judging := self._call.judging) and judging.checks else request
+            )
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
         self._known.waiting.add(task := asyncio.current_task())
@@ -132,13 +134,17 @@ class AttemptGuards:
 
     async def _credits(self, operation: str, cost: float, id: str = "") -> Json:
         limits = self._resources.project.settings.credits.model_dump()
-        return await self._ask("credits", "project", operation, id=id, run=self._call.root, cost=cost, **limits)
+        return await self._ask(
+            "credits", "project", operation, id=id, run=self._call.root, cost=cost, **limits
+        )
 
     async def _spend(self, outcome: Outcome) -> None:
         """Count a cost that came from the answer. If Temporal is slow, the step goes on and it is counted later."""
         if isinstance(self._call.cost, str) and (cost := outcome.attempts[-1].get("cost")):
             # An attempt that is made again after a crash has cost again.
-            spending = self._credits("spend", cost, id=digest(self._caller, outcome.attempts[-1]["started_at"]))
+            spending = self._credits(
+                "spend", cost, id=digest(self._caller, outcome.attempts[-1]["started_at"])
+            )
             with suppress(TimeoutError):
                 await asyncio.wait_for(spending, _NOTE_SECONDS)
 

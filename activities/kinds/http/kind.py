@@ -36,7 +36,9 @@ class Http(Content):
     files: Templated[dict[str, Stored]] = Field(
         default_factory=dict, description="Sent with `form` as multipart/form-data."
     )
-    accept: Templated[OneOrMany[Status]] = Field(default_factory=list, description="Statuses that are no failure.")
+    accept: Templated[OneOrMany[Status]] = Field(
+        default_factory=list, description="Statuses that are no failure."
+    )
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
     delivery: StrictBool | None = Field(
         None,

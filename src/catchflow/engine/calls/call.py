@@ -72,7 +72,9 @@ class StepCall(Record, kw_only=True):
         fields = render_fields(fields, scope) | late
         cost, judging = node.guards.cost if node.guards else 0, None
         if node.expect or isinstance(cost, str):
-            judging = Judging(checks=node.expect, scope=pruned(scope, node.judging_uses), is_secret=node.secret)
+            judging = Judging(
+                checks=node.expect, scope=pruned(scope, node.judging_uses), is_secret=node.secret
+            )
         return cls(
             run_id=run_id,
             flow=flow,

@@ -8,9 +8,8 @@ from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.expressions.functions import in_force
 from catchflow.language.kinds import ACTIONS
-from catchflow.language.masking.credentials import mask, of_output
+from catchflow.language.masking.credentials import ALL_SECRET, mask, of_output
 from catchflow.language.masking.redaction import REDACTED
-from catchflow.language.masking.credentials import ALL_SECRET
 from catchflow.language.models.checks import UNEXPECTED_ANSWER
 from catchflow.language.models.guardrails import MAX_AMOUNT
 from catchflow.language.plan import OUTPUT, CheckPlan
@@ -67,12 +66,20 @@ class _Judge:
         message = f"{self._answered}, but {reason}"
         with suppress(StepError):
             message = text(render(check.message, self._scope)) or message
-        is_unclear = self._answer.is_unclear or (isinstance(self._output, dict) and "body_error" in self._output)
+        is_unclear = self._answer.is_unclear or (
+            isinstance(self._output, dict) and "body_error" in self._output
+        )
         if self._call.is_write and is_unclear:
             return self._error(StepError(check.code, message, type="partner", outcome_unknown=True))
         retryable = not self._call.is_write if check.retryable is None else check.retryable
-        hint = "Compare the error's `body` with the step's `expect`." if check.code == UNEXPECTED_ANSWER else None
-        return self._error(StepError(check.code, message, type="partner", retryable=retryable, suggestion=hint))
+        hint = (
+            "Compare the error's `body` with the step's `expect`."
+            if check.code == UNEXPECTED_ANSWER
+            else None
+        )
+        return self._error(
+            StepError(check.code, message, type="partner", retryable=retryable, suggestion=hint)
+        )
 
     def _mismatch(self, check: CheckPlan) -> str | None:
         value = render(check.value, self._scope)

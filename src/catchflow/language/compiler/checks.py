@@ -17,7 +17,9 @@ def compiled_checks(step: Step, place: Place, names: set[str], references: Refer
         references.check_templates(value, at, {*names, OUTPUT, "secrets", step.id or OUTPUT})
         used = {path[0] for path in uses_of(value)} if len(references.problems) == count else set()
         if "secrets" in used:
-            references.problems.append(at.problem(f"`{where}` can't use secrets, which `output` has redacted"))
+            references.problems.append(
+                at.problem(f"`{where}` can't use secrets, which `output` has redacted")
+            )
         if step.id in used and step.id != OUTPUT:
             references.problems.append(at.problem(f"in `{where}`, the step's own answer is `{OUTPUT}`"))
 

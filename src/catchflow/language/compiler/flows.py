@@ -8,6 +8,7 @@ from operator import truediv
 from typing import Any
 
 from catchflow.language.compiler import matchers, repeating
+from catchflow.language.compiler.checks import compiled_checks
 from catchflow.language.compiler.matchers import RaisedCodes
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
 from catchflow.language.kinds.contract import StepKind
@@ -295,6 +296,7 @@ class Compiler:
             if self._references.check_templates(value, here / name, context.names | {"secrets"}):
                 node.late = [*node.late, name]
         node.effect, node.secret = action.effect(self), action.has_secret_output()
+        node.expect = compiled_checks(step, place, context.names, self._references)
         for at, mistake in action.mistakes(self):
             self._refuse(reduce(truediv, at, here), mistake)
         timeouts = self._setting("timeout", step, place)[0]

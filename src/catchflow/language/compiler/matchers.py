@@ -86,7 +86,9 @@ def raised_in_project(flows: list[Flow], custom_steps: Mapping[str, CustomStep])
     codes = {text(step.fail.code) for flow in flows for step in _walk(steps_of(flow)) if step.fail}
     checked = {check.code for flow in flows for step in _walk(steps_of(flow)) for check in step.expect}
     codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
-    return RaisedCodes(codes | checked, bool(checked), any(map(is_template, codes)), list(custom_steps.values()))
+    return RaisedCodes(
+        codes | checked, bool(checked), any(map(is_template, codes)), list(custom_steps.values())
+    )
 
 
 def retry_mistake(matcher: str | int, raised: Callable[[], RaisedCodes], is_wanted: bool) -> str | None:
