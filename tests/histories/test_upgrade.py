@@ -340,7 +340,7 @@ async def test_runs_that_are_busy_as_their_worker_stops_send_each_write_once(flo
     service.on("/w/*", Reply(delay=0.05))
     flows.write("child", f"steps: [{post('w/child{{ input.n }}')}]")
     each = "{for_each: '{{ range(%d) }}', concurrency: 2, %s}"
-    inner = "{for_each: [1, 2, 3], as: m, steps: [%s, {wait: 10ms}]}" % post("w/nested{{ item }}-{{ m }}")
+    inner = "{for_each: [1, 2, 3], as: m, steps: [" + post("w/nested{{ item }}-{{ m }}") + ", {wait: 10ms}]}"
     sometimes = "[{if: '{{ item % 100 == 0 }}', then: [{flow: {name: child, input: {n: '{{ item }}'}}}]}]"
     for name, steps in {
         "batches": each % (100, f"steps: [{post('w/a{{ item }}')}, {post('w/b{{ item }}')}]"),
@@ -383,7 +383,7 @@ async def test_an_old_replay_that_was_terminated_settles_its_letters(flows, serv
     await client.cluster.temporal.get_workflow_handle(replay.id).terminate()
 
     async with upgraded(flows):
-        with pytest.raises(ResumeError, match="second|http-2"):
+        with pytest.raises(ResumeError, match=r"second|http-2"):
             await client.replay(letters[1])
         await client.replay(letters[1], repeat_writes=True)
 
