@@ -10,8 +10,11 @@ from contextlib import suppress
 from typing import TypeVar
 
 from temporalio import activity
-from temporalio.api.common.v1 import Payloads
-from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
+from temporalio.api.common.v1 import Payloads, WorkflowExecution
+from temporalio.api.workflowservice.v1 import (
+    DescribeWorkflowExecutionRequest,
+    RecordActivityTaskHeartbeatRequest,
+)
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.common import RawValue
 from temporalio.converter import WorkflowSerializationContext
@@ -130,8 +133,10 @@ class ActivityChannel(Channel):
 
     async def look_for_cancel(self) -> None:
         """A heartbeat tells of a cancel only once the workflow has passed it on."""
+        run = WorkflowExecution(workflow_id=self._workflow.id, run_id=self._info.workflow_run_id)
+        request = DescribeWorkflowExecutionRequest(namespace=self._temporal.namespace, execution=run)
         with suppress(RPCError):
-            described = (await self._workflow.describe()).raw_description
+            described = await self._temporal.workflow_service.describe_workflow_execution(request, retry=True)
             self.is_cancelled |= described.workflow_extended_info.cancel_requested
 
     async def complete(self, result: Json) -> None:

@@ -15,6 +15,7 @@ from catchflow.history import late_reports
 
 # How long a write in flight may take to finish once it is no longer wanted.
 WRITE_GRACE_SECONDS = 10.0
+_QUICK_SECONDS = 0.025
 
 
 @dataclass(slots=True)
@@ -75,6 +76,14 @@ class InFlight:
             self._unsaved[call.ticket] = outcome if outcome.deferred is None else Outcome()
             self._ended.append(call.ticket)
         return None if attempt.is_cut_off and not call.is_write else outcome
+
+    async def let_quick_ones_end(self) -> None:
+        """With a quick service, wait a moment for the other lanes, so that one heartbeat serves them all."""
+        since = time.monotonic() - _QUICK_SECONDS
+        if self.last_seconds < _QUICK_SECONDS and (
+            quick := [work for work, flight in self._flights.items() if flight.began > since]
+        ):
+            await asyncio.wait(quick, timeout=_QUICK_SECONDS)
 
     def wind_down(self, drain: float | None) -> None:
         """End the attempts whose stop is set, and after `drain` seconds all. A write first gets time to finish."""

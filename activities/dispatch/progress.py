@@ -42,6 +42,10 @@ class ProgressReporter:
         self.state: RunState | None = None
         # Or an older report could overtake a newer one.
         self._lock = asyncio.Lock()
+        # The heartbeat that lanes are waiting for.
+        self._saving: asyncio.Task[None] | None = None
+        # Whether the next of those is to ask Temporal outright for a cancel.
+        self.wants_look = False
         self.signalled_at = time.monotonic()
         # What this segment has added to the history, roughly.
         self.history_events = self.history_bytes = 0
@@ -50,11 +54,23 @@ class ProgressReporter:
         """Return once Temporal holds all that has changed so far. Raises GivenUpError."""
         assert self.state
         changes, wanted = self.state.changes, self.state.changes.count
-        # Lanes whose answers have come together share the heartbeat.
-        await asyncio.sleep(0)
-        async with self._lock:
-            if changes.saved < wanted:
-                await self._beat()
+        while changes.saved < wanted:
+            if not self._saving or self._saving.done():
+                self._saving = asyncio.create_task(self._save_for_all())
+            await asyncio.shield(self._saving)
+
+    async def _save_for_all(self) -> None:
+        await self._flights.let_quick_ones_end()
+        wants_look, self.wants_look = self.wants_look, False
+        if wants_look and isinstance(self._channel, ActivityChannel):
+            await asyncio.gather(self.beat(), self._channel.look_for_cancel())
+        else:
+            await self.beat()
+
+    def close(self) -> None:
+        if self._saving:
+            self._saving.cancel()
+            self._saving = None
 
     async def beat(self) -> None:
         async with self._lock:

@@ -95,6 +95,7 @@ class Segment:
             await self._reporter.end(None, lambda: None)
         finally:
             self._is_over = True
+            self._reporter.close()
             for task in filter(None, (self._reporting, self._asking)):
                 task.cancel()
             if self._reporter.state and not self._is_kept:
@@ -118,17 +119,14 @@ class Segment:
         return not (await self._share.give_way() and self._is_ending)
 
     async def save(self, call: StepCall) -> bool:
-        channel = self._channel
-        if isinstance(channel, LocalChannel):
+        if self._is_local:
             if self.is_backlogged:
                 await self._guarded(self._reporter.signal())
             return not self._is_given_up
         self._flights.announce(call)
-        saving = [self._reporter.save()]
-        if "[" not in call.path and self._flights.last_seconds > _LOOK_SECONDS:
-            self._flights.last_seconds = 0
-            saving.append(channel.look_for_cancel())
-        await (self._guarded(saving[0]) if len(saving) == 1 else asyncio.gather(*map(self._guarded, saving)))
+        if call.is_write and "[" not in call.path and self._flights.last_seconds > _LOOK_SECONDS:
+            self._reporter.wants_look = True
+        await self._guarded(self._reporter.save())
         self._heed()
         return not self._is_given_up
 

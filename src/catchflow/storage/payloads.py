@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -102,7 +102,8 @@ class Codec(PayloadCodec, WithSerializationContext):
     is_lenient: bool = False
 
     def with_context(self, context: SerializationContext) -> Self:
-        return replace(self, workflow_id=getattr(context, "workflow_id", None) or "")
+        workflow_id = getattr(context, "workflow_id", None) or ""
+        return type(self)(self.store, self.prefix, self.keys, workflow_id, self.is_lenient)
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         small = [await self._put(p) if self.store and p.ByteSize() > OFFLOAD_BYTES else p for p in payloads]
@@ -184,8 +185,18 @@ class _EncodedFailures(_Failures):
         super().__init__(encode_common_attributes=True)
 
 
+class _Converter(DataConverter):
+    def with_context(self, context: SerializationContext) -> Self:
+        """Only the codec has one. The SDK would build all the parts anew, some twenty times a run."""
+        if not isinstance(self.payload_codec, Codec):
+            return super().with_context(context)
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), payload_codec=self.payload_codec.with_context(context))
+        return bound
+
+
 def data_converter(store: "ObjectStore | None", prefix: str, keys: Keyring | None = None) -> DataConverter:
-    return DataConverter(
+    return _Converter(
         payload_converter_class=JsonConverter,
         payload_codec=Codec(store, prefix, keys or Keyring({})),
         failure_converter_class=_EncodedFailures if keys else _Failures,
