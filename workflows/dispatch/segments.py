@@ -48,7 +48,11 @@ class Segments:
             )
         except FailureError:
             return 0
-        report = from_json(result.payload.data, type=Report)
+        try:
+            report = from_json(result.payload.data, type=Report)
+        except ValueError:
+            # This fails only the workflow task.
+            raise RuntimeError("An older Catchflow began this run. It waits to be carried on.") from None
         self._log.begin(report.position.segment)
         if isinstance(report.next, Detached):
             await self._follow_detached(order)
