@@ -66,6 +66,7 @@ def _tally(context: RunContext, log: RunLog, record: RunRecord, end: End) -> Tal
         troubled=totals.troubled,
         notes=notes,
         credentials=end.credentials,
+        cost=totals.cost,
         clock=totals.clock,
         loose_end=end.loose_end,
         skipped=totals.skipped,

@@ -30,6 +30,7 @@ steps:
                   {{ known.body.passages | join('\n') }}
               - {role: user, content: "{{ article.text[:20000] }}"}
         timeout: 2m
+        cost: "{{ output.body.usage.total_tokens }}"
         # A second completion harms nothing, so a request that got no answer may be sent again.
         retry: standard
       - dataset:
@@ -48,4 +49,4 @@ steps:
             for f in failures
         ]
   - dataset: {append: failed-pages, rows: "{{ failures }}"}
-output: {summarized: "{{ pages.successful }}", failed: "{{ pages.failed }}"}
+output: {summarized: "{{ pages.successful }}", failed: "{{ pages.failed }}", tokens: "{{ pages.cost }}"}

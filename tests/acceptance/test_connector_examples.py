@@ -53,7 +53,10 @@ def test_pages_are_summarized_into_one_dataset_and_their_failures_into_another(f
         system, user = (message["content"] for message in request.json["messages"])
         if request.headers["Authorization"] != "Bearer llm-key-4711" or "refuse" in user:
             return 400
-        return {"choices": [{"message": {"content": f"{user} {system.splitlines()[-1]}"}}]}
+        return {
+            "choices": [{"message": {"content": f"{user} {system.splitlines()[-1]}"}}],
+            "usage": {"total_tokens": 42},
+        }
 
     for name, text in (("tea", "Tea is green."), ("odd", "Please refuse.")):
         page = f"<title>{name}</title><script>track()</script><p>{text}"
@@ -75,7 +78,10 @@ def test_pages_are_summarized_into_one_dataset_and_their_failures_into_another(f
         json.dumps({"urls": urls}),
         CATCHFLOW_SECRET_LLM_KEY="llm-key-4711",
     ).json
-    assert (record["status"], record["output"]) == ("completed_with_errors", {"summarized": 1, "failed": 2})
+    assert (record["status"], record["output"]) == (
+        "completed_with_errors",
+        {"summarized": 1, "failed": 2, "tokens": 42},
+    )
     flows.write(
         "report",
         """

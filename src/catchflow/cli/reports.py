@@ -34,7 +34,8 @@ def print_status(record: Record, out: Print) -> None:
     status = record["status"]
     verb = "was cancelled" if status == "cancelled" else f"{status.replace('_', ' ')} in {took(record)}"
     verb = verb if record["ended_at"] else f"is {status}"
-    out(f"Run {record['id']} {verb}.", fg=_COLOURS.get(status, "yellow"), bold=True)
+    cost = f" It cost {text(record['cost']).removesuffix('.0')}." if "cost" in record else ""
+    out(f"Run {record['id']} {verb}.{cost}", fg=_COLOURS.get(status, "yellow"), bold=True)
 
 
 def print_error(error: Error, out: Print) -> None:

@@ -121,6 +121,8 @@ class Entry(Outcome, kw_only=True):
     handled: bool = False
     scope: Object | None = None
     undo: Undo | None = None
+    # The cost of attempts that this journal doesn't hold: those of a subflow, of earlier runs or of earlier rounds.
+    spent: float = 0
     credentials: Credentials | None = None
 
     # A subflow's run, whether that passed over errors, and what it takes over from which earlier one.
@@ -190,6 +192,8 @@ class Item(Record, gc=False, kw_only=True):
     stored: Stored | None = None
     error: Error | None = None
     steps: Journal | None = None
+    # The cost of the steps that it has not kept.
+    spent: float = 0
     # It went on past an error.
     troubled: bool = False
     # What its steps read of each other, for `catchflow step --from`.

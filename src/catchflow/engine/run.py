@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from catchflow.engine import interpreter, occasions
+from catchflow.engine import costs, interpreter, occasions
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.budget import allowed_errors, over_budget
 from catchflow.engine.failure.locating import Place, located
@@ -217,6 +217,8 @@ class Run:
 
     def _conclude(self, output: Json) -> End:
         state, known = self.state, self._frame.credentials
+        if state.plan.has_costs:
+            state.totals.cost = costs.of_journal(state.journal)
         error = state.totals.error and self._final_error(state.totals.error)
         end = End(status=self._status(error), at=state.now(), execution=state.execution, error=error)
         if end.status.startswith("completed"):

@@ -101,6 +101,7 @@ CODES = FATAL_CODES | {
     "memory_limit",
     "concurrency_limit",
     "error_budget",
+    "repeat_limit",
     "unreadable_input",
     # Type: raised
     "script_error",

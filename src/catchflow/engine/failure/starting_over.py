@@ -7,6 +7,7 @@ stays in the journal that long, so a run that is resumed meanwhile reuses its wr
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from catchflow.engine import costs
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.rules import Goto
 from catchflow.engine.frame import Visit
@@ -120,13 +121,13 @@ async def _wait(visit: Visit) -> None:
 
 
 def _forget_attempt(visit: Visit) -> None:
-    """Of the steps inside, only the number of their next idempotency keys is left."""
+    """Of the steps inside, only their costs and the number of their next idempotency keys are left."""
     entry, frame, run = visit.entry, visit.frame, visit.run
     inside = {key: old for key, old in frame.journal.items() if key in visit.node.block_keys}
     entry.passed_over |= any(_has_passed_over(old) for _, old in entries_of(inside))
     for key, old in inside.items():
         run.changes.drop((*frame.at, key), frame.journal.pop(key))
-        frame.journal[key] = Entry(generation=old.generation + 1)
+        frame.journal[key] = Entry(generation=old.generation + 1, spent=costs.of_entry(old))
         run.changes.add((*frame.at, key), frame.journal[key])
     names = [node.id for block in visit.node.blocks.values() for node in walk(block)]
     for name in names:

@@ -133,6 +133,8 @@ def record_of(log: RunLog) -> RunRecord:
             "counts": dict(totals.counts),
         }
     )
+    if totals.cost:
+        record["cost"] = totals.cost
     if setup.environment.rehearsal is not None:
         record["waits"] = totals.waits
     if isinstance(end := log.next, End):

@@ -77,5 +77,7 @@ class RunRecord(TypedDict):
     log_lines_dropped: int
     counts: dict[str, int]
     format: int
+    # Once a run that cost anything has ended, with its subflows and the runs that it resumes.
+    cost: NotRequired[float]
     # In a flow test, the seconds of each wait.
     waits: NotRequired[list[float]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from catchflow.engine import costs
 from catchflow.engine.journal import Entry, Item, Journal, Progress, Rounds, State, Undo, entries_of, items_of
 from catchflow.engine.recovery.edits import edited_steps
 from catchflow.engine.recovery.keys import afresh
@@ -105,7 +106,8 @@ class ResumePlanner:
                 carried[key] = await self._entry(node, entry)
         for key, entry in carried.items():
             if entry.occasion and key in nodes and _may_choose_anew(nodes[key], journal[key], carried):
-                carried[key] = structs.replace(entry, occasion=None)
+                entry = structs.replace(entry, occasion=None)
+            carried[key] = costs.keeping(journal[key], entry)
         return {key: entry for key, entry in carried.items() if entry != _NOTHING}
 
     def _aims_at(self, node: Node) -> bool:
@@ -266,7 +268,7 @@ class ResumePlanner:
 
 def _may_choose_anew(node: Node, entry: Entry, carried: Journal) -> bool:
     """Whether a branching step failed before anything came of its choice, which may depend on the time."""
-    inside = (carried.get(inner.key, _NOTHING) for block in node.blocks.values() for inner in walk(block))
+    inside = (structs.replace(carried.get(key, _NOTHING), spent=0) for key in node.block_keys)
     has_failed = entry.phase not in (None, "completed") and not entry.handled
     return node.kind in ("if", "switch") and has_failed and all(inner == _NOTHING for inner in inside)
 

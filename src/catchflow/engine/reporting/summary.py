@@ -98,6 +98,8 @@ class Totals(Record, kw_only=True):
     error: Error | None = None
     # None until its steps have ended, and then whether they ended well.
     steps_done: bool | None = None
+    # Once it has ended: what it cost, with its subflows and the runs that it resumes.
+    cost: float = 0
     # See `State.unaccounted`.
     unaccounted: str | None = None
     # In a flow test: the seconds that its clock has jumped, and the waits that have passed.
@@ -128,6 +130,7 @@ class Tally(Record, kw_only=True):
     troubled: bool = False
     notes: list[Note] = []
     credentials: Credentials = {}
+    cost: float = 0
     clock: float | None = None
     loose_end: LooseEnd | None = None
     skipped: float = 0

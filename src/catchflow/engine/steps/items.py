@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from catchflow.engine import learning, occasions
+from catchflow.engine import costs, learning, occasions
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
@@ -61,10 +61,13 @@ def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
     """Report an item that has ended."""
     at, changes = (*loop.at, index), loop.run.changes
     changes.drop_steps(at, item)
+    cost = costs.of_item(item) if loop.run.plan.has_costs else 0
     if keeps_steps and item.steps is not None:
         item.steps = {key: entry for key, entry in item.steps.items() if _says_something(entry)}
     else:
         item.steps = None
+    if cost:
+        item.spent = costs.total([cost, -costs.of_journal(item.steps)])
     changes.add(at, item)
 
 
@@ -83,7 +86,7 @@ def slim(item: Item, flow: FlowPlan) -> None:
     item.error = {**item.error, "stack_trace": None, "input": None, "body": bounded(item.error["body"], 200)}
     for key, entry in item.steps.items():
         if entry.error and entry.attempts and not (entry.handled or entry.is_in_doubt):
-            item.steps[key] = afresh(flow.by_key[key], entry)
+            item.steps[key] = costs.keeping(entry, afresh(flow.by_key[key], entry))
 
 
 def _says_something(entry: Entry) -> bool:

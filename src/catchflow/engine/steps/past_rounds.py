@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec import convert
 
-from catchflow.engine import learning
+from catchflow.engine import costs, learning
 from catchflow.engine.frame import Visit
 from catchflow.engine.journal import Item, Record, Rounds
 from catchflow.engine.steps import results
@@ -56,7 +56,7 @@ class PastRounds:
         visit, changes = self._visit, self._visit.run.changes
         changes.drop(visit.at, visit.entry)
         for index in range(self._rounds.put_away, end):
-            del self._items[str(index)]
+            visit.entry.spent += costs.of_item(self._items.pop(str(index)))
         self._rounds.put_away = end
         visit.touch()
         for key, item in self._items.items():
@@ -69,7 +69,8 @@ async def output_of(visit: Visit, rounds: Rounds) -> Object:
         None if not ended else await visit.run.host.load(at) if (at := ended[-1].stored) else ended[-1].output
     )
     listed = await _results(visit, rounds, ended)
-    return {"results": listed, "last": last, "state": rounds.state, "rounds": rounds.count}
+    output = {"results": listed, "last": last, "state": rounds.state, "rounds": rounds.count}
+    return output | {"cost": costs.of_entry(visit.entry)} if results.has_cost(visit) else output
 
 
 async def _results(visit: Visit, rounds: Rounds, latest: list[Item]) -> Json:

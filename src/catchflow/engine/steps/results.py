@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from catchflow.engine import costs
 from catchflow.engine.frame import Visit
 from catchflow.engine.journal import Item
 from catchflow.language.errors import Error, StepError
@@ -18,8 +19,10 @@ async def output_of(
     value_at: Callable[[str], Json],
 ) -> Object:
     ended = [items[index] for index in indexes()]
+    is_costed = has_cost(visit)
     failures = [
         {"index": int(index), "item": value_at(index), "error": item.error}
+        | ({"cost": costs.of_item(item)} if is_costed else {})
         for index, item in zip(indexes(), ended, strict=True)
         if item.error
     ]
@@ -31,7 +34,12 @@ async def output_of(
         "failed": len(failures),
         "errors": dict(Counter(item.error["code"] for item in ended if item.error)),
         "error_rate": len(failures) / len(ended) if ended else 0,
-    }
+    } | ({"cost": costs.of_entry(visit.entry)} if is_costed else {})
+
+
+def has_cost(loop: Visit) -> bool:
+    """Whether its output has a `cost`. A dry run has lost the costs of its writes, and its steps may read them."""
+    return loop.run.plan.has_costs or loop.run.flow.dry_run
 
 
 def partial_error(output: Object) -> Error:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from catchflow.engine import learning
+from catchflow.engine import costs, learning
 from catchflow.engine.failure import starting_over
 from catchflow.engine.failure.locating import worded
 from catchflow.engine.frame import Visit
@@ -55,6 +55,11 @@ async def _run_child(visit: Visit) -> None:
         # It never started.
         entry.child = entry.resumed_child
         return
+    if answer.tally:
+        # A subflow that was resumed counts what its earlier runs cost, which the entry has already.
+        entry.spent += max(
+            0, answer.tally.cost - costs.of_journal(entry.resume.journal if entry.resume else None)
+        )
     entry.resume = entry.resumed_child = None
     if answer.tally:
         _absorb(visit, answer.tally)
