@@ -19,6 +19,7 @@ from temporalio.worker import FixedSizeSlotSupplier, UnsandboxedWorkflowRunner, 
 
 from catchflow.activities.dispatch.activities import dispatch_activities
 from catchflow.activities.dispatch.single_step import step_activity
+from catchflow.activities.inboxes import looking_activity, opening_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
 from catchflow.activities.watching.sweep import watch_activities
@@ -35,6 +36,7 @@ from catchflow.storage.unreadable import StrictRunner, lenient
 from catchflow.telemetry.observer import Observers
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX, TASK_QUEUE, state_queue
 from catchflow.workflows.dead_letters import DeadLetterHolder
+from catchflow.workflows.inbox import InboxWorkflow
 from catchflow.workflows.late_report import LateReport
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
@@ -42,7 +44,7 @@ from catchflow.workflows.shared_state.workflow import SharedStateWorkflow
 from catchflow.workflows.watcher import CutOffRun
 
 RUN_WORKFLOWS = [Run, Planner, CutOffRun]
-STATE_WORKFLOWS = [DeadLetterHolder, SharedStateWorkflow, LateReport]
+STATE_WORKFLOWS = [DeadLetterHolder, SharedStateWorkflow, LateReport, InboxWorkflow]
 DRAIN_SECONDS = 30.0
 
 
@@ -69,6 +71,7 @@ def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> 
             *run_activities(resources),
             *dispatch_activities(resources),
             *watch_activities(resources),
+            opening_activity(resources.cluster.temporal),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
         workflow_runner=StrictRunner(),
@@ -102,7 +105,10 @@ async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
         task_queue=state_queue(scope),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         workflows=STATE_WORKFLOWS,
-        activities=[restore_activity(cluster.temporal, SharedStateWorkflow)],
+        activities=[
+            restore_activity(cluster.temporal, SharedStateWorkflow),
+            looking_activity(cluster.temporal),
+        ],
         no_remote_activities=True,
         workflow_runner=UnsandboxedWorkflowRunner(),
     ):

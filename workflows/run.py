@@ -36,7 +36,9 @@ from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.dispatch.needs import Needs
 from catchflow.workflows.dispatch.segments import Segments, show_failure
 from catchflow.workflows.steps.approvals import Approvals
+from catchflow.workflows.steps.events import Events
 from catchflow.workflows.steps.slots import Slot
+from catchflow.workflows.steps.waiting import Waiting
 
 # The fourth argument of an execution that continues one whose history had grown long.
 _CONTINUED = raw("continued")
@@ -48,8 +50,9 @@ class Run:
         self._log = RunLog()
         # None until the first segment has reported the run's setup.
         self._context: RunContext | None = None
-        self._approvals, self._slot = Approvals(self.record), Slot()
-        self._needs = Needs(self._approvals, self._slot)
+        waiting = Waiting()
+        self._approvals, self._events, self._slot = Approvals(self.record, waiting), Events(waiting), Slot()
+        self._needs = Needs(self._approvals, self._events, self._slot)
         self._was_cancelled = self._is_told_of_cancel = False
         self._segments = Segments(self._log, self._take, lambda: self._is_cancelled)
         self._failed: dict[str, FailedStep] = {}
@@ -69,6 +72,9 @@ class Run:
             # Without a reason, the SDK is only dropping the workflow from its cache.
             if workflow.cancellation_reason() is None:
                 raise
+        await workflow.wait_condition(work.done)
+        # An event that came as the run was failing is for its successor.
+        await self._events.flush()
         return await work
 
     @property
@@ -92,6 +98,8 @@ class Run:
             )
             await self._segment(origin, summary)
         assert self._context
+        if next.status == "completed":
+            self._events.close()
         return await closing.close(self._context, self._log, next)
 
     async def _segment(self, origin: Origin, summary: str | None) -> None:
@@ -134,6 +142,8 @@ class Run:
             self._context = RunContext(setup)
             if setup.submission:
                 self._context.index(protocol.SUBMISSION.value_set(text(setup.submission["id"])))
+        if inbox := self._log.summary.totals.inbox:
+            self._events.connect(self._context, inbox)
         self._has_got_on |= bool(report.changes)
         self._failed.update((step.path, step) for step in report.failed)
         self._needs.take(self._context, report)
@@ -183,6 +193,14 @@ class Run:
     @workflow.signal(name=protocol.SLOT_GRANTED)
     def slot_granted(self) -> None:
         self._slot.is_granted = True
+
+    @workflow.signal(name=protocol.DELIVERY)
+    def event_delivered(self, delivery: RawValue) -> None:
+        self._events.take_delivery(delivery)
+
+    @workflow.signal(dynamic=True)
+    def event(self, name: str, args: Sequence[RawValue]) -> None:
+        self._events.take_signal(name, args)
 
     @workflow.query(name=protocol.ANSWERS)
     def answers(self, known: list[str]) -> Answers:

@@ -10,6 +10,8 @@ from functools import cache
 from typing import Any, TextIO
 
 from catchflow.activities.connections.secrets import Secrets, redactor
+from catchflow.language.callbacks import TOKEN_PREFIX
+from catchflow.language.masking.credentials import mask
 from catchflow.language.masking.redaction import Redactor
 from catchflow.language.values import Json
 
@@ -19,6 +21,8 @@ _secrets = Secrets()
 
 
 def redacted(value: Json) -> Json:
+    if isinstance(value, str) and TOKEN_PREFIX in value:
+        value = mask(value)
     if of_attempt := attempt_redactor.get():
         return of_attempt().strictly(value)
     with suppress(OSError):  # A log line must not fail for it. The secrets read last still apply.

@@ -11,8 +11,11 @@ from catchflow.engine.reporting.needs import (
     ApprovalNeed,
     ChildNeed,
     Done,
+    EventNeed,
+    InboxNeed,
     LettersNeed,
     Need,
+    ReceiptNeed,
     SlotNeed,
     StepNeed,
 )
@@ -22,6 +25,7 @@ from catchflow.workflows.dispatch.children import hold_letters, run_subflow
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.dispatch.single_step import run_step
 from catchflow.workflows.steps.approvals import Approvals
+from catchflow.workflows.steps.events import Events
 from catchflow.workflows.steps.slots import Slot
 
 # Temporal allows 2,000 pending activities, as many children, and 51,200 events.
@@ -34,8 +38,8 @@ _ANSWERS_BYTES = 1_000_000
 
 
 class Needs:
-    def __init__(self, approvals: Approvals, slot: Slot) -> None:
-        self._approvals, self._slot = approvals, slot
+    def __init__(self, approvals: Approvals, events: Events, slot: Slot) -> None:
+        self._approvals, self._events, self._slot = approvals, events, slot
         self.answers: dict[str, Answer] = {}
         self._sizes: dict[str, int] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -75,7 +79,7 @@ class Needs:
     @property
     def can_move(self) -> bool:
         """Whether a new history would miss nothing: the run raises its other needs again there."""
-        return not (self._under_way or self.answers)
+        return not (self._under_way or self.answers) and self._events.is_idle
 
     async def _answer(self, context: RunContext, need: Need) -> None:
         answer = await self._meet(context, need, lambda: need.id in self._withdrawn)
@@ -84,6 +88,8 @@ class Needs:
     async def _meet(self, context: RunContext, need: Need, is_withdrawn: Callable[[], bool]) -> Answer:
         if isinstance(need, ApprovalNeed):
             return await self._approvals.wait_for(context, need, is_withdrawn)
+        if isinstance(need, InboxNeed | EventNeed | ReceiptNeed):
+            return await self._events.meet(context, need, is_withdrawn)
         if isinstance(need, SlotNeed):
             return await self._slot.acquire(context, need, is_withdrawn)
         if (

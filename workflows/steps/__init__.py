@@ -1,1 +1,1 @@
-"""The workflow's side of the steps that wait for others: approvals, and a slot."""
+"""The workflow's side of the steps that wait for others: approvals, events, and a slot."""

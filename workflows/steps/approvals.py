@@ -11,16 +11,18 @@ from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed
 from catchflow.engine.start import Decision, Start
 from catchflow.engine.steps.approval import TEXT_BYTES
 from catchflow.language.durations import timestamp
-from catchflow.language.values import Json, Object, Record, bounded, text
-from catchflow.temporal.protocol import NO_APPROVAL, STATUS
+from catchflow.language.events import MAX_EVENT_BYTES
+from catchflow.language.values import Json, Object, Record, bounded, size, spoken_size, text
+from catchflow.temporal.protocol import NO_APPROVAL
 from catchflow.workflows.dispatch.context import RunContext
+from catchflow.workflows.steps.waiting import Waiting
 
 _REMEMBERED = 1000
 
 
 class Approvals:
-    def __init__(self, record: Callable[[], Record]) -> None:
-        self._record = record
+    def __init__(self, record: Callable[[], Record], waiting: Waiting) -> None:
+        self._record, self._waiting = record, waiting
         # By path: those that are awaited, with their decision once it has come, and what became of earlier ones.
         self._awaited: dict[str, Decision | None] = {}
         self._past: dict[str, str] = {}
@@ -34,21 +36,19 @@ class Approvals:
     ) -> ApprovalAnswer:
         path = need.path
         self._awaited[path] = None
-        if len(self._awaited) == 1:
-            context.index(STATUS.value_set("waiting"))
-        await self._tell_approvers(context, need)
-        seconds = None if need.expires is None else need.expires - workflow.time()
-        if seconds is None or seconds > 0:
-            with suppress(TimeoutError):
-                await workflow.wait_condition(
-                    lambda: bool(self._awaited[path]) or is_withdrawn(),
-                    timeout=seconds,
-                    timeout_summary=f"{path}: wait for a decision",
-                )
+        # Of an item's step, a list of runs has room only for the id.
+        with self._waiting.on(context, f"approval {path.rpartition('/')[2]}"):
+            await self._tell_approvers(context, need)
+            seconds = None if need.expires is None else need.expires - workflow.time()
+            if seconds is None or seconds > 0:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(
+                        lambda: bool(self._awaited[path]) or is_withdrawn(),
+                        timeout=seconds,
+                        timeout_summary=f"{path}: wait for a decision",
+                    )
         if not (decision := self._awaited.pop(path)):
             self._remember(path, "is no longer awaited")
-        if not self._awaited:
-            context.index(STATUS.value_set("running"))
         return ApprovalAnswer(decision=decision)
 
     async def _tell_approvers(self, context: RunContext, need: ApprovalNeed) -> None:
@@ -69,6 +69,8 @@ class Approvals:
             or not decision["by"].strip()
         ):
             raise ApplicationError('A decision is {"by": "who", "comment": "why"}; the comment is optional.')
+        if size(decision.get("values")) > MAX_EVENT_BYTES:
+            raise ApplicationError(f"A decision's values are {spoken_size(MAX_EVENT_BYTES)} at most.")
         step = decision.get("step")
         undecided = [path for path, made in self._awaited.items() if not made and step in (None, path)]
         if len(undecided) > 1:
@@ -83,7 +85,9 @@ class Approvals:
     def decide(self, approved: bool, decision: Json) -> Object:
         path = self.awaited_path(decision)
         by, comment = (bounded(text(decision.get(name)), TEXT_BYTES) or None for name in ("by", "comment"))
-        self._awaited[path] = Decision(approved=approved, by=str(by), comment=comment)
+        self._awaited[path] = Decision(
+            approved=approved, by=str(by), comment=comment, values=decision.get("values")
+        )
         self._remember(path, f"has been {'approved' if approved else 'rejected'} already, by {by}")
         return {"step": path, "approved": approved, "by": by, "comment": comment}
 

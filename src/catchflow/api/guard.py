@@ -9,6 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from catchflow.api.access import Access, Caller
 from catchflow.api.refusals import Refusal
+from catchflow.language import callbacks
+from catchflow.language.events import MAX_EVENT_BYTES
 from catchflow.language.values import MAX_STORED_BYTES, spoken_size
 
 COOKIE = "catchflow_session"
@@ -19,6 +21,8 @@ _WITHOUT_TOKEN = ("/api/health", "/login", "/logout")
 # An upload's boundaries and headers, which come on top of its file.
 _FORM_BYTES = 4096
 _MAX_LOGIN_BYTES = 8192
+# An event's limit is on its compact JSON, and a body may be indented or escaped.
+_MAX_CALLBACK_BYTES = 4 * MAX_EVENT_BYTES
 _LOCAL = Caller("local", may_operate=True)
 # A route that sets one of these itself keeps its own.
 _HEADERS = {
@@ -59,7 +63,7 @@ class Guard:
 
     def _admit(self, request: Request) -> None:
         path = request.scope["path"]
-        # A webhook proves itself by its signature, and comes through whatever proxy or tunnel leads here.
+        # A webhook or a callback proves itself by its signature, and comes through whatever proxy or tunnel leads here.
         if path.startswith(HOOKS) and request.method == "POST":
             return
         self.check_host(request)
@@ -95,6 +99,8 @@ class Guard:
     def _body_limit(self, path: str) -> int:
         if path in _WITHOUT_TOKEN:
             return _MAX_LOGIN_BYTES
+        if path.startswith(f"{callbacks.PATH}/"):
+            return min(_MAX_CALLBACK_BYTES, self._access.max_body)
         return MAX_STORED_BYTES + _FORM_BYTES if path == UPLOADS else self._access.max_body
 
 

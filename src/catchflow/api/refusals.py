@@ -13,6 +13,7 @@ from catchflow.client.deployment import KeyReusedError
 from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
+from catchflow.client.runs.events import EventError
 from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
@@ -21,6 +22,7 @@ from catchflow.storage.store import StoreUnavailableError
 
 _MAX_FIELDS = 20
 _CODES = {404: "not_found", 405: "method_not_allowed"}
+_EVENT_STATUSES = {"unknown_event": 404, "ended": 410, "too_large": 413, "too_many_events": 429}
 _PLAINER = {
     "extra_forbidden": "is not known here (see /api/docs)",
     "missing": "is required",
@@ -99,6 +101,8 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(409, "not_resumable", str(error))
         case DecisionError():
             return Refusal(409, "not_waiting", str(error))
+        case EventError():
+            return Refusal(_EVENT_STATUSES[error.code], error.code, str(error))
         case UnreachableError() | StoreUnavailableError():
             return Refusal(503, "unavailable", str(error), {"Retry-After": "5"})
         case RPCError():

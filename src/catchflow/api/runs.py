@@ -11,6 +11,7 @@ from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer,
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.runs.listing import MAX_PAGE, Moment, moment
 from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
+from catchflow.language.values import Json
 
 router = api_router("Runs")
 
@@ -63,6 +64,11 @@ class Verdict(Fields):
         )
 
 
+class Approval(Verdict):
+    values: dict[str, Json] | None = Field(None, description="For the approval's `fields`.", examples=[None])
+
+
+_Approval = Annotated[Approval, Body(default_factory=Approval)]
 _Verdict = Annotated[Verdict, Body(default_factory=Verdict)]
 
 
@@ -103,9 +109,11 @@ async def resume_run(
 
 
 @router.post("/runs/{id:path}/approve", response_model=Decision)
-async def approve(request: Request, deployment: Deployed, id: str, verdict: _Verdict) -> Response:
-    by = verdict.name(request)
-    return answer(await deployment.client.approve(id, by=by, comment=verdict.comment, step=verdict.step))
+async def approve(request: Request, deployment: Deployed, id: str, verdict: _Approval) -> Response:
+    by, comment = verdict.name(request), verdict.comment
+    return answer(
+        await deployment.client.approve(id, by=by, comment=comment, step=verdict.step, values=verdict.values)
+    )
 
 
 @router.post("/runs/{id:path}/reject", response_model=Decision)

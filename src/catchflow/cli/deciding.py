@@ -8,6 +8,7 @@ from catchflow.cli import options
 from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client
 from catchflow.client.runs import approvals
+from catchflow.language.values import Json
 
 
 def decision_command(name: str, approved: bool, help: str) -> click.Command:
@@ -19,14 +20,28 @@ def decision_command(name: str, approved: bool, help: str) -> click.Command:
     @options.as_json
     @options.connected
     async def command(
-        client: Client, run_id: str, by: str, comment: str | None, step: str | None, as_json: bool
+        client: Client,
+        run_id: str,
+        by: str,
+        comment: str | None,
+        step: str | None,
+        as_json: bool,
+        values: Json = None,
     ) -> None:
         made = await approvals.decide(
-            client.cluster.temporal, run_id, approved=approved, by=by, comment=comment, step=step
+            client.cluster.temporal,
+            run_id,
+            approved=approved,
+            by=by,
+            comment=comment,
+            step=step,
+            values=values,
         )
         if as_json:
             print_json(made)
         else:
             tell(f"{'Approved' if approved else 'Rejected'} {made['step']} of {made['run']}, as {by}.")
 
+    if approved:
+        options.json_value("--values", help='The values of its fields, such as {"total": 12.5}.')(command)
     return command

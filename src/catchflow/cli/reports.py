@@ -23,6 +23,7 @@ _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _COLOURS = {"completed": "green", "failed": "red"}
 _SHOWN_FAILURES = 3
+_SHOWN_WAITS = 10
 
 
 def print_event(event: Event, out: Print, lead: str = "") -> None:
@@ -73,8 +74,29 @@ def print_trouble(record: Record, out: Print) -> None:
         out(record["held_alert"], dim=True)
     elif record["status"] == "failed" and not record["on_failure"] and record["role"] == "run":
         out("Nobody was notified: no on-error flow ran. See `on_failure`.", dim=True)
+    for line in _awaited(record):
+        out(line)
     if advice := _next_step(record):
         out(advice)
+
+
+def _awaited(record: Record) -> list[str]:
+    """Whom an open run waits for, and the command that answers."""
+    run_id, lines = shlex.quote(record["id"]), []
+    for asked in record["approvals"]:
+        step = f" --step {shlex.quote(asked['step'])}" * (len(record["approvals"]) > 1)
+        defaults = {name: field.get("default", "…") for name, field in asked.get("fields", {}).items()}
+        values = f" --values {shlex.quote(bounded(text(defaults), 300))}" * bool(defaults)
+        lines.append(f"{asked['step']} waits for a decision: catchflow approve {run_id}{step}{values}")
+    for awaited in record["events"]:
+        step = f" --step {shlex.quote(awaited['step'])}" * (len(record["events"]) > 1)
+        until = f" until {awaited['expires_at']}" if awaited["expires_at"] else ""
+        command = f"catchflow send {run_id} {awaited['event']}{step} --data JSON"
+        lines.append(f"{awaited['step']} waits for {awaited['event']}{until}: {command}")
+    more = len(lines) - _SHOWN_WAITS
+    return (
+        [] if record["ended_at"] else lines[:_SHOWN_WAITS] + [f"And {more:,} more are waiting."] * (more > 0)
+    )
 
 
 def _next_step(record: Record) -> str | None:

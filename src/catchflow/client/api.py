@@ -11,7 +11,7 @@ from catchflow.client.leases import own_worker
 from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.targets import ResumeTargets, targets
-from catchflow.client.runs import approvals, endings, listing, submissions, timeline
+from catchflow.client.runs import approvals, endings, events, listing, submissions, timeline
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
     DeadLetter,
@@ -20,6 +20,7 @@ from catchflow.client.shapes import (
     RunPage,
     RunRecord,
     ScheduleRecord,
+    SentEvent,
     SubmissionRecord,
     Variable,
 )
@@ -137,12 +138,32 @@ class Client:
         await self.cluster.temporal.get_workflow_handle(run.id, first_execution_run_id=first).cancel()
         return True
 
+    async def send(
+        self, run_id: str, event: str, data: Json = None, *, id: str | None = None, step: str | None = None
+    ) -> SentEvent:
+        """Send an event, which is kept until a `wait_for` step takes it. One that is sent again with its `id` counts once.
+
+        With `step`, only the step of that path takes it. Raises StepError if the data doesn't fit the schema,
+        and EventError if the run can't take the event.
+        """
+        return await events.send(self.cluster.temporal, run_id, event, data, id, step)
+
     async def approve(
-        self, run_id: str, *, by: str, comment: str | None = None, step: str | None = None
+        self,
+        run_id: str,
+        *,
+        by: str,
+        comment: str | None = None,
+        step: str | None = None,
+        values: Json = None,
     ) -> Decision:
-        """Let a waiting run go on. `step` says which approval, if several are waiting."""
-        temporal = self.cluster.temporal
-        made = await approvals.decide(temporal, run_id, approved=True, by=by, comment=comment, step=step)
+        """Let a waiting run go on. `step` says which approval, if several are waiting.
+
+        `values` are for its `fields`. Raises StepError if they don't fit.
+        """
+        made = await approvals.decide(
+            self.cluster.temporal, run_id, approved=True, by=by, comment=comment, step=step, values=values
+        )
         return cast(Decision, made)
 
     async def reject(

@@ -46,6 +46,8 @@ class RunSummary(TypedDict):
     task_queue: str
     started_at: str
     ended_at: str | None
+    # Only while it is waiting, such as ["approval review", "event done"].
+    waiting_for: NotRequired[list[str]]
     # Only on a dry run that has ended.
     dry_run: NotRequired[bool]
 
@@ -81,6 +83,16 @@ class Decision(TypedDict):
     approved: bool
     by: str
     comment: str | None
+    # Of an approval with `fields`.
+    values: NotRequired[Json]
+
+
+class SentEvent(TypedDict):
+    """`run` is the one that was named, or its last successor. If that `is_halted`, the event waits for a resume."""
+
+    run: str
+    event: str
+    is_halted: bool
 
 
 class DeadLetter(TypedDict):

@@ -1,6 +1,5 @@
 """The pages of flows: their diagram, starting a run, and under `dev` changing how failures are handled."""
 
-import re
 from collections.abc import Mapping
 
 from fastapi import Request
@@ -12,7 +11,7 @@ from catchflow.api.routing import Deployed
 from catchflow.client.deployment import Deployment
 from catchflow.client.operations import held_webhooks
 from catchflow.console import drawing, editing, input_form
-from catchflow.console.pages import Field, go_to, link, new_router, page
+from catchflow.console.pages import Field, go_to, link, new_router, page, typed_in
 from catchflow.console.step_settings import CUSTOM, KEEP, settings_of
 from catchflow.language import ids
 from catchflow.language.compiler.diagram import Diagram
@@ -87,24 +86,16 @@ def _notifiers(project: Project, name: str) -> list[Notifier]:
     return setting.notify if setting else []
 
 
-async def _typed(request: Request) -> dict[str, str]:
-    return {key: value for key, value in (await request.form()).items() if isinstance(value, str)}
-
-
 @router.post("/actions/start")
 async def start(request: Request, deployment: Deployed, flow: Field, run_id: Field) -> Response:
     """The form carries the run's id, so that sending it twice starts one run."""
-    typed, inputs = await _typed(request), deployment.flow(flow).inputs
+    typed, inputs = await typed_in(request), deployment.flow(flow).inputs
     submission = {"id": given} if (given := typed.get("submission", "").strip()) else None
     try:
         input = input_form.read(inputs, typed)
         run_id, is_new = await deployment.start(flow, input, submission, run_id, dry_run="dry_run" in typed)
     except StepError as error:
-        mistakes: dict[str, str] = {}
-        for found in refusal_of(error).error["fields"]:
-            field, message = found["field"], found["message"]
-            name = field if field in inputs else re.split(r"[.\[]", field)[0]
-            mistakes.setdefault(name, message if name == field else f"{field}: {message}")
+        mistakes = input_form.mistakes_of(refusal_of(error).error["fields"], inputs)
         return _flow_page(request, deployment, flow, typed, mistakes)
     return go_to(link("/runs/", run_id, done=not is_new and "exists"))
 
@@ -128,7 +119,7 @@ def _changed(deployment: Deployment, name: str, done: str) -> Response:
 async def save_step(
     request: Request, deployment: Deployed, flow: Field, step: Field, version: Field
 ) -> Response:
-    typed, project = await _typed(request), _on_disk(deployment, flow)
+    typed, project = await typed_in(request), _on_disk(deployment, flow)
     file = editing.unchanged_file(project, flow, version)
     model = project.flow(flow)
     assert model

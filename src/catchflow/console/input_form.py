@@ -1,6 +1,7 @@
-"""The form that starts a run, built from a flow's `inputs`."""
+"""The form that starts a run, built from a flow's `inputs`, and that of an approval's `fields`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -68,3 +69,13 @@ def read(inputs: dict[str, Object], typed: Mapping[str, str]) -> Json:
     if findings:
         raise refusal("Invalid input", findings)
     return values if inputs else values.get(WHOLE)
+
+
+def mistakes_of(findings: Iterable[Object], inputs: dict[str, Object]) -> dict[str, str]:
+    """The first finding about each field of the form, by its name."""
+    mistakes: dict[str, str] = {}
+    for found in findings:
+        field, message = found["field"], found["message"]
+        name = field if field in inputs else re.split(r"[.\[]", field)[0]
+        mistakes.setdefault(name, message if name == field else f"{field}: {message}")
+    return mistakes

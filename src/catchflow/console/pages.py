@@ -38,6 +38,8 @@ _NOTICES = {
     "ended": "The run had ended already, so there was nothing to cancel.",
     "exists": "That form had been sent already, so nothing new was started. This is its run.",
     "decided": "Your decision is recorded.",
+    "sent": "The event is sent.",
+    "kept": "The event is kept, for when the run is resumed.",
     "replaying": "Replaying. Dead letters that succeed leave the list.",
     "discarded": "Discarded.",
     "set": "The variable is set.",
@@ -77,6 +79,10 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"link": link, "RANGES": RANGES, "epoch": epoch, "timestamp": timestamp}
+# A run that waits only for events needs nobody's attention.
+_templates.tests["awaiting_approval"] = lambda run: any(
+    what.startswith("approval") for what in run.get("waiting_for", ["approval"])
+)
 _templates.filters |= {
     "shown": _shown,
     "preview": timeline.preview,
@@ -99,6 +105,10 @@ def page(request: Request, template: str, status_code: int = 200, /, **values: A
         "notice": _NOTICES.get(request.query_params.get("done", "")),
     }
     return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status_code)
+
+
+async def typed_in(request: Request) -> dict[str, str]:
+    return {key: value for key, value in (await request.form()).items() if isinstance(value, str)}
 
 
 def go_to(address: str) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
 
@@ -10,13 +11,28 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client import Client
+from catchflow.client.deployment import Deployment
 from catchflow.client.recovery import resuming
-from catchflow.client.runs import approvals, timeline
+from catchflow.client.runs import events, timeline
 from catchflow.client.shapes import RunSummary
-from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page
+from catchflow.console import input_form
+from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page, typed_in
 from catchflow.console.resuming import starting_points
+from catchflow.language.errors import StepError
+from catchflow.language.values import Object, parse_json
 
 router = new_router()
+
+
+@dataclass(frozen=True)
+class _RefusedForm:
+    """One that is shown again, with what was typed."""
+
+    step: str
+    typed: dict[str, str]
+    message: str
+    # By the field's name.
+    mistakes: dict[str, str]
 
 
 async def successors(client: Client, runs: Sequence[RunSummary]) -> dict[str, str]:
@@ -54,11 +70,21 @@ async def listed(request: Request, deployment: Deployed, since: str = "", after:
 
 @router.get("/runs/{run_id:path}")
 async def shown(request: Request, deployment: Deployed, run_id: str) -> Response:
+    return await _run_page(request, deployment, run_id)
+
+
+async def _run_page(
+    request: Request, deployment: Deployment, run_id: str, refused: _RefusedForm | None = None
+) -> Response:
     record, ui = await deployment.client.record(run_id), deployment.client.cluster.ui
     namespace = deployment.client.cluster.temporal.namespace
     return page(
         request,
         "run",
+        422 if refused else 200,
+        refused=refused,
+        inputs_of=input_form.inputs_of,
+        event_names=await events.names(deployment.client.cluster.temporal, record),
         run=record,
         events=timeline.events(record, items=True),
         points=starting_points(record),
@@ -90,8 +116,34 @@ async def decide(
     step: Field,
     comment: Field = "",
 ) -> Response:
-    temporal, by = deployment.client.cluster.temporal, request.state.caller.name
-    await approvals.decide(
-        temporal, run, approved=approved, by=by, comment=comment.strip() or None, step=step
+    client, by, typed = deployment.client, request.state.caller.name, await typed_in(request)
+    said = comment.strip() or None
+    if not approved:
+        await client.reject(run, by=by, comment=said, step=step)
+        return go_to(link("/runs/", run, done="decided"))
+    asked = (await client.record(run))["approvals"]
+    fields: dict[str, Object] = next(
+        (found.get("fields", {}) for found in asked if found["step"] == step), {}
     )
+    try:
+        values = input_form.read(fields, typed) if fields else None
+        await client.approve(run, by=by, comment=said, step=step, values=values)
+    except StepError as error:
+        mistakes = input_form.mistakes_of(error.error["body"] or [], fields)
+        return await _run_page(request, deployment, run, _RefusedForm(step, typed, str(error), mistakes))
     return go_to(link("/runs/", run, done="decided"))
+
+
+@router.post("/actions/send")
+async def send(
+    request: Request, deployment: Deployed, run: Field, event: Field, step: Field = "", data: Field = ""
+) -> Response:
+    try:
+        value = parse_json(data) if data.strip() else None
+        sent = await deployment.client.send(run, event, value, step=step or None)
+    except (ValueError, StepError) as error:
+        message = str(error) if isinstance(error, StepError) else f"The data is not JSON: {error}."
+        return await _run_page(
+            request, deployment, run, _RefusedForm(step, await typed_in(request), message, {})
+        )
+    return go_to(link("/runs/", sent["run"], done="kept" if sent["is_halted"] else "sent"))

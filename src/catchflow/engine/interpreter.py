@@ -16,7 +16,7 @@ from catchflow.engine.journal import Entry, Phase, Undo
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.reports import FailedStep
 from catchflow.engine.reporting.summary import RowStatus
-from catchflow.engine.steps import approval, group, loop, parallel, plain, repeat, subflow, wait
+from catchflow.engine.steps import approval, group, loop, parallel, plain, repeat, subflow, wait, wait_for
 from catchflow.engine.stop import Stopped
 from catchflow.language.compiler import dry
 from catchflow.language.errors import Error, StepError
@@ -37,6 +37,7 @@ _KINDS: dict[str, Perform] = {
     "fail": plain.fail,
     dry.SHOWN: plain.show,
     "wait": wait.perform,
+    "wait_for": wait_for.perform,
     "parallel": parallel.perform,
     "approval": approval.perform,
     "flow": subflow.perform,

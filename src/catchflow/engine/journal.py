@@ -147,6 +147,8 @@ class Entry(Outcome, kw_only=True):
     # What it awaits from the workflow, or the time at which its wait ends or its next attempt is due.
     need: str | None = None
     until: float | None = None
+    # The id of an event that it has been given, until its inbox has been told.
+    event: str | None = None
     # When the current attempt of a group, a subflow or a `repeat` began.
     began: float | None = None
     # Why its items, branches or steps are being stopped, or started over.
@@ -248,6 +250,8 @@ def entries_of(journal: Journal | None, with_undo: bool = False) -> Iterator[tup
 def forget_run(journal: Journal) -> None:
     """Make a journal that was taken over that of a run which has yet to reach any of its steps."""
     for _, entry in entries_of(journal, with_undo=True):
-        entry.phase = entry.need = entry.until = entry.began = entry.halt = entry.progress = None
+        entry.phase = entry.need = entry.event = entry.until = entry.began = entry.halt = entry.progress = (
+            None
+        )
         if entry.undo:
             entry.undo.has_failed = False

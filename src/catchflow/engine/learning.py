@@ -5,6 +5,7 @@ from typing import cast
 
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item, items_of
+from catchflow.language.callbacks import INBOX
 from catchflow.language.errors import Error
 from catchflow.language.masking import credentials
 from catchflow.language.masking.credentials import ALL_SECRET, IN_SCOPE, Credentials, found_in, within
@@ -30,7 +31,8 @@ def without_echoes(error: Error, frame: Frame) -> Error:
 
 
 def with_credentials(part: Object, frame: Frame) -> Object:
-    """A part of the scope that is stored, with the credentials that it holds."""
+    """A part of the scope that is stored, with the credentials that it holds and the way to its inbox."""
+    part = part | {INBOX: frame.scope[INBOX]} if INBOX in frame.scope else part
     held = within(part, frame.credentials)
     return part | {IN_SCOPE: held} if held else part
 

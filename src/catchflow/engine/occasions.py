@@ -2,6 +2,9 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
+from msgspec.structs import replace
+
+from catchflow.engine.events import inbox
 from catchflow.engine.frame import Frame, Visit
 from catchflow.language.expressions.functions import Occasion, in_force
 from catchflow.language.values import digest
@@ -17,7 +20,7 @@ def of_step(visit: Visit) -> AbstractContextManager[None]:
     if not entry.occasion:
         entry.occasion = _occasion(visit.frame, visit.frame.salt_of(node, entry))
         visit.touch()
-    return in_force(entry.occasion)
+    return in_force(_with_callbacks(entry.occasion, visit.frame, node.key))
 
 
 def of_rules(visit: Visit) -> AbstractContextManager[None]:
@@ -28,13 +31,19 @@ def of_rules(visit: Visit) -> AbstractContextManager[None]:
     if not entry.rule_occasion:
         entry.rule_occasion = _occasion(visit.frame, f"{visit.frame.salt_of(node, entry)}/on_error")
         visit.touch()
-    return in_force(entry.rule_occasion)
+    return in_force(_with_callbacks(entry.rule_occasion, visit.frame, node.key))
 
 
 def passing(frame: Frame, label: str, now: float | None = None) -> AbstractContextManager[None]:
     """For expressions whose result is recorded, such as an item's `output`. The occasion itself is not."""
-    return in_force(_occasion(frame, f"{frame.salt}/{label}", now))
+    return in_force(_with_callbacks(_occasion(frame, f"{frame.salt}/{label}", now), frame, label))
 
 
 def _occasion(frame: Frame, place: str, now: float | None = None) -> Occasion:
     return Occasion(seed=digest("occasion", place), now=now or frame.run.flow_time())
+
+
+def _with_callbacks(occasion: Occasion, frame: Frame, step: str) -> Occasion:
+    """They are not kept in the entry: they come out the same each time, and a resume may have a public URL."""
+    callbacks = inbox.callbacks(frame, step)
+    return replace(occasion, callbacks=callbacks) if callbacks else occasion

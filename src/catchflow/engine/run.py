@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from catchflow.engine import costs, interpreter, occasions
+from catchflow.engine.events import inbox
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.budget import allowed_errors, over_budget
 from catchflow.engine.failure.locating import Place, located
@@ -151,6 +152,7 @@ class Run:
             deadline = state.totals.deadline = state.totals.deadline or state.now() + limit
             alarm = state.strands.set_alarm(deadline, "run timeout", partial(self._time_out, limit))
         try:
+            await inbox.open(frame)
             await slots.acquire(frame)
             state.totals.has_turn = True
             if self._replay and self._replay.job:

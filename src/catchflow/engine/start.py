@@ -21,6 +21,8 @@ class Decision(Record, kw_only=True):
     approved: bool
     by: str
     comment: str | None = None
+    # For the approval's `fields`.
+    values: Json = None
 
 
 class Environment(Record, kw_only=True):
@@ -32,16 +34,20 @@ class Environment(Record, kw_only=True):
     url: str | None
     # The task queue of the deployment whose circuits, limits and credits the run shares.
     scope: str
+    # Where others reach the API, for callback URLs.
+    public_url: str | None = None
     # The object store's folder for the namespace's payloads.
     store_prefix: str = ""
     # The top-level run, whose credits its subflows spend.
     root: str = ""
     # After this many seconds without a heartbeat, a worker counts as lost.
     worker_timeout: float = WORKER_TIMEOUT
-    # In a flow test, the decision of each approval, by step id. Waits are then skipped and no state is shared.
+    # In a flow test, the decision of each approval, by its mock's name. Waits are then skipped and no state is shared.
     rehearsal: dict[str, Decision] | None = None
     # In a flow test that mocks the clock, the time at which the run starts.
     clock: float | None = None
+    # And the data for `wait_for` steps. Each is a list of one, or is empty if no event comes.
+    mocked_events: dict[str, list[Json]] = {}
 
     @property
     def max_bytes(self) -> int:

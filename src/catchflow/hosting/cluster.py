@@ -74,6 +74,7 @@ class Cluster:
             has_store=self.store is not None,
             has_search_attributes=registered,
             url=url,
+            public_url=(os.environ.get("CATCHFLOW_PUBLIC_URL") or console or "").rstrip("/") or None,
             scope=scope_of(task_queue),
             store_prefix=self.prefix if self.store else "",
             worker_timeout=_worker_timeout(),

@@ -50,3 +50,14 @@ def _to_the_second(second: int) -> str:
 
 def epoch(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
+
+
+def moment(value: object) -> float:
+    """Read an ISO 8601 time, which must say its zone. Raises ValueError."""
+    try:
+        found = datetime.fromisoformat(value) if isinstance(value, str) else None
+    except ValueError:
+        found = None
+    if not found or not found.tzinfo:
+        raise ValueError(f"wanted a time with its offset, such as 2030-01-31T09:00:00Z; found {value!r:.60}")
+    return found.timestamp()

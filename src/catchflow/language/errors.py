@@ -90,6 +90,7 @@ CODES = FATAL_CODES | {
     "unknown_connection",
     "unknown_step",
     "no_store",
+    "no_public_url",
     "list_changed",
     # Type: data
     "missing_value",

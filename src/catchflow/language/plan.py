@@ -6,7 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from catchflow.language.expressions import Path, calls_in, uses_of
+from catchflow.language.callbacks import INBOX
+from catchflow.language.expressions import Path, calls_in, templates_in, uses_of
+from catchflow.language.expressions.callback_names import events_named
 from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.models.retries import Policy
@@ -132,7 +134,7 @@ class Node(BaseModel):
     def item_uses(self) -> list[Path]:
         """What a loop's items read from the scope."""
         inner = (path for node in self.blocks["steps"] for path in node.uses)
-        return [*uses_of(self.body.get("output")), *inner, (IN_SCOPE,)]
+        return [*uses_of(self.body.get("output")), *inner, (IN_SCOPE,), (INBOX,)]
 
     @cached_property
     def inner_uses(self) -> list[Path]:
@@ -140,6 +142,11 @@ class Node(BaseModel):
         steps = self.blocks["steps"]
         ids = {node.id for node in walk(steps)} | ({"state"} if self.body.get("has_state") else set())
         return [path for node in steps for path in node.uses if str(path[0]).removesuffix("_error") in ids]
+
+    @cached_property
+    def callbacks(self) -> list[str]:
+        """The events for which this step hands out a callback URL, as far as their names are written out."""
+        return [name for _, source in templates_in(self.body) for name in events_named(source)]
 
     @cached_property
     def compensates(self) -> bool:
@@ -236,6 +243,28 @@ class Plan(BaseModel):
     @cached_property
     def has_costs(self) -> bool:
         return any(node.guards and node.guards.cost for flow in self.flows.values() for node in flow.nodes())
+
+    def reached_from(self, nodes: list[Node]) -> Iterator[Node]:
+        """These steps, those inside them, and those of the subflows that they wait for."""
+        blocks, seen = [nodes], set()
+        for block in blocks:
+            for node in walk(block):
+                yield node
+                if node.kind == "flow" and node.body.get("wait", True) and node.body["name"] not in seen:
+                    seen.add(name := node.body["name"])
+                    blocks.append([*self.flows[name].steps, *self.flows[name].finally_])
+
+    def waits_in(self, nodes: list[Node]) -> Iterator[Node]:
+        return (node for node in self.reached_from(nodes) if node.kind == "wait_for")
+
+    @cached_property
+    def event_schemas(self) -> dict[str, list[Object]]:
+        """By an event's name, the schemas of the steps that wait for it."""
+        schemas: dict[str, list[Object]] = {}
+        for node in self.waits_in([*self.flow.steps, *self.flow.finally_]):
+            if (schema := node.body.get("schema", {})) not in schemas.setdefault(node.body["event"], []):
+                schemas[node.body["event"]].append(schema)
+        return schemas
 
     @cached_property
     def stored(self) -> Object:

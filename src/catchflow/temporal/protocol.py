@@ -11,6 +11,7 @@ LATE_REPORT = "catchflow:late-report"
 PLANNER = "catchflow:plan"
 DEAD_LETTERS = "catchflow:dead-letters"
 KEEPER = "catchflow:keeper"
+INBOX = "catchflow:inbox"
 AFTERMATH = "catchflow:aftermath"
 # Only 0.1.0 to 0.3.0 started these.
 WATCHER = "catchflow:watcher"
@@ -24,11 +25,18 @@ ASK = "shared state"
 PAUSE = "pause schedules"
 EXAMINE = "examine run"
 RESTORE = "restore shared state"
+OPEN_INBOX = "open inbox"
+HAS_RUNS = "look for runs"
 
 # Signals to a run: a segment's report, whole or in pieces, and its turn at its flow's `concurrency`.
 REPORT = "report"
 REPORT_PIECE = "report piece"
 SLOT_GRANTED = "slot granted"
+# An event that its inbox hands over. A signal by any other name is taken for an event of that name.
+DELIVERY = "event delivered"
+OWN_SIGNALS = (REPORT, REPORT_PIECE, SLOT_GRANTED, DELIVERY, "approve", "reject")
+# The signal to an inbox.
+POST = "post"
 # The signal to a holder of dead letters.
 SETTLE = "settle"
 # How a run refuses a decision for an approval that it knows nothing of.
@@ -50,6 +58,10 @@ _INDEXED_LENGTH = 200
 COUNTS = "counts"
 # And of one whose alert was held back: why.
 HELD_ALERT = "held_alert"
+# Of a run that has an inbox: its `Address`. Of one that waits for somebody: for what. Of an inbox: its `Usage`.
+ADDRESS = "inbox"
+WAITING_FOR = "waiting_for"
+USAGE = "usage"
 
 # The memo of a run that has moved to a new history: when it started.
 STARTED = "started"
@@ -61,6 +73,10 @@ OFFLOAD_BYTES = 64 * 1024
 def indexed(value: str) -> str:
     """Text as a search attribute holds it. SQL visibility has room for 255 characters, and PostgreSQL none for NUL."""
     return value.replace("\0", "")[:_INDEXED_LENGTH]
+
+
+def inbox_id(inbox: str) -> str:
+    return f"{INBOX}:{inbox}"
 
 
 def state_queue(scope: str) -> str:

@@ -31,6 +31,9 @@ class Answer(Model):
     decision: Literal["approve", "reject"] | None = None
     by: str = "test"
     comment: str | None = None
+    values: Object | None = Field(
+        None, description="For an approval's `fields`. It implies `decision: approve`."
+    )
     real: bool = Field(False, description="Really run the step.")
 
     @model_validator(mode="after")
@@ -38,6 +41,7 @@ class Answer(Model):
         if (
             len(self.given("output", "error", "decision", "real"))
             + bool(self.given("status", "headers", "body"))
+            + (self.values is not None and not self.decision)
             > 1
         ):
             raise ValueError("an answer is an HTTP response, or one of output, error, decision and real")

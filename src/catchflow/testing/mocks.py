@@ -1,6 +1,5 @@
 """Answers a case's attempts in place of the real services."""
 
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from catchflow.activities.connections.secrets import Secrets
 from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.links import links_in
 from catchflow.activities.kinds.http.response import status_error
+from catchflow.engine.mock_names import ITEM, mock_of, names_of
 from catchflow.engine.start import Decision
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.kinds import ACTIONS
@@ -18,8 +18,6 @@ from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
 from catchflow.testing.cases import Answer, Case
 from catchflow.testing.variables import CaseVariables
-
-_ITEM = re.compile(r"\[\d+\]")
 
 
 class StandInSecrets(Secrets):
@@ -36,13 +34,20 @@ class Mocks:
             node.id
             for flow in plan.flows.values()
             for node in flow.nodes()
-            if node.effect or node.kind == "approval"
+            if node.effect or node.kind in ("approval", "wait_for")
         }
         for key in (*case.mocks, *case.expect.calls):
-            if (step := _ITEM.sub("", key).rpartition("/")[2]) not in ids:
+            if (step := ITEM.sub("", key).rpartition("/")[2]) not in ids:
                 raise CatchflowError(
-                    f"no step that does I/O or awaits approval is named {step!r}{nearest(step, ids)}"
+                    f"no step that does I/O, or awaits an approval or an event, is named {step!r}{nearest(step, ids)}"
                 )
+        waits = {node.id for flow in plan.flows.values() for node in flow.nodes() if node.kind == "wait_for"}
+        # The data of each `wait_for` step's event, as `Environment.mocked_events` has it.
+        self.events = {
+            key: _event(key, answers)
+            for key, answers in case.mocks.items()
+            if names_of(key)[-1].split("[")[0] in waits
+        }
         self._handlers = {flow.name for flow in plan.flows.values() if "on_error" in flow.roles}
         self.variables = CaseVariables(case.variables)
         # The path and the fields of each attempt.
@@ -53,19 +58,24 @@ class Mocks:
     @property
     def decisions(self) -> dict[str, Decision]:
         return {
-            key: Decision(approved=answer.decision == "approve", by=answer.by, comment=answer.comment)
+            key: Decision(
+                approved=answer.decision != "reject",
+                by=answer.by,
+                comment=answer.comment,
+                values=answer.values,
+            )
             for key, (answer, *_) in self._answers.items()
-            if answer.decision
+            if answer.decision or answer.values is not None
         }
 
     def requests(self, key: str) -> list[Object]:
-        return [fields for path, fields in self.calls if key in _names(path)]
+        return [fields for path, fields in self.calls if key in names_of(path)]
 
     def stand_in(self, attempt: Attempt) -> Callable[[Any, Attempt], Awaitable[Json]] | None:
         call = attempt.call
         self.calls.append((call.path, call.fields))
         self.variables.skipped = max(self.variables.skipped, call.skipped or 0)
-        answers = next((self._answers[name] for name in _names(call.path) if name in self._answers), None)
+        answers = mock_of(call.path, self._answers)
         answer = answers[min(attempt.number, len(answers)) - 1] if answers else None
         if answer.real if answer else ACTIONS[call.kind].is_pure:
             return None
@@ -77,11 +87,15 @@ class Mocks:
         return lambda step, attempt: _answer(answer, step, attempt)
 
 
-def _names(path: str) -> list[str]:
-    """What a mock may call the step at `loop[2]/send`, most specific first."""
-    step = path.rpartition("/")[2]
-    items = _ITEM.findall(path)
-    return [path, *([step + items[-1]] if items else []), _ITEM.sub("", path), step]
+def _event(key: str, answers: list[Answer]) -> list[Json]:
+    answer, *more = answers
+    if not more and answer.given("output"):
+        return [answer.output]
+    if not more and answer.error and answer.error.code == "timeout":
+        return []
+    raise CatchflowError(
+        f"the mock of {key}, which waits for an event, is one `{{output: DATA}}` or `timeout`"
+    )
 
 
 async def _answer(answer: Answer, step: StepKind, attempt: Attempt) -> Json:

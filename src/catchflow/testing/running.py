@@ -127,7 +127,9 @@ class CaseRunner:
                 ),
             )
         queue, resources = self._workers[project]
-        resources.facts = replace(resources.facts, rehearsal=mocks.decisions, clock=case.now, url=None)
+        resources.facts = replace(
+            resources.facts, rehearsal=mocks.decisions, mocked_events=mocks.events, clock=case.now, url=None
+        )
         resources.stand_in, resources.secrets = mocks.stand_in, StandInSecrets()
         resources.variables = ProjectVariables(mocks.variables.ask)
         run_id = await client.start(flow, case.input, submission=case.submission, task_queue=queue)

@@ -56,4 +56,5 @@ async def runs(client: Client, limit: int, as_json: bool, **filters: Any) -> Non
 def _row(run: RunSummary) -> tuple[str, ...]:
     error = " at ".join(filter(None, (run["code"], run["step"])))
     started = run["started_at"][:19].replace("T", " ")
-    return run["id"], run["flow"], run["status"], started, timeline.took(run), error
+    status = f"waiting for {', '.join(run['waiting_for'])}" if "waiting_for" in run else run["status"]
+    return run["id"], run["flow"], status, started, timeline.took(run), error

@@ -70,7 +70,7 @@ def _print_steps(record: Record) -> None:
         print_event(event, tell, f"{event.at[11:23]} ")
         if last.get(event.path) is event:
             step = steps[event.path]
-            has_input = step["kind"] not in ("wait", "approval")
+            has_input = step["kind"] not in ("wait", "wait_for", "approval")
             for name, value in (("input", step["input"] if has_input else None), ("output", step["output"])):
                 if value is not None:
                     tell(f"{'':17}{name:<7}{timeline.preview(value)}", dim=True)

@@ -13,7 +13,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.history import records
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Object
+from catchflow.language.forms import checked_values
+from catchflow.language.values import Json, Object, json_of
 from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import NO_APPROVAL
 from catchflow.temporal.statuses import is_open, is_paused
@@ -30,19 +31,30 @@ class DecisionError(CatchflowError):
 
 
 async def decide(
-    temporal: Client, run_id: str, *, approved: bool, by: str, comment: str | None, step: str | None = None
+    temporal: Client,
+    run_id: str,
+    *,
+    approved: bool,
+    by: str,
+    comment: str | None,
+    step: str | None = None,
+    values: Json = None,
 ) -> Object:
-    """Return `{run, step, approved, by, comment}`. The approval may be in one of the run's subflows."""
+    """Return `{run, step, approved, by, comment}`. The approval may be in one of the run's subflows.
+
+    Raises DecisionError, and StepError if the values don't fit the approval's fields.
+    """
     run = await records.describe(temporal, run_id)
     if is_paused(run):
         raise DecisionError(f"{run_id} is paused in Temporal. Unpause it, then decide.")
     if not is_open(run):
         raise DecisionError(f"{run_id} has ended, so there is nothing to decide.")
     target = await _waiting_run(temporal, run_id)
-    decision = {"by": by, "comment": comment, "step": step}
+    form = await _form(temporal, target, step, json_of(values)) if approved else {}
+    decision = {"by": by, "comment": comment, "step": step} | form
     update = _decide(temporal, target, "approve" if approved else "reject", decision)
     try:
-        return {"run": target, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
+        return {"run": target, **form, **await asyncio.wait_for(update, _ANSWER_SECONDS)}
     except WorkflowUpdateFailedError as error:
         raise DecisionError(getattr(error.cause, "message", str(error))) from None
     except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
@@ -74,6 +86,17 @@ async def _decide(temporal: Client, run_id: str, name: str, decision: Object) ->
         await asyncio.sleep(0.2)
 
 
+async def _form(temporal: Client, run_id: str, step: str | None, values: Json) -> Object:
+    """Check the values here, since the workflow evaluates no schema. It is left to say which approvals wait."""
+    record = await records.record(temporal, run_id, whole=False)
+    asked = [found for found in record["approvals"] if step in (None, found["step"])]
+    if len(asked) != 1:
+        return {} if values is None else {"values": values}
+    fields = asked[0].get("fields", {})
+    checked = checked_values(values, fields)
+    return {"step": asked[0]["step"], "values": checked} if fields else {}
+
+
 async def _update(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
     """Temporal discards an update, unapplied, if another event arrives in the task that would end the run."""
     handle = temporal.get_workflow_handle(run_id)
@@ -97,7 +120,7 @@ async def _waiting_run(temporal: Client, run_id: str) -> str:
             return run_id
         if ":" in run.workflow_type:
             continue
-        is_waiting = (await records.record(temporal, member, whole=False))["status"] == "waiting"
+        is_waiting = bool((await records.record(temporal, member, whole=False))["approvals"])
         if is_waiting and member == run_id:
             return run_id
         waiting += [member] * is_waiting

@@ -169,6 +169,12 @@ async def _marked(run: WorkflowExecution) -> RunSummary:
     found, counts = summary(run, memo), memo.get(COUNTS)
     if isinstance(counts, dict) and "dry_run" in counts:
         found["dry_run"] = True
+    if (
+        found["status"] in ("running", "waiting")
+        and isinstance(awaited := memo.get(protocol.WAITING_FOR), list)
+        and awaited
+    ):
+        found["waiting_for"] = [*map(text, awaited)]
     return found
 
 

@@ -78,6 +78,8 @@ def preview(value: Json) -> str:
 def _opening(step: Object, debug: bool) -> str:
     if step["kind"] == "wait":
         return f"waiting {step['input']}"
+    if step["kind"] == "wait_for":
+        return f"waiting for the event {step['input']}"
     if step["kind"] == "approval":
         return f"waiting for approval: {preview(step['input'])}"
     return f"started with {preview(step['input'])}" if debug and step["input"] is not None else "started"

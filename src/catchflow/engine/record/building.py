@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from catchflow.engine.record.shapes import RunLink, RunRecord, StepRecord
 from catchflow.engine.reporting.ledger import Ledger
-from catchflow.engine.reporting.needs import ApprovalNeed
+from catchflow.engine.reporting.needs import ApprovalNeed, EventNeed
 from catchflow.engine.reporting.reports import End, RunLog
 from catchflow.engine.reporting.summary import CleanupError, FailedItem, Link, LogLine, Row, Shown
 from catchflow.language.durations import timestamp
@@ -26,6 +26,7 @@ _NOT_IN_ALERTS = (
     "scope",
     "held_alert",
     "approvals",
+    "events",
     "waits",
 )
 _STEP_FIELDS = ("id", "path", "status", "continued", "attempts")
@@ -79,6 +80,7 @@ def blank_record(run_id: str, flow: str, started: float) -> RunRecord:
         "log_level": "info",
         "dry_run": False,
         "approvals": [],
+        "events": [],
         "scope": None,
         "parent": None,
         "detached": [],
@@ -104,11 +106,12 @@ def record_of(log: RunLog) -> RunRecord:
         ):
             failures[note.loop].append({"index": note.index, "item": note.item, "error": note.error})
     asked = [need for need in log.needs.values() if isinstance(need, ApprovalNeed)]
+    awaited = [need for need in log.needs.values() if isinstance(need, EventNeed)]
     links = [note for note in notes if isinstance(note, Link)]
     record = blank_record(setup.run_id, flow.name, setup.started)
     record.update(
         {
-            "status": "waiting" if asked else "running",
+            "status": "waiting" if asked or awaited else "running",
             "input": summary.input and summary.input.value,
             "error": totals.error and mask_error(totals.error, {}),
             "steps": [_step(row, failures.get(path)) for path, row in summary.rows.items()],
@@ -121,7 +124,19 @@ def record_of(log: RunLog) -> RunRecord:
             "role": setup.role,
             "log_level": flow.log_level,
             "dry_run": flow.dry_run,
-            "approvals": [{"step": need.path, "message": need.message} for need in asked],
+            "approvals": [
+                {"step": need.path, "message": need.message}
+                | ({"fields": need.fields} if need.fields else {})
+                for need in asked
+            ],
+            "events": [
+                {
+                    "step": n.path,
+                    "event": n.want.name,
+                    "expires_at": timestamp(n.expires) if n.expires else None,
+                }
+                for n in awaited
+            ],
             "scope": setup.environment.scope,
             "parent": setup.parent,
             "detached": [{"id": link.id, "flow": link.flow} for link in links if link.role == "detached"],
@@ -150,6 +165,7 @@ def running(run_id: str, flow: str) -> RunLink:
 
 def close_steps(record: RunRecord) -> None:
     """In a run that has ended, no step is running."""
+    record["events"] = []
     for step in record["steps"]:
         if step["status"] in ("running", "waiting"):
             step["status"], step["ended_at"] = "cancelled", record["ended_at"]

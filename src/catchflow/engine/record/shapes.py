@@ -46,6 +46,12 @@ class RunLink(TypedDict):
     status: NotRequired[str]
 
 
+class AwaitedEvent(TypedDict):
+    step: str
+    event: str
+    expires_at: str | None
+
+
 class RunRecord(TypedDict):
     id: str
     flow: str
@@ -69,6 +75,7 @@ class RunRecord(TypedDict):
     log_level: str
     dry_run: bool
     approvals: list[Object]
+    events: list[AwaitedEvent]
     scope: str | None
     parent: str | None
     detached: list[RunLink]

@@ -27,6 +27,9 @@ class _Search:
     # The ids of the steps whose output or error may now be another.
     changed: set[str] = field(default_factory=set)
 
+    # The events whose callback URLs those steps hand out, so that they will be answered anew.
+    asked: set[str] = field(default_factory=set)
+
     def block(self, steps: list[Node], is_shadowed: bool) -> None:
         """`is_shadowed` inside a loop that gives its own items the same name."""
         jumped: set[str] = set()
@@ -40,6 +43,8 @@ class _Search:
     def _step(self, node: Node, is_shadowed: bool) -> None:
         # Whatever it showed, an approval was given for the old item.
         is_outdated = node.kind == "approval" or self._reads_changed(uses_of(node.body), is_shadowed)
+        is_outdated |= node.kind == "wait_for" and node.body["event"] in self.asked
+        self.asked.update(node.callbacks if is_outdated else ())
         for block in node.blocks.values():
             self.block(block, is_shadowed or self.name in node.item_names)
         ruled = uses_of([[rule.when, rule.fallback] for rule in node.rules])

@@ -10,6 +10,7 @@ from catchflow.engine.recovery.corrections import outdated_steps
 from catchflow.engine.recovery.letters import Letters
 from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
 from catchflow.engine.start import Job
+from catchflow.language.callbacks import INBOX
 from catchflow.language.errors import ResumeError, StepError
 from catchflow.language.expressions import render
 from catchflow.language.masking.credentials import IN_SCOPE
@@ -76,7 +77,7 @@ def _loop_alone(today: Plan, held: Letters, job: Job) -> Plan:
     loop = today.flow.by_key.get(job.key)
     if not loop or loop.kind != "for_each":
         raise ResumeError(f"{held.flow} no longer has the loop {job.path}.")
-    inside = {"error", "secrets", IN_SCOPE, *(node.id for node in loop.inner())}
+    inside = {"error", "secrets", IN_SCOPE, INBOX, *(node.id for node in loop.inner())}
     inside.update(name for node in (loop, *loop.inner()) for name in node.item_names)
     for name, *_ in loop.item_uses:
         if name not in job.scope and str(name).removesuffix("_error") not in inside:

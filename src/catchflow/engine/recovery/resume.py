@@ -218,8 +218,10 @@ class ResumePlanner:
     def _readers_of(self, undone: list[Node]) -> set[str]:
         """The keys of reads that depend on compensated steps, and so would give what is no longer true."""
         tainted, stale = {*self._changed, *(node.id for node in walk(undone))}, set()
+        asked = {name for node in self.state.plan.reached_from(undone) for name in node.callbacks}
         for node in self._old.nodes() if tainted else ():
-            if _is_read(node) and any(path[0] in tainted for path in node.uses):
+            is_answer = node.kind == "wait_for" and node.body["event"] in asked
+            if is_answer or (_is_read(node) and any(path[0] in tainted for path in node.uses)):
                 tainted.add(node.id)
                 stale.add(node.key)
         return stale

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
+from catchflow.engine.events.messages import Event, Opening, Receipt, Want
 from catchflow.engine.journal import Address, Entry, Record
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Tally
 from catchflow.engine.start import Decision, Start
 from catchflow.language.errors import Error
+from catchflow.language.values import Object
 
 
 class StepNeed(Record, tag="step", kw_only=True):
@@ -45,6 +47,29 @@ class ApprovalNeed(Record, tag="approval", kw_only=True):
     expires: float | None = None
     # The flows that tell people, by the id of their run.
     notices: dict[str, str] = {}
+    # The schemas of its form, with their defaults masked.
+    fields: dict[str, Object] = {}
+
+
+class InboxNeed(Record, tag="inbox", kw_only=True):
+    """The run's inbox, which is started unless an earlier run has done so."""
+
+    id: str
+    opening: Opening
+
+
+class EventNeed(Record, tag="event", kw_only=True):
+    id: str
+    path: str
+    want: Want
+    expires: float | None = None
+
+
+class ReceiptNeed(Record, tag="receipt", kw_only=True):
+    """Tells the inbox what became of an event."""
+
+    id: str
+    receipt: Receipt
 
 
 class SlotNeed(Record, tag="slot", kw_only=True):
@@ -67,7 +92,7 @@ class LettersNeed(Record, tag="letters", kw_only=True):
     parcel: Parcel
 
 
-Need = StepNeed | ChildNeed | ApprovalNeed | SlotNeed | LettersNeed
+Need = StepNeed | ChildNeed | ApprovalNeed | InboxNeed | EventNeed | ReceiptNeed | SlotNeed | LettersNeed
 
 
 class StepAnswer(Record, tag="step", kw_only=True):
@@ -91,12 +116,20 @@ class ApprovalAnswer(Record, tag="approval", kw_only=True):
     decision: Decision | None = None
 
 
+class InboxAnswer(Record, tag="inbox", kw_only=True):
+    secret: str
+
+
+class EventAnswer(Record, tag="event", kw_only=True):
+    event: Event
+
+
 class SlotAnswer(Record, tag="slot", kw_only=True):
     verdict: Literal["granted", "queued", "refused"]
 
 
 class Done(Record, tag="done", kw_only=True):
-    """The answer to a `LettersNeed`, and to any need that was withdrawn before it was begun."""
+    """The answer to a need that has no result, and to any that was withdrawn before it was begun."""
 
 
-Answer = StepAnswer | ChildAnswer | ApprovalAnswer | SlotAnswer | Done
+Answer = StepAnswer | ChildAnswer | ApprovalAnswer | InboxAnswer | EventAnswer | SlotAnswer | Done

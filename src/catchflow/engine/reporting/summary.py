@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from catchflow.engine.events.messages import Inbox
 from catchflow.engine.journal import AttemptRecord, LooseEnd, Record
 from catchflow.language.errors import Error
 from catchflow.language.masking.credentials import Credentials
@@ -93,6 +94,8 @@ class Totals(Record, kw_only=True):
     has_turn: bool = False
     # When its `timeout` ends. The time that it waited for its first worker doesn't count.
     deadline: float | None = None
+    # Where its events arrive, if any of its steps waits for one.
+    inbox: Inbox | None = None
     # Stopped without an error, it was cancelled.
     is_stopped: bool = False
     error: Error | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from catchflow.engine import costs, learning, occasions
+from catchflow.engine.events import inbox
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
@@ -39,6 +40,7 @@ async def run(
     frame = Frame(
         run, lane.interpret, scope, steps, at, lane.stop, lane.lane, f"{job.salt}[{index}]", f"{path}/", item
     )
+    inbox.enter(frame, node)
     try:
         output = await frame.block(node.blocks["steps"])
         if "output" in node.body:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from catchflow.engine import costs, learning
+from catchflow.engine.events import inbox
 from catchflow.engine.failure import starting_over
 from catchflow.engine.failure.locating import worded
 from catchflow.engine.frame import Visit
@@ -101,7 +102,7 @@ def _need(visit: Visit, child: str, input: Json) -> ChildNeed:
         progress=entry.resume,
         clock=visit.run.totals.clock,
         resumed_from=entry.resumed_child,
-        scope={IN_SCOPE: handed} if handed else {},
+        scope=({IN_SCOPE: handed} if handed else {}) | inbox.for_subflow(visit),
     )
     return ChildNeed(id=child, path=visit.path, flow=node.body["name"], parcel=Parcel.of(input), start=start)
 

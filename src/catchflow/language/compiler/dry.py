@@ -49,7 +49,7 @@ class _Rewriter:
         if missing and node.kind == "return":
             unknown.add(node.id)
             return Node(id=node.id, key=node.key, kind=node.kind, name=node.name)
-        if is_write or missing or node.kind in ("wait", "approval"):
+        if is_write or missing or node.kind in ("wait", "wait_for", "approval"):
             unknown.update(inner.id for inner in walk([node]))
             why = (
                 "Not sent" if is_write else f"Skipped, for want of {missing}" if missing else "Not waited for"

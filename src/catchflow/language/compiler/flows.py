@@ -7,7 +7,7 @@ from functools import cache, reduce
 from operator import truediv
 from typing import Any
 
-from catchflow.language.compiler import matchers, repeating
+from catchflow.language.compiler import matchers, repeating, waiting
 from catchflow.language.compiler.checks import compiled_checks
 from catchflow.language.compiler.matchers import RaisedCodes
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
@@ -187,11 +187,14 @@ class Compiler:
         if isinstance(body, StepKind):
             self._action(node, step, body, place, context)
         elif step.approval:
-            node.body, node.timeouts = {"message": step.approval.message}, step.timeout or []
-            self._references.check_templates(node.body, place / kind, context.names)
+            node.body, node.timeouts = waiting.approval_body(step.approval), step.timeout or []
+            waiting.check_approval(step.approval, place / kind, self._references, context.names)
             self.approvals.append((node, step.approval, place / kind))
         elif step.repeat:
             self._repeat(node, step, place, context)
+        elif step.wait_for:
+            node.timeouts = step.timeout or []
+            waiting.check_wait_for(step.wait_for, place / kind, self._references)
         elif kind == "validate":
             self._references.check_templates(body.value, place / kind / "value", context.names)
             if mistake := schema_mistake(body.schema_):
@@ -199,6 +202,7 @@ class Compiler:
         else:
             self._references.check_templates(written, place / kind, context.names)
             self._control(node, step, place, context)
+        waiting.check_callbacks(node, place / kind, lambda: [self.flow, *self.flows()], self._references)
         has_subflow = any(inner.kind == "flow" for inner in walk([node])) if step.on_error else False
         self._check_matchers(step, place, self._raised_by([step]), has_subflow)
         node.rules = self._rules(node, step, place, context)

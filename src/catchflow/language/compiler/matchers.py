@@ -44,19 +44,19 @@ def _mentions(step: CustomStep, code: str) -> bool:
     return True
 
 
-def _walk(steps: Iterable[Step]) -> Iterator[Step]:
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         rules = (rule.steps for rule in step.on_error or ())
         for block in (*(branch.steps for branch in step.branches.values()), *rules):
-            yield from _walk(block)
+            yield from walk(block)
 
 
 def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -> RaisedCodes:
     """Of these steps, those inside them and their subflows."""
     raised, blocks, seen = RaisedCodes(), [steps], set()
     for block in blocks:
-        for step in _walk(block):
+        for step in walk(block):
             if step.fail:
                 raised.codes.add(text(step.fail.code))
                 raised.is_open |= is_template(step.fail.code)
@@ -74,17 +74,17 @@ def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -
 
 def steps_of(flow: Flow) -> list[Step]:
     defaults = (step for rule in flow.defaults.on_error or () for step in rule.steps)
-    undo = (inner for step in _walk(flow.steps) for inner in step.compensate)
+    undo = (inner for step in walk(flow.steps) for inner in step.compensate)
     return [*flow.steps, *flow.finally_, *defaults, *undo]
 
 
 def ids_in(flow: Flow) -> set[str | None]:
-    return {step.id for step in _walk(steps_of(flow))}
+    return {step.id for step in walk(steps_of(flow))}
 
 
 def raised_in_project(flows: list[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:
-    codes = {text(step.fail.code) for flow in flows for step in _walk(steps_of(flow)) if step.fail}
-    checked = {check.code for flow in flows for step in _walk(steps_of(flow)) for check in step.expect}
+    codes = {text(step.fail.code) for flow in flows for step in walk(steps_of(flow)) if step.fail}
+    checked = {check.code for flow in flows for step in walk(steps_of(flow)) for check in step.expect}
     codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
     return RaisedCodes(
         codes | checked, bool(checked), any(map(is_template, codes)), list(custom_steps.values())

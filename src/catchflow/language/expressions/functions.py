@@ -15,6 +15,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from catchflow.language.callbacks import Callbacks
 from catchflow.language.expressions.filters.times import written
 from catchflow.language.values import Json, digest
 
@@ -26,6 +27,7 @@ class Occasion(Struct, kw_only=True, omit_defaults=True):
     seed: str
     # In seconds since 1970.
     now: float
+    callbacks: Callbacks | None = None
 
 
 _in_force: ContextVar[Occasion | None] = ContextVar("occasion", default=None)
@@ -76,8 +78,12 @@ def _uuid(evaluation: Evaluation) -> str:
     return str(UUID(evaluation.next_seed(), version=4))
 
 
+def _callback_url(evaluation: Evaluation, event: Json) -> str:
+    return (evaluation.occasion.callbacks or Callbacks()).url(event)
+
+
 # Each takes the evaluation, and then the template's arguments.
-FUNCTIONS: dict[str, Callable[..., Json]] = {"now": _now, "uuid": _uuid}
+FUNCTIONS: dict[str, Callable[..., Json]] = {"now": _now, "uuid": _uuid, "callback_url": _callback_url}
 
 
 def check_arguments(name: str, count: int, keywords: list[str]) -> None:

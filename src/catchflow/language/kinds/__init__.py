@@ -7,7 +7,7 @@ from catchflow.language.kinds.triggers import TriggerKind
 # The kinds that the engine carries out itself.
 CONTROL_KINDS = (
     *("set", "if", "fail", "validate", "wait", "log", "flow", "for_each", "parallel", "approval"),
-    *("switch", "repeat", "return"),
+    *("switch", "repeat", "return", "wait_for"),
 )
 _STEP_KEYS = (
     *("id", "name", "timeout", "retry", "on_error", "compensate", "circuit", "rate_limit", "cost", "secret"),

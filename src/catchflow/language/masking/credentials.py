@@ -10,9 +10,10 @@ from typing import TypeVar, cast
 
 from ahocorasick_rs import BytesAhoCorasick
 
+from catchflow.language.callbacks import TOKEN_PREFIX
 from catchflow.language.errors import ErrorSummary
 from catchflow.language.kinds import ACTIONS
-from catchflow.language.masking.redaction import REDACTED, Index, Redactor
+from catchflow.language.masking.redaction import REDACTED, Index, Match, Redactor
 from catchflow.language.values import Json, Object, bounded, digest, text, to_json
 
 E = TypeVar("E", bound=ErrorSummary)
@@ -34,7 +35,11 @@ _NAMES = (
 )
 _NOT_NAMES = tuple(f"{kind}{joint}token" for kind in _PAGING for joint in ("", "_", "-"))
 # Where such a name ends, in JSON or in text. A regular expression would take 30 times as long.
-_NAME_ENDS = BytesAhoCorasick([(name + end).encode() for name in _NAMES for end in ("=", '"', '\\"')])
+_NAME_ENDS = BytesAhoCorasick(
+    [TOKEN_PREFIX.encode(), *((name + end).encode() for name in _NAMES for end in ("=", '"', '\\"'))]
+)
+# A callback URL's token needs no name: the first pattern above is its start.
+_CALLBACK = re.compile(f"{TOKEN_PREFIX}[0-9a-f]*".encode())
 # What follows the name in a URL, a form, or JSON that is text.
 _VALUE = re.compile(rb"""=([^&\s"';<>]+)|" ?: ?"((?:[^"\\]|\\.)++)""")
 _WORD = re.compile(rb"[\w-]+")
@@ -99,8 +104,15 @@ def going_with(value: Json, known: Credentials) -> Credentials:
     return dict(known) if are_few(known) else within(value, known)
 
 
+class _CallbackTokens:
+    """A run's tokens begin alike, so a known one would take the start off the others, by which they are found."""
+
+    def matches(self, data: bytes) -> Iterator[Match]:
+        return (Match(*found.span(), 0) for found in _CALLBACK.finditer(data))
+
+
 def _redactor(known: Credentials) -> Redactor:
-    return Redactor(*indexes_of(known))
+    return Redactor(*indexes_of(known), _CallbackTokens())
 
 
 def mask(value: Json, known: Credentials | None = None) -> Json:
@@ -206,13 +218,16 @@ def _field_values(value: Json) -> Iterator[str]:
 
 
 def _may_be_fields(value: Json) -> bool:
-    return isinstance(value, str) and ("=" in value or '"' in value)
+    return isinstance(value, str) and ("=" in value or '"' in value or TOKEN_PREFIX in value)
 
 
 def _values_in_text(data: bytes) -> Iterator[tuple[int, int]]:
     done = 0
-    for _, start, end in _NAME_ENDS.find_matches_as_indexes(data.lower()):
-        if start >= done and (match := _VALUE.match(data, end - 1)):
+    for pattern, start, end in _NAME_ENDS.find_matches_as_indexes(data.lower()):
+        if pattern == 0:
+            if start >= done and (match := _CALLBACK.match(data, start)):
+                yield start, (done := match.end())
+        elif start >= done and (match := _VALUE.match(data, end - 1)):
             name = _WORD.findall(data[max(start - 20, 0) : end - 1])[-1].decode()
             first, done = match.span(match.lastindex or 0)
             if _is_credential(name, data[first:done].decode()):

@@ -24,6 +24,7 @@ from catchflow.language.models.guardrails import Amount, CircuitSetting, Concurr
 from catchflow.language.models.repeating import Repeat
 from catchflow.language.models.retries import Retry
 from catchflow.language.models.triggers import Trigger
+from catchflow.language.models.waiting import OrUntil, WaitFor
 from catchflow.language.values import Json, Object
 
 MAX_CONCURRENCY = 500
@@ -96,6 +97,9 @@ class Subflow(Model):
 
 class Approval(Model):
     message: Text
+    fields: dict[Identifier, Object] = Field(
+        {}, description="A JSON Schema per field of its form; required without a default."
+    )
     notify: OneOrMany["Notifier"] = Field([], description="By default, the notifiers under `on_failure`.")
 
 
@@ -143,7 +147,8 @@ class Step(ActionKeys):
     set: Json = None
     fail: Annotated[Fail, OrText("message")] | None = None
     validate_: Validate | None = Field(None, alias="validate")
-    wait: Templated[Duration] | None = None
+    wait: Annotated[Templated[Duration], OrUntil()] | None = None
+    wait_for: Annotated[WaitFor, OrText("event")] | None = None
     log: Json = None
     flow: Annotated[Subflow, OrText("name")] | None = None
     approval: Annotated[Approval, OrText("message")] | None = None
@@ -217,9 +222,10 @@ class Step(ActionKeys):
             raise ValueError(f"`retry` applies to steps that do I/O, subflows and groups, not to `{kind}`")
         for key in () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost", "expect"):
             raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
-        if self.timeout and kind not in (*ACTIONS, "flow", "approval", "group", "repeat"):
+        if self.timeout and kind not in (*ACTIONS, "flow", "approval", "wait_for", "group", "repeat"):
             raise ValueError(
-                f"`timeout` applies to subflows, approvals, groups, `repeat` and steps that do I/O, not to `{kind}`"
+                f"`timeout` applies to subflows, approvals, groups, `repeat`, `wait_for` and steps that do I/O, "
+                f"not to `{kind}`"
             )
         return self
 

@@ -1,0 +1,70 @@
+"""Routes that send events: by a run's id with a token, and to a callback URL without one."""
+
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Body, Header, Query, Request, Response
+from typing_extensions import TypedDict
+
+from catchflow.api.refusals import Refused
+from catchflow.api.routing import Deployed, answer, api_router
+from catchflow.client.deployment import read_json
+from catchflow.client.runs import events
+from catchflow.client.shapes import SentEvent
+from catchflow.language.callbacks import PATH
+from catchflow.language.errors import StepError
+from catchflow.language.values import Json
+from catchflow.language.values.charsets import decode_text
+
+router = api_router("Runs")
+callback_router = APIRouter(tags=["Without a token"])
+
+_Key = Annotated[str | None, Header(description="An event that is sent again with this key counts once.")]
+
+
+class CalledBack(TypedDict):
+    event: str
+
+
+@router.post("/runs/{id:path}/events/{event}", status_code=202, response_model=SentEvent)
+async def send_event(
+    deployment: Deployed,
+    id: str,
+    event: str,
+    data: Annotated[Json, Body()] = None,
+    step: Annotated[str | None, Query(description="The path of the one step that may take it.")] = None,
+    idempotency_key: _Key = None,
+) -> Response:
+    """The body is the event's data. It is kept until a `wait_for` step takes it, also while the run is halted."""
+    return answer(await deployment.client.send(id, event, data, id=idempotency_key, step=step), 202)
+
+
+@callback_router.post(
+    PATH + "/{event}/{token}",
+    status_code=202,
+    response_model=CalledBack,
+    responses={"4XX": {"model": Refused}},
+)
+async def call_back(
+    request: Request, deployment: Deployed, event: str, token: str, idempotency_key: _Key = None
+) -> Response:
+    """What `callback_url()` gives. The body is the event's data: JSON, a form, or text."""
+    data = _data(await request.body(), request.headers.get("content-type", ""))
+    await events.call_back(deployment.client.cluster.temporal, event, token, data, idempotency_key)
+    return answer(CalledBack(event=event), 202)
+
+
+def _data(body: bytes, content_type: str) -> Json:
+    kind = content_type.partition(";")[0].strip().lower()
+    if not body:
+        return None
+    if kind.endswith("json"):
+        return read_json(body, content_type)
+    is_form = kind == "application/x-www-form-urlencoded"
+    if is_form or not kind:
+        # curl labels whatever it posts as a form.
+        with suppress(StepError):
+            return read_json(body, content_type)
+    text = decode_text(body, content_type)
+    return dict(parse_qsl(text, keep_blank_values=True)) if is_form else text
