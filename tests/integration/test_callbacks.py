@@ -217,6 +217,32 @@ async def test_a_request_that_is_undone_and_made_again_gets_a_new_answer(flows, 
         assert (await resuming)["status"] == "completed"
 
 
+async def test_each_round_and_each_attempt_of_a_group_gets_its_own_answer(flows, service, deployed):
+    flows.write(
+        "main",
+        f"""
+        steps:
+          - id: rounds
+            repeat: {{until: "{{{{ index == 1 }}}}"}}
+            steps:
+              - retry: {{max_attempts: 3, delays: [1ms], on: [failed]}}
+                steps:
+                  - {JOB}
+                  - {{id: result, wait_for: done}}
+                  - {{if: "{{{{ result == 'no' }}}}", then: [{{fail: Again.}}]}}
+            output: "{{{{ result }}}}"
+        """,
+    )
+    async with deployed() as http:
+        run = await flows.start()
+        for count, data in enumerate(("no", "no", "first", "second"), 1):
+            given = await urls(service, count)
+            if data == "second":
+                await http.post(given[0], json="too late for the first round")
+            await http.post(given[-1], json=data)
+        assert (await output_of(flows, run))["results"] == ["first", "second"]
+
+
 async def test_the_url_is_a_credential(flows, service, deployed, caplog, monkeypatch):
     monkeypatch.setenv("CATCHFLOW_SECRET_KEY", "a-secret-of-the-test")
     service.on("/jobs", lambda request: {"echo": request.json})

@@ -193,6 +193,10 @@ class FlowPlan(BaseModel):
         return {node.key: node for node in self.nodes()}
 
     @cached_property
+    def retried_groups(self) -> list[Node]:
+        return [node for node in self.nodes() if node.kind == "group" and node.retry]
+
+    @cached_property
     def stretches(self) -> dict[str, list[str]]:
         """What the engine's `placement.stretch` has worked out, by the key of the first step."""
         return {}

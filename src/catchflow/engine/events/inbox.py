@@ -82,9 +82,15 @@ def callbacks(frame: Frame, step: str) -> Callbacks | None:
     if not (inbox := seen_from(frame.scope)):
         is_trial = run.is_test or run.flow.dry_run or run.setup.role == "test"
         return Callbacks(is_trial=True) if is_trial else None
-    source = channel_of(frame.salt, step)
+    source = channel_of(frame.salt, step, *_restarts(frame, step))
     tokens = {
         name: written(Token(inbox.id, channel, source).signed(inbox.secret, name))
         for name, channel in inbox.routes.items()
     }
     return Callbacks(base=run.environment.public_url, tokens=tokens)
+
+
+def _restarts(frame: Frame, step: str) -> list[str]:
+    """How often the groups around it have started over. Each attempt asks anew, and may get the same answer."""
+    around = (node for node in frame.run.flow.retried_groups if step in node.block_keys)
+    return [str(frame.journal[node.key].generation) for node in around if node.key in frame.journal]
