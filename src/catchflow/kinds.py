@@ -4,13 +4,14 @@ from catchflow.activities.kinds.messages.notices import Notice, notice
 from catchflow.language.errors import StepError
 from catchflow.language.kinds.content import Reference
 from catchflow.language.kinds.context import AttemptContext, ConnectionContext
-from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
+from catchflow.language.kinds.contract import Answer, Effect, LoadContext, Mistake, StepKind
 from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext, TriggerKind
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Model, Name, Templated, Text
 from catchflow.language.values import Json, Object
 
 __all__ = [
+    "Answer",
     "AttemptContext",
     "Connection",
     "ConnectionContext",
