@@ -176,3 +176,19 @@ async def test_an_authority_made_by_plain_openssl_is_trusted(flows):
     record = await flows.run("steps: [{http: {connection: shop}}]")
     secure.close()
     assert record["error"] is None
+
+
+@pytest.mark.parametrize(("secret", "rest"), [("", "/api"), ("/api", ""), ("/api/", "")])
+async def test_a_link_in_an_answer_is_followed_though_the_connections_address_is_a_secret(
+    flows, service, monkeypatch, secret, rest
+):
+    monkeypatch.setenv("CATCHFLOW_SECRET_SHOP", service.url + secret)
+    flows.write("catchflow", f"connections: {{shop: '{{{{ secrets.SHOP }}}}{rest}'}}")
+    service.on("/api/orders", {"next": f"{service.url}/api/more?page=2"})
+    record = await flows.run("""
+        steps:
+          - {id: first, http: {connection: shop, url: /orders}}
+          - http: {connection: shop, url: "{{ first.body.next }}"}
+    """)
+    assert [request.raw_path for request in service.requests] == ["/api/orders", "/api/more?page=2"]
+    assert service.url + secret not in str(record)

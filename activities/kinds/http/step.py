@@ -22,6 +22,7 @@ from catchflow.activities.kinds.http.transport import Transports, connection_err
 from catchflow.language.errors import StepError, invalid_input, too_large
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.masking import without_userinfo
+from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.models.connections import Connection
 from catchflow.language.values import Json, Object, bounded
 from catchflow.language.values.charsets import media_type
@@ -61,7 +62,7 @@ async def exchange(
 
 
 def _url(http: Http, connection: Connection | None, attempt: AttemptContext, doing: str | None) -> httpx.URL:
-    target = http.url
+    target = _restored(http.url, connection, attempt) if connection else http.url
     if connection and not re.match(r"https?://", target, re.IGNORECASE):
         base, _, base_query = connection.url.partition("?")
         target = f"{base.rstrip('/')}/{target.lstrip('/')}" if target and target[0] != "?" else base + target
@@ -82,6 +83,18 @@ def _url(http: Http, connection: Connection | None, attempt: AttemptContext, doi
         raise invalid_input(
             f"{attempt.doing} is outside the connection {http.connection!r}, so it was not sent."
         )
+    return url
+
+
+def _restored(url: str, connection: Connection, attempt: AttemptContext) -> str:
+    """Mend a link from an answer, such as a next page's, in which the connection's secret address was redacted."""
+    if not url.startswith(REDACTED):
+        return url
+    base = connection.url.partition("?")[0]
+    # A link may lead outside the connection's path, and then the origin is the secret.
+    for start in (base, base.rstrip("/"), "/".join(base.split("/")[:3])):
+        if url.startswith(shown := attempt.redact(start)):
+            return start + url.removeprefix(shown)
     return url
 
 
