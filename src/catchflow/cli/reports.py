@@ -74,6 +74,10 @@ def print_trouble(record: Record, out: Print) -> None:
         out(record["held_alert"], dim=True)
     elif record["status"] == "failed" and not record["on_failure"] and record["role"] == "run":
         out("Nobody was notified: no on-error flow ran. See `on_failure`.", dim=True)
+    if letters := record["counts"].get("dead_letters"):
+        out(
+            f"Its dead letters hold {counted(letters, 'failed item')}: catchflow dlq list --run {shlex.quote(record['id'])}"
+        )
     for line in _awaited(record):
         out(line)
     if advice := _next_step(record):
@@ -118,6 +122,26 @@ def _next_step(record: Record) -> str | None:
         return f"Once the cause is fixed, go on from {'there' if not earlier else 'the first error'}: {resume}{earlier}"
     if record["status"] == "completed_with_errors" and continued:
         if continued[0].get("progress", {}).get("dead_letters"):
-            return f"The failed items are dead letters: catchflow dlq list --run {shlex.quote(record['id'])}"
+            # Those that this run left have been named above.
+            return (
+                None
+                if "dead_letters" in record["counts"]
+                else "Its failed items are dead letters: catchflow dlq list"
+            )
         return f"To resend what failed: {resume} --step {continued[0]['id']}"
+    if record["status"] == "completed_with_errors" and "dead_letters" not in record["counts"]:
+        return _passed_over(record)
     return None
+
+
+def _passed_over(record: Record) -> str:
+    """The errors that no step of the record shows."""
+    found = [
+        f"{step} ({code}{f', {times:,} times' * (times > 1)})"
+        for key, times in record["counts"].items()
+        if key.startswith("failed ")
+        for step, code in [key.split(" ", 2)[1:]]
+    ]
+    if found:
+        return f"It went on past errors in {', '.join(found[:_SHOWN_FAILURES])}{' and more' * (len(found) > _SHOWN_FAILURES)}."
+    return f"It went on past errors in a subflow{' or before it was resumed' * bool(record['resumed_from'])}."

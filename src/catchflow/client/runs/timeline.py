@@ -100,7 +100,7 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
             yield Event(attempt["ended_at"], path, "retrying", f"{attempt['error']['message']} Will {retry}.")
     if status == "completed" and step["kind"] not in ("log", "if", "switch"):
         tries = f", attempt {step['attempts']}" if step["attempts"] > 1 else ""
-        items = f", {step['progress']['total']:,} items" if "progress" in step else ""
+        items = f", {counted(step['progress']['total'], 'item')}" if "progress" in step else ""
         items += f", {counted(step['rounds'], 'round')}" if "rounds" in step else ""
         output = f", giving {preview(step['output'])}" if debug and step["output"] is not None else ""
         yield Event(ended, path, "completed", f"done in {spoken(duration(step))}{tries}{items}{output}")

@@ -193,6 +193,7 @@ class _Loop:
                 need = LettersNeed(id=holder, count=len(held.letters), parcel=Parcel.of(held))
                 await run.exchange.answer(holder, lambda need=need: need, self.stop.apart())  # type: ignore[misc]
             entry.need = None
+            run.ledger.count("dead_letters", len(held.letters))
             for index in held.letters:
                 self.items[index].letter = f"{holder}/{index}"
                 run.changes.add((*visit.at, index), self.items[index])
