@@ -67,13 +67,13 @@ def _inside(outer: Inbox, frame: Frame, names: Iterable[str]) -> Inbox:
 
 
 def seen_from(scope: Object) -> Inbox | None:
-    return convert(scope[INBOX], Inbox) if INBOX in scope else None
+    return convert(scope[INBOX], Inbox) if scope.get(INBOX) else None
 
 
 def for_subflow(visit: Visit) -> Object:
     """What a subflow needs in its scope. One that is not waited for may outlive the inbox, and has its own."""
     scope = visit.frame.scope
-    return {INBOX: scope[INBOX]} if INBOX in scope and visit.node.body.get("wait", True) else {}
+    return {INBOX: scope[INBOX]} if scope.get(INBOX) and visit.node.body.get("wait", True) else {}
 
 
 def callbacks(frame: Frame, step: str) -> Callbacks | None:
