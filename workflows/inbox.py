@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
 
-from catchflow.engine.events.mailroom import Contents, Mailroom
+from catchflow.engine.events.mailroom import Contents, Mailroom, weight
 from catchflow.engine.events.messages import (
     Delivery,
     Event,
@@ -77,12 +77,12 @@ class InboxWorkflow:
     async def _deliver(self) -> None:
         outgoing, count, room = self._room.outgoing, 0, _BATCH_BYTES
         while count < min(len(outgoing), _BATCH_EVENTS) and room > 0:
-            room -= len(outgoing[count][1].data.encode())
+            room -= weight(event) if (event := outgoing[count][1]) else 0
             count += 1
         batch, outgoing[:count] = outgoing[:count], []
         await asyncio.gather(*(self._send(want, event) for want, event in batch))
 
-    async def _send(self, want: Want, event: Event) -> None:
+    async def _send(self, want: Want, event: Event | None) -> None:
         try:
             handle = workflow.get_external_workflow_handle(want.run_id)
             await handle.signal(protocol.DELIVERY, Delivery(need=want.need, event=event))

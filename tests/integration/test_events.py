@@ -157,6 +157,35 @@ async def test_a_timeout_is_an_ordinary_error_and_a_late_event_is_kept(flows):
         assert (await flows.resume(failed))["output"] == "late"
 
 
+async def test_a_wait_ends_at_its_time_and_still_takes_an_event_that_came_before(flows, service):
+    service.on("/first", Reply(gate=(gate := threading.Event())))
+    step = "{wait_for: {event: paid, until: '{{ input.due }}'}, timeout: 1h}"
+    flows.write("main", f"steps: [{{http: {{url: $URL/first}}}}, {step}]")
+    async with flows.served():
+        paid = await flows.start(input={"due": "2001-01-01T00:00:00Z"})
+        await flows.client.send(paid, "paid", "in time")
+        gate.set()
+        assert await output_of(flows, paid) == "in time"
+        error = (await ended(flows, input={"due": (due := timestamp(time.time() + 1))}))["error"]
+        assert (error["code"], error["message"]) == ("timeout", f"The event paid did not come by {due}.")
+
+
+async def test_an_event_that_came_while_no_worker_ran_beats_the_timeout(flows):
+    flows.write("main", "steps: [{wait_for: done, timeout: 5s}]")
+    async with flows.served():
+        await awaiting(flows, run := await flows.start())
+    await flows.client.send(run, "done", "in time")
+
+    async def has_fired():
+        return any(
+            event.HasField("timer_fired_event_attributes") for event in (await flows.history(run)).events
+        )
+
+    await until(has_fired)
+    async with flows.served():
+        assert await output_of(flows, run) == "in time"
+
+
 async def test_a_cancel_ends_the_wait_and_clean_up_can_wait_too(flows, service):
     flows.write(
         "main",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
+from msgspec.structs import replace
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
@@ -30,6 +31,7 @@ from catchflow.workflows.steps.waiting import Waiting
 
 _BATCH_BYTES = 500_000
 _MAX_OPTIONS_BYTES = 4000
+_LAST_CALL_SECONDS = 60
 
 
 class Events:
@@ -42,7 +44,7 @@ class Events:
         self._outbox: list[Message] = []
         self._sending: asyncio.Task[None] | None = None
         # By the need's id.
-        self._delivered: dict[str, Event] = {}
+        self._delivered: dict[str, Event | None] = {}
 
     @property
     def is_idle(self) -> bool:
@@ -68,14 +70,25 @@ class Events:
     async def _wait_for(
         self, context: RunContext, need: EventNeed, is_withdrawn: Callable[[], bool]
     ) -> EventAnswer | Done:
-        self._tell(need.want)
-        seconds = None if need.expires is None else max(need.expires - workflow.time(), 0.001)
-        with self._waiting.on(context, f"event {need.want.name}"), suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: need.id in self._delivered or is_withdrawn(),
-                timeout=seconds,
-                timeout_summary=f"{need.path}: wait for {need.want.name}",
-            )
+        def is_over() -> bool:
+            return need.id in self._delivered or is_withdrawn()
+
+        seconds = None if need.expires is None else need.expires - workflow.time()
+        if seconds is None or seconds > 0:
+            self._tell(need.want)
+            with self._waiting.on(context, f"event {need.want.name}"), suppress(TimeoutError):
+                await workflow.wait_condition(
+                    is_over, timeout=seconds, timeout_summary=f"{need.path}: wait for {need.want.name}"
+                )
+        if not is_over():
+            # One may have come in time, and not have been handed over, as while no worker was running.
+            self._tell(replace(need.want, is_last_call=True))
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    is_over,
+                    timeout=_LAST_CALL_SECONDS,
+                    timeout_summary=f"{need.path}: ask the inbox once more",
+                )
         if event := self._delivered.pop(need.id, None):
             return EventAnswer(event=event)
         self._tell(Leave(claim=need.want.claim))

@@ -47,7 +47,7 @@ class Mailroom:
         self._kept: dict[_Key, list[Event]] = defaultdict(list)
         self._waiting: dict[_Key, dict[str, Want]] = defaultdict(dict)
         # The events that are yet to be sent to their steps.
-        self.outgoing: list[tuple[Want, Event]] = []
+        self.outgoing: list[tuple[Want, Event | None]] = []
         for event in contents.kept:
             self._kept[event.name, event.channel].append(event)
         for want in contents.wants:
@@ -113,6 +113,8 @@ class Mailroom:
             self._leave(want.claim)
         if event := self._claimed.get(want.claim) or self._oldest(want):
             self._give(want, event)
+        elif want.is_last_call:
+            self.outgoing.append((want, None))
         else:
             self._register(want)
 

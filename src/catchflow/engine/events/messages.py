@@ -59,6 +59,8 @@ class Want(Record, tag="want", kw_only=True):
     channels: list[str]
     # A digest.
     schema: str
+    # Its time is up, so it wants an event that has come, or word that none has.
+    is_last_call: bool = False
 
 
 class Leave(Record, tag="leave", kw_only=True):
@@ -87,7 +89,7 @@ class Delivery(Record, kw_only=True):
     """The signal from an inbox to a run."""
 
     need: str
-    event: Event
+    event: Event | None = None
 
 
 class Usage(Record, kw_only=True):

@@ -22,16 +22,24 @@ async def perform(visit: Visit) -> None:
 
 
 def _length(visit: Visit) -> tuple[float, str]:
-    """In seconds, and for people. A time that has passed is not waited for."""
-    body, scope = visit.node.body, visit.frame.scope
+    """In seconds, and for people."""
+    body = visit.node.body
+    if isinstance(body, dict):
+        return length_until(visit)
     try:
-        if not isinstance(body, dict):
-            duration = seconds(render(body, scope))
-            return duration, spoken(duration)
-        until = moment(render(body["until"], scope))
+        duration = seconds(render(body, visit.frame.scope))
+    except ValueError as error:
+        raise invalid_input(f"Can't wait for `{body}`: {error}.") from None
+    return duration, spoken(duration)
+
+
+def length_until(visit: Visit) -> tuple[float, str]:
+    """The seconds to the step's `until`, which are none if that has passed, and the same for people."""
+    written = visit.node.body["until"]
+    try:
+        until = moment(render(written, visit.frame.scope))
         if (duration := until - visit.run.flow_time()) > MAX_SECONDS:
             raise ValueError("that is more than 3650 days from now")
-        return max(0, duration), f"until {timestamp(max(0, until))}"
     except ValueError as error:
-        what = f"until `{body['until']}`" if isinstance(body, dict) else f"for `{body}`"
-        raise invalid_input(f"Can't wait {what}: {error}.") from None
+        raise invalid_input(f"Can't wait until `{written}`: {error}.") from None
+    return max(0, duration), f"until {timestamp(max(0, until))}"

@@ -6,7 +6,8 @@ from catchflow.engine.frame import Visit
 from catchflow.engine.mock_names import mock_of
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import EventAnswer, EventNeed, ReceiptNeed
-from catchflow.language.durations import spoken
+from catchflow.engine.steps.wait import length_until
+from catchflow.language.durations import MAX_SECONDS, spoken
 from catchflow.language.errors import StepError
 from catchflow.language.schemas import mismatches, refusal
 from catchflow.language.values import Json, Object, digest, parse_json
@@ -16,8 +17,8 @@ async def perform(visit: Visit) -> Json:
     """Raises StepError, and Stopped."""
     entry, run = visit.entry, visit.run
     rows.set_input(visit, visit.node.body["event"])
-    if not entry.has_output and entry.until is None and visit.node.timeouts:
-        entry.until = run.now() + visit.node.timeouts[0]
+    if not entry.has_output and entry.until is None and (limit := _limit(visit)) is not None:
+        entry.until = run.now() + limit
         visit.touch()
     if run.is_test:
         return await _mocked(visit)
@@ -26,6 +27,12 @@ async def perform(visit: Visit) -> Json:
             _take(visit, await _next_event(visit))
         await _send_receipt(visit)
     return await visit.output()
+
+
+def _limit(visit: Visit) -> float | None:
+    """How many seconds from now it waits at most."""
+    until = [length_until(visit)[0]] if visit.node.body.get("until") else []
+    return min([*visit.node.timeouts[:1], *until], default=None)
 
 
 def _claim(visit: Visit) -> str:
@@ -107,12 +114,17 @@ async def _mocked(visit: Visit) -> Json:
     if entry.until is None:
         message = f"The step {visit.path} would wait for {name} for ever. Give it an `output` under `mocks`."
         raise StepError("not_mocked", message, type="internal")
+    limit = _limit(visit) or 0
     await run.sleep_until(entry.until, visit.frame.stop, visit.path)
-    run.note_wait(visit.node.timeouts[0])
+    run.note_wait(limit)
     raise _timed_out(visit)
 
 
 def _timed_out(visit: Visit) -> StepError:
-    message = f"The event {visit.node.body['event']} did not come within {spoken(visit.node.timeouts[0])}."
+    name, timeouts = visit.node.body["event"], visit.node.timeouts
+    left, until = length_until(visit) if visit.node.body.get("until") else (MAX_SECONDS, "")
+    # The clocks of Temporal and of this worker may differ a little.
+    when = f"within {spoken(timeouts[0])}" if timeouts and left > 1 else until.replace("until", "by")
+    message = f"The event {name} did not come {when}."
     suggestion = "One that comes now is kept. Resume the run to take it, or to wait again."
     return StepError("timeout", message, type="timeout", retryable=True, suggestion=suggestion)

@@ -194,7 +194,7 @@ class Compiler:
             self._repeat(node, step, place, context)
         elif step.wait_for:
             node.timeouts = step.timeout or []
-            waiting.check_wait_for(step.wait_for, place / kind, self._references)
+            waiting.check_wait_for(step.wait_for, place / kind, self._references, context.names)
         elif kind == "validate":
             self._references.check_templates(body.value, place / kind / "value", context.names)
             if mistake := schema_mistake(body.schema_):

@@ -36,7 +36,8 @@ def check_approval(approval: Approval, place: Place, references: References, nam
             )
 
 
-def check_wait_for(step: WaitFor, place: Place, references: References) -> None:
+def check_wait_for(step: WaitFor, place: Place, references: References, names: set[str]) -> None:
+    references.check_templates(step.until, place / "until", names)
     if mistake := _mistake(step.schema_):
         references.problems.append((place / "schema").problem(mistake))
 

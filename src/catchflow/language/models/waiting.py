@@ -24,17 +24,19 @@ def _time(written: str) -> str:
     return written
 
 
+_Time = Templated[Annotated[str, AfterValidator(_time)]]
+
+
 class WaitFor(Model):
     """Waits for an event. Its output is the event's data."""
 
     event: Annotated[Name, AfterValidator(_free_name)]
     schema_: Object = Field({}, alias="schema", description="A JSON Schema that the data must fit.")
+    until: _Time | None = Field(None, description="The step times out at this time, if not before.")
 
 
 class Until(Model):
-    until: Templated[Annotated[str, AfterValidator(_time)]] = Field(
-        description="A time with its offset, such as 2030-01-31T09:00:00+01:00."
-    )
+    until: _Time = Field(description="A time with its offset, such as 2030-01-31T09:00:00+01:00.")
 
 
 class OrUntil:
