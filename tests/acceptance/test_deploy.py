@@ -18,6 +18,7 @@ import yaml
 
 from tests.support.server import said
 from tests.support.status import log_entries, status_of
+from tests.support.waiting import until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 UNIT = DEPLOY / "systemd/catchflow-worker@.service"
@@ -82,6 +83,8 @@ def launch(flows, s3, tmp_path):
     passes(DEPLOY / "temporal/namespace.sh", env=os.environ | {"TEMPORAL_NAMESPACE": namespace})
     flows.env = dict.fromkeys(("CATCHFLOW_STORE", "CATCHFLOW_UI_URL"))
     flows.write("main", "steps: [{id: a, http: {url: $URL/large}}, {set: '{{ a.body | length }}'}]")
+    asks = """{http: {method: POST, url: $URL/jobs, json: "{{ callback_url('done') }}"}}"""
+    flows.write("scan", f"steps: [{asks}, {{wait_for: done}}]")
     flows.service.on("/large", "x" * 100_000)
     here = {
         "TEMPORAL_ADDRESS": os.environ["TEMPORAL_ADDRESS"],
@@ -123,6 +126,22 @@ async def serves_a_run(api, token, **headers):
     return run
 
 
+async def takes_a_callback(api, service, token, public):
+    """The request is the one that a proxy at the public address would pass on."""
+    local = re.search(r"The console is at (\S+),", api.log.read_text())[1]
+    operator = {"Authorization": f"Bearer {token}"}
+    async with httpx.AsyncClient(base_url=local, timeout=120, trust_env=False) as http:
+        running = asyncio.create_task(
+            http.post("/api/flows/scan/runs?wait=true&timeout=100", headers=operator)
+        )
+        url = (await until(lambda: service.calls("/jobs")))[0].json
+        assert url.startswith(f"{public}/hooks/")
+        proxied = {"Host": urlsplit(url).netloc, "X-Forwarded-Proto": "https", "X-Forwarded-For": "192.0.2.7"}
+        assert (await http.post(urlsplit(url).path, json={"total": 3}, headers=proxied)).status_code == 202
+        assert (await running).json()["output"] == {"total": 3}
+    return url
+
+
 async def stop_cleanly(*processes):
     for process in processes:
         process.terminate()
@@ -157,7 +176,7 @@ async def test_the_compose_stacks_commands_serve_a_run_and_the_metrics_that_it_c
     await stop_cleanly(worker, api)
 
 
-async def test_the_kubernetes_commands_serve_a_run_and_answer_their_probes(launch, secrets):
+async def test_the_kubernetes_commands_serve_a_run_and_answer_their_probes(launch, secrets, service):
     found = {
         (m["kind"], m["metadata"]["name"]): m
         for file in MANIFESTS
@@ -180,7 +199,11 @@ async def test_the_kubernetes_commands_serve_a_run_and_answer_their_probes(launc
     worker, api = (started(found["Deployment", f"catchflow-{role}"]["spec"]) for role in ("worker", "api"))
     for host in ("catchflow-api", urlsplit(settings["CATCHFLOW_CONSOLE_URL"]).netloc):
         await serves_a_run(api, secret["CATCHFLOW_OPERATOR_TOKENS"], host=host)
+    url = await takes_a_callback(
+        api, service, secret["CATCHFLOW_OPERATOR_TOKENS"], settings["CATCHFLOW_CONSOLE_URL"]
+    )
     for process in (worker, api):
+        assert url[-32:] not in process.log.read_text()
         status = await status_of(process)
         for path in process.probes:
             await status.says(path, "ok")

@@ -4,6 +4,7 @@ from catchflow.client.api import Client, connect, run
 from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
+from catchflow.client.runs.events import EventError
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
@@ -13,6 +14,7 @@ from catchflow.client.shapes import (
     RunRecord,
     RunSummary,
     ScheduleRecord,
+    SentEvent,
     StepRecord,
     SubmissionRecord,
     Variable,
@@ -26,6 +28,7 @@ __all__ = [
     "Decision",
     "DecisionError",
     "ErrorRecord",
+    "EventError",
     "LogLine",
     "NotFoundError",
     "RepeatsWritesError",
@@ -33,6 +36,7 @@ __all__ = [
     "RunRecord",
     "RunSummary",
     "ScheduleRecord",
+    "SentEvent",
     "StepRecord",
     "SubmissionRecord",
     "Variable",

@@ -42,7 +42,10 @@ class Outcome:
     @property
     def missing_mocks(self) -> list[str]:
         """A sentence for each step that was reached without a mock."""
-        return list(self._mocks.missing.values())
+        # The engine itself answers the steps that wait, so only the record tells of those.
+        errors = (self.record["error"], *self.record["cleanup_errors"])
+        of_waits = (error["message"] for error in errors if error and error["code"] == "not_mocked")
+        return list(dict.fromkeys([*self._mocks.missing.values(), *of_waits]))
 
     @property
     def variables(self) -> Object:
