@@ -19,6 +19,7 @@ FLOW = """
     steps:
       - {id: large, http: {url: $URL/large}, on_error: [{cached: 1h}]}
       - {id: letter, attachment: {name: a.txt, body: "Dear {{ input.who }}"}}
+      - variable: {set: "seen/{{ input.who }}", value: "{{ input.who }}"}
       - id: each
         for_each: ["{{ input.who }}", other]
         on_item_error: dead_letter
@@ -53,6 +54,9 @@ async def test_nothing_private_is_in_the_clear_and_runs_outlive_a_change_of_key(
         assert flows.command("dlq", "replay", "--all", "-y", "--json", **rotated).json["replayed"] == 1
         from_cache = flows.command("run", "main.yaml", *given, **rotated).json
         assert from_cache["output"] == PRIVATE and len(service.calls("/large")) == 2
+
+        (variable,) = flows.command("variables", "--json", **rotated).json
+        assert (variable["name"], variable["value"]) == (f"seen/{PRIVATE}", PRIVATE)
 
         assert flows.command("show", from_cache["id"], **{KEYS: NEW}).returncode == 0
         for keys in (NEW, None):

@@ -1,16 +1,21 @@
 """Values that outlive a run."""
 
 import asyncio
+import os
+import time
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from catchflow import LoadError, Project, StepError
 from catchflow.activities.watching.sweep import sweep
 from catchflow.client import NotFoundError
+from catchflow.client.operations import garbage
 from catchflow.language.values import text
 from catchflow.language.variables import MAX_VALUE_BYTES
+from catchflow.storage.payloads import folder_of
 from catchflow.temporal.histories import find
 from catchflow.temporal.shared_state import SharedState, shared_state_id
 from catchflow.temporal.variables import HOLDER, ProjectVariables
@@ -95,6 +100,41 @@ async def test_they_work_in_loops_subflows_compensation_and_on_error_flows(flows
           - fail: {code: broken}
     """)
     assert (record["status"], await values(flows)) == ("failed", {"answer": 42, "failed": "broken"})
+
+
+async def test_each_round_and_each_attempt_of_a_group_sets_anew(flows, service):
+    service.on("/x", 409, 200)
+    record = await flows.run("""
+        steps:
+          - repeat: {until: "{{ index == 2 }}"}
+            steps:
+              - variable: {set: flag, value: true}
+              - {id: flag, variable: {get: flag}}
+              - variable: {delete: flag}
+          - retry: {on: [conflict], delays: 1ms}
+            steps:
+              - {variable: {set: held, value: true}, compensate: [{variable: {delete: held}}]}
+              - http: {url: $URL/x}
+    """)
+    assert (record["status"], len(service.requests), await values(flows)) == ("completed", 2, {"held": True})
+
+
+async def test_gc_removes_only_what_the_holder_stored_for_histories_that_are_gone(flows):
+    cluster, holder = flows.client.cluster, shared_state_id(flows.task_queue, *HOLDER)
+    await put(flows, "big", "x" * (MAX_VALUE_BYTES - 2))
+
+    async def is_listed():
+        return (await cluster.temporal.count_workflows(f"WorkflowId = '{holder}'")).count
+
+    await until(is_listed)
+    folder = Path(os.environ["CATCHFLOW_STORE"], cluster.prefix, folder_of(holder))
+    in_use = set(folder.iterdir())
+    (old := folder / "of-last-year").write_text("{}")
+    os.utime(old, (0, time.time() - 365 * 86400))
+    for file in in_use:
+        os.utime(file, (0, time.time() - 7200))
+    await garbage.collect(cluster, 3600, dry_run=False)
+    assert in_use and set(folder.iterdir()) == in_use
 
 
 async def test_a_dry_run_reads_and_does_not_set(flows):
