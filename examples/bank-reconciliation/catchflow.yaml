@@ -1,0 +1,3 @@
+connections:
+  bank: {url: "{{ secrets.BANK_URL }}"}
+  billing: {url: "{{ secrets.ERP_URL }}"}

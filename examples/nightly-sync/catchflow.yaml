@@ -1,0 +1,3 @@
+connections:
+  shop: {url: "{{ secrets.SHOP_URL }}"}
+  erp: {url: "{{ secrets.ERP_URL }}"}

@@ -1,0 +1,2 @@
+connections:
+  billing: {url: "{{ secrets.ERP_URL }}"}

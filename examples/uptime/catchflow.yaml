@@ -1,0 +1,2 @@
+connections:
+  team: "{{ secrets.SLACK_URL }}"
