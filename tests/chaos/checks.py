@@ -14,7 +14,9 @@ _PLANNED = {
     "inner_refused": 422,
     "undone": "failed",
     "rejected": "rejected",
+    "inner_again": "again",
 }
+_STARTED_OVER = ["b/0", "undo/0", "b/1", "undo/1", "b/2", "c/2"]
 
 
 def _runs(evidence, status=None):
@@ -176,6 +178,16 @@ def no_healthy_run_fails_but_by_a_killed_worker(evidence):
             yield f"{run.id} failed with {error['code']} at {error['path']}: {error['message']}"
 
 
+def every_abandoned_attempt_is_undone_before_the_next(evidence):
+    sent = defaultdict(dict)
+    for arrival in evidence.requests:
+        if arrival.treatment != "read":
+            sent[arrival.run][arrival.step] = None
+    for name, flow in evidence.accepted.items():
+        if flow in ("started_over", "retried_subflow") and list(sent[name]) != _STARTED_OVER:
+            yield f"{name} wrote {list(sent[name])}"
+
+
 def no_secret_is_kept(evidence):
     yield from evidence.leaks
 
@@ -194,6 +206,7 @@ CHECKS = (
     every_failed_run_is_alerted_under_one_id,
     every_outcome_is_true,
     no_healthy_run_fails_but_by_a_killed_worker,
+    every_abandoned_attempt_is_undone_before_the_next,
     no_secret_is_kept,
     no_worker_dies_unasked,
 )

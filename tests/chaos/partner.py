@@ -1,7 +1,7 @@
 """The mock: it keeps a ledger of all that reaches it, misbehaves by the seed, and echoes the secrets."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tests.support.service import Reply, Service
@@ -46,6 +46,8 @@ class Partner:
         self.held, self.reached = {}, set()
         self.refuses = self.misbehaves = True
         self._seed, self._seen = seed, Counter()
+        # By run: the compensations that have come.
+        self._undone = defaultdict(set)
         self.service = Service()
         self.service.on("/alerts", self._alert)
         self.service.on("/*", self._answer)
@@ -70,6 +72,10 @@ class Partner:
         self.ledger.append(arrival)
         treatment = arrival.treatment
         body = {"receipt": arrival.receipt, "echo": [request.headers["Authorization"], request.raw_path]}
+        if arrival.step == "turn":
+            body["undone"] = len(self._undone[arrival.run])
+        elif arrival.step.startswith("undo/"):
+            self._undone[arrival.run].add(arrival.step)
         if self.held.get(arrival.run) == arrival.step:
             self.reached.add(arrival.run)
             return Reply(delay=_STALL_SECONDS, drop=True)

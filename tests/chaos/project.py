@@ -8,16 +8,23 @@ import json
 from collections import Counter
 
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
-# How many of every 25 runs. Those named cut_ are terminated.
+# How many of every 29 runs. Those named cut_ are terminated.
 MIX = Counter(
     chain=5, small_loop=2, wide_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
 ) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
+MIX += Counter(paged=1, cut_paged=1, started_over=1, retried_subflow=1)
 LARGE = ("cut_long_loop", "long_loop")
 _LONG_ITEMS = 4100
 ITEMS = {"small_loop": 3, "wide_loop": 24, "letters": 12, "cut_loop": 24} | dict.fromkeys(LARGE, _LONG_ITEMS)
 LANES = dict.fromkeys(LARGE, 100) | dict.fromkeys(ITEMS.keys() - LARGE, 4)
+ITEMS |= {"paged": 8, "cut_paged": 8}
 # The mock fails this request until its run has been terminated.
-CUT_AT = {"cut_writes": "w7", "cut_loop": "b/10", "cut_long_loop": f"b/{_LONG_ITEMS // 2}"}
+CUT_AT = {
+    "cut_paged": "b/4",
+    "cut_writes": "w7",
+    "cut_loop": "b/10",
+    "cut_long_loop": f"b/{_LONG_ITEMS // 2}",
+}
 WRITES = [
     "once",
     "once",
@@ -37,6 +44,7 @@ WRITES = [
     "once",
 ]
 RETRY = {"max_attempts": 20, "delays": "1s"}
+_AGAIN = {"max_attempts": 3, "delays": "600ms", "on": "again"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
 # A lone notifier has its first attempt as a local activity.
 HTTP_ALONE = ("refused", "writes", "dropped")
@@ -80,6 +88,30 @@ def loop(last, reads=True, **options):
     return {"steps": [{"id": "each", "steps": steps} | each | options], "output": "{{ each.results }}"}
 
 
+def paged():
+    repeat = {
+        "state": 0,
+        "next": "{{ state + 1 }}",
+        "while": "{{ state < input.items }}",
+        "every": [0, 0, "600ms", 0],
+    }
+    steps = [call("read", "a", looped=True), call("retried", "b", "a", True), call("once", "c", "b", True)]
+    each = {"id": "each", "repeat": repeat, "steps": steps, "output": "{{ c.body.receipt }}"}
+    return {"steps": [each], "output": "{{ each.results }}"}
+
+
+def attempt():
+    """Steps that fail until the mock has seen two of their attempts undone. Paths tell the attempts apart."""
+
+    def own(id, after=None, **options):
+        step = call("retried", id, after, **options)
+        step["http"]["url"] += "/{{ turn.body.undone }}"
+        return step
+
+    again = {"when": "{{ turn.body.undone < 2 }}", "steps": [{"fail": {"code": "again"}}]}
+    return [call("read", "turn"), own("b", compensate=[own("undo", "b")]), {"switch": [again]}, own("c", "b")]
+
+
 def flows(writes):
     def ending(*steps):
         return {"steps": list(steps), "output": [f"{{{{ {steps[-1]['id']}.body.receipt }}}}"]}
@@ -120,6 +152,19 @@ def flows(writes):
             "steps": [call("retried", "a", compensate=[call("retried", "undo", "a")]), {"fail": "Planned."}],
             "finally": [call("once", "tidy")],
         },
+        "paged": paged(),
+        "cut_paged": paged(),
+        "started_over": {
+            "steps": [
+                {"steps": attempt(), "retry": _AGAIN},
+                {"return": ["{{ c.body.receipt }}"]},
+                {"fail": "It has returned."},
+            ]
+        },
+        "retried_subflow": ending(
+            {"id": "child", "flow": {"name": "inner_again", "input": "{{ input }}"}, "retry": _AGAIN}
+        ),
+        "inner_again": {"steps": attempt()},
         "dropped": ending(call("retried", "a"), call("drop", "b", "a")),
         "approved": gate,
         "rejected": gate,

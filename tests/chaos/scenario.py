@@ -31,7 +31,7 @@ _RUNS_PER_FAULT = 100
 # A fault strikes after a request or two for each run of its round. A long loop counts as this many runs.
 _LARGE_WEIGHT = 300
 _MOST_OPEN = 120
-_RESUMED = {"refused", "nested_refused", "writes", "small_loop", *CUT_AT}
+_RESUMED = {"refused", "nested_refused", "writes", "small_loop", "paged", *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
 _OPEN = "ExecutionStatus = 'Running' AND WorkflowType NOT STARTS_WITH 'catchflow:'"

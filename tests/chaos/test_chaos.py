@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.chaos.checks import figures, violations
+from tests.chaos.partner import Arrival
 from tests.chaos.scenario import chaos
 from tests.chaos.stage import FAULTS, Force
 
@@ -14,10 +15,10 @@ async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strain
     first = ["Temporal stalled", "store away", "worker killed", "heavy neighbour", "RabbitMQ killed"]
     then = ["Temporal throttled", "worker terminated", "Temporal killed"]
     force = Force(stall=10, throttling=5, store_outage=5, block=5, searched_items=500, worker_timeout="25s")
-    evidence = await chaos(tmp_path, runs=26, large=1, seed=1, faults=first, resume_faults=then, force=force)
+    evidence = await chaos(tmp_path, runs=30, large=1, seed=1, faults=first, resume_faults=then, force=force)
     assert violations(evidence) == {}, figures(evidence)
-    assert len(evidence.accepted) == 26 and all(evidence.faults[fault] for fault in FAULTS)
-    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 26
+    assert len(evidence.accepted) == 30 and all(evidence.faults[fault] for fault in FAULTS)
+    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 30
     ends = {(run.type, run.status) for run in evidence.executions.values()}
     assert {
         ("cut_long_loop", "terminated"),
@@ -28,7 +29,7 @@ async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strain
 
 async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     worker = (sys.executable, "-P", str(Path(__file__).with_name("sabotage.py")))
-    evidence = await chaos(tmp_path, runs=25, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
+    evidence = await chaos(tmp_path, runs=29, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
     broken = {name: " ".join(found) for name, found in violations(evidence).items()}
     assert "came again after its receipt" in broken["no_recorded_result_is_fetched_again"]
     assert "/drop/" in broken["no_write_without_a_retry_is_sent_twice"]
@@ -50,7 +51,10 @@ async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     third.status, third.result = "failed", {"code": "worker_lost", "step": "b", "path": "b", "message": ""}
     resume = next(resume for resume in evidence.resumes if evidence.accepted[resume.run] == "cut_loop")
     resume.in_doubt |= {f"b/{index}" for index in range(10)}
+    name = next(name for name, flow in evidence.accepted.items() if flow == "started_over")
+    evidence.requests.append(Arrival(f"/retried/{name}/b/3", "key", None, len(evidence.requests)))
     broken = violations(evidence)
+    assert name in " ".join(broken["every_abandoned_attempt_is_undone_before_the_next"])
     assert resume.id in " ".join(broken["few_answered_writes_are_in_doubt"])
     assert third.id in " ".join(broken["no_healthy_run_fails_but_by_a_killed_worker"])
     assert broken["every_run_ends"] == [f"{first.id} is running"]

@@ -1,7 +1,12 @@
 """Random flows. A step is a dict that `written` turns into a flow file's step, and that the model runs."""
 
 import random
+from contextlib import contextmanager
 from itertools import count
+
+from tests.properties.model import CONFLICT
+
+_BLOCKS = {"if": ("then", "else"), "parallel": ("one", "two"), "switch": ("one", "two"), "group": ("steps",)}
 
 
 class Generator:
@@ -10,6 +15,13 @@ class Generator:
     def __init__(self, seed, resumable=False):
         self._chance, self._resumable = random.Random(seed), resumable
         self._numbers = count()
+        self._may_return = True
+
+    @contextmanager
+    def _returning(self, may_return):
+        before, self._may_return = self._may_return, may_return
+        yield
+        self._may_return = before
 
     def _maybe(self, share):
         return self._chance.random() < share
@@ -20,7 +32,8 @@ class Generator:
     def flow(self, depth=0, size=1):
         """`size` is how many times loops around it run it."""
         names = []
-        steps = self._block(names, [], depth, size, most=3 if depth else 5)
+        with self._returning(True):
+            steps = self._block(names, [], depth, size, most=3 if depth else 5)
         last = [self._cleanup("final", names)] if self._maybe(0.4) else []
         return {"name": self._id("flow"), "steps": steps, "finally": last, "names": names}
 
@@ -33,33 +46,56 @@ class Generator:
         return [self._step(id, names, [*ids[n + 1 :], *below], depth, size) for n, id in enumerate(ids)]
 
     def _step(self, id, names, below, depth, size):
-        chance, before = self._chance, list(names)
+        chance, before, may_nest = self._chance, list(names), depth < 3 - (size > 10)
         kinds = {"write": 9, "read": 5, "set": 2, "log": 2, "wait": 0.5, "fail": 0.7 if depth else 0.1}
-        kinds |= {"if": 3, "loop": 4, "parallel": 2, "flow": 2 / size} if depth < 3 - (size > 10) else {}
+        kinds |= {"if": 3, "loop": 4, "parallel": 2, "flow": 2 / size} if may_nest else {}
+        kinds |= {"group": 4, "switch": 2, "repeat": 3} if may_nest else {}
+        kinds |= {"return": 1} if self._may_return and depth else {}
         (kind,) = chance.choices(list(kinds), list(kinds.values()))
         step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
         step["risk"] = chance.choice([0, 0, 0.2, 0.7])
-        if kind in ("if", "parallel"):
-            blocks = {name: list(names) for name in (("then", "else") if kind == "if" else ("one", "two"))}
-            reach = below if kind == "if" else []
-            step["blocks"] = {
-                name: self._block(seen, reach, depth + 1, size) for name, seen in blocks.items()
-            }
+        if kind in _BLOCKS:
+            blocks = {name: list(names) for name in _BLOCKS[kind]}
+            reach = [] if kind == "parallel" else below
+            with self._returning(self._may_return and kind != "parallel"):
+                step["blocks"] = {
+                    name: self._block(seen, reach, depth + 1, size, most=3 if kind == "group" else 2)
+                    for name, seen in blocks.items()
+                }
+            # Which of a switch's cases hold, if the step that it sees has not failed.
+            step["holds"] = [self._maybe(0.5), self._maybe(0.7)]
             names += [name for seen in blocks.values() for name in seen if name not in before]
         elif kind == "loop":
             step["count"] = chance.choice(
                 [0, 1, 3, 10, 11, 14] if size == 1 else [0, 2, 11] if size < 4 else [2]
             )
             step["lanes"], step["goes_on"] = chance.choice([1, 1, 3]), self._maybe(0.5)
-            step["steps"] = self._block(list(names), [], depth + 1, size * max(step["count"], 1), most=3)
+        elif kind == "repeat":
+            step["check"], step["waits"] = chance.choice(["until", "while"]), self._maybe(0.3)
+            step["count"] = chance.choice([1, 2, 4, 7] if size == 1 else [1, 2]) - (step["check"] == "while")
+            step["max"] = 3 if self._maybe(0.1) else 100
         elif kind == "flow":
             step["flow"] = self.flow(depth + 1, size)
+        if "count" in step:
+            with self._returning(False):
+                step["steps"] = self._block(list(names), [], depth + 1, size * max(step["count"], 1), most=3)
+        if kind in ("group", "flow") and self._maybe(0.7):
+            step["retry"] = self._retry(step["flow"]["steps"] if kind == "flow" else step["blocks"]["steps"])
         has_rules = self._maybe(0.8 if step["risk"] and kind not in ("set", "log", "wait") else 0.2)
         step["rules"] = [self._rule(before, below, size) for _ in range(chance.randint(1, 2) * has_rules)]
         names.append(id)
         can_undo = kind == "write" or not self._resumable
         step["undo"] = [self._cleanup(f"undo_{id}_", names)] if can_undo and self._maybe(0.3) else []
         return step
+
+    def _retry(self, steps):
+        """Some of the steps are made to conflict the first time. A resume counts attempts anew, so it needs enough."""
+        for step in steps:
+            if step["kind"] in ("read", "write") and self._maybe(0.6):
+                step["conflicts"] = True
+                step["rules"] = [] if self._resumable else step["rules"]
+        is_enough = self._resumable or self._maybe(0.5)
+        return {"max_attempts": 5 if is_enough else 2, "on": [CONFLICT] if is_enough else [CONFLICT, 422]}
 
     def _rule(self, names, below, size):
         chance = self._chance
@@ -80,6 +116,7 @@ def written(flow, url, prefix, files, activities="shared"):
         id, kind, sees = given["id"], given["kind"], given["sees"]
         seen = f"{{{{ {sees} }}}}" if sees else None
         request = {"url": f"{url}/{prefix}/{id}", "query": {"at": at, "risk": str(given["risk"])}}
+        request["query"] |= {"conflicts": "once"} if given.get("conflicts") else {}
         match kind:
             case "read":
                 body = {"http": request}
@@ -106,9 +143,31 @@ def written(flow, url, prefix, files, activities="shared"):
                     "on_item_error": "continue" if given["goes_on"] else "stop",
                     "steps": block(given["steps"], f"{at}.{{{{ {id}_item }}}}"),
                 }
+            case "group":
+                body = {"steps": block(given["blocks"]["steps"], at)}
+            case "switch":
+                holds = f"{{{{ {sees}_error is empty }}}}" if sees else True
+                cases = zip(given["holds"], given["blocks"].values(), strict=True)
+                body = {
+                    "switch": [{"when": may and holds, "steps": block(steps, at)} for may, steps in cases]
+                }
+            case "return":
+                body = {"return": {"returned": [id, seen]}}
+            case "repeat":
+                count = given["count"]
+                check = {"until": f"{{{{ index == {count - 1} }}}}", "while": f"{{{{ state < {count} }}}}"}
+                repeat = {"state": 0, "next": "{{ state + 1 }}", "max": given["max"]}
+                repeat |= {given["check"]: check[given["check"]], "every": "1ms" if given["waits"] else 0}
+                # A `repeat` inside this one has a `state` of its own.
+                first = {"id": f"{id}_round", "set": "{{ state }}"}
+                body = {
+                    "repeat": repeat,
+                    "steps": [first, *block(given["steps"], f"{at}.{{{{ {id}_round }}}}")],
+                }
             case "flow":
                 name = written(given["flow"], url, prefix, files, activities)
                 body = {"flow": {"name": name, "input": {"at": at}}}
+        body |= {"retry": given["retry"] | {"delays": "1ms"}} if "retry" in given else {}
         rules = {"on_error": [rule(each, id, at) for each in given["rules"]]} if given["rules"] else {}
         return {"id": id, **body, **rules, "compensate": block(given["undo"], at)}
 

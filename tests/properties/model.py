@@ -1,10 +1,11 @@
 """What a flow does, by the documentation: no Temporal, no journal, no segments, and none of Catchflow's code."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 
-OUTAGE = 400
-_CODES = {404: "not_found", 422: "bad_request", OUTAGE: "bad_request"}
+OUTAGE, CONFLICT = 400, 409
+_CODES = {404: "not_found", CONFLICT: "conflict", 422: "bad_request", OUTAGE: "bad_request"}
 
 
 def status_of(case, id, at, risk):
@@ -28,6 +29,11 @@ class Jump(Exception):
     target: str
 
 
+@dataclass
+class Return(Jump):
+    output: object
+
+
 class Model:
     def __init__(self, case, flow, outage=None):
         self._case, self._outage = case, outage
@@ -38,6 +44,9 @@ class Model:
         # Whether steps ran side by side, and whether one failed while others may have been anywhere.
         self.is_concurrent = self.is_a_race = False
         self.has_errors = self.handled_the_outage = False
+        # The calls that have had their conflict, and a count of what forbids starting over.
+        self._conflicted, self._loose_ends = set(), 0
+        self.restarts = 0
         self.output = self.failure = None
         try:
             self.output = self._flow(flow, "top")
@@ -51,16 +60,49 @@ class Model:
         scope, undo = {}, []
         try:
             self._block(flow["steps"], scope, at, undo)
+            output = {name: list(scope.get(name, (None, ""))) for name in flow["names"]}
+        except Return as ended:
+            output = ended.output
         except Failure:
-            for steps, seen, where in [*reversed(undo), (flow["finally"], scope, at)]:
-                try:
-                    self._block(steps, seen, where, [])
-                except Failure:
-                    continue
+            self._undo(undo, 0)
+            with suppress(Failure):
+                self._block(flow["finally"], scope, at, [])
             raise
-        output = {name: list(scope.get(name, (None, ""))) for name in flow["names"]}
-        self._block(flow["finally"], scope, at, [])
+        try:
+            self._block(flow["finally"], scope, at, [])
+        except Failure:
+            self._loose_ends += 1
+            raise
         return output
+
+    def _undo(self, undo, first):
+        while len(undo) > first:
+            steps, seen, where = undo.pop()
+            try:
+                self._block(steps, seen, where, [])
+            except Failure:
+                self._loose_ends += 1
+
+    def _attempts(self, step, scope, at, undo):
+        retry = step.get("retry", {"max_attempts": 1, "on": []})
+        left = retry["max_attempts"]
+        while True:
+            left -= 1
+            seen, first, loose_ends, has_errors = dict(scope), len(undo), self._loose_ends, self.has_errors
+            try:
+                return self._perform(step, scope, at, undo)
+            except Failure as failure:
+                # What a failed subflow has passed over is in its own record.
+                self.has_errors = has_errors if step["kind"] == "flow" else self.has_errors
+                if not left or failure.status not in retry["on"] or failure.critical:
+                    raise
+                if self._loose_ends == loose_ends:
+                    self._undo(undo, first)
+                if self._loose_ends > loose_ends:
+                    raise
+                scope.clear()
+                scope.update(seen)
+                self.restarts += 1
 
     def _subflow(self, flow, at):
         self._depth += 1
@@ -84,7 +126,7 @@ class Model:
     def _step(self, step, scope, at, undo):
         jump = output = None
         try:
-            output = self._perform(step, scope, at, undo)
+            output = self._attempts(step, scope, at, undo)
         except Failure as failure:
             return self._recover(step, failure, scope, at, undo)
         except Jump as leaving:
@@ -103,7 +145,11 @@ class Model:
         if failure.critical or not rule:
             raise failure
         self.handled_the_outage |= failure.status == OUTAGE
-        self._block(rule["steps"], dict(scope), at, undo)
+        try:
+            self._block(rule["steps"], dict(scope), at, undo)
+        except Return:
+            self.has_errors = True
+            raise
         if rule["then"] in ("stop", "abort"):
             failure.critical = rule["then"] == "abort"
             raise failure
@@ -121,6 +167,9 @@ class Model:
             case "read" | "write":
                 status = OUTAGE if (id, at) == self._outage else status_of(self._case, id, at, step["risk"])
                 status = 200 if status == 503 else status
+                if step.get("conflicts") and status != OUTAGE and (id, at) not in self._conflicted:
+                    self._conflicted.add((id, at))
+                    status = CONFLICT
                 self.requests.append((id, at, status, [seen] if kind == "write" else None))
                 if status != 200:
                     raise Failure(id, _CODES[status], status)
@@ -138,6 +187,17 @@ class Model:
                 return self._block(
                     step["blocks"]["then" if step["sees"] and not code else "else"], scope, at, undo
                 )
+            case "switch":
+                cases = zip(step["holds"], step["blocks"].values(), strict=True)
+                return self._block(
+                    next((steps for may, steps in cases if may and not code), []), scope, at, undo
+                )
+            case "group":
+                return self._block(step["blocks"]["steps"], scope, at, undo)
+            case "return":
+                raise Return("no step", {"returned": [id, seen]})
+            case "repeat":
+                return self._repeat(step, scope, at, undo)
             case "flow":
                 return self._subflow(step["flow"], at)
             case "loop":
@@ -148,6 +208,14 @@ class Model:
         except Failure:
             self.is_a_race = True
             raise
+
+    def _repeat(self, step, scope, at, undo):
+        count = step["count"]
+        rounds = range(min(count, step["max"]))
+        results = [self._block(step["steps"], dict(scope), f"{at}.{index}", undo) for index in rounds]
+        if count > step["max"]:
+            raise Failure(step["id"], "repeat_limit")
+        return {"results": results, "last": results[-1] if results else None, "state": count, "rounds": count}
 
     def _loop(self, step, scope, at, undo):
         results, failures = [], []

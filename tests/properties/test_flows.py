@@ -16,9 +16,10 @@ from itertools import count, islice
 import pytest
 
 from catchflow.activities.dispatch import live_runs, segment
+from catchflow.engine.steps import past_rounds
 from catchflow.workflows.dispatch import needs
 from tests.properties.generator import Generator, written
-from tests.properties.model import OUTAGE, Model, status_of
+from tests.properties.model import CONFLICT, OUTAGE, Model, status_of
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -36,7 +37,7 @@ def plain(value):
         return value
     if "headers" in value:
         return value["body"]["said"]
-    if "results" in value:
+    if "failures" in value:
         failures = [
             [each["index"], each["error"]["step"], each["error"]["code"]] for each in value["failures"]
         ]
@@ -49,7 +50,7 @@ class World:
     """The mock, with each case's requests in the model's form."""
 
     def __init__(self, flows):
-        self._flows, self._retried = flows, set()
+        self._flows, self._retried, self._conflicted = flows, set(), set()
         self.keys = defaultdict(list)
         # A call that has one is answered once that is set. It leaves here as the call comes.
         self.gates = {}
@@ -72,6 +73,9 @@ class World:
         if call in self.outages:
             self.outages.remove(call)
             status = OUTAGE
+        elif "conflicts" in request.query and call not in self._conflicted:
+            self._conflicted.add(call)
+            status = CONFLICT
         elif status == 503 and call not in self._retried:
             self._retried.add(call)
             return 503
@@ -122,6 +126,7 @@ class World:
             if is_forgetful:
                 patch.setattr(live_runs, "MAX_KEPT", 0)
                 patch.setattr(needs, "HISTORY_EVENTS", 25)
+                patch.setattr(past_rounds, "ROUNDS_PER_BUNDLE", 2)
                 patch.setattr(segment, "SHORT_WAIT_SECONDS", 0)
             async with self._flows.served():
                 yield
@@ -143,7 +148,17 @@ def counted(requests):
 
 def told(record):
     """What a record says that depends neither on the time nor on how its steps were carried."""
-    same = ("kind", "status", "continued", "reused", "attempts", "compensated", "progress", "sending")
+    same = (
+        "kind",
+        "status",
+        "continued",
+        "reused",
+        "attempts",
+        "compensated",
+        "progress",
+        "rounds",
+        "sending",
+    )
     rows = {
         step["path"]: {name: step.get(name) for name in same}
         | {"error": step["error"] and step["error"]["code"], "failures": len(step.get("failures", []))}
@@ -169,7 +184,9 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
         assert record["status"] == model.status, record["error"]
         assert counted(requests) == counted(model.requests)
         assert model.is_concurrent or requests == model.requests
-        assert all(len(set(keys)) == 1 for call, keys in world.keys.items() if call[0] == label)
+        # A write has one key for its retries, and a new one each time that its group or subflow starts over.
+        sent = Counter((id, at) for id, at, _, saw in model.requests if saw)
+        assert {call[1:]: len(set(keys)) for call, keys in world.keys.items() if call[0] == label} == sent
         assert plain(record["output"]) == model.output
         lines = [line["message"] for line in record["log"] if re.fullmatch(r"s\d+ at \S+", line["message"])]
         assert sorted(lines) == sorted(model.lines)
@@ -186,6 +203,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
 
     chosen = list(islice(predictable(round), 25))
     assert {model.status for *_, model in chosen} >= {"failed", "completed_with_errors"}
+    assert any(model.restarts for *_, model in chosen)
     await world.check_all(
         check,
         [(way, case, world.add(case, flow, way), model) for case, flow, model in chosen for way in WAYS],
@@ -199,6 +217,13 @@ def lasting_writes(requests):
         if saw and status == 200 and not id.startswith("final"):
             left[id.split("_")[1] if id.startswith("undo") else id, at] += -1 if id.startswith("undo") else 1
     return {write: times for write, times in left.items() if times}
+
+
+def assert_same_writes(requests, model, why):
+    """A resume goes on in the attempt that was cut short, which can spare writes that starting over repeats."""
+    found, wanted = lasting_writes(requests), lasting_writes(model.requests)
+    assert found.keys() == wanted.keys(), why
+    assert all(1 <= times <= wanted[write] for write, times in found.items()), why
 
 
 def interrupted(round):
@@ -225,7 +250,7 @@ async def test_a_run_that_fails_and_is_resumed_ends_as_one_that_never_failed(flo
                 record = await flows.resume(record)
         assert record["status"] == model.status, (outages, record["error"])
         assert plain(record["output"]) == model.output, outages
-        assert lasting_writes(world.requests[label]) == lasting_writes(model.requests), outages
+        assert_same_writes(world.requests[label], model, outages)
 
     chosen = list(islice(interrupted(round), 10))
     await world.check_all(
@@ -251,7 +276,7 @@ async def test_a_run_that_is_cancelled_anywhere_and_resumed_ends_as_one_that_nev
             record = await flows.resume(record)
         assert record["status"] == model.status, (call, record["error"])
         assert plain(record["output"]) == model.output, call
-        assert lasting_writes(world.requests[label]) == lasting_writes(model.requests), call
+        assert_same_writes(world.requests[label], model, call)
 
     chosen = [
         (case, flow, random.Random(case).choice(model.requests)[:2], model)
