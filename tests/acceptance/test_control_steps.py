@@ -38,7 +38,13 @@ def test_show_tells_of_attempts_rounds_and_cases_and_one_step_of_a_round_runs_al
     ran = flows.command("run", file, "--json")
     shown = flows.command("show", ran.json["id"]).stdout
     print(shown)
-    for words in ("Will retry 2/2", "having compensated hold", "attempt 2", "pages: 2 rounds done", "case 1"):
+    for words in (
+        "Will retry 2/2",
+        "having compensated hold",
+        "attempt 2",
+        "pages: 2 rounds done",
+        "route: took case 1",
+    ):
         assert words in shown
     assert flows.command("step", file, "save", "--from", ran.json["id"], "--item", 1).returncode == 0
     assert (service.requests[-1].path, service.requests[-1].json) == ("/save/1", {"last": True})
@@ -50,7 +56,9 @@ def test_a_dry_run_pages_through_but_neither_writes_nor_polls(flows, service):
     serve(service)
     record = flows.command("run", flows.write("main", FLOW), "--dry-run", "--json").json
     assert (record["status"], paths(service)) == ("completed", ["/page/0", "/page/1", "/job"])
-    assert "Only one round is run, since the next would be waited for." in [line["message"] for line in record["log"]]
+    assert "Only one round is run, since the next would be waited for." in [
+        line["message"] for line in record["log"]
+    ]
 
 
 def test_a_case_skips_the_waits_between_rounds_and_attempts_and_reaches_a_timeout(flows):
@@ -81,6 +89,16 @@ def test_a_case_skips_the_waits_between_rounds_and_attempts_and_reaches_a_timeou
             mocks: {job: {body: {done: false}}}
             expect: {error: {code: timeout, step: poll}, waits: [1m, 1h, 10m, 1m, 1h], calls: {job: 6}}
         """,
+    )
+    result = flows.command("test")
+    assert result.returncode == 0, result.stdout
+
+
+def test_a_mocks_answers_go_on_through_the_attempts_of_groups_and_subflows(flows):
+    flows.write("inner", "steps: [{id: buy, http: {method: POST, url: 'https://shop.example.com/buy'}}]")
+    flows.write("main", "steps: [{retry: {on: 409}, steps: [{flow: inner, retry: {on: 422}}]}]")
+    flows.write(
+        "main.test.yaml", "cases: [{name: a, mocks: {buy: [422, 409, 200]}, expect: {calls: {buy: 3}}}]"
     )
     result = flows.command("test")
     assert result.returncode == 0, result.stdout

@@ -11,7 +11,7 @@ from catchflow.language.wording import counted
 Name = Literal[
     "started", "retrying", "completed", "reused", "failed", "continued", "skipped", "cancelled", "log"
 ]
-_QUIET_KINDS = ("set", "if", "switch", "return", "log", "validate", "fail")
+_QUIET_KINDS = ("set", "if", "switch", "group", "return", "log", "validate", "fail")
 LEVELS = ("debug", "info", "warning", "error")
 _LEVELS = {"retrying": "warning", "continued": "warning", "failed": "error"}
 _VALUE_BYTES = 500
@@ -41,8 +41,12 @@ def events(record: Record, level: str | None = None, items: bool = False) -> lis
         found += (e._replace(at=max(e.at, earliest)) for e in _of_step(step, inside, level == "debug"))
     found += (event for rest in logged.values() for event in rest)
     wanted = LEVELS[LEVELS.index(level) :]
-    # Stable, so that events with one timestamp stay in the order of their steps.
-    return sorted((event for event in found if event.level in wanted), key=lambda event: event.at)
+    groups = {step["path"] for step in record["steps"] if step["kind"] == "group"}
+    # Stable, so that events with one timestamp stay in the order of their steps. A group ends after its own.
+    return sorted(
+        (event for event in found if event.level in wanted),
+        key=lambda event: (event.at, event.path in groups and event.name in ("completed", "continued")),
+    )
 
 
 def _ended(step: Object) -> str:
@@ -92,13 +96,15 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
         return
     if (debug or step["kind"] not in _QUIET_KINDS) and status != "skipped":
         yield Event(step["started_at"], path, "started", _opening(step, debug))
+    if step["kind"] == "switch" and step["input"]:
+        yield Event(step["started_at"], path, "log", f"took {step['input']}")
     yield from logged
     ended = _ended(step)
     for attempt in () if step["reused"] else attempts:
         if attempt.get("retry_in") is not None:
             retry = f"retry {attempt['attempt'] + 1}/{step['max_attempts']} in {spoken(attempt['retry_in'])}"
             yield Event(attempt["ended_at"], path, "retrying", f"{attempt['error']['message']} Will {retry}.")
-    if status == "completed" and step["kind"] not in ("log", "if", "switch"):
+    if status == "completed" and step["kind"] not in ("log", "if", "switch") and not _is_plain_group(step):
         tries = f", attempt {step['attempts']}" if step["attempts"] > 1 else ""
         items = f", {counted(step['progress']['total'], 'item')}" if "progress" in step else ""
         items += f", {counted(step['rounds'], 'round')}" if "rounds" in step else ""
@@ -112,6 +118,10 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
             yield Event(ended, path, "failed", message)
     elif status in ("skipped", "cancelled"):
         yield Event(ended, path, status, "stopped" if status == "cancelled" else status)
+
+
+def _is_plain_group(step: Object) -> bool:
+    return bool(step["kind"] == "group" and step["attempts"] == 1)
 
 
 def _only_passes_on(step: Object) -> bool:

@@ -4,6 +4,7 @@ Their results go to the object store in bundles, each of which names the one bef
 """
 
 from functools import cached_property
+from itertools import pairwise
 
 from msgspec import convert
 
@@ -73,12 +74,24 @@ async def output_of(visit: Visit, rounds: Rounds) -> Object:
     return output | {"cost": costs.of_entry(visit.entry)} if results.has_cost(visit) else output
 
 
+def _share_texts(output: Json, before: Json) -> None:
+    """Keep one copy of what rounds have in common. Headers alone are a third of a small response's memory."""
+    if isinstance(output, dict) and isinstance(before, dict):
+        for key, value in output.items():
+            if isinstance(value, str) and value == before.get(key):
+                output[key] = before[key]
+            else:
+                _share_texts(value, before.get(key))
+
+
 async def _results(visit: Visit, rounds: Rounds, latest: list[Item]) -> Json:
     if rounds.put_away and not results.are_wanted(visit):
         return results.unread(rounds.count, is_kept=bool(rounds.bundle))
     bundles, name = [latest], rounds.bundle
     while name:
         bundle = convert(await visit.run.host.load((name, None)), Bundle)
+        for earlier, later in pairwise(bundle.rounds):
+            _share_texts(later.output, earlier.output)
         bundles.append(bundle.rounds)
         name = bundle.before
     ended = [item for bundle_rounds in reversed(bundles) for item in bundle_rounds]

@@ -25,7 +25,7 @@ async def switch(visit: Visit) -> Json:
     """Run the first case that holds. Later conditions are not evaluated."""
     for when, (name, steps) in zip(visit.node.body, visit.node.blocks.items(), strict=True):
         if render(when, visit.frame.scope):
-            rows.set_input(visit, "otherwise" if when is True else name)
+            rows.set_input(visit, name)
             return await visit.frame.block(steps)
     rows.set_input(visit, "no case")
     return None
