@@ -1,5 +1,10 @@
 """Groups, `switch`, `return` and `repeat` through the command."""
 
+import json
+
+import jsonschema_rs
+import yaml
+
 from tests.support.flows import steps_of
 from tests.support.service import paths
 
@@ -50,6 +55,14 @@ def test_show_tells_of_attempts_rounds_and_cases_and_one_step_of_a_round_runs_al
     assert (service.requests[-1].path, service.requests[-1].json) == ("/save/1", {"last": True})
     assert flows.command("step", file, "pages", "--json").json["output"]["rounds"] == 2
     assert "until page.body.last" in flows.command("graph", file).stdout
+
+
+def test_the_json_schema_accepts_them(flows):
+    schema = json.loads(flows.command("schema").stdout)
+    flow = yaml.safe_load(flows.write("main", FLOW.replace("on: [", "'on': [")).read_text())
+    assert jsonschema_rs.is_valid(schema, flow)
+    flow["steps"][1]["repeat"]["untill"] = True
+    assert not jsonschema_rs.is_valid(schema, flow)
 
 
 def test_a_dry_run_pages_through_but_neither_writes_nor_polls(flows, service):

@@ -204,6 +204,37 @@ async def test_a_subflow_with_a_loose_end_is_not_retried(flows, service, path, r
     assert (record["status"], paths(service)) == ("failed", ["/reserve", "/charge", "/release"])
 
 
+async def test_a_subflow_that_failed_only_in_finally_is_not_retried(flows, service):
+    service.on("/tidy", 422)
+    flows.write("inner", f"steps: [{RESERVE}]\nfinally: [{post('tidy')}]")
+    record = await flows.run(f"steps: [{{flow: inner, retry: {RETRY}}}]")
+    assert (record["status"], paths(service)) == ("failed", ["/reserve", "/tidy"])
+
+
+async def test_a_timeout_lets_a_write_finish_and_then_compensates_it(flows, service):
+    service.on("/reserve", Reply(json={}, delay=3), 200)
+    steps = f"[{RESERVE}, {post('charge')}]"
+    record = await flows.run(f"steps: [{{timeout: [2s, 1m], retry: {{delays: 1ms}}, steps: {steps}}}]")
+    assert (record["status"], paths(service)) == (
+        "completed",
+        ["/reserve", "/release", "/reserve", "/charge"],
+    )
+
+
+async def test_a_worker_that_is_killed_while_it_compensates_repeats_no_recorded_write(flows, service):
+    service.on("/charge", 422, 200)
+    service.on("/look", Reply(gate=threading.Event()), 200)
+    first = post("first", compensate="[{http: {url: $URL/look}}]")
+    flows.write("main", f"steps: [{{retry: {RETRY}, steps: [{first}, {RESERVE}, {post('charge')}]}}]")
+    worker, run = flows.worker(), await flows.start()
+    await until(lambda: service.calls("/look"), 120)
+    worker.kill()
+    async with flows.served():
+        assert (await flows.client.wait(run))["status"] == "completed"
+    attempt = ["/first", "/reserve", "/charge"]
+    assert paths(service) == [*attempt, "/release", "/look", "/look", *attempt]
+
+
 async def test_a_subflow_that_has_used_up_its_attempts_is_resumed_in_its_last_run(flows, service):
     service.on("/charge", 422, 422, 422, 200)
     flows.write("inner", f"steps: [{post('note')}, {post('charge')}]")

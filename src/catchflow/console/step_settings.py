@@ -27,7 +27,8 @@ class Setting:
     depth: int
     # The ids that a `goto` may name.
     below: list[str]
-    is_in_loop: bool
+    # What it is a step of, inside a loop: an item or a round.
+    part: str | None
 
     @property
     def key(self) -> str:
@@ -35,8 +36,8 @@ class Setting:
 
     @property
     def stopping(self) -> str:
-        if self.is_in_loop:
-            return "fail the item"
+        if self.part:
+            return f"fail the {self.part}"
         return "fail the step around it" if self.depth else "stop the run"
 
     @property
@@ -122,11 +123,14 @@ def settings_of(flow: Flow, plan: FlowPlan) -> list[Setting]:
 
 
 def _block(
-    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str], in_loop: bool = False
+    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str], part: str | None = None
 ) -> Iterator[Setting]:
     for number, (step, node) in enumerate(zip(steps, nodes, strict=True)):
         here, below = (*at, number), [*(later.id for later in steps[number + 1 :] if later.id), *around]
-        yield Setting(step, node, here, depth, below, in_loop)
-        reach, is_item = [] if node.is_loop or step.parallel else below, in_loop or node.is_loop
+        yield Setting(step, node, here, depth, below, part)
+        reach = [] if node.is_loop or step.parallel else below
+        inner_part = {"for_each": "item", "repeat": "round"}.get(node.kind, part)
         for name, branch in step.branches.items():
-            yield from _block(branch.steps, node.blocks[name], (*here, *branch.at), depth + 1, reach, is_item)
+            yield from _block(
+                branch.steps, node.blocks[name], (*here, *branch.at), depth + 1, reach, inner_part
+            )
