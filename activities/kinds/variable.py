@@ -17,7 +17,9 @@ from catchflow.language.variables import checked_name
 
 VariableName = Templated[Annotated[Text, AfterValidator(checked_name)]]
 _OPERATIONS = ("get", "set", "delete")
-_LOOK_SECONDS = 1.0
+# Half of the default timeout.
+_PATIENCE_SECONDS = 5.0
+_ASK_AGAIN_SECONDS = 1.0
 
 
 class Variable(StepKind):
@@ -25,6 +27,8 @@ class Variable(StepKind):
 
     # A flow test has variables of its own.
     is_pure = True
+    # That is meant for other systems, and a slow Temporal must not fail a run.
+    follows_defaults_timeout = False
 
     get: VariableName | None = None
     default: Json = Field(None, description="The output if it is not set. Without one, that is an error.")
@@ -70,15 +74,15 @@ class Variable(StepKind):
         attempt.doing = f"{verb} the variable {self._name!r}"
         work = asyncio.create_task(self._operate(attempt))
         try:
-            while not (await asyncio.wait([work], timeout=attempt.timeout / 2))[0]:
+            while not (await asyncio.wait([work], timeout=_PATIENCE_SECONDS))[0]:
                 # A change may be on its way, so it is waited for. A read can give up its activity.
                 if self.get:
-                    raise Deferred(_LOOK_SECONDS)
+                    raise Deferred(_ASK_AGAIN_SECONDS)
                 attempt.progressed()
             return work.result()
         except ConnectionError as error:
             if not is_refusal(error):
-                raise Deferred(_LOOK_SECONDS) from None
+                raise Deferred(_ASK_AGAIN_SECONDS) from None
             message = f"{attempt.doing} was refused by Temporal: {error}"
             raise StepError("connection_failed", message, type="connection", retryable=True) from None
         finally:

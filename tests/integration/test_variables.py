@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from catchflow import LoadError, Project, StepError
+from catchflow.activities.kinds import variable
 from catchflow.activities.watching.sweep import sweep
 from catchflow.client import NotFoundError
 from catchflow.client.operations import garbage
@@ -168,17 +169,22 @@ async def test_a_set_whose_answer_was_lost_is_not_applied_over_a_later_change(fl
     assert (record["status"], len(sent), await values(flows)) == ("completed", 2, later)
 
 
-async def test_a_temporal_that_does_not_answer_only_delays_the_step(flows, monkeypatch):
+@pytest.mark.parametrize("trouble", ["away", "slow"])
+async def test_a_temporal_that_is_slow_or_away_only_delays_the_step(flows, monkeypatch, trouble):
+    monkeypatch.setattr(variable, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(variable.Variable, "default_timeout", 2)
     really_ask, failures = SharedState.ask, ["get", "set"]
 
     async def ask(self, scope, kind, name, operation, **arguments):
         if operation in failures:
             failures.remove(operation)
-            raise ConnectionError("It did not answer.")
+            if trouble == "away":
+                raise ConnectionError("It did not answer.")
+            await asyncio.sleep(3)
         return await really_ask(self, scope, kind, name, operation, **arguments)
 
     monkeypatch.setattr(SharedState, "ask", ask)
-    record = await flows.run("defaults: {retry: none}" + COUNTER)
+    record = await flows.run("defaults: {retry: none, timeout: 100ms}" + COUNTER)
     assert (record["output"], failures, steps_of(record)["before"]["attempts"]) == (1, [], 1)
 
 

@@ -303,7 +303,9 @@ class Compiler:
         node.expect = compiled_checks(step, place, context.names, self._references)
         for at, mistake in action.mistakes(self):
             self._refuse(reduce(truediv, at, here), mistake)
-        timeouts = self._setting("timeout", step, place)[0]
+        timeouts = (
+            self._setting("timeout", step, place)[0] if action.follows_defaults_timeout else step.timeout
+        )
         node.timeouts, node.is_timeout_idle = timeouts or [action.default_timeout], not timeouts
         node.retry = self._policy(*self._setting("retry", step, place))
         if name := node.body.get("connection"):

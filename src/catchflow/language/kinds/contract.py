@@ -58,11 +58,13 @@ class StepKind(Model):
     content_field: ClassVar[str | None] = None
     # The seconds that an attempt has unless the flow or the project says otherwise.
     default_timeout: ClassVar[float] = 10.0
+    # Whether a flow's or project's `defaults.timeout` applies. A step's own `timeout` always does.
+    follows_defaults_timeout: ClassVar[bool] = True
     # The error codes that it adds to Catchflow's own, for rules and retries to name. None stands for any code.
     error_codes: ClassVar[tuple[str, ...] | None] = ()
     # Whether `perform` sets `attempt.sent` itself. If not, a write counts as sent once `perform` is called.
     knows_if_sent: ClassVar[bool] = False
-    # Whether it touches nothing outside the worker, so that flow tests run it without a mock.
+    # Whether it touches nothing outside the worker but variables, so that flow tests run it with no mock.
     is_pure: ClassVar[bool] = False
     # Whether it may be listed under `notify`.
     is_notifier: ClassVar[bool] = False
