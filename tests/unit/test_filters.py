@@ -266,6 +266,26 @@ def test_a_missing_field_stays_a_missing_value(filter: str) -> None:
     assert refusal(f"x.nothing | {filter}", x={}).startswith("missing_value")
 
 
+def test_times_are_ordered_by_their_instants() -> None:
+    times = ["2026-03-01T09:30:00+02:00", "2026-03-01T08:00:00Z", "2026-03-01T08:00:00.5Z"]
+    scope = {"t": times, "rows": [{"at": time} for time in reversed(times)]}
+    assert value("[t[0] < t[1] < t[2], t[0] >= t[1], t[0] > '2026-03-01', 'b' > 'a']", **scope) == [
+        True,
+        False,
+        True,
+        True,
+    ]
+    assert value("[t | reverse | sort, t | min, t | max]", **scope) == [times, times[0], times[2]]
+    assert value("rows | sort(attribute='at') | map(attribute='at')", **scope) == times
+    assert value("rows | selectattr('at', '<', t[1]) | map(attribute='at')", **scope) == times[:1]
+    assert value(f"'2026-10-25T00:45:00Z' | {BERLIN} < '2026-10-25T01:15:00Z' | {BERLIN}") is True
+
+
+def test_null_is_a_literal_unless_a_step_has_that_id() -> None:
+    assert value("[x.a | default(null), x.b == null, x.b is null]", x={"b": None}) == [None, True, True]
+    assert uses_of("{{ null }}") == [] and value("[null]", **pruned({"null": 7}, [])) == [7]
+
+
 def test_zip_cannot_double_a_value_without_limit() -> None:
     with pytest.raises(StepError, match="more work"):
         render("{% set x = ['a' * 9000000] %}" + "{% set x = x | zip(x) %}" * 40, {})

@@ -15,6 +15,7 @@ from catchflow.language.expressions.functions import Evaluation
 from catchflow.language.expressions.meter import Meter
 from catchflow.language.expressions.syntax import (
     MAX_EXPRESSION_NODES,
+    NULL,
     SANDBOX,
     TOO_MANY_PARTS,
     Metering,
@@ -119,6 +120,7 @@ class Template:
             pairs = zip(self._pieces, values, strict=True)
             return (value if isinstance(piece, str) else emit(value) for piece, value in pairs)
         names = {str(path[0]): scope.get(str(path[0])) for path in self.uses} | SANDBOX.globals
+        names[NULL] = scope.get(NULL)
         if self.calls:
             names["_call"] = (evaluation or Evaluation()).caller(self.source)
         compiled = self._compiled
@@ -195,7 +197,7 @@ def calls_in(value: Json) -> frozenset[str]:
 
 def pruned(scope: Scope, paths: Iterable[Path]) -> Object:
     """Only the parts of a scope that `paths` read, for sending to an activity or a child."""
-    wanted: dict[str, list[Path]] = {}
+    wanted: dict[str, list[Path]] = {NULL: [()]} if NULL in scope else {}
     for path in paths:
         wanted.setdefault(str(path[0]), []).append(path[1:])
     return {

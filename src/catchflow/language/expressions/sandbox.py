@@ -17,6 +17,7 @@ from catchflow.language.expressions import arithmetic
 from catchflow.language.expressions.data import as_text, field, json_text, plain, searched
 from catchflow.language.expressions.filters import FILTERS
 from catchflow.language.expressions.meter import MAX_ITERATIONS, over_limit
+from catchflow.language.expressions.ordering import comparing, ordered, ordering
 from catchflow.language.values import (
     MAX_STORED_BYTES,
     identity_of,
@@ -37,6 +38,7 @@ _JINJA_FILTERS |= {"reverse", "select", "selectattr", "truncate"}
 _TEXT_FILTERS = {"capitalize", "e", "escape", "lower", "striptags", "title", "trim", "upper", "wordcount"}
 # With the position of their `case_sensitive`.
 _ORDERING_FILTERS = {"dictsort": 0, "groupby": 2, "max": 0, "min": 0, "sort": 1}
+_ORDERING_TESTS = ("<", "<=", ">", ">=", "lt", "le", "gt", "ge", "lessthan", "greaterthan")
 
 
 def _method(value: Any, name: str, *args: Any) -> Any:
@@ -168,6 +170,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self.globals = {"range": _range}
         self.tests = {name: test for name, test in self.tests.items() if name not in ("filter", "test")}
+        self.tests |= {name: comparing(self.tests[name]) for name in _ORDERING_TESTS}
+        self.tests["null"] = self.tests["none"]
         self.tests["empty"] = _is_empty
         self.tests["in"] = lambda value, seq: value in searched(seq)
         self.tests["divisibleby"] = arithmetic.is_divisible
@@ -175,6 +179,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters = {name: jinjas[name] for name in _JINJA_FILTERS}
         self.filters |= {name: _of_text(jinjas[name]) for name in _TEXT_FILTERS}
         self.filters |= {name: _minding_case(jinjas[name], at) for name, at in _ORDERING_FILTERS.items()}
+        self.filters |= {name: ordering(self.filters[name]) for name in ("sort", "min", "max")}
         self.filters |= FILTERS | {
             "abs": arithmetic.absolute,
             "b64decode": lambda value: base64.b64decode(value, validate=True).decode(),
@@ -199,6 +204,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             " iterate": lambda values, meter: meter.iterate(values),
             " method": _method,
             " number": number_of,
+            " ordered": ordered,
             " searched": searched,
             " same": lambda value: value,
             " error": lambda error: _NO_ERROR if error is None else error,

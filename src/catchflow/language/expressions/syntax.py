@@ -15,6 +15,9 @@ Path = tuple[str | int, ...]
 MAX_EXPRESSION_NODES = 5000
 TOO_MANY_PARTS = f"a template may have {MAX_EXPRESSION_NODES} parts at most"
 SANDBOX = Sandbox()
+# Files and messages say null, where Jinja says none. It is a name with no value, so a step may have it as its id.
+NULL = "null"
+_ORDERINGS = ("lt", "lteq", "gt", "gteq")
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
 
@@ -64,7 +67,7 @@ def function_of(node: nodes.Node) -> str | None:
 def free_paths(node: nodes.Node, bound: frozenset[str]) -> Iterator[Path]:
     """Every `name.field.field` that the template reads from its scope."""
     if path := _path_of(node):
-        if path[0] not in bound and path[0] not in SANDBOX.globals:
+        if path != (NULL,) and path[0] not in bound and path[0] not in SANDBOX.globals:
             yield path
         return
     children = list(node.iter_child_nodes())
@@ -145,6 +148,10 @@ class Metering(NodeTransformer):
                 node.node, node.args = nodes.Name("_call", "load"), [nodes.Const(name), *node.args]
             case nodes.Concat():
                 node.nodes = [_through(part, "string") for part in node.nodes]
+            case nodes.Compare() if all(operand.op in _ORDERINGS for operand in node.ops):
+                node.expr = _through(node.expr, " ordered")
+                for operand in node.ops:
+                    operand.expr = _through(operand.expr, " ordered")
             case nodes.Operand():
                 node.expr = _through(node.expr, " charge", meter, nodes.Const(False))
                 if node.op in ("in", "notin"):
