@@ -95,7 +95,14 @@ def paged():
         "while": "{{ state < input.items }}",
         "every": [0, 0, "600ms", 0],
     }
-    steps = [call("read", "a", looped=True), call("retried", "b", "a", True), call("once", "c", "b", True)]
+    # The receipt goes through a variable that each round overwrites, so a stale value quotes the wrong round.
+    keep = {"set": "{{ input.name }}", "value": {"body": {"receipt": "{{ b.body.receipt }}"}}}
+    steps = [
+        call("read", "a", looped=True),
+        call("retried", "b", "a", True),
+        {"id": "keep", "variable": keep},
+    ]
+    steps += [{"id": "kept", "variable": {"get": "{{ input.name }}"}}, call("once", "c", "kept", True)]
     each = {"id": "each", "repeat": repeat, "steps": steps, "output": "{{ c.body.receipt }}"}
     return {"steps": [each], "output": "{{ each.results }}"}
 

@@ -16,6 +16,8 @@ class Generator:
         self._chance, self._resumable = random.Random(seed), resumable
         self._numbers = count()
         self._may_return = True
+        # The ids of the steps that set a variable.
+        self._setters = set()
 
     @contextmanager
     def _returning(self, may_return):
@@ -51,10 +53,16 @@ class Generator:
         kinds |= {"if": 3, "loop": 4, "parallel": 2, "flow": 2 / size} if may_nest else {}
         kinds |= {"group": 4, "switch": 2, "repeat": 3} if may_nest else {}
         kinds |= {"return": 1} if self._may_return and depth else {}
+        setters = [name for name in names if name in self._setters]
+        kinds |= {"remember": 2.5, "recall": 5 if setters else 0.3}
         (kind,) = chance.choices(list(kinds), list(kinds.values()))
         step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
         step["risk"] = chance.choice([0, 0, 0.2, 0.7])
-        if kind in _BLOCKS:
+        if kind == "remember":
+            self._setters.add(id)
+        elif kind == "recall":
+            step["sees"] = chance.choice(setters) if setters else None
+        elif kind in _BLOCKS:
             blocks = {name: list(names) for name in _BLOCKS[kind]}
             reach = [] if kind == "parallel" else below
             with self._returning(self._may_return and kind != "parallel"):
@@ -86,6 +94,8 @@ class Generator:
         names.append(id)
         can_undo = kind == "write" or not self._resumable
         step["undo"] = [self._cleanup(f"undo_{id}_", names)] if can_undo and self._maybe(0.3) else []
+        if kind == "remember" and self._maybe(0.5):
+            step["undo"] = [self._cleanup(f"undo_{id}_", names) | {"kind": "forget"}]
         return step
 
     def _retry(self, steps):
@@ -124,6 +134,14 @@ def written(flow, url, prefix, files, activities="shared"):
                 body = {"http": request | {"method": "POST", "json": {"saw": seen}}}
             case "set":
                 body = {"set": [id, seen]}
+            # A variable's value is its name, which is how later steps come by that.
+            case "remember":
+                body = {"variable": dict.fromkeys(("set", "value"), f"{prefix}/{id} at {at}")}
+            case "recall":
+                name = f"{{{{ {sees} | default('nothing') }}}}" if sees else "nothing"
+                body = {"variable": {"get": name, "default": "not set"}}
+            case "forget":
+                body = {"variable": {"delete": seen}}
             case "log":
                 body = {"log": f"{id} at {at}"}
             case "wait":

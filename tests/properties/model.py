@@ -47,6 +47,8 @@ class Model:
         # The calls that have had their conflict, and a count of what forbids starting over.
         self._conflicted, self._loose_ends = set(), 0
         self.restarts = 0
+        # The names of the variables that are set.
+        self.variables = set()
         self.output = self.failure = None
         try:
             self.output = self._flow(flow, "top")
@@ -176,6 +178,13 @@ class Model:
                 return f"{id} at {at}"
             case "set":
                 return [id, seen]
+            case "remember":
+                self.variables.add(name := f"{id} at {at}")
+                return name
+            case "recall":
+                return seen if seen in self.variables else "not set"
+            case "forget":
+                return self.variables.discard(seen)
             case "log":
                 self.lines += [] if self._depth else [f"{id} at {at}"]
                 return None

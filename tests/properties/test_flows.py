@@ -30,11 +30,11 @@ WAYS = ("shared", "per_step", "forgetful")
 
 
 def plain(value):
-    """Without what the model leaves out: headers, timestamps and wording."""
+    """Without what the model leaves out: headers, timestamps, wording, and the case in a variable's name."""
     if isinstance(value, list):
         return [plain(each) for each in value]
     if not isinstance(value, dict):
-        return value
+        return re.sub(r"^case-\S+/", "", value) if isinstance(value, str) else value
     if "headers" in value:
         return value["body"]["said"]
     if "failures" in value:
@@ -99,6 +99,10 @@ class World:
 
     async def run(self, label):
         return await self._flows.client.wait(await self.start(label))
+
+    async def variables(self, label):
+        found = await self._flows.client.variables(prefix=f"{label}/", task_queue=self._flows.task_queue)
+        return {plain(each["value"]) for each in found}
 
     async def check_all(self, check, cases):
         """Each case begins with its way. The forgetful ones come last, since they need a worker to match."""
@@ -188,6 +192,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
         sent = Counter((id, at) for id, at, _, saw in model.requests if saw)
         assert {call[1:]: len(set(keys)) for call, keys in world.keys.items() if call[0] == label} == sent
         assert plain(record["output"]) == model.output
+        assert await world.variables(label) == model.variables
         lines = [line["message"] for line in record["log"] if re.fullmatch(r"s\d+ at \S+", line["message"])]
         assert sorted(lines) == sorted(model.lines)
         if failure := model.failure:
@@ -202,6 +207,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
         assert not differences(told(record), told(other)), f"against {other_way}"
 
     chosen = list(islice(predictable(round), 25))
+    assert any(model.variables for *_, model in chosen)
     assert {model.status for *_, model in chosen} >= {"failed", "completed_with_errors"}
     assert any(model.restarts for *_, model in chosen)
     await world.check_all(
@@ -250,6 +256,7 @@ async def test_a_run_that_fails_and_is_resumed_ends_as_one_that_never_failed(flo
                 record = await flows.resume(record)
         assert record["status"] == model.status, (outages, record["error"])
         assert plain(record["output"]) == model.output, outages
+        assert await world.variables(label) == model.variables, outages
         assert_same_writes(world.requests[label], model, outages)
 
     chosen = list(islice(interrupted(round), 10))
@@ -276,6 +283,7 @@ async def test_a_run_that_is_cancelled_anywhere_and_resumed_ends_as_one_that_nev
             record = await flows.resume(record)
         assert record["status"] == model.status, (call, record["error"])
         assert plain(record["output"]) == model.output, call
+        assert await world.variables(label) == model.variables, call
         assert_same_writes(world.requests[label], model, call)
 
     chosen = [
