@@ -7,6 +7,14 @@ from itertools import count
 from tests.properties.model import CONFLICT
 
 _BLOCKS = {"if": ("then", "else"), "parallel": ("one", "two"), "switch": ("one", "two"), "group": ("steps",)}
+# A judged step accepts every status, and its checks then tell them apart as Catchflow would have.
+_STATUSES = [400, 404, 409, 422, 503]
+_CHECKS = [
+    {"that": "{{ output.status != 503 }}", "retryable": True},
+    {"value": "{{ output.body }}", "schema": {"required": ["said"]}, "retryable": False},
+]
+# If either changed when a run is walked again, so would the write's key.
+_STAMP = ["{{ now() }}", "{{ uuid() }}"]
 
 
 class Generator:
@@ -14,7 +22,7 @@ class Generator:
 
     def __init__(self, seed, resumable=False):
         self._chance, self._resumable = random.Random(seed), resumable
-        self._numbers = count()
+        self._numbers, self._judging = count(), random.Random(f"{seed} judging")
         self._may_return = True
         # The ids of the steps that set a variable.
         self._setters = set()
@@ -58,6 +66,7 @@ class Generator:
         (kind,) = chance.choices(list(kinds), list(kinds.values()))
         step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
         step["risk"] = chance.choice([0, 0, 0.2, 0.7])
+        step["judged"] = kind in ("read", "write") and self._judging.random() < 0.4
         if kind == "remember":
             self._setters.add(id)
         elif kind == "recall":
@@ -127,11 +136,13 @@ def written(flow, url, prefix, files, activities="shared"):
         seen = f"{{{{ {sees} }}}}" if sees else None
         request = {"url": f"{url}/{prefix}/{id}", "query": {"at": at, "risk": str(given["risk"])}}
         request["query"] |= {"conflicts": "once"} if given.get("conflicts") else {}
+        if given.get("judged"):
+            request |= {"accept": _STATUSES, "query": request["query"] | {"judged": "yes"}}
         match kind:
             case "read":
                 body = {"http": request}
             case "write":
-                body = {"http": request | {"method": "POST", "json": {"saw": seen}}}
+                body = {"http": request | {"method": "POST", "json": {"saw": seen, "stamp": _STAMP}}}
             case "set":
                 body = {"set": [id, seen]}
             # A variable's value is its name, which is how later steps come by that.
@@ -186,6 +197,7 @@ def written(flow, url, prefix, files, activities="shared"):
                 name = written(given["flow"], url, prefix, files, activities)
                 body = {"flow": {"name": name, "input": {"at": at}}}
         body |= {"retry": given["retry"] | {"delays": "1ms"}} if "retry" in given else {}
+        body |= {"expect": _CHECKS} if given.get("judged") else {}
         rules = {"on_error": [rule(each, id, at) for each in given["rules"]]} if given["rules"] else {}
         return {"id": id, **body, **rules, "compensate": block(given["undo"], at)}
 

@@ -174,7 +174,7 @@ class Model:
                     status = CONFLICT
                 self.requests.append((id, at, status, [seen] if kind == "write" else None))
                 if status != 200:
-                    raise Failure(id, _CODES[status], status)
+                    raise Failure(id, "unexpected_answer" if step.get("judged") else _CODES[status], status)
                 return f"{id} at {at}"
             case "set":
                 return [id, seen]

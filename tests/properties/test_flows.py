@@ -52,6 +52,8 @@ class World:
     def __init__(self, flows):
         self._flows, self._retried, self._conflicted = flows, set(), set()
         self.keys = defaultdict(list)
+        # By call, the key of a write that is retried for failing its `expect`.
+        self.used_up = {}
         # A call that has one is answered once that is set. It leaves here as the call comes.
         self.gates = {}
         self.requests, self.outages, self._names = defaultdict(list), set(), {}
@@ -78,6 +80,8 @@ class World:
             status = CONFLICT
         elif status == 503 and call not in self._retried:
             self._retried.add(call)
+            if request.body and "judged" in request.query:
+                self.used_up[call] = request.key
             return 503
         status = 200 if status == 503 else status
         self.requests[case].append((id, at, status, [plain(request.json["saw"])] if request.body else None))
@@ -190,6 +194,8 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
         assert model.is_concurrent or requests == model.requests
         # A write has one key for its retries, and a new one each time that its group or subflow starts over.
         sent = Counter((id, at) for id, at, _, saw in model.requests if saw)
+        sent.update(call[1:] for call in world.used_up if call[0] == label)
+        assert all(world.keys[call].count(key) == 1 for call, key in world.used_up.items())
         assert {call[1:]: len(set(keys)) for call, keys in world.keys.items() if call[0] == label} == sent
         assert plain(record["output"]) == model.output
         assert await world.variables(label) == model.variables
