@@ -14,7 +14,7 @@ steps:
           invoice: "{{ item.Verwendungszweck | upper | regex_search('RE-\\d+') }}"
           amount: "{{ item.Betrag | number(decimal=',') }}"
           date: "{{ item.Buchungstag | to_time('%d.%m.%Y') | strftime('%Y-%m-%d') }}"
-      - if: "{{ invoices[payment.invoice].total | default(none) == payment.amount }}"
+      - if: "{{ invoices[payment.invoice].total | default(null) == payment.amount }}"
         then:
           - http: {method: PUT, connection: billing, url: "/invoices/{{ payment.invoice }}/payment", json: "{{ payment }}"}
           - set: null

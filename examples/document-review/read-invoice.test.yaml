@@ -15,6 +15,5 @@ cases:
     input: *input
     mocks:
       job: {body: {id: 7}}
-      asked: {body: {done: false}}
-      asked[2]: {body: {done: true, total: 0, confidence: 0.1}}
-    expect: {output: {booked: false, reason: unreadable}, waits: [10m, 5s, 1m]}
+      asked: [{body: {done: false}}, {body: {done: true, total: 0, confidence: 0.1}}]
+    expect: {output: {booked: false, reason: unreadable}, waits: [10m, 5s]}

@@ -2,8 +2,9 @@ cases:
   - name: the first run starts at yesterday's midnight in Berlin
     now: 2026-03-30T00:00:00Z
     mocks:
-      page[0]: {body: {orders: [{id: 1}, {id: 2}], next: abc}}
-      page[1]: {body: {orders: [{id: 3}], next: null}}
+      page:
+        - {body: {orders: [{id: 1}, {id: 2}], next: abc}}
+        - {body: {orders: [{id: 3}], next: null}}
       copy: 200
     expect:
       output: {since: "2026-03-29T00:00:00+01:00", copied: 3}
