@@ -4,6 +4,7 @@ Senders only signal it and read its first argument and its memo, so they need no
 """
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
@@ -27,8 +28,8 @@ from catchflow.storage.payloads import raw
 from catchflow.temporal import protocol
 
 _HISTORY_EVENTS, _HISTORY_BYTES = 3000, 10_000_000
-# Temporal terminates a workflow whose task carries 4 MB, and allows 2,000 signals to be on their way.
-_BATCH_BYTES, _BATCH_EVENTS = 1_000_000, 200
+# A payload is 2 MB at most, and Temporal allows 2,000 signals to be on their way.
+_BATCH_BYTES, _BATCH_EVENTS = 500_000, 200
 _CHECK_SECONDS = 86400
 
 
@@ -80,15 +81,20 @@ class InboxWorkflow:
             room -= weight(event) if (event := outgoing[count][1]) else 0
             count += 1
         batch, outgoing[:count] = outgoing[:count], []
-        await asyncio.gather(*(self._send(want, event) for want, event in batch))
+        # Many signals to one workflow at once would only queue for its lock, with backoff.
+        by_run: dict[str, list[tuple[Want, Event | None]]] = defaultdict(list)
+        for want, event in batch:
+            by_run[want.run_id].append((want, event))
+        await asyncio.gather(*(self._send(run_id, given) for run_id, given in by_run.items()))
 
-    async def _send(self, want: Want, event: Event | None) -> None:
+    async def _send(self, run_id: str, given: list[tuple[Want, Event | None]]) -> None:
+        deliveries = [Delivery(need=want.need, event=event) for want, event in given]
         try:
-            handle = workflow.get_external_workflow_handle(want.run_id)
-            await handle.signal(protocol.DELIVERY, Delivery(need=want.need, event=event))
+            await workflow.get_external_workflow_handle(run_id).signal(protocol.DELIVERY, deliveries)
         except FailureError:
             # Temporal has cut the run off, so it could not say that it waits no longer.
-            self._room.give_up(want)
+            for want, _ in given:
+                self._room.give_up(want)
 
     @property
     def _should_move(self) -> bool:

@@ -10,6 +10,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
 
+import catchflow
 from catchflow import StepError
 from catchflow.activities.dispatch import live_runs
 from catchflow.client.runs import events
@@ -309,6 +310,20 @@ async def test_past_its_limits_a_run_refuses_events(flows, monkeypatch):
         sent = 3
         assert "has had 3 events" in await refusal("go")
         await flows.client.cancel(run)
+
+
+async def test_without_a_store_large_events_fit_temporals_payloads(flows, service, monkeypatch):
+    monkeypatch.delenv("CATCHFLOW_STORE")
+    monkeypatch.setattr(inbox, "_HISTORY_EVENTS", 15)
+    each = "{for_each: [1, 2, 3, 4], concurrency: 4, steps: [{id: a, wait_for: large}], output: '{{ a | length }}'}"
+    flows.write("main", f"steps: [{{wait_for: go}}, {each}]")
+    async with catchflow.connect() as flows.client, flows.served():
+        await awaiting(flows, run := await flows.start())
+        # Quotes are the worst case, since each wrapping doubles them.
+        for _ in range(4):
+            await flows.client.send(run, "large", '"' * 130_000)
+        await flows.client.send(run, "go")
+        assert (await output_of(flows, run))["results"] == [130_000] * 4
 
 
 async def test_an_inbox_closes_once_temporal_no_longer_has_its_run(flows, monkeypatch):

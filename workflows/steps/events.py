@@ -105,8 +105,8 @@ class Events:
     def take_delivery(self, delivery: RawValue) -> None:
         """It is kept even if nothing awaits it, since a reset brings signals back ahead of their steps."""
         with suppress(ValueError):
-            found = from_json(delivery.payload.data, type=Delivery)
-            self._delivered[found.need] = found.event
+            for found in from_json(delivery.payload.data, type=list[Delivery]):
+                self._delivered[found.need] = found.event
 
     def take_signal(self, name: str, args: Sequence[RawValue]) -> None:
         """The first argument is the data, and the second may have an `id` and a `step`. It can't be refused."""

@@ -32,7 +32,7 @@ def without_echoes(error: Error, frame: Frame) -> Error:
 
 def with_credentials(part: Object, frame: Frame) -> Object:
     """A part of the scope that is stored, with the credentials that it holds and the way to its inbox."""
-    part = part | {INBOX: frame.scope[INBOX]} if INBOX in frame.scope else part
+    part = part | {INBOX: frame.scope[INBOX]} if frame.scope.get(INBOX) else part
     held = within(part, frame.credentials)
     return part | {IN_SCOPE: held} if held else part
 

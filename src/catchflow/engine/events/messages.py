@@ -86,7 +86,7 @@ Message = Opening | Event | Want | Leave | Receipt | Close
 
 
 class Delivery(Record, kw_only=True):
-    """The signal from an inbox to a run."""
+    """An inbox signals a list of these to a run."""
 
     need: str
     event: Event | None = None
