@@ -188,6 +188,15 @@ def every_abandoned_attempt_is_undone_before_the_next(evidence):
             yield f"{name} wrote {list(sent[name])}"
 
 
+def every_item_has_one_callback_url_and_gets_its_own_event(evidence):
+    for path, arrivals in _by_path(evidence.requests).items():
+        if len({arrival.callback for arrival in arrivals}) > 1:
+            yield f"{path} handed out several callback URLs"
+    for arrival in evidence.requests:
+        if arrival.event and arrival.event != evidence.requests[arrival.after].path:
+            yield f"{arrival.path} got the event for {arrival.event}"
+
+
 def no_secret_is_kept(evidence):
     yield from evidence.leaks
 
@@ -207,6 +216,7 @@ CHECKS = (
     every_outcome_is_true,
     no_healthy_run_fails_but_by_a_killed_worker,
     every_abandoned_attempt_is_undone_before_the_next,
+    every_item_has_one_callback_url_and_gets_its_own_event,
     no_secret_is_kept,
     no_worker_dies_unasked,
 )

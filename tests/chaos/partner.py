@@ -18,6 +18,9 @@ class Arrival:
     # The receipt that it quotes.
     after: int | None
     receipt: int | None = None
+    # The callback URL that it hands out, and the event that it quotes.
+    callback: str | None = None
+    event: str | None = None
 
     @property
     def treatment(self):
@@ -67,8 +70,15 @@ class Partner:
         return 200
 
     def _answer(self, request):
-        after = request.json["after"] if request.body else None
-        arrival = Arrival(request.path, request.key, after, len(self.ledger))
+        said = request.json if request.body else {}
+        arrival = Arrival(
+            request.path,
+            request.key,
+            said.get("after"),
+            len(self.ledger),
+            said.get("callback"),
+            said.get("event"),
+        )
         self.ledger.append(arrival)
         treatment = arrival.treatment
         body = {"receipt": arrival.receipt, "echo": [request.headers["Authorization"], request.raw_path]}

@@ -8,19 +8,27 @@ import json
 from collections import Counter
 
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
-# How many of every 29 runs. Those named cut_ are terminated.
+# How many of every 31 runs. Those named cut_ are terminated.
 MIX = Counter(
     chain=5, small_loop=2, wide_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
 ) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
-MIX += Counter(paged=1, cut_paged=1, started_over=1, retried_subflow=1)
+MIX += Counter(paged=1, cut_paged=1, started_over=1, retried_subflow=1, called_back=1, cut_called_back=1)
 LARGE = ("cut_long_loop", "long_loop")
 _LONG_ITEMS = 4100
-ITEMS = {"small_loop": 3, "wide_loop": 24, "letters": 12, "cut_loop": 24} | dict.fromkeys(LARGE, _LONG_ITEMS)
+ITEMS = {
+    "small_loop": 3,
+    "wide_loop": 24,
+    "letters": 12,
+    "cut_loop": 24,
+    "called_back": 6,
+    "cut_called_back": 8,
+} | dict.fromkeys(LARGE, _LONG_ITEMS)
 LANES = dict.fromkeys(LARGE, 100) | dict.fromkeys(ITEMS.keys() - LARGE, 4)
 ITEMS |= {"paged": 8, "cut_paged": 8}
 # The mock fails this request until its run has been terminated.
 CUT_AT = {
     "cut_paged": "b/4",
+    "cut_called_back": "c/2",
     "cut_writes": "w7",
     "cut_loop": "b/10",
     "cut_long_loop": f"b/{_LONG_ITEMS // 2}",
@@ -86,6 +94,18 @@ def loop(last, reads=True, **options):
         "output": "{{ c.body.receipt }}",
     }
     return {"steps": [{"id": "each", "steps": steps} | each | options], "output": "{{ each.results }}"}
+
+
+def called_back():
+    """Each item hands out a callback URL, and its last write quotes the event that it got."""
+    flow = loop("once", reads=False)
+    asks, last = flow["steps"][0]["steps"]
+    asks["http"]["json"]["callback"], last["http"]["json"]["event"] = (
+        "{{ callback_url('done') }}",
+        "{{ got }}",
+    )
+    flow["steps"][0]["steps"] = [asks, {"id": "got", "wait_for": "done"}, last]
+    return flow
 
 
 def paged():
@@ -159,6 +179,8 @@ def flows(writes):
             "steps": [call("retried", "a", compensate=[call("retried", "undo", "a")]), {"fail": "Planned."}],
             "finally": [call("once", "tidy")],
         },
+        "called_back": called_back(),
+        "cut_called_back": called_back(),
         "paged": paged(),
         "cut_paged": paged(),
         "started_over": {

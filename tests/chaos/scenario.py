@@ -17,6 +17,7 @@ import catchflow
 from catchflow.client.recovery import resuming
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.recovery.targets import targets
+from catchflow.client.runs import events
 from catchflow.client.runs.approvals import DecisionError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
@@ -31,7 +32,7 @@ _RUNS_PER_FAULT = 100
 # A fault strikes after a request or two for each run of its round. A long loop counts as this many runs.
 _LARGE_WEIGHT = 300
 _MOST_OPEN = 120
-_RESUMED = {"refused", "nested_refused", "writes", "small_loop", "paged", *CUT_AT}
+_RESUMED = {"refused", "nested_refused", "writes", "small_loop", "paged", "called_back", *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
 _OPEN = "ExecutionStatus = 'Running' AND WorkflowType NOT STARTS_WITH 'catchflow:'"
@@ -52,7 +53,28 @@ class Scenario:
         self._chance = random.Random(seed)
         self.evidence = Evidence()
 
-    async def play(self, runs, large, faults, resume_faults):
+    async def play(self, *plan):
+        async with asyncio.TaskGroup() as tasks:
+            calling = tasks.create_task(self._call_back(tasks))
+            await self._play(*plan)
+            calling.cancel()
+
+    async def _call_back(self, tasks):
+        """For each request with a callback URL, so a request that is sent again makes a sender that retries."""
+
+        async def post(arrival):
+            name, token = arrival.callback.split("/")[-2:]
+            await patiently(events.call_back, self._client.cluster.temporal, name, token, arrival.path)
+
+        read = 0
+        while True:
+            for arrival in self._partner.ledger[read:]:
+                read += 1
+                if arrival.callback:
+                    tasks.create_task(post(arrival))
+            await asyncio.sleep(0.05)
+
+    async def _play(self, runs, large, faults, resume_faults):
         kinds = list(islice(cycle(MIX.elements()), runs - large))
         self._chance.shuffle(kinds)
         # Evenly over the rounds, which take the runs in order.

@@ -58,6 +58,7 @@ class Stage:
             "TEMPORAL_ADDRESS": f"127.0.0.1:{self._ports[0]}",
             "CATCHFLOW_STORE": str(folder / "store"),
             "CATCHFLOW_HOME": str(folder / "home"),
+            "CATCHFLOW_PUBLIC_URL": "https://catchflow.invalid",
         }
         self.env |= {"CATCHFLOW_WORKER_TIMEOUT": force.worker_timeout} if force.worker_timeout else {}
 

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,21 +16,22 @@ async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strain
     first = ["Temporal stalled", "store away", "worker killed", "heavy neighbour", "RabbitMQ killed"]
     then = ["Temporal throttled", "worker terminated", "Temporal killed"]
     force = Force(stall=10, throttling=5, store_outage=5, block=5, searched_items=500, worker_timeout="25s")
-    evidence = await chaos(tmp_path, runs=30, large=1, seed=1, faults=first, resume_faults=then, force=force)
+    evidence = await chaos(tmp_path, runs=32, large=1, seed=1, faults=first, resume_faults=then, force=force)
     assert violations(evidence) == {}, figures(evidence)
-    assert len(evidence.accepted) == 30 and all(evidence.faults[fault] for fault in FAULTS)
-    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 30
+    assert len(evidence.accepted) == 32 and all(evidence.faults[fault] for fault in FAULTS)
+    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 32
     ends = {(run.type, run.status) for run in evidence.executions.values()}
     assert {
         ("cut_long_loop", "terminated"),
         ("cut_long_loop", "completed"),
+        ("cut_called_back", "completed"),
         ("neighbour", "completed"),
     } <= ends
 
 
 async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     worker = (sys.executable, "-P", str(Path(__file__).with_name("sabotage.py")))
-    evidence = await chaos(tmp_path, runs=29, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
+    evidence = await chaos(tmp_path, runs=31, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
     broken = {name: " ".join(found) for name, found in violations(evidence).items()}
     assert "came again after its receipt" in broken["no_recorded_result_is_fetched_again"]
     assert "/drop/" in broken["no_write_without_a_retry_is_sent_twice"]
@@ -53,7 +55,11 @@ async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     resume.in_doubt |= {f"b/{index}" for index in range(10)}
     name = next(name for name, flow in evidence.accepted.items() if flow == "started_over")
     evidence.requests.append(Arrival(f"/retried/{name}/b/3", "key", None, len(evidence.requests)))
+    quoting = next(arrival for arrival in evidence.requests if arrival.event)
+    evidence.requests.append(replace(quoting, event="another item", callback="another URL"))
     broken = violations(evidence)
+    for what in ("handed out several callback URLs", "got the event for another item"):
+        assert f"{quoting.path} {what}" in broken["every_item_has_one_callback_url_and_gets_its_own_event"]
     assert name in " ".join(broken["every_abandoned_attempt_is_undone_before_the_next"])
     assert resume.id in " ".join(broken["few_answered_writes_are_in_doubt"])
     assert third.id in " ".join(broken["no_healthy_run_fails_but_by_a_killed_worker"])

@@ -53,7 +53,17 @@ class Generator:
 
     def _block(self, names, below, depth, size, most=2):
         ids = [self._id() for _ in range(self._chance.randint(1 if depth else 3, most))]
-        return [self._step(id, names, [*ids[n + 1 :], *below], depth, size) for n, id in enumerate(ids)]
+        steps = []
+        for n, id in enumerate(ids):
+            steps.append(step := self._step(id, names, [*ids[n + 1 :], *below], depth, size))
+            if step["kind"] == "write" and self._maybe(0.15):
+                # The mock calls back whatever it answers, so the wait always ends.
+                step["calls_back"] = True
+                steps.append(
+                    {"id": f"{id}w", "kind": "wait_for", "sees": id, "risk": 0, "rules": [], "undo": []}
+                )
+                names.append(f"{id}w")
+        return steps
 
     def _step(self, id, names, below, depth, size):
         chance, before, may_nest = self._chance, list(names), depth < 3 - (size > 10)
@@ -142,7 +152,10 @@ def written(flow, url, prefix, files, activities="shared"):
             case "read":
                 body = {"http": request}
             case "write":
-                body = {"http": request | {"method": "POST", "json": {"saw": seen, "stamp": _STAMP}}}
+                asks = {"to": f"{{{{ callback_url('{id}') }}}}"} if given.get("calls_back") else {}
+                body = {"http": request | {"method": "POST", "json": {"saw": seen, "stamp": _STAMP} | asks}}
+            case "wait_for":
+                body = {"wait_for": {"event": sees, "schema": {"type": "string"}}}
             case "set":
                 body = {"set": [id, seen]}
             # A variable's value is its name, which is how later steps come by that.

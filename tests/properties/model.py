@@ -46,7 +46,7 @@ class Model:
         self.has_errors = self.handled_the_outage = False
         # The calls that have had their conflict, and a count of what forbids starting over.
         self._conflicted, self._loose_ends = set(), 0
-        self.restarts = 0
+        self.restarts = self.callbacks = 0
         # The names of the variables that are set.
         self.variables = set()
         self.output = self.failure = None
@@ -190,6 +190,9 @@ class Model:
                 return None
             case "wait":
                 return None
+            case "wait_for":
+                self.callbacks += 1
+                return f"{step['sees']} at {at} called back"
             case "fail":
                 raise Failure(id, id)
             case "if":

@@ -16,7 +16,9 @@ from itertools import count, islice
 import pytest
 
 from catchflow.activities.dispatch import live_runs, segment
+from catchflow.client.runs import events
 from catchflow.engine.steps import past_rounds
+from catchflow.workflows import inbox
 from catchflow.workflows.dispatch import needs
 from tests.properties.generator import Generator, written
 from tests.properties.model import CONFLICT, OUTAGE, Model, status_of
@@ -57,11 +59,18 @@ class World:
         # A call that has one is answered once that is set. It leaves here as the call comes.
         self.gates = {}
         self.requests, self.outages, self._names = defaultdict(list), set(), {}
+        self._loop = asyncio.get_running_loop()
         flows.service.on("/*", self._answer)
 
     def _answer(self, request):
         (_, case, id), at = request.path.split("/"), request.query["at"]
         status = self._status(request, case, id, at)
+        if request.body and "to" in request.json:
+            name, token = request.json["to"].split("/")[-2:]
+            calling = events.call_back(
+                self._flows.client.cluster.temporal, name, token, f"{id} at {at} called back"
+            )
+            asyncio.run_coroutine_threadsafe(calling, self._loop)
         body = {"said": f"{id} at {at}"} if status == 200 else {"status": status}
         return Reply(status, body, gate=self.gates.pop((case, id, at), None))
 
@@ -131,7 +140,9 @@ class World:
     @asynccontextmanager
     async def _served(self, is_forgetful):
         with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CATCHFLOW_PUBLIC_URL", "https://catchflow.invalid")
             if is_forgetful:
+                patch.setattr(inbox, "_HISTORY_EVENTS", 25)
                 patch.setattr(live_runs, "MAX_KEPT", 0)
                 patch.setattr(needs, "HISTORY_EVENTS", 25)
                 patch.setattr(past_rounds, "ROUNDS_PER_BUNDLE", 2)
@@ -215,7 +226,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
     chosen = list(islice(predictable(round), 25))
     assert any(model.variables for *_, model in chosen)
     assert {model.status for *_, model in chosen} >= {"failed", "completed_with_errors"}
-    assert any(model.restarts for *_, model in chosen)
+    assert any(model.restarts for *_, model in chosen) and any(model.callbacks for *_, model in chosen)
     await world.check_all(
         check,
         [(way, case, world.add(case, flow, way), model) for case, flow, model in chosen for way in WAYS],
