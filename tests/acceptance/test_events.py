@@ -1,7 +1,11 @@
 """Events, callbacks and an approval's values, through the command."""
 
 import asyncio
+import json
 
+import jsonschema_rs
+
+from catchflow.language.loading import documents
 from tests.support.events import awaiting
 from tests.support.flows import unique
 from tests.support.server import spawned
@@ -97,3 +101,15 @@ def test_a_flow_test_mocks_events_and_an_approvals_values(flows):
         assert why in said
     flows.write("wrong.test.yaml", "flow: scan\ncases: [{mocks: {result: 503}}]")
     assert "wrong.test.yaml:2: the mock of result" in flows.command("test").stderr
+
+
+def test_graph_step_and_the_json_schema_know_the_steps_that_wait(flows, service):
+    file = flows.write(
+        "scan", SCAN.replace("steps:\n", "steps:\n  - wait: {until: '2001-01-01T00:00:00Z'}\n")
+    )
+    assert "wait_for" in flows.command("graph", file).stdout
+    schema = jsonschema_rs.validator_for(json.loads(flows.command("schema").stdout))
+    flow = documents.read(file)[0]
+    assert schema.is_valid(flow) and not schema.is_valid(flow | {"steps": [{"wait": {"till": "noon"}}]})
+    assert flows.command("step", file, "job").returncode == 0
+    assert service.calls("/jobs")[0].json == {"callback": "https://catchflow.invalid/hooks/events/done"}
