@@ -5,7 +5,7 @@ from itertools import dropwhile, pairwise
 
 from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, NEIGHBOUR, WRITES
 
-_RETRIED = ("read", "retried", "large")
+_RETRIED = ("read", "retried", "large", "judged")
 # What a fault may do to a run, and what its flow is written to do.
 _FAULT_CODES = {"worker_lost", "timeout", "connection_failed"}
 _PLANNED = {
@@ -149,6 +149,8 @@ def every_outcome_is_true(evidence):
     for arrival in evidence.requests:
         if arrival.after is not None and not _follows(arrival, evidence.requests[arrival.after]):
             yield f"{arrival.path} quotes the answer to {evidence.requests[arrival.after].path}"
+        if arrival.after in evidence.refused:
+            yield f"{arrival.path} quotes an answer that was a refusal"
         if arrival.path.endswith("/gated") and evidence.accepted[arrival.run] == "rejected":
             yield f"{arrival.path} was sent without approval"
 

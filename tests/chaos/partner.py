@@ -40,12 +40,12 @@ class Partner:
         self.alerts = []
         # The receipts that it sent back.
         self.answered = set()
-        # Those of the requests that it answered with a 422.
+        # Those of the requests that it answered with a 422, or with a no inside a 200.
         self.refused = set()
         # By run: the step that gets no good answer, and whether it has come.
         self.held, self.reached = {}, set()
         self.refuses = self.misbehaves = True
-        self._seed, self._seen = seed, Counter()
+        self._seed, self._seen, self._first_keys = seed, Counter(), {}
         # By run: the compensations that have come.
         self._undone = defaultdict(set)
         self.service = Service()
@@ -84,6 +84,10 @@ class Partner:
         if (treatment == "refuse" and self.refuses) or (treatment == "picky" and request.path.endswith("3")):
             self.refused.add(arrival.receipt)
             return Reply(422, body)
+        if treatment == "judged":
+            # Like a service that honours keys, it repeats its no for as long as the key is the same.
+            body["ok"] = self._first_keys.setdefault(arrival.path, arrival.key) != arrival.key
+            self.refused.update([] if body["ok"] else [arrival.receipt])
         if trouble := self._trouble(request.path):
             return trouble
         self.answered.add(arrival.receipt)

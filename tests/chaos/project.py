@@ -29,7 +29,7 @@ WRITES = [
     "once",
     "once",
     "retried",
-    "retried",
+    "judged",
     "once",
     "read",
     "once",
@@ -65,7 +65,11 @@ def call(treatment, id, after=None, looped=False, **options):
     request = {"connection": "mock", "url": url, "query": {"pin": "{{ secrets.PIN }}"}}
     if treatment != "read":
         request |= {"method": "POST", "json": {"after": after and f"{{{{ {after}.body.receipt }}}}"}}
-    retry = {"retry": RETRY} if treatment in ("read", "retried", "large") else {}
+        # If either changed with a fault or a resume, so would the write's key.
+        request["json"]["stamp"] = ["{{ now() }}", "{{ uuid() }}"]
+    retry = {"retry": RETRY} if treatment in ("read", "retried", "large", "judged") else {}
+    if treatment == "judged":
+        options["expect"] = {"that": "{{ output.body.ok }}", "retryable": True}
     return {"id": id, "http": request} | retry | options
 
 
