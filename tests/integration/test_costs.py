@@ -9,6 +9,7 @@ from catchflow.testing.cases import Case
 from catchflow.testing.running import rehearsal
 from tests.support.flows import ended
 from tests.support.service import Reply
+from tests.support.waiting import until
 
 ASK = "{id: ask, http: {method: POST, url: $URL/ask}, cost: '{{ output.body.tokens }}'}"
 SAVE = "{id: save, http: {url: '$URL/save/{{ index }}'}, cost: 0.1}"
@@ -95,3 +96,16 @@ async def test_a_write_whose_cost_is_unknown_fails_and_is_not_sent_again(flows, 
     record = await flows.run(f"defaults: {{retry: {{delays: [10ms], on: [data]}}}}\nsteps: [{ASK}]")
     assert "its `cost` is unknown" in record["error"]["message"]
     assert record["error"]["outcome_unknown"] and len(service.requests) == 1
+
+
+async def test_a_step_is_charged_though_its_first_attempts_were_never_sent(flows, service, monkeypatch):
+    flows.write("main", "steps: [{http: {url: '$URL/{{ secrets.LATE }}'}, cost: 2, retry: deliver}]")
+    async with flows.served():
+        run = await flows.start()
+
+        async def has_failed():
+            return any(step["attempts"] for step in (await flows.client.get(run))["steps"])
+
+        await until(has_failed)
+        monkeypatch.setenv("CATCHFLOW_SECRET_LATE", "here")
+        assert (await flows.client.wait(run))["cost"] == await spent(flows) == 2
