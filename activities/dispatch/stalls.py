@@ -34,13 +34,12 @@ class Deadline:
 
     def __init__(self, clock: StallClock, seconds: float) -> None:
         self._clock, self._seconds = clock, seconds
-        self._timeout = asyncio.timeout(None)
 
     def renew(self) -> None:
         self._due = self._clock.now() + self._seconds
 
     async def __aenter__(self) -> "Deadline":
-        await self._timeout.__aenter__()
+        self._timeout = await asyncio.timeout(None).__aenter__()
         self.renew()
         self._timer = asyncio.get_running_loop().call_later(self._seconds, self._check)
         return self
@@ -50,7 +49,8 @@ class Deadline:
     ) -> None:
         self._timer.cancel()
         # It holds its task, and so the step's output.
-        timeout, self._timeout = self._timeout, asyncio.timeout(None)
+        timeout = self._timeout
+        del self._timeout
         await timeout.__aexit__(kind, error, trace)
 
     def _check(self) -> None:

@@ -119,7 +119,9 @@ async def _request(
                 f"{attempt.doing} can't be sent: the header {name!r} has a forbidden character."
             )
     encoded_headers = [(name.encode(), value.encode()) for name, value in sent.items()]
-    request = httpx.Request(http.method, url, headers=encoded_headers, content=body or None)
+    # With a stream, httpx leaves Host and Content-Length to aiohttp, and builds the headers only once.
+    request = httpx.Request(http.method, url, headers=encoded_headers, stream=httpx.ByteStream(body))
+    request.read()
     request.headers.encoding = "utf-8"
     return request
 
