@@ -6,6 +6,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
+from catchflow.engine.causes import Diagnosis
 from catchflow.engine.record.building import record_of
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
@@ -28,6 +29,8 @@ async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
     if record["counts"]:
         # Lists of workflows carry memos, so statistics need not read each run's history.
         memo[protocol.COUNTS] = dict(Counter(record["counts"]).most_common(_MAX_COUNTS))
+    if end.error:
+        memo[protocol.DIAGNOSIS] = Diagnosis.of(record, end.error)
     if memo:
         workflow.upsert_memo(memo)
     if error := end.error:

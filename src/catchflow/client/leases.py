@@ -22,9 +22,10 @@ from catchflow.hosting.embedded import is_held, try_lock
 from catchflow.language.loading.loader import settings_file
 from catchflow.language.loading.project import Project
 from catchflow.language.values import digest
-from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 from catchflow.temporal.statuses import OPEN
+from catchflow.temporal.visibility import of_project as of_project
+from catchflow.temporal.visibility import own_queue_prefix
 from catchflow.worker import run_worker, serving
 
 _POLL_SECONDS = 1.0
@@ -40,15 +41,6 @@ class Lease:
     is_done: bool = False
 
 
-def _own_prefix(scope: str) -> str:
-    return f"{OWN_QUEUE_PREFIX}for-{digest(scope)[:8]}-"
-
-
-def of_project(scope: str) -> str:
-    """A visibility term for a project's task queue and those of its commands."""
-    return f"(TaskQueue = {quoted(scope)} OR TaskQueue STARTS_WITH '{_own_prefix(scope)}')"
-
-
 def _folder(cluster: Cluster) -> Path:
     folder = cluster.home / "queues" / digest(cluster.prefix)
     cluster.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,7 +50,7 @@ def _folder(cluster: Cluster) -> Path:
 
 @asynccontextmanager
 async def own_worker(cluster: Cluster, project: Project) -> AsyncIterator[Lease]:
-    lease = Lease(_own_prefix(scope_of(OWN_QUEUE_PREFIX)) + secrets.token_hex(6))
+    lease = Lease(own_queue_prefix(scope_of(OWN_QUEUE_PREFIX)) + secrets.token_hex(6))
     file = _folder(cluster) / lease.queue
     with file.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)

@@ -13,6 +13,7 @@ DEAD_LETTERS = "catchflow:dead-letters"
 KEEPER = "catchflow:keeper"
 INBOX = "catchflow:inbox"
 AFTERMATH = "catchflow:aftermath"
+DISMISSAL = "catchflow:dismissal"
 # Only 0.1.0 to 0.3.0 started these.
 WATCHER = "catchflow:watcher"
 
@@ -56,7 +57,11 @@ _INDEXED_LENGTH = 200
 
 # The memo of an ended run that had failures or retries: its ledger's `counts`.
 COUNTS = "counts"
-# And of one whose alert was held back: why.
+# Of one that has failed: its `Diagnosis`.
+DIAGNOSIS = "diagnosis"
+# Of a workflow on the project's task queue that reports a watched workflow's failure: its `FailedRun`.
+WATCHED_FAILURE = "watched_failure"
+# Of a run whose alert was held back: why.
 HELD_ALERT = "held_alert"
 # Of a run that has an inbox: its `Address`. Of one that waits for somebody: for what. Of an inbox: its `Usage`.
 ADDRESS = "inbox"
