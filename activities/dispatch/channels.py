@@ -133,7 +133,7 @@ class ActivityChannel(Channel):
 
     async def look_for_cancel(self) -> None:
         """A heartbeat tells of a cancel only once the workflow has passed it on."""
-        run = WorkflowExecution(workflow_id=self._workflow.id, run_id=self._info.workflow_run_id)
+        run = WorkflowExecution(workflow_id=self._workflow.id, run_id=self._info.workflow_run_id or "")
         request = DescribeWorkflowExecutionRequest(namespace=self._temporal.namespace, execution=run)
         with suppress(RPCError):
             described = await self._temporal.workflow_service.describe_workflow_execution(request, retry=True)
