@@ -25,7 +25,7 @@ def create_app(deployment: Deployment, access: Access) -> FastAPI:
     app.state.deployment, app.state.access, app.state.webhooks = deployment, access, Webhooks(deployment)
     app.add_middleware(Guard, access=access)
     app.add_middleware(Sessions, access=access, temporal=deployment.client.cluster.temporal)
-    refusals.install(app)
+    refusals.install(app, login.explain)
     docs.install(app)
     for module in (flows, events, runs, dead_letters, variables, uploads, hooks, login):
         app.include_router(module.router)

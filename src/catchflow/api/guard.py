@@ -1,14 +1,13 @@
 """The checks that every request passes before any route sees it, the console's too."""
 
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from catchflow.api.access import Access, Caller
-from catchflow.api.refusals import Refusal
+from catchflow.api.refusals import Refusal, refuse
 from catchflow.language import callbacks
 from catchflow.language.events import MAX_EVENT_BYTES
 from catchflow.language.values import MAX_STORED_BYTES, spoken_size
@@ -53,12 +52,12 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        request, answer = Request(scope), self._app
+        request, answer = Request(scope, receive), self._app
         try:
             self._admit(request)
             receive = capped(request, receive, self._body_limit(scope["path"]))
         except Refusal as refusal:
-            answer = _turned_away(request, refusal)
+            answer = await refuse(request, refusal)
         return await answer(scope, receive, send_protected)
 
     def _admit(self, request: Request) -> None:
@@ -131,11 +130,3 @@ def capped(request: Request, receive: Receive, limit: int) -> Receive:
         return message
 
     return counting
-
-
-def _turned_away(request: Request, refusal: Refusal) -> Response:
-    is_browsing = request.method in _READING and "text/html" in request.headers.get("accept", "")
-    if refusal.status_code != 401 or not is_browsing:
-        return refusal.response()
-    path, query = request.scope["raw_path"], request.scope["query_string"]
-    return RedirectResponse(f"/login?{urlencode({'next': path + b'?' * bool(query) + query})}", 303)

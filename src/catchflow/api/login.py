@@ -3,18 +3,21 @@
 import re
 from html import escape
 from typing import Annotated
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Request
-from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from temporalio.service import RPCError
 
 from catchflow.api.access import SESSION_SECONDS, Access, new_session
 from catchflow.api.guard import COOKIE
+from catchflow.api.refusals import Refusal, is_browsing
 from catchflow.api.routing import Deployed
 from catchflow.client.operations.sign_outs import sign_out
 
 router = APIRouter(include_in_schema=False)
 
+_NOT_VALID = "That token is not valid."
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -44,11 +47,23 @@ def _own_path(target: str) -> str:
     return target if re.fullmatch(r"/(?![/\\])[!-~]*", target) else "/"
 
 
+def to_sign_in(request: Request) -> Response:
+    """Lead to the sign-in page, and from there back to the page that was asked for."""
+    path, query = request.scope["raw_path"], request.scope["query_string"]
+    back = b"/" if request.method == "POST" else path + b"?" * bool(query) + query
+    return RedirectResponse(f"/login?{urlencode({'next': back})}", 303)
+
+
+async def explain(request: Request, refusal: Refusal) -> Response:
+    """What a refused browser gets from a server without the console."""
+    return to_sign_in(request) if refusal.status_code == 401 else refusal.response()
+
+
 @router.get("/login")
-async def login_page(request: Request, next: str = "/") -> Response:
+async def login_page(request: Request, next: str = "/", again: bool = False) -> Response:
     if not request.app.state.access.tokens:
         return RedirectResponse(_own_path(next), 303)
-    return HTMLResponse(_PAGE.format(next=escape(next), problem=""))
+    return HTMLResponse(_PAGE.format(next=escape(next), problem=_NOT_VALID if again else ""))
 
 
 @router.post("/login")
@@ -57,7 +72,9 @@ async def login(
 ) -> Response:
     access: Access = request.app.state.access
     if not access.token_holder(token := token.strip()):
-        return HTMLResponse(_PAGE.format(next=escape(next), problem="That token is not valid."), 401)
+        if is_browsing(request):
+            return RedirectResponse(f"/login?{urlencode({'next': next, 'again': 1})}", 303)
+        raise Refusal(401, "unauthorized", _NOT_VALID)
     response = RedirectResponse(_own_path(next), 303)
     # Behind a proxy that ends TLS, only the browser's Origin says that it is there.
     is_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
@@ -76,7 +93,7 @@ async def logout(request: Request, deployment: Deployed) -> Response:
             await sign_out(temporal, deployment.task_queue, session, SESSION_SECONDS)
     except RPCError:
         problem = "You are still signed in, because Temporal does not answer. Reload this page to try again."
-        return PlainTextResponse(problem, 503)
+        raise Refusal(503, "unavailable", problem) from None
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)
     return response

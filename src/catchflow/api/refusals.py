@@ -1,10 +1,11 @@
 """The one shape of the API's errors, and the status that each of our exceptions gets."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, NotRequired
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
@@ -110,9 +111,23 @@ def refusal_of(error: Exception) -> Refusal:
     return Refusal(400, "bad_request", str(error))
 
 
-def install(app: FastAPI) -> None:
-    async def answer(request: Request, error: Exception) -> JSONResponse:
-        return refusal_of(error).response()
+# How a refusal is shown to a person. The console puts its own in `app.state.explain`.
+Explain = Callable[[Request, Refusal], Awaitable[Response]]
 
+
+def is_browsing(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    """A page for a browser, and JSON for a program."""
+    explain: Explain = request.app.state.explain
+    refusal = refusal_of(error)
+    is_api = request.scope["path"].startswith(("/api/", "/hooks/")) and refusal.status_code != 401
+    return await explain(request, refusal) if is_browsing(request) and not is_api else refusal.response()
+
+
+def install(app: FastAPI, explain: Explain) -> None:
+    app.state.explain = explain
     for kind in (HTTPException, RequestValidationError, CatchflowError, RPCError):
-        app.add_exception_handler(kind, answer)
+        app.add_exception_handler(kind, refuse)

@@ -2,14 +2,13 @@
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from temporalio.client import Client
 from temporalio.service import RPCError
 
 from catchflow.api.access import Access
 from catchflow.api.guard import COOKIE
-from catchflow.api.refusals import Refusal, refusal_of
+from catchflow.api.refusals import Refusal, refuse
 from catchflow.client.operations.sign_outs import is_signed_out
 
 # These show nothing of a project, so they are not worth a call to Temporal.
@@ -22,8 +21,9 @@ async def drop_ended_session(scope: Scope, access: Access, temporal: Client) -> 
     try:
         if access.session_holder(session) and await is_signed_out(temporal, session):
             del MutableHeaders(scope=scope)["cookie"]
-    except RPCError as error:
-        raise refusal_of(error) from None
+    except RPCError:
+        message = "Temporal does not answer, so your sign-in can't be checked. Try again in a moment."
+        raise Refusal(503, "unavailable", message, {"Retry-After": "5"}) from None
 
 
 class Sessions:
@@ -36,10 +36,5 @@ class Sessions:
             try:
                 await drop_ended_session(scope, self._access, self._temporal)
             except Refusal as refusal:
-                answer = refusal.response()
-                if "text/html" in Request(scope).headers.get("accept", ""):
-                    text = (
-                        "Temporal does not answer, so your sign-in can't be checked. Try again in a moment."
-                    )
-                    answer = PlainTextResponse(text, refusal.status_code, refusal.headers)
+                answer = await refuse(Request(scope, receive), refusal)
         await answer(scope, receive, send)

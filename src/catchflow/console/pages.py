@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from catchflow.api.refusals import refusal_of
+from catchflow.api.refusals import Refusal, is_browsing, refusal_of
 from catchflow.client.monitoring import statistics
 from catchflow.client.runs import timeline
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
@@ -100,11 +100,17 @@ def page(request: Request, template: str, status_code: int = 200, /, **values: A
     shared = {
         "section": request.scope["path"].split("/")[1],
         "query": request.query_params,
-        "user": request.state.caller,
+        # None on the page of a refusal by the guard.
+        "user": getattr(request.state, "caller", None),
         "has_tokens": bool(request.app.state.access.tokens),
         "notice": _NOTICES.get(request.query_params.get("done", "")),
     }
     return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status_code)
+
+
+def refusal_page(request: Request, refusal: Refusal) -> HTMLResponse:
+    is_action = request.method == "POST"
+    return page(request, "refused", refusal.status_code, error=refusal.error, is_action=is_action)
 
 
 async def typed_in(request: Request) -> dict[str, str]:
@@ -116,16 +122,19 @@ def go_to(address: str) -> Response:
 
 
 class _Route(APIRoute):
+    """Shows a refusal as a page, and redirects to any page that answers a browser's form."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def handle_or_explain(request: Request) -> Response:
             try:
-                return await handle(request)
+                answer = await handle(request)
             except (CatchflowError, RPCError, HTTPException, RequestValidationError) as error:
-                refusal = refusal_of(error)
-                is_action = request.method == "POST"
-                return page(request, "refused", refusal.status_code, error=refusal.error, is_action=is_action)
+                answer = refusal_page(request, refusal_of(error))
+            if request.method == "POST" and isinstance(answer, HTMLResponse) and is_browsing(request):
+                answer = request.app.state.answers.redirect_to_page(request.state.caller, answer)
+            return answer
 
         return handle_or_explain
 

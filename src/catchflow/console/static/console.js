@@ -10,9 +10,22 @@ const formats = Object.fromEntries(
   }).map(([name, options]) => [name, new Intl.DateTimeFormat(undefined, options)]),
 );
 
-function prepare(root) {
-  for (const time of root.querySelectorAll("time")) {
+function prepare(main) {
+  for (const time of main.querySelectorAll("time")) {
     time.textContent = formats[time.dataset.style].format(new Date(time.dateTime));
+  }
+  if (main.dataset.live) identify(main);
+}
+
+// Gives an id to whatever can hold the focus, a tick or typing, so that a refresh never takes one for another.
+function identify(main) {
+  const counts = new Map();
+  for (const control of main.querySelectorAll("a, button, input, select, summary, textarea")) {
+    if (control.id) continue;
+    const subject = control.matches("button, [type=checkbox], [type=radio]") ? control.value : control.getAttribute("href");
+    const key = [control.closest("[id]").id, control.localName, control.name, subject].join("|");
+    counts.set(key, (counts.get(key) ?? 0) + 1);
+    control.id = `${key}|${counts.get(key)}`;
   }
 }
 
@@ -22,44 +35,44 @@ function offerBulkActions() {
   }
 }
 
-// Changes only what differs, so that the focus, open steps, selections and typed text stay.
-function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
+function isTheReaders(attribute, element) {
+  if (attribute === "value") return element.matches("textarea, input:not([type=hidden])");
+  return ["open", "aria-busy", "checked", "selected"].includes(attribute);
+}
+
+// Changes only what differs, so that the focus, open steps, ticks and typed text stay.
+function update(main, fresh) {
+  const focused = document.activeElement.id;
+  prepare(fresh);
+  Idiomorph.morph(main, fresh, { callbacks: { beforeAttributeUpdated: (name, element) => !isTheReaders(name, element) } });
+  // Some browsers take the focus from a row that moves.
+  if (document.activeElement === document.body) document.getElementById(focused)?.focus({ preventScroll: true });
+  offerBulkActions();
+}
+
+// Gives the id of the banner that says why the page is out of date, if it is.
+async function refresh(main) {
+  try {
+    const answer = await fetch(location.href, { signal: AbortSignal.timeout(30_000) });
+    if (!answer.ok) return answer.status === 401 ? "signed-out" : "stale";
+    const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+    document.title = fresh.title;
+    update(main, fresh.querySelector("main"));
+  } catch {
+    return "stale";
   }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || name === "aria-busy" || old.getAttribute(name) === value) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const [olds, news] = [[...old.childNodes], [...fresh.childNodes]];
-  news.forEach((node, n) => (olds[n] ? patch(olds[n], node) : old.append(node)));
-  olds.slice(news.length).forEach((node) => node.remove());
 }
 
 async function keepCurrent(main) {
   let took = 0;
-  while (main.dataset.live) {
+  // The answer to a form stays as it was given.
+  while (main.dataset.live && !location.pathname.startsWith("/answers/")) {
     // A large run's page takes a while to make, which is time that its worker doesn't have.
     await new Promise((wake) => setTimeout(wake, Math.max(1000 * main.dataset.live, Math.min(10_000, 5 * took))));
     if (document.hidden) continue;
     const began = performance.now();
-    let isStale = false;
-    try {
-      const answer = await fetch(location.href, { signal: AbortSignal.timeout(30_000) });
-      if (!answer.ok) throw new Error(answer.statusText);
-      const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
-      prepare(fresh);
-      document.title = fresh.title;
-      patch(main, fresh.querySelector("main"));
-      offerBulkActions();
-    } catch {
-      isStale = true;
-    }
-    document.getElementById("stale").hidden = !isStale;
+    const trouble = await refresh(main);
+    for (const id of ["stale", "signed-out"]) document.getElementById(id).hidden = id !== trouble;
     took = performance.now() - began;
   }
 }
@@ -96,5 +109,6 @@ if (address.searchParams.has("done")) {
   history.replaceState(null, "", address);
 }
 
-prepare(document);
-keepCurrent(document.querySelector("main"));
+const main = document.querySelector("main");
+prepare(main);
+keepCurrent(main);
