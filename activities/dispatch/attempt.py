@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from catchflow.activities.dispatch.guards import AttemptGuards, Deferred
 from catchflow.activities.dispatch.stalls import Deadline, StallClock
 from catchflow.activities.resources import Resources
 from catchflow.engine.calls.call import INTERRUPTED, WORKER_LOST, Attempts, StepCall
-from catchflow.engine.calls.judging import Verdict, judge
+from catchflow.engine.calls.judging import Verdict, cost_of_usage, judge
 from catchflow.engine.journal import Outcome
 from catchflow.language.durations import spoken
 from catchflow.language.errors import StepError, internal_error, invalid_input, too_large
@@ -52,6 +53,7 @@ class Attempt(ConnectionResolver):
         self.max_bytes = resources.facts.max_bytes
         self.sent = False
         self.accepted: Object | None = None
+        self.usage: dict[str, int] | None = None
         self.traceparent: str | None = None
         self._before = before
         self._paid = 0.0
@@ -144,16 +146,26 @@ class Attempt(ConnectionResolver):
             failure.__traceback__ = None
             if self.accepted is None:
                 outcome = call.failed(self._before, self._redacted(failure), self._started, time.time())
-                return await self._noted(outcome, guards, self._paid)
+                return await self._noted(outcome, guards, self._paid + cost_of_usage(call, self.usage))
             output = self.redact(self.accepted | {"body_error": failure.error["message"]})
         verdict = judge(call, output, self.doing) if call.judging else _PASSED
         if verdict.failure:
             outcome = call.refused(self._before, self._redacted(verdict.failure), self._started, time.time())
         else:
-            outcome = call.succeeded(self._before, output, self._started, time.time())
+            outcome = call.succeeded(self._before, self._with_all_usage(output), self._started, time.time())
         return await self._noted(outcome, guards, self._paid + verdict.cost)
 
+    def _with_all_usage(self, output: Json) -> Json:
+        if self.usage is None or not isinstance(output, dict):
+            return output
+        total = Counter(self.usage)
+        for made in self._before:
+            total.update(made.get("usage", {}))
+        return output | {"usage": dict(total)}
+
     async def _noted(self, outcome: Outcome, guards: AttemptGuards | None, cost: float) -> Outcome:
+        if self.usage:
+            outcome.attempts[-1]["usage"] = self.usage
         if cost:
             outcome.attempts[-1]["cost"] = cost
         return await guards.note(outcome) if guards else outcome

@@ -1,14 +1,16 @@
 """All that a package needs to add a kind of step, notifier or trigger."""
 
 from catchflow.activities.kinds.messages.notices import Notice, notice
-from catchflow.language.errors import StepError
+from catchflow.language.errors import StepError, invalid_input, too_large
+from catchflow.language.expressions import is_template
 from catchflow.language.kinds.content import Reference
 from catchflow.language.kinds.context import AttemptContext, ConnectionContext
 from catchflow.language.kinds.contract import Answer, Effect, LoadContext, Mistake, StepKind
 from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext, TriggerKind
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Model, Name, Templated, Text
-from catchflow.language.values import Json, Object
+from catchflow.language.schemas import mismatches, schema_mistake
+from catchflow.language.values import Json, Object, nearest, parse_json, to_json
 
 __all__ = [
     "Answer",
@@ -31,5 +33,13 @@ __all__ = [
     "Text",
     "TriggerContext",
     "TriggerKind",
+    "invalid_input",
+    "is_template",
+    "mismatches",
+    "nearest",
     "notice",
+    "parse_json",
+    "schema_mistake",
+    "to_json",
+    "too_large",
 ]

@@ -40,6 +40,8 @@ class AttemptRecord(TypedDict):
     # Of a write whose answer failed the step's `expect`, which has used up its idempotency key.
     answered: NotRequired[bool]
     cost: NotRequired[float]
+    # What it has used up, such as a model's tokens.
+    usage: NotRequired[dict[str, int]]
 
 
 class Cached(Record, kw_only=True):

@@ -29,6 +29,14 @@ def judge(call: StepCall, output: Json, doing: str) -> Verdict:
         return _Judge(call, output, doing).verdict()
 
 
+def cost_of_usage(call: StepCall, usage: dict[str, int] | None) -> float:
+    """The cost of an attempt that failed and yet used something up. Its `output` has only `usage`."""
+    if usage and call.judging:
+        with in_force(call.occasion), suppress(StepError):
+            return _Judge(call, {"usage": usage}, "").cost()
+    return 0
+
+
 class _Judge:
     def __init__(self, call: StepCall, output: Json, doing: str) -> None:
         assert call.judging
@@ -40,12 +48,12 @@ class _Judge:
     def verdict(self) -> Verdict:
         failure = next(filter(None, map(self._failure_of, self._judging.checks)), None)
         try:
-            return Verdict(failure, self._cost())
+            return Verdict(failure, self.cost())
         except StepError as error:
             # An answer that is refused often doesn't say what it cost.
             return Verdict(failure or self._unjudged("its `cost` is unknown", error))
 
-    def _cost(self) -> float:
+    def cost(self) -> float:
         if not isinstance(written := self._call.cost, str):
             return 0
         cost = render(written, self._scope)

@@ -74,6 +74,9 @@ class AttemptContext(ConnectionContext, Protocol):
     sent: bool
     # Set it once a write is known to be done. If reading the rest then fails, this is the output.
     accepted: Object | None
+    # What this attempt has used up, such as tokens. Set it even if the attempt then fails: the step's `cost` is
+    # worked out from it, and the output's `usage` becomes the sum over all attempts.
+    usage: dict[str, int] | None
     # With tracing on, the header that ties a request to this attempt's span.
     traceparent: str | None
 

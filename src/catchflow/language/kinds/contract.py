@@ -68,6 +68,8 @@ class StepKind(Model):
     is_pure: ClassVar[bool] = False
     # Whether it may be listed under `notify`.
     is_notifier: ClassVar[bool] = False
+    # Whether it closes what a failure opened, so that listing it under `notify` turns `on_recovery` on.
+    wants_recovery: ClassVar[bool] = False
     # Whether a receiver can tell an alert that is sent again by its id.
     has_delivery_id: ClassVar[bool] = False
 

@@ -273,9 +273,12 @@ class OnFailure(Model):
 
     @property
     def alerting(self) -> Object:
-        return self.model_dump(
+        written = self.model_dump(
             include={"after", "group", "on_recovery", "on_completed_with_errors"}, exclude_defaults=True
         )
+        if not self.given("on_recovery") and any(NOTIFIERS[n.kind].wants_recovery for n in self.notify):
+            return written | {"on_recovery": True}
+        return written
 
     @model_validator(mode="after")
     def _one_handler(self) -> Self:
