@@ -10,6 +10,7 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from catchflow.worker import RUN_WORKFLOWS
 from tests.support.flows import steps_of
+from tests.support.payments import pay
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -46,6 +47,28 @@ async def test_a_killed_worker_costs_an_attempt_and_a_write_is_resent_only_with_
         1,
     )
     assert [alert["flow_run"]["flow"] for alert in flows.alerts] == ["once"]
+
+
+async def test_the_writes_of_a_killed_worker_are_settled_by_their_checks(flows, service):
+    ways = {
+        "alone": "steps: [%s]",
+        "chained": "steps: [{http: {method: POST, url: $URL/before}}, %s]",
+        "looped": "steps: [{for_each: [1], steps: [%s]}]",
+        "per-step": "activities: per_step\nsteps: [{for_each: [1], steps: [%s]}]",
+    }
+    names = [f"{way}-{fate}" for way in ways for fate in ("made", "lost")]
+    service.on("/pay", *[Reply(delay=90)] * len(names), 200)
+    service.on("/find", lambda request: [{}] * request.query["order"].endswith("made"))
+    for name in names:
+        flows.write(name, ways[name.rpartition("-")[0]] % pay(name, step="timeout: 80s"))
+    worker = flows.worker()
+    runs = [await flows.start(name) for name in names]
+    await until(lambda: len(service.calls("/pay")) == len(names))
+    kill(worker)
+    flows.worker()
+    assert [(await flows.client.wait(run))["status"] for run in runs] == ["completed"] * len(names)
+    sent = Counter((request.json["order"], request.key) for request in service.calls("/pay"))
+    assert {name: times for (name, _), times in sent.items()} == {n: 1 + n.endswith("lost") for n in names}
 
 
 @pytest.mark.parametrize("seconds", [0, 1], ids=["in the handler's task", "in the background"])

@@ -34,9 +34,18 @@ def posted(service):
 
 
 def test_the_cases_beside_the_examples_pass(example):
-    for name in ("nightly-sync", "document-review", "graphql", "payment-reminders"):
+    for name in ("nightly-sync", "document-review", "graphql", "payment-reminders", "charge-once"):
         result = example(name).command("test", EXAMPLES / name)
         assert result.returncode == 0, result.stdout
+
+
+def test_a_charge_whose_answer_is_lost_is_found_and_not_made_again(example, service):
+    service.on("/charges", Reply(drop=True), [{"id": "ch_1"}])
+    result = example("charge-once").command(
+        "run", "charge.yaml", "--input", '{"order": "A-7", "amount": 120}'
+    )
+    assert (result.returncode, "ch_1" in result.stdout, "went through" in result.stderr) == (0, True, True)
+    assert [request.method for request in service.requests] == ["POST", "GET"]
 
 
 def test_the_nightly_sync_keeps_bad_rows_and_moves_its_watermark_only_on_success(example, service):

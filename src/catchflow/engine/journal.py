@@ -39,6 +39,8 @@ class AttemptRecord(TypedDict):
     ticket: NotRequired[str]
     # Of a write whose answer failed the step's `expect`, which has used up its idempotency key.
     answered: NotRequired[bool]
+    # Of a write that was in doubt, until its check found this out.
+    went_through: NotRequired[bool]
     cost: NotRequired[float]
     # What it has used up, such as a model's tokens.
     usage: NotRequired[dict[str, int]]
@@ -156,6 +158,8 @@ class Entry(Outcome, kw_only=True):
     # Why its items, branches or steps are being stopped, or started over.
     halt: Error | None = None
     progress: LoopProgress | None = None
+    # Its `in_doubt` check has begun, and not ended.
+    is_checking: bool = False
 
     @property
     def has_output(self) -> bool:
@@ -171,6 +175,11 @@ class Entry(Outcome, kw_only=True):
         """Whether an unfinished write may have gone through, in this run or in one that it resumes."""
         unknown = (made["error"] and made["error"]["outcome_unknown"] for made in self.attempts)
         return not self.has_output and (self.sending or self.doubted or any(unknown))
+
+    @property
+    def has_passed_over(self) -> bool:
+        """Whether a rule went on past its error, or past one that its items or its subflow met."""
+        return self.handled or self.troubled or self.passed_over or any(i.troubled for i in items_of(self))
 
     @property
     def all_keys_used(self) -> int:
@@ -255,5 +264,6 @@ def forget_run(journal: Journal) -> None:
         entry.phase = entry.need = entry.event = entry.until = entry.began = entry.halt = entry.progress = (
             None
         )
+        entry.is_checking = False
         if entry.undo:
             entry.undo.has_failed = False

@@ -42,6 +42,15 @@ class RulePlan(BaseModel):
     cached: float | None = None
 
 
+class DoubtPlan(BaseModel):
+    """A write's `in_doubt` check."""
+
+    after: float
+    steps: list["Node"]
+    happened: Json
+    output: Json = None
+
+
 class Guards(BaseModel):
     """What an attempt must consult besides its own service."""
 
@@ -76,6 +85,7 @@ class Node(BaseModel):
     late: list[str] = []
     guards: Guards | None = None
     expect: list[CheckPlan] = []
+    in_doubt: DoubtPlan | None = None
     # Its output is never shown.
     secret: bool = False
 
@@ -101,8 +111,14 @@ class Node(BaseModel):
         return frozenset(node.key for block in self.blocks.values() for node in walk(block))
 
     def inner(self) -> Iterator["Node"]:
-        for block in (*self.blocks.values(), *(rule.steps for rule in self.rules), self.compensate):
+        for block in (*self.blocks.values(), *self.side_blocks):
             yield from walk(block)
+
+    @property
+    def side_blocks(self) -> list[list["Node"]]:
+        """The steps that run only if something goes wrong: its check, those of its rules, and its compensation."""
+        check = [self.in_doubt.steps] if self.in_doubt else []
+        return [*check, *(rule.steps for rule in self.rules), self.compensate]
 
     @cached_property
     def uses(self) -> list[Path]:
@@ -110,11 +126,13 @@ class Node(BaseModel):
         return [
             path
             for node in walk([self])
-            for path in (
-                *uses_of([node.body, [[rule.when, rule.fallback] for rule in node.rules]]),
-                *node.judging_uses,
-            )
+            for path in (*uses_of([node.body, node._recovering]), *node.judging_uses)
         ]
+
+    @property
+    def _recovering(self) -> Json:
+        check = self.in_doubt and [self.in_doubt.happened, self.in_doubt.output]
+        return [check, [[rule.when, rule.fallback] for rule in self.rules]]
 
     @property
     def _judging(self) -> Json:
@@ -128,7 +146,7 @@ class Node(BaseModel):
     @cached_property
     def calls(self) -> frozenset[str]:
         """The functions, such as `now`, that its own expressions and its rules call."""
-        return calls_in([self.body, self._judging, [[rule.when, rule.fallback] for rule in self.rules]])
+        return calls_in([self.body, self._judging, self._recovering])
 
     @cached_property
     def item_uses(self) -> list[Path]:
@@ -191,6 +209,10 @@ class FlowPlan(BaseModel):
     @cached_property
     def by_key(self) -> dict[str, Node]:
         return {node.key: node for node in self.nodes()}
+
+    def has_check(self, key: str) -> bool:
+        """Whether that write settles a doubt by itself, and so needs nobody's consent to go on."""
+        return key in self.by_key and self.by_key[key].in_doubt is not None
 
     @cached_property
     def retried_groups(self) -> list[Node]:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 
+from catchflow.engine.calls import doubt
 from catchflow.engine.calls.call import INTERRUPTED, StepCall
 from catchflow.engine.calls.placement import stretch, summary_of
 from catchflow.engine.frame import Visit
@@ -32,14 +33,20 @@ class SingleStep(Record, kw_only=True):
 async def perform(visit: Visit) -> Json:
     """Raises StepError, and Stopped."""
     node, entry, frame, run = visit.node, visit.entry, visit.frame, visit.run
-    if not entry.is_final:
+    if entry.passed_over:
+        frame.note_trouble()
+    if not entry.is_final or doubt.needs_check(visit):
         salt = frame.salt_of(node, entry)
         call = StepCall.of(node, frame.scope, run.setup.run_id, run.flow.name, visit.path, salt)
         call.root, call.keys_used = run.environment.root, entry.keys_used
         run.sized([call.fields, call.scope, call.judging], f"The request of {node.id}")
         rows.set_input(visit, call.fields)
         entry.write = call.is_write
-        await _carry_out(visit, call)
+        try:
+            await _carry_out(visit, call)
+        except StepError:
+            run.ledger.count_attempts(entry.attempts)
+            raise
         run.ledger.count_attempts(entry.attempts)
     if entry.error:
         raise (
@@ -77,7 +84,7 @@ async def settle_lost(call: StepCall, entry: Entry, carrier: Carrier) -> None:
 
 async def _carry_out(visit: Visit, call: StepCall) -> None:
     entry, frame, run = visit.entry, visit.frame, visit.run
-    while not entry.is_final:
+    while not entry.is_final or doubt.needs_check(visit):
         if run.is_test:
             call.skipped, call.guards = run.totals.skipped, None
         if entry.need:
@@ -85,6 +92,9 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
         elif entry.sending:
             await settle_lost(call, entry, run.host)
             visit.touch()
+        elif doubt.needs_check(visit):
+            await doubt.settle(visit, call)
+            frame.lane.written = run.changes.count
         elif frame.stop.is_set:
             raise Stopped
         elif _gets_own_activity(visit, call):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from catchflow.engine.journal import AttemptRecord, Outcome, Record
 from catchflow.language.durations import epoch, timestamp
-from catchflow.language.errors import StepError, trimmed
+from catchflow.language.errors import Error, StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
 from catchflow.language.expressions.functions import Occasion, current_occasion
 from catchflow.language.kinds.contract import Effect
@@ -58,6 +58,8 @@ class StepCall(Record, kw_only=True):
     guards: Guards | None = None
     cost: float | str = 0
     judging: Judging | None = None
+    # An attempt that is in doubt is its last, until the engine has run the step's `in_doubt` check.
+    has_check: bool = False
     # In a flow test, the seconds skipped so far. The engine then makes the retries, to skip their delays.
     skipped: float | None = None
 
@@ -94,6 +96,7 @@ class StepCall(Record, kw_only=True):
             guards=node.guards,
             cost=cost,
             judging=judging,
+            has_check=node.in_doubt is not None,
         )
 
     @property
@@ -136,22 +139,36 @@ class StepCall(Record, kw_only=True):
             "message": bounded(error["message"], 300),
         }
         attempts = (*before, last)
-        last["retry_in"] = delay = self.retry.next_delay(
-            len(attempts),
-            epoch(last["ended_at"]) - epoch(attempts[0]["started_at"]),
-            error,
-            repeatable=self.effect != "write",
-            retry_after=failure.retry_after,
-            seed=self.run_id + self.path,
+        is_last |= self.has_check and error["outcome_unknown"]
+        last["retry_in"] = delay = (
+            None
+            if is_last
+            else self.delay_after(attempts, error, epoch(last["ended_at"]), failure.retry_after)
         )
-        if is_last or error["code"] == INTERRUPTED:
-            last["retry_in"] = delay = None
         # An attempt that went unanswered stays in doubt, whatever the later ones met.
         unknown = any(made["error"] and made["error"]["outcome_unknown"] for made in attempts)
         error |= {"attempts": len(attempts), "timestamp": last["ended_at"], "outcome_unknown": unknown}
         if unknown and delay is None:
-            error["suggestion"] = "The write may have gone through. Check the other system before you resume."
+            advice = (
+                "A resume runs its check." if self.has_check else "Check the other system before you resume."
+            )
+            error["suggestion"] = f"The write may have gone through. {advice}"
         return Outcome(error=error, attempts=attempts, delay=delay)
+
+    def delay_after(
+        self, attempts: Attempts, error: Error, now: float, retry_after: float | None = None
+    ) -> float | None:
+        """Seconds until the next attempt, if the last has failed with this error. None if there is none."""
+        if error["code"] == INTERRUPTED:
+            return None
+        return self.retry.next_delay(
+            len(attempts),
+            now - epoch(attempts[0]["started_at"]),
+            error,
+            repeatable=self.effect != "write",
+            retry_after=retry_after,
+            seed=self.run_id + self.path,
+        )
 
     def lost(self, before: Attempts, now: float) -> Outcome:
         """The outcome of an attempt whose worker was not heard from again."""

@@ -11,7 +11,7 @@ from catchflow.engine import costs
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.rules import Goto
 from catchflow.engine.frame import Visit
-from catchflow.engine.journal import AttemptRecord, Entry, entries_of, items_of
+from catchflow.engine.journal import AttemptRecord, Entry, entries_of
 from catchflow.engine.record import rows
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error, ErrorSummary, StepError
@@ -124,7 +124,7 @@ def _forget_attempt(visit: Visit) -> None:
     """Of the steps inside, only their costs and the number of their next idempotency keys are left."""
     entry, frame, run = visit.entry, visit.frame, visit.run
     inside = {key: old for key, old in frame.journal.items() if key in visit.node.block_keys}
-    entry.passed_over |= any(_has_passed_over(old) for _, old in entries_of(inside))
+    entry.passed_over |= any(old.has_passed_over for _, old in entries_of(inside))
     for key, old in inside.items():
         run.changes.drop((*frame.at, key), frame.journal.pop(key))
         frame.journal[key] = Entry(generation=old.generation + 1, spent=costs.of_entry(old))
@@ -139,7 +139,3 @@ def _forget_attempt(visit: Visit) -> None:
     entry.generation += 1
     entry.halt = entry.delay = entry.until = entry.began = None
     visit.touch()
-
-
-def _has_passed_over(entry: Entry) -> bool:
-    return entry.handled or entry.troubled or entry.passed_over or any(i.troubled for i in items_of(entry))

@@ -139,7 +139,7 @@ class ResumePlanner:
         if entry.child and node.body.get("wait", True):
             return await self._subflow(node, entry, entry.child)
         # A subflow that isn't waited for may have started just as its run was cut off.
-        if entry.is_in_doubt or entry.child:
+        if (entry.is_in_doubt and not self.today.flow.has_check(node.key)) or entry.child:
             self.effects.in_doubt.append(path)
         return afresh(node, entry)
 

@@ -80,7 +80,7 @@ def are_read(loop: Node, flow: FlowPlan) -> bool:
             inside = "output" not in node.body if node.is_loop else is_read
             if (node is loop and is_read) or any(is_read_in(inner, inside) for inner in node.blocks.values()):
                 return True
-            if any(is_read_in(inner, False) for inner in (node.compensate, *(r.steps for r in node.rules))):
+            if any(is_read_in(inner, False) for inner in node.side_blocks):
                 return True
         return False
 

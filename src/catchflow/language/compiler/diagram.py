@@ -80,6 +80,7 @@ class Diagram:
             self._add(box, [*entering, *self._gotos.pop(node.id, ())])
             inner_catch = Arrow("", "error", True, key) if node.rules or node.retry else catch
             entering = self._inside(node, box, inner_catch)
+            entering += self._check(node, box)
             entering += self._rules(node, box, catch)
             self._block(node.compensate, [Arrow(key, "compensate", True)], depth + 1, None)
         return entering
@@ -104,6 +105,13 @@ class Diagram:
             for label, steps in _ways(node)
             for arrow in self._block(steps, [Arrow(box.key, label)], box.depth + 1, catch)
         ]
+
+    def _check(self, node: Node, box: Box) -> list[Arrow]:
+        if not node.in_doubt:
+            return []
+        last = self._block(node.in_doubt.steps, [Arrow(box.key, "in doubt", True)], box.depth + 1, None)
+        self._join([replace(arrow, label="if not, again", is_error=True) for arrow in last], box.key)
+        return [replace(arrow, label="went through") for arrow in last]
 
     def _rules(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
         going_on: list[Arrow] = []

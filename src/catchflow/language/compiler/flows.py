@@ -7,7 +7,7 @@ from functools import cache, reduce
 from operator import truediv
 from typing import Any
 
-from catchflow.language.compiler import matchers, repeating, waiting
+from catchflow.language.compiler import doubt, matchers, repeating, waiting
 from catchflow.language.compiler.checks import compiled_checks
 from catchflow.language.compiler.matchers import RaisedCodes
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
@@ -16,7 +16,7 @@ from catchflow.language.loading.problems import Place, Problem
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import Model
-from catchflow.language.models.flows import Approval, Case, Defaults, Flow, Rule, Step, When
+from catchflow.language.models.flows import Approval, Case, Defaults, Flow, InDoubt, Rule, Step, When
 from catchflow.language.models.retries import PRESETS, Policy, Retry
 from catchflow.language.models.settings import Settings
 from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan, walk
@@ -41,6 +41,7 @@ class _Context:
     takes_default_rules: bool = True
     # What it is inside of, if a `return` can't end the run from there.
     bars_return: str | None = None
+    is_in_check: bool = False
 
 
 @dataclass
@@ -205,7 +206,11 @@ class Compiler:
         waiting.check_callbacks(node, place / kind, lambda: [self.flow, *self.flows()], self._references)
         has_subflow = any(inner.kind == "flow" for inner in walk([node])) if step.on_error else False
         self._check_matchers(step, place, self._raised_by([step]), has_subflow)
+        if step.in_doubt:
+            self._in_doubt(node, step.in_doubt, place / "in_doubt", context)
         node.rules = self._rules(node, step, place, context)
+        if context.is_in_check:
+            doubt.refuse_in_check(node, step, place, self._references)
         for inner in walk([node]) if step.secret else ():
             inner.secret = True
         node.guards = self._guards(node, step) if node.effect else None
@@ -316,6 +321,21 @@ class Compiler:
                     here / "url", f"wanted a URL that starts with {':// or '.join(action.schemes)}://"
                 )
 
+    def _in_doubt(self, node: Node, check: InDoubt, place: Place, context: _Context) -> None:
+        if not node.is_write:
+            self._refuse(
+                place, f"`in_doubt` applies to writes. {node.id} only reads, so it is simply retried"
+            )
+        inner = _Context(
+            set(context.names),
+            key_prefix=f"{node.key}/",
+            takes_default_rules=False,
+            bars_return="`in_doubt`",
+            is_in_check=True,
+        )
+        steps = self._block(check.steps, place / "steps", inner)
+        node.in_doubt = doubt.compiled_check(check, steps, place, inner.names, self._references)
+
     def _guards(self, node: Node, step: Step) -> Guards | None:
         guards = Guards(
             cost=step.cost, cache_seconds=max((r.cached for r in node.rules if r.cached), default=None)
@@ -382,6 +402,7 @@ class Compiler:
             key_prefix=f"{node.key}/",
             takes_default_rules=False,
             bars_return=context.bars_return,
+            is_in_check=context.is_in_check,
         )
         if isinstance(when, str):
             self._references.check_one_expression(when, place / "when")

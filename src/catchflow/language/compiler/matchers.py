@@ -48,7 +48,8 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         rules = (rule.steps for rule in step.on_error or ())
-        for block in (*(branch.steps for branch in step.branches.values()), *rules):
+        check = step.in_doubt.steps if step.in_doubt else []
+        for block in (*(branch.steps for branch in step.branches.values()), check, *rules):
             yield from walk(block)
 
 

@@ -76,9 +76,8 @@ class References:
             if name == "secrets":
                 message = "secrets are only for the fields of steps that do I/O; here one would be stored"
             elif name.removesuffix("_error") in self.ids:
-                message = (
-                    f"{name!r} has no value here: that step runs later, beside this one, or inside a loop"
-                )
+                where = "later, beside this one, or inside a loop or an `in_doubt` check"
+                message = f"{name!r} has no value here: that step runs {where}"
             elif name in ("item", "index", "error"):
                 message = f"{name!r} only exists inside {'an error rule' if name == 'error' else 'a loop'}"
             elif name in FUNCTIONS:

@@ -121,6 +121,15 @@ class Case(Model):
         return self
 
 
+class InDoubt(Model):
+    """Finds out whether a write that got no answer went through. Its steps may only read."""
+
+    after: Duration = Field(5, description="Time for the other system to finish.")
+    steps: Steps
+    happened: Templated[StrictBool] = Field(description="If it doesn't hold, the write is sent again.")
+    output: Json = Field(None, description="The write's output, if it happened.")
+
+
 class Branch(NamedTuple):
     """A block of steps inside a step."""
 
@@ -142,6 +151,7 @@ class Step(ActionKeys):
     rate_limit: RateLimit | None = None
     cost: Templated[Amount] = Field(0, description="In credits. An expression sees the step's `output`.")
     expect: Checks = []
+    in_doubt: InDoubt | None = None
     secret: StrictBool = Field(False, description="Mask its output in all that is shown or sent.")
 
     set: Json = None
@@ -220,7 +230,9 @@ class Step(ActionKeys):
             raise ValueError(f"{'a group' if kind == 'group' else f'`{kind}`'} needs `steps`")
         if self.given("retry") and kind not in (*ACTIONS, "flow", "group"):
             raise ValueError(f"`retry` applies to steps that do I/O, subflows and groups, not to `{kind}`")
-        for key in () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost", "expect"):
+        for key in (
+            () if kind in ACTIONS else self.given("circuit", "rate_limit", "cost", "expect", "in_doubt")
+        ):
             raise ValueError(f"`{key}` applies to steps that do I/O ({', '.join(ACTIONS)}), not to `{kind}`")
         if self.timeout and kind not in (*ACTIONS, "flow", "approval", "wait_for", "group", "repeat"):
             raise ValueError(

@@ -1,0 +1,2 @@
+connections:
+  payments: {url: "{{ secrets.BANK_URL }}"}
