@@ -86,6 +86,21 @@ async def test_good_broken_good_and_a_redelivery_give_two_runs_and_one_dead_lett
     assert await waiting(rabbit, name) == 0
 
 
+async def test_a_message_that_if_turns_away_is_acknowledged_and_is_no_dead_letter(
+    flows, rabbit, name, service, client
+):
+    condition = """prefetch: 2}, if: "{{ headers.kind | default('order') == 'order' and body.n > 1 }}" """
+    flows.write(name, (flows.folder / f"{name}.yaml").read_text().replace("prefetch: 2}", condition))
+    async with await aio_pika.connect(rabbit.url) as connection:
+        other = aio_pika.Message(b'{"n": 5}', headers={"Kind": "refund", "raw": bytearray(b"\xff")})
+        await (await connection.channel()).default_exchange.publish(other, name)
+    await publish(rabbit, name, ("a", {"n": 1}), ("b", {"m": 2}), ("c", {"n": 3}))
+    async with consuming(flows):
+        await sees(service, 3)
+        (letter,) = await letters(client, name, 1)
+    assert letter["error"]["code"] == "missing_value" and await waiting(rabbit, name) == 0
+
+
 async def test_no_message_is_dropped_for_its_id_or_its_content(flows, rabbit, name, service, client):
     twins = [(None, {"n": 1}), (None, {"n": 1})]
     bad = [("a", {"n": 3}), ("b", {"n": "x"}), ("b", b"\xff\x00"), ("c", b"")]
@@ -274,7 +289,7 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
         await publish(rabbit, name, ("b", {"n": 2}))
         await until(lambda: "the flow is paused" in caplog.text)
         await until(lambda: waiting(rabbit, name))
-        assert (await Webhooks(deployment).receive(name, signature, b'{"n": 3}'))["held"]
+        assert (await Webhooks(deployment).receive(name, signature, b'{"n": 3}')).body["held"]
         assert await until(Webhooks(deployment).release_held) == 1
         await Schedules(deployment).sync()
         assert (await until(lambda: client.schedules(flows.task_queue)))[0]["paused"]

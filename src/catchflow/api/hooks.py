@@ -23,17 +23,24 @@ class Health(TypedDict):
 
 
 @router.post(
-    HOOKS + "{name}", status_code=202, response_model=Delivered, responses={"4XX": {"model": Refused}}
+    HOOKS + "{name}",
+    status_code=202,
+    response_model=Delivered,
+    responses={
+        200: {"description": "The trigger's `if` turned it away. Or, with `wait`, the flow's output."},
+        500: {"description": "With `wait`: the run has failed. The error has only its `code`."},
+        "4XX": {"model": Refused},
+    },
 )
 async def webhook(request: Request, name: str) -> Response:
     """Starts a flow that has a `webhook` trigger. A delivery that is sent again gets the first one's run."""
     try:
-        delivered = await request.app.state.webhooks.receive(name, request.headers, await request.body())
+        reply = await request.app.state.webhooks.receive(name, request.headers, await request.body())
     except BadSignatureError as error:
         raise Refusal(401, "bad_signature", str(error)) from None
     except NotNowError as error:
         raise Refusal(503, "unavailable", str(error), {"Retry-After": "60"}) from None
-    return answer(delivered, 202)
+    return answer(reply.body, reply.status)
 
 
 @held_router.get("/held-webhooks", response_model=HeldList)

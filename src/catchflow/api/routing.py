@@ -1,6 +1,5 @@
 """What the API's routes share: how they read JSON, and how they answer with a run."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -98,22 +97,10 @@ class Waiting:
 
     async def answer(self, run_id: str, created: bool = True) -> Response:
         path = f"/api/runs/{quote(run_id, safe='')}"
-        if self.wait and (record := await self._ended(run_id)):
-            return answer(record, 200, {"Location": path})
+        if self.wait and await self.deployment.ends_within(run_id, self.timeout):
+            return answer(await self.deployment.client.record(run_id), 200, {"Location": path})
         url = str(self.request.base_url).rstrip("/") + path
         return answer(Accepted(id=run_id, url=url, created=created), 202, {"Location": path})
-
-    async def _ended(self, run_id: str) -> Json:
-        client = self.deployment.client
-        ending = asyncio.create_task(client.ended(run_id))
-        stopping = asyncio.create_task(self.deployment.stopping.wait())
-        try:
-            await asyncio.wait([ending, stopping], timeout=self.timeout, return_when=asyncio.FIRST_COMPLETED)
-            # The run has started, so even if Temporal fails us now, the caller must learn its id.
-            return await client.record(run_id) if ending.done() and not ending.exception() else None
-        finally:
-            ending.cancel()
-            stopping.cancel()
 
 
 Waits = Annotated[Waiting, Depends()]

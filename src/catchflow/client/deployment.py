@@ -138,6 +138,17 @@ class Deployment:
             raise KeyReusedError(run_id)
         return run_id, False
 
+    async def ends_within(self, run_id: str, seconds: float) -> bool:
+        """Wait for a run's end. False also if the server stops or Temporal fails us meanwhile."""
+        ending = asyncio.create_task(self.client.ended(run_id))
+        stopping = asyncio.create_task(self.stopping.wait())
+        try:
+            await asyncio.wait([ending, stopping], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            return ending.done() and not ending.exception()
+        finally:
+            ending.cancel()
+            stopping.cancel()
+
     def run_id(self, flow: str, key: tuple[str, ...], dry_run: bool = False) -> str:
         """Of the run that a key starts. A rehearsal does not use up the real run's key."""
         return f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
@@ -199,9 +210,12 @@ def read_json(body: bytes, content_type: str | None = None) -> Json:
     try:
         return parse_json(decode_text(body, content_type))
     except ValueError as error:
-        why = f"can't be read as JSON: {error}"
-        failure = invalid_input(f"The body {why}.")
-        raise StepError.of(failure.error, body=[{"field": "body", "message": why}]) from None
+        raise unreadable_body("JSON", error) from None
+
+
+def unreadable_body(format: str, error: ValueError) -> StepError:
+    why = f"can't be read as {format}: {str(error).rstrip('.')}"
+    return StepError.of(invalid_input(f"The body {why}.").error, body=[{"field": "body", "message": why}])
 
 
 def _check_submission(submission: Json) -> None:

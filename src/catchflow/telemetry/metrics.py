@@ -18,8 +18,8 @@ _MAX_CODE_LENGTH = 64
 _NOTIFYING_FLOWS = (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE)
 _STATUSES = ("completed", "completed_with_errors", "failed", "cancelled")
 _TRIGGER_RESULTS = {
-    "webhook": ("accepted", "bad_input", "bad_signature", "unavailable"),
-    **dict.fromkeys(LISTENERS, ("accepted", "bad_input", "unavailable")),
+    "webhook": ("accepted", "ignored", "bad_input", "bad_signature", "unavailable"),
+    **dict.fromkeys(LISTENERS, ("accepted", "ignored", "bad_input", "unavailable")),
     "schedule": ("unavailable",),
 }
 _ATTEMPT_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)

@@ -12,6 +12,7 @@ class Queue(TriggerKind):
     """A RabbitMQ queue. Each message starts one run."""
 
     schemes = ("amqp", "amqps")
+    takes_if = True
 
     connection: Name
     # A queue's name is 255 bytes at most, and we may add `.dead` to it.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Mapping
 
 from temporalio.service import RPCError
 
@@ -10,7 +11,8 @@ from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment, KeyReusedError
 from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.language.errors import CatchflowError, Error, StepError, invalid_input
-from catchflow.language.kinds.triggers import FlowPausedError, TriggerKind
+from catchflow.language.kinds.triggers import FlowPausedError
+from catchflow.language.models.triggers import Trigger
 from catchflow.language.values import Json, digest
 
 log = logging.getLogger(__name__)
@@ -32,11 +34,8 @@ class Listeners:
             for trigger in flow.triggers:
                 if source := trigger.listener:
                     connection = connections.get(getattr(source, "connection", ""))
-                    wanted[digest(flow.name, trigger.kind, source, connection)] = (
-                        flow.name,
-                        trigger.kind,
-                        source,
-                    )
+                    key = digest(flow.name, trigger.kind, source, trigger.if_, connection)
+                    wanted[key] = flow.name, trigger
         await self._stop(self._tasks.keys() - wanted.keys())
         for key in wanted.keys() - self._tasks.keys():
             listener = _Listener(self._deployment, self._resources, *wanted[key])
@@ -55,11 +54,11 @@ class Listeners:
 class _Listener(ConnectionResolver):
     """Calls one trigger's `listen` for as long as it is wanted, and is its `TriggerContext`."""
 
-    def __init__(
-        self, deployment: Deployment, resources: Resources, flow: str, kind: str, source: TriggerKind
-    ) -> None:
+    def __init__(self, deployment: Deployment, resources: Resources, flow: str, trigger: Trigger) -> None:
         super().__init__(resources, "The trigger")
-        self._deployment, self._flow, self._kind, self._source = deployment, flow, kind, source
+        assert trigger.listener
+        self._deployment, self._flow, self._trigger = deployment, flow, trigger
+        self._kind, self._source = trigger.kind, trigger.listener
         self.max_bytes = deployment.max_bytes
         self._failures, self._last_trouble = 0, ""
 
@@ -82,6 +81,9 @@ class _Listener(ConnectionResolver):
                     raise
                 await self.back_off(CatchflowError("the connection was lost"))
 
+    def wants(self, headers: Mapping[str, Json], read_body: Callable[[], Json]) -> bool:
+        return self._trigger.wants(headers, read_body)
+
     async def start(self, input: Json, submission: Json = None, *, key: tuple[str, ...]) -> tuple[str, bool]:
         await self._refuse_if_paused()
         try:
@@ -103,8 +105,9 @@ class _Listener(ConnectionResolver):
             error=error,
         )
 
-    def handled(self, is_rejected: bool = False) -> None:
-        self._deployment.count_trigger(self._flow, self._kind, "bad_input" if is_rejected else "accepted")
+    def handled(self, is_rejected: bool = False, *, is_ignored: bool = False) -> None:
+        result = "bad_input" if is_rejected else "ignored" if is_ignored else "accepted"
+        self._deployment.count_trigger(self._flow, self._kind, result)
         self._failures, self._last_trouble = 0, ""
 
     def listening(self) -> None:

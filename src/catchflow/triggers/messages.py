@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from functools import cache
 
 import aio_pika
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQueue
@@ -13,7 +14,7 @@ from catchflow.client.deployment import read_json
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds.triggers import TriggerContext
 from catchflow.language.models.triggers import envelope
-from catchflow.language.values import Json, size
+from catchflow.language.values import Json, json_of, size
 from catchflow.language.values.charsets import decode_text
 
 # A quorum queue's count of the times that a message came back. By default it drops the message after 20.
@@ -50,14 +51,20 @@ class MessageDelivery:
         # Without an id: whether this very message may have started a run, and whether its twin has.
         self._may_have_run = is_copy or bool(self.message.redelivered)
         self._has_twin = False
+        # Whether the trigger's `if` turned it away.
+        self.is_ignored = False
 
     async def take(self) -> str | None:
         """Start the message's run, or set the message aside.
 
-        None if it has its run. Otherwise, what has become of it and why. Raises if that is not its own fault.
+        None if it has its run or is ignored. Otherwise, what has become of it and why. Raises if that is not its own fault.
         """
+        read_body = cache(lambda: read_json(self.message.body, self.message.content_type))
+        headers = {name.lower(): _header_value(value) for name, value in self.message.headers.items()}
         try:
-            await self._start(*envelope(read_json(self.message.body, self.message.content_type)))
+            self.is_ignored = not self.trigger.wants(headers, read_body)
+            if not self.is_ignored:
+                await self._start(*envelope(read_body()))
             return None
         except StepError as failure:
             error = failure.error
@@ -117,6 +124,16 @@ class MessageDelivery:
         found, _ = await opened(self.connection, queue)
         async with found.channel as channel:
             await channel.default_exchange.publish(copy, queue)
+
+
+def _header_value(value: object) -> Json:
+    """AMQP has types that JSON lacks. What has no such form, as an infinite number, is null."""
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    try:
+        return json_of(value)
+    except ValueError:
+        return None
 
 
 async def opened(connection: AbstractConnection, name: str) -> tuple[AbstractQueue, bool]:

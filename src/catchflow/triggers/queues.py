@@ -70,7 +70,7 @@ async def _take_patiently(
             if channel.is_closed and not isinstance(error, CatchflowError | RPCError):
                 raise CatchflowError("the connection was lost") from None
         else:
-            trigger.handled(is_rejected=bool(kept))
+            trigger.handled(is_rejected=bool(kept), is_ignored=delivery.is_ignored)
             if kept:
                 trigger.warn("message_dead", f"message {delivery.id} is {kept}")
             return

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import re
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NotRequired
+from functools import cache
+from typing import Literal, NamedTuple, NotRequired
 
 from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
 from catchflow.activities.connections.secrets import Secrets
-from catchflow.client.deployment import Deployment, KeyReusedError, read_json, store_outages
+from catchflow.client.deployment import Deployment, KeyReusedError, store_outages
 from catchflow.client.operations import held_webhooks
 from catchflow.client.operations.held_webhooks import Delivery, Reason
 from catchflow.client.recovery.dead_letters import keep_message
@@ -23,7 +26,8 @@ from catchflow.language.models.flows import Flow
 from catchflow.language.models.triggers import Trigger, envelope
 from catchflow.language.values import Json, text, to_json
 from catchflow.temporal.histories import find
-from catchflow.triggers.signatures import SCHEMES, BadSignatureError, Headers
+from catchflow.triggers.bodies import read_body
+from catchflow.triggers.signatures import BadSignatureError, Headers, delivery_id, verify
 
 log = logging.getLogger(__name__)
 _CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
@@ -33,6 +37,9 @@ _LOOK_SECONDS = 2
 _IDLE_LOOK_SECONDS = 20
 _LISTED_A_SECOND = 100
 _WHY = {"paused": "is paused", "mistakes": "has mistakes"}
+# From this size, reading a body would hold up the server's other requests.
+_THREAD_BYTES = 2**16
+_SLACK_CERTIFICATE_CHECK = re.compile(rb"(token=\w+&)?ssl_check=1(&token=\w+)?")
 
 
 class NotNowError(CatchflowError):
@@ -46,8 +53,37 @@ class Delivered(TypedDict):
     held: NotRequired[bool]
 
 
+class Reply(NamedTuple):
+    """What the sender of a verified delivery is told."""
+
+    status: int
+    body: Json
+    # How it is counted.
+    result: Literal["accepted", "ignored", "unavailable"] = "accepted"
+
+
+_IGNORED = Reply(200, {"ignored": True}, "ignored")
+
+
 def _webhooks_of(flow: Flow | None) -> list[Trigger]:
     return [trigger for trigger in flow.triggers if trigger.webhook] if flow else []
+
+
+def _first_to_want(triggers: list[Trigger], headers: Headers, body: Callable[[], Json]) -> Trigger | None:
+    """Raises StepError."""
+    return next((trigger for trigger in triggers if trigger.wants(headers, body)), None)
+
+
+def _without_credentials(headers: Headers, triggers: list[Trigger]) -> dict[str, str]:
+    tokens = [t.webhook.token.header.lower() for t in triggers if t.webhook and t.webhook.token]
+    return {name: value for name, value in headers.items() if name not in (*_CREDENTIALS, *tokens)}
+
+
+def _slack_challenge(body: Json) -> Reply | None:
+    """Slack asks for it back once, when its app is given the URL."""
+    if isinstance(body, dict) and body.get("type") == "url_verification":
+        return Reply(200, {"challenge": body.get("challenge")}, "ignored")
+    return None
 
 
 def _arguments(trigger: Trigger, delivery: Delivery) -> tuple[Json, Json]:
@@ -82,10 +118,10 @@ class Webhooks:
             if _webhooks_of(flow):
                 log.info("Webhook: POST %s/hooks/%s", base_url, flow.name, extra={"event": "webhook_open"})
 
-    async def receive(self, name: str, headers: Headers, body: bytes) -> Delivered:
+    async def receive(self, name: str, headers: Headers, body: bytes) -> Reply:
         """The names of `headers` are in lower case."""
         try:
-            delivered = await self._receive(name, headers, body)
+            reply = await self._receive(name, headers, body)
         except NotFoundError:
             raise
         except BadSignatureError as error:
@@ -99,9 +135,9 @@ class Webhooks:
         except CatchflowError as error:
             self._refused(name, "bad_input", error)
             raise
-        self._deployment.count_trigger(name, "webhook", "unavailable" if "held" in delivered else "accepted")
+        self._deployment.count_trigger(name, "webhook", reply.result)
         self._badly_signed.discard(name)
-        return delivered
+        return reply
 
     def _refused(self, flow: str, result: str, error: CatchflowError, is_news: bool = True) -> None:
         self._deployment.count_trigger(flow, "webhook", result)
@@ -109,24 +145,63 @@ class Webhooks:
             about = {"event": "webhook_refused", "about": {"flow": flow, "reason": result}}
             log.warning("The webhook of %s refused a delivery. %s", flow, error, extra=about)
 
-    async def _receive(self, name: str, headers: Headers, body: bytes) -> Delivered:
-        deployment = self._deployment
-        trigger, id = self._verified(name, self._triggers(name), headers, body)
-        assert trigger.webhook
-        delivery = Delivery(
-            flow=name,
-            id=id,
-            secret_name=trigger.webhook.secret_name,
-            headers={key: value for key, value in headers.items() if key not in _CREDENTIALS},
-            body=read_json(body, headers.get("content-type")),
-        )
+    async def _receive(self, name: str, headers: Headers, data: bytes) -> Reply:
+        deployment, began, triggers = self._deployment, time.monotonic(), self._triggers(name)
+        # Slack doesn't sign these, and wants only a 200.
+        if _SLACK_CERTIFICATE_CHECK.fullmatch(data):
+            if any(trigger.webhook and trigger.webhook.signature == "slack" for trigger in triggers):
+                return _IGNORED
+        signing = self._verified(name, triggers, headers, data)
+        webhook = signing[0].webhook
+        assert webhook
+        wraps_json = webhook.signature in ("github", "slack")
+        body = cache(lambda: read_body(data, headers.get("content-type"), wraps_json))
+        if len(data) >= _THREAD_BYTES:
+            with suppress(StepError):  # It is raised again if the body is needed.
+                await asyncio.to_thread(body)
+        if webhook.signature == "slack" and (reply := _slack_challenge(body())):
+            return reply
+        shown = _without_credentials(headers, triggers)
+
+        def delivery() -> Delivery:
+            id = delivery_id(webhook, headers, data, body())
+            return Delivery(flow=name, id=id, secret_name=webhook.secret_name, headers=shown, body=body())
+
         try:
-            if not await deployment.is_paused(deployment.flow(name)):
-                return await self._start(delivery, *_arguments(trigger, delivery))
-            deployment.check(name, *_arguments(trigger, delivery))
+            flow = deployment.flow(name)
         except LoadError:
-            return await self._hold(delivery, trigger, "mistakes")
-        return await self._hold(delivery, trigger, "paused")
+            # The mistake may be in an `if`, so those wait for the repair too.
+            return await self._hold(delivery(), signing, "mistakes")
+        if not (trigger := _first_to_want(signing, shown, body)):
+            return _IGNORED
+        assert trigger.webhook
+        wanted = delivery()
+        wanted.secret_name = trigger.webhook.secret_name
+        try:
+            if await deployment.is_paused(flow):
+                deployment.check(name, *_arguments(trigger, wanted))
+                return await self._hold(wanted, signing, "paused")
+            delivered = await self._start(wanted, *_arguments(trigger, wanted))
+        except LoadError:  # It was saved with a mistake just now.
+            return await self._hold(wanted, signing, "mistakes")
+        wait = trigger.webhook.wait
+        outcome = await self._outcome(delivered["id"], began + wait - time.monotonic()) if wait else None
+        return outcome or Reply(202, delivered)
+
+    async def _outcome(self, run_id: str, seconds: float) -> Reply | None:
+        """Of a run that ends in time. The sender is an outsider, so of an error it learns only the code."""
+        if not await self._deployment.ends_within(run_id, seconds):
+            return None
+        try:
+            record = await self._deployment.client.record(run_id)
+        except (CatchflowError, RPCError):
+            # The run has started, so the sender must not be told that it hasn't.
+            return None
+        if record["status"] in ("completed", "completed_with_errors"):
+            return Reply(200, record["output"])
+        return Reply(
+            500, {"error": {"code": record["error"]["code"] if record["error"] else record["status"]}}
+        )
 
     def _triggers(self, name: str) -> list[Trigger]:
         """Of a flow with mistakes, those that can be read."""
@@ -146,11 +221,11 @@ class Webhooks:
             id, created = error.run_id, False
         return Delivered(id=id, created=created)
 
-    async def _hold(self, delivery: Delivery, trigger: Trigger, reason: Reason) -> Delivered:
+    async def _hold(self, delivery: Delivery, triggers: list[Trigger], reason: Reason) -> Reply:
         deployment, flow = self._deployment, delivery.flow
         if await find(self._temporal, run_id := deployment.run_id(flow, _key(delivery))):
-            return Delivered(id=run_id, created=False)
-        named = text([trigger.input, trigger.submission])
+            return Reply(202, Delivered(id=run_id, created=False))
+        named = text([[trigger.if_, trigger.input, trigger.submission] for trigger in triggers])
         delivery.headers = {
             key: value
             for key, value in delivery.headers.items()
@@ -165,7 +240,7 @@ class Webhooks:
             log.warning(
                 "%s %s, so a delivery is held. It will run as %s.", flow, _WHY[reason], run_id, extra=about
             )
-        return Delivered(id=run_id, created=is_new, held=True)
+        return Reply(202, Delivered(id=run_id, created=is_new, held=True), "unavailable")
 
     async def keep_releasing(self) -> None:
         """Start the runs of held deliveries as soon as they may, whichever server took them. Never returns."""
@@ -198,13 +273,18 @@ class Webhooks:
 
     async def _release(self, run_id: str) -> None:
         if not (delivery := await held_webhooks.read(self._temporal, run_id)):
-            return
+            return None
         flow = self._deployment.flow(delivery.flow)
         triggers = self._triggers(flow.name)
-        own = (t for t in triggers if t.webhook and t.webhook.secret_name == delivery.secret_name)
+        own = [t for t in triggers if t.webhook and t.webhook.secret_name == delivery.secret_name]
         message = delivery.body
         try:
-            input, submission = _arguments(next(own, triggers[0]), delivery)
+            if not (trigger := _first_to_want(own or triggers, delivery.headers, lambda: delivery.body)):
+                self._deployment.count_trigger(flow.name, "webhook", "ignored")
+                return await held_webhooks.release(
+                    self._temporal, run_id, "The trigger's `if` turned it away."
+                )
+            input, submission = _arguments(trigger, delivery)
             message = {"input": input, "submission": submission}
             await self._start(delivery, input, submission)
         except StepError as failure:
@@ -227,28 +307,29 @@ class Webhooks:
             log.info("Started %s for a held delivery.", run_id, extra={"event": "webhook_released"})
             await held_webhooks.release(self._temporal, run_id, "Its run has started.")
 
-    def _verified(
-        self, flow: str, triggers: list[Trigger], headers: Headers, body: bytes
-    ) -> tuple[Trigger, str]:
-        """The first trigger whose secret signed the request. Several let a secret be changed without a gap."""
+    def _verified(self, flow: str, triggers: list[Trigger], headers: Headers, body: bytes) -> list[Trigger]:
+        """The triggers whose secrets signed the request. Several let a secret be changed without a gap."""
         self._secrets.refresh()
+        signing: list[Trigger] = []
         failures: list[CatchflowError] = []
         for trigger in triggers:
             assert trigger.webhook
             try:
-                secret = self._secrets[trigger.webhook.secret_name]
-                return trigger, SCHEMES[trigger.webhook.signature](secret, headers, body)
+                verify(trigger.webhook, self._secrets[trigger.webhook.secret_name], headers, body)
+                signing.append(trigger)
             except BadSignatureError as error:
                 failures.append(error)
             except StepError as error:
-                if error.error["type"] == "validation":
-                    raise
+                if signing:
+                    continue
                 why = f"{error} {error.error['suggestion'] or ''}".strip().replace("worker", "server")
                 log.error(
                     "The webhook of %s can't be used. %s", flow, why, extra={"event": "webhook_unusable"}
                 )
                 failures.insert(0, NotNowError("This webhook's secret is not set up."))
-        raise failures[0]
+        if not signing:
+            raise failures[0]
+        return signing
 
 
 def _log_trouble(what: str, error: Exception) -> None:

@@ -1,7 +1,7 @@
 """The contract of a trigger kind that listens to another system, such as a queue."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, Protocol
 
 from catchflow.language.errors import CatchflowError, Error
@@ -22,6 +22,12 @@ class TriggerContext(ConnectionContext, Protocol):
     def max_bytes(self) -> int:
         """The size of the largest input or dead letter."""
 
+    def wants(self, headers: Mapping[str, Json], read_body: Callable[[], Json]) -> bool:
+        """Whether the trigger's `if` holds for a message. If not, acknowledge it and start nothing.
+
+        The names of `headers` are in lower case. StepError means the same as from `start`.
+        """
+
     async def start(self, input: Json, submission: Json = None, *, key: tuple[str, ...]) -> tuple[str, bool]:
         """Start the one run that `key` stands for, and give its id and whether it is new.
 
@@ -31,8 +37,8 @@ class TriggerContext(ConnectionContext, Protocol):
     async def keep(self, key: tuple[str, ...], body: str, error: Error) -> None:
         """Keep a message that can't start a run as a dead letter, once however often it comes."""
 
-    def handled(self, is_rejected: bool = False) -> None:
-        """Count a message that has its run or was set aside. Any earlier trouble is over."""
+    def handled(self, is_rejected: bool = False, *, is_ignored: bool = False) -> None:
+        """Count a message that has its run, was not wanted or was set aside. Any earlier trouble is over."""
 
     def listening(self) -> None:
         """Say that the subscription is open."""
@@ -53,6 +59,8 @@ class TriggerKind(Model):
 
     # The URL schemes that its field `connection`, if it has one, may use.
     schemes: ClassVar[tuple[str, ...]] = ()
+    # Whether `listen` asks `trigger.wants`. Otherwise an `if` beside it is refused.
+    takes_if: ClassVar[bool] = False
 
     @abstractmethod
     async def listen(self, trigger: TriggerContext) -> None:

@@ -1,19 +1,19 @@
 """What starts a flow by itself."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from catchflow.language.errors import StepError
-from catchflow.language.expressions import is_template, parse, templates_in
+from catchflow.language.expressions import is_template, parse, render, templates_in, uses_of
 from catchflow.language.kinds import LISTENERS, SERVED_TRIGGERS
 from catchflow.language.kinds.contract import LoadContext, Mistake
 from catchflow.language.kinds.keys import ListenerKeys
 from catchflow.language.kinds.triggers import TriggerKind
 from catchflow.language.models.cron import checked_cron, checked_zone
-from catchflow.language.models.fields import Duration, Model
+from catchflow.language.models.fields import Duration, Templated
+from catchflow.language.models.webhooks import Webhook
 from catchflow.language.schemas import checked_input, schema_mistake
 from catchflow.language.values import Json, Object, nearest
 
@@ -25,32 +25,15 @@ _GOES_WITH = {
     "catch_up": ("every", "cron"),
     "input": ("every", "cron", "webhook"),
     "submission": ("webhook",),
+    "if": ("webhook", *(name for name, kind in LISTENERS.items() if kind.takes_if)),
 }
-_SECRET = re.compile(r"\{\{\s*secrets\.(\w+)\s*\}\}")
-_WEBHOOK_NAMES = ("body", "headers")
+_NAMES_IN_SCOPE = ("body", "headers")
 
 
 def _whole_seconds(duration: float) -> float:
     if duration < 1 or duration % 1:
         raise ValueError("wanted a whole number of seconds, 1s or more")
     return duration
-
-
-def _one_secret(value: str) -> str:
-    if not _SECRET.fullmatch(value):
-        raise ValueError('wanted "{{ secrets.NAME }}", so that the secret stays out of the file')
-    return value
-
-
-class Webhook(Model):
-    """A signed POST to /hooks/FLOW."""
-
-    secret: Annotated[str, AfterValidator(_one_secret)]
-    signature: Literal["standard", "github", "stripe"] = "standard"
-
-    @property
-    def secret_name(self) -> str:
-        return _SECRET.sub(r"\1", self.secret)
 
 
 class Trigger(ListenerKeys):
@@ -66,6 +49,9 @@ class Trigger(ListenerKeys):
     )
     input: Json = Field(None, description="For a webhook, expressions may use `body` and `headers`.")
     submission: Json = None
+    if_: Templated[StrictBool] = Field(
+        True, alias="if", description="Over `body` and `headers`. If it is false, no run starts."
+    )
 
     @property
     def kind(self) -> str:
@@ -79,6 +65,11 @@ class Trigger(ListenerKeys):
     def listener(self) -> TriggerKind | None:
         """The value under the kind's key, unless it is a schedule or a webhook."""
         return getattr(self, self.kind) if self.kind in LISTENERS else None
+
+    def wants(self, headers: Mapping[str, Json], read_body: Callable[[], Json]) -> bool:
+        """Whether its `if` holds. The body is read only if that uses it. Raises StepError."""
+        uses_body = any(path[0] == "body" for path in uses_of(self.if_))
+        return bool(render(self.if_, {"headers": dict(headers), "body": read_body() if uses_body else None}))
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +88,8 @@ class Trigger(ListenerKeys):
 
     def mistakes(self, inputs: dict[str, Object], project: LoadContext) -> Iterator[Mistake]:
         """List what is wrong with it, given the flow's inputs."""
+        if not self.is_schedule:
+            yield from self._expression_mistakes()
         if listener := self.listener:
             found = [*_connection_mistakes(listener, project), *listener.mistakes(project)]
             yield from (((self.kind, *at), message) for at, message in found)
@@ -110,13 +103,20 @@ class Trigger(ListenerKeys):
             except StepError as error:
                 yield ("input",), f"this schedule could never start the flow. {error}"
 
-    def _webhook_mistakes(self, inputs: dict[str, Object]) -> Iterator[Mistake]:
-        for at, template in templates_in({"input": self.input, "submission": self.submission}):
+    def _expression_mistakes(self) -> Iterator[Mistake]:
+        for at, template in templates_in(
+            {"if": self.if_, "input": self.input, "submission": self.submission}
+        ):
             try:
-                for name in {str(path[0]) for path in parse(template).uses}.difference(_WEBHOOK_NAMES):
-                    yield at, f"unknown name {name!r}; a webhook has {' and '.join(_WEBHOOK_NAMES)}"
+                for name in {str(path[0]) for path in parse(template).uses}.difference(_NAMES_IN_SCOPE):
+                    yield at, f"unknown name {name!r}; a trigger has {' and '.join(_NAMES_IN_SCOPE)}"
             except ValueError as error:
                 yield at, str(error)
+            else:
+                if at == ("if",) and not parse(template).is_whole:
+                    yield at, "`if` is one expression, with no text around its {{ }}"
+
+    def _webhook_mistakes(self, inputs: dict[str, Object]) -> Iterator[Mistake]:
         if isinstance(self.input, dict) and not any(map(is_template, self.input)):
             for name, schema in inputs.items():
                 if name not in self.input and "default" not in schema:

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+from functools import partial
 from typing import Any
 
 from jinja2 import pass_context
@@ -9,7 +10,8 @@ from jinja2.runtime import Context
 
 from catchflow.language.expressions.data import as_text, wrong_kind
 from catchflow.language.expressions.meter import meter_of
-from catchflow.language.values import MAX_DEPTH, Json, check_depth
+from catchflow.language.values import Json
+from catchflow.language.values.formats import parse_xml
 
 
 def text_of(value: Any) -> str:
@@ -42,29 +44,7 @@ def hmac_sha256(value: Any, key: Any, encoding: Any = "hex") -> str:
 @pass_context
 def fromxml(context: Context, value: Any, lists: Any = ()) -> Json:
     """Attributes are `@name`, and text beside them `#text`. The elements in `lists` are lists even when alone."""
-    from xml.parsers.expat import ExpatError
-
-    import xmltodict  # type: ignore[import-untyped]
-
     if not isinstance(value, str):
         raise wrong_kind("XML as text", value)
-    meter = meter_of(context)
-
-    def counted(path: list[Any], name: str, content: Any) -> tuple[str, Any]:
-        # A document type can give each element long attributes that the text doesn't repeat.
-        meter.spend(len(name) + (len(content) if isinstance(content, str) else 0), elements=10)
-        if len(path) > MAX_DEPTH:
-            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-        return name, content
-
-    try:
-        document = xmltodict.parse(
-            value.lstrip("\ufeff \t\r\n"),
-            disable_entities=True,
-            force_list={lists} if isinstance(lists, str) else set(lists),
-            postprocessor=counted,
-        )
-    except ExpatError as error:
-        raise ValueError(f"it is not valid XML: {error}") from None
-    check_depth(document)
-    return document
+    spend = partial(meter_of(context).spend, elements=10)
+    return parse_xml(value, [lists] if isinstance(lists, str) else lists, spend)
