@@ -16,7 +16,8 @@ from catchflow.engine.journal import Progress, entries_of, items_of
 from catchflow.engine.recovery import excerpts
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
-from catchflow.engine.start import Origin, Replay, Resume, Start
+from catchflow.engine.reporting.summary import Repair, RepairAction
+from catchflow.engine.start import Author, Origin, Replay, Resume, Start
 from catchflow.history import format1, holders, late_reports, states
 from catchflow.history.arguments import Arguments
 from catchflow.hosting.cluster import Cluster
@@ -41,6 +42,7 @@ class Admitted:
     start: Start
     # Why the run must fail before its first step. It then has none of the progress that it came for.
     refusal: Error | None = None
+    repair: Repair | None = None
 
 
 def vouch_for(cluster: Cluster, start: Start) -> None:
@@ -69,7 +71,7 @@ def plan_today(resources: Resources, name: str) -> Plan:
 class Admission:
     def __init__(self, resources: Resources, run_id: str, origin: Origin, given: Arguments) -> None:
         self._resources, self._run_id, self._name, self._given = resources, run_id, origin.flow, given
-        self._has_parent = origin.parent is not None
+        self._has_parent, self._at = origin.parent is not None, origin.at
         self._temporal = resources.cluster.temporal
         self._load_state = partial(states.subflow_state, self._temporal)
 
@@ -175,7 +177,12 @@ class Admission:
         ):
             raise _UnprovenError(f"it is not the flow or the input of {before.id}")
         progress = await ResumePlanner(state, plan, self._load_state, Effects()).progress(resume.step)
-        return Admitted(plan, replace(kept, progress=progress))
+        repair = self._repair("resume", resume.step)
+        return Admitted(plan, replace(kept, progress=progress), repair=repair)
+
+    def _repair(self, action: RepairAction, step: str | None) -> Repair:
+        author = self._given.start_or_default.author or Author()
+        return Repair.of(action, author, self._at, [step] if step else [])
 
     async def _replay(self, replay: Replay) -> Admitted:
         holder = await find(self._temporal, replay.holder)
@@ -193,7 +200,7 @@ class Admission:
         start = Start(
             role="replay", replay=replay, progress=planned.progress, scope=planned.scope, parent=held.run_id
         )
-        return Admitted(planned.plan, start)
+        return Admitted(planned.plan, start, repair=self._repair("replay", None))
 
     def _alert(self, start: Start) -> Admitted:
         """A digest, or the sample of `notify-test`."""

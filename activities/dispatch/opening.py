@@ -77,9 +77,8 @@ async def _begun(
     forget_run(journal)
     # The count keeps the run out of statistics.
     totals = Totals(counts={"dry_run": 1} if setup.plan.flow.dry_run or setup.role == "test" else {})
-    return Run(
-        RunState(setup, execution, journal, Ledger(Summary(totals=totals), is_reported=False), ()), input
-    )
+    summary = Summary(totals=totals, notes=[admitted.repair] if admitted.repair else [])
+    return Run(RunState(setup, execution, journal, Ledger(summary, is_reported=False), ()), input)
 
 
 async def _arguments(resources: Resources, run_id: str, execution: str, origin: Origin) -> Arguments:

@@ -8,12 +8,13 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal, Refused, refusal_of
 from catchflow.client.deployment import Deployment, read_json
 from catchflow.client.shapes import RunRecord
+from catchflow.engine.start import MAX_COMMENT_LENGTH, Author
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, to_json
 
@@ -24,6 +25,23 @@ class Fields(BaseModel):
     """A request's body."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Signed(Fields):
+    """The body of a request that is recorded with who made it, and why."""
+
+    by: str | None = Field(None, max_length=80, description="The person, if the token is a service's.")
+    comment: str | None = Field(None, max_length=MAX_COMMENT_LENGTH)
+
+    def name(self, request: Request) -> str:
+        """With tokens, the record always shows whose token it was."""
+        caller: str = request.state.caller.name
+        return (
+            f"{self.by} (via {caller})" if self.by and request.app.state.access.tokens else self.by or caller
+        )
+
+    def author(self, request: Request) -> Author:
+        return Author(by=self.name(request), comment=self.comment)
 
 
 class Accepted(TypedDict):

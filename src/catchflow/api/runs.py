@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal
-from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
+from catchflow.api.routing import STARTS_A_RUN, Deployed, Signed, Waits, answer, api_router
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.runs.listing import MAX_PAGE, Moment, moment
 from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
@@ -44,24 +44,15 @@ class Log(TypedDict):
     logs: list[LogLine]
 
 
-class Resume(Fields):
+class Resume(Signed):
     step: str | None = Field(None, description="Resend this step and all that follows.", examples=[None])
     repeat_writes: bool = Field(
         False, description="Allow writes that have finished, or may have, to be sent again."
     )
 
 
-class Verdict(Fields):
-    by: str | None = Field(None, max_length=80, description="The person, if the token is a service's.")
-    comment: str | None = Field(None, max_length=2000)
+class Verdict(Signed):
     step: str | None = Field(None, description="Which approval, if several are waiting.", examples=[None])
-
-    def name(self, request: Request) -> str:
-        """With tokens, the record always shows whose token it was."""
-        caller: str = request.state.caller.name
-        return (
-            f"{self.by} (via {caller})" if self.by and request.app.state.access.tokens else self.by or caller
-        )
 
 
 class Approval(Verdict):
@@ -97,12 +88,16 @@ async def cancel_run(deployment: Deployed, waiting: Waits, id: str) -> Response:
 
 @router.post("/runs/{id:path}/resume", **STARTS_A_RUN)
 async def resume_run(
-    deployment: Deployed, waiting: Waits, id: str, resume: Annotated[Resume, Body(default_factory=Resume)]
+    request: Request,
+    deployment: Deployed,
+    waiting: Waits,
+    id: str,
+    resume: Annotated[Resume, Body(default_factory=Resume)],
 ) -> Response:
     """Starts a new run that goes on from the failed step, on today's definition."""
     try:
         resumption = await deployment.resumption(id, resume.step)
-        successor = await resumption.start(resume.repeat_writes)
+        successor = await resumption.start(resume.repeat_writes, resume.author(request))
     except AlreadyResumedError as error:
         raise Refusal(409, "already_resumed", str(error), run=error.successor) from None
     return await waiting.answer(successor)

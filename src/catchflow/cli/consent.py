@@ -5,6 +5,7 @@ import sys
 from catchflow.cli.terminal import agreed, say
 from catchflow.client.recovery import consent
 from catchflow.engine.recovery.resume import Effects
+from catchflow.language.wording import listed
 
 
 def print_effects(effects: Effects, lead: str = "") -> None:
@@ -15,7 +16,7 @@ def print_effects(effects: Effects, lead: str = "") -> None:
         (effects.edited, "Edited since it finished; its recorded output is reused"),
     ):
         if paths:
-            say(f"{lead}{title}: {consent.listed(paths)}", fg="yellow")
+            say(f"{lead}{title}: {listed(paths)}", fg="yellow")
 
 
 def is_given(yes: bool, question: str = "Send them again?") -> bool:

@@ -1,7 +1,5 @@
 """What `approve` and `reject` share."""
 
-import getpass
-
 import click
 
 from catchflow.cli import options
@@ -14,8 +12,7 @@ from catchflow.language.values import Json
 def decision_command(name: str, approved: bool, help: str) -> click.Command:
     @click.command(name, help=help)
     @click.argument("run_id", metavar="ID")
-    @click.option("--by", default=getpass.getuser, help="Who decides.  [default: your user name]")
-    @click.option("--comment", "-m", help="Why.")
+    @options.author
     @click.option("--step", help="Which approval, if several are waiting.")
     @options.as_json
     @options.connected

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import getpass
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -52,6 +53,12 @@ def json_value(*names: str, help: str) -> Decorator:
 
 def duration(*names: str, **settings: Any) -> Decorator:
     return click.option(*names, metavar="DURATION", callback=_duration, **settings)
+
+
+def author(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command `by` and `comment`."""
+    by = click.option("--by", default=getpass.getuser, help="Who, for the record.  [default: your user name]")
+    return by(click.option("--comment", "-m", help="Why, for the record.")(command))
 
 
 as_json = click.option(

@@ -15,6 +15,8 @@ Role = Literal["run", "subflow", "detached", "on_error", "replay", "test"]
 
 # Half as long again as the stall of Temporal that a run must survive, and under the minute in which it goes on.
 WORKER_TIMEOUT = 45.0
+# A record keeps so much of who did something, and of why.
+MAX_NAME_LENGTH, MAX_COMMENT_LENGTH = 200, 2000
 
 
 class Decision(Record, kw_only=True):
@@ -23,6 +25,13 @@ class Decision(Record, kw_only=True):
     comment: str | None = None
     # For the approval's `fields`.
     values: Json = None
+
+
+class Author(Record, kw_only=True):
+    """Who asks for a resume, a replay or an early retry, and why."""
+
+    by: str = "a program"
+    comment: str | None = None
 
 
 class Environment(Record, kw_only=True):
@@ -99,6 +108,8 @@ class Start(Record, kw_only=True):
     resume: Resume | None = None
     resumed_from: str | None = None
     replay: Replay | None = None
+    # Of a resume or a replay.
+    author: Author | None = None
     dry_run: bool = False
     # At the limit of its flow's `concurrency` it waits for its turn, whatever the flow says.
     queues: bool = False

@@ -16,6 +16,7 @@ from catchflow.client.recovery import consent, resuming
 from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import endings
 from catchflow.engine.record.shapes import RunRecord
+from catchflow.engine.start import Author
 from catchflow.language.errors import CatchflowError
 from catchflow.language.loading.project import Project
 from catchflow.language.values import Json
@@ -36,6 +37,7 @@ _LISTED = 20
 )
 @click.option("--dry-run", is_flag=True, help="Only show what would be resumed.")
 @options.task_queue
+@options.author
 @options.yes
 @options.as_json
 @options.connected
@@ -50,6 +52,8 @@ async def resume(
     rate: float,
     dry_run: bool,
     task_queue: str,
+    by: str,
+    comment: str | None,
     yes: bool,
     as_json: bool,
 ) -> int:
@@ -57,6 +61,7 @@ async def resume(
     in_bulk = flow_name or code or since is not None
     if bool(run_id) == bool(in_bulk) or (step and in_bulk):
         raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
+    author = Author(by=by, comment=comment)
     async with targets(client.cluster, project) as found:
         if run_id:
             resumption = await resuming.prepare(found, run_id, step)
@@ -67,7 +72,7 @@ async def resume(
                     print_json(resumption.record)
                 return 0
             try:
-                started = await found.started(resumption.start(asked(resumption.effects, yes)))
+                started = await found.started(resumption.start(asked(resumption.effects, yes), author))
             except RepeatsWritesError:
                 print_refusal(run_id)
                 return 1
@@ -81,7 +86,7 @@ async def resume(
         if not dry_run and (risky := sum(map(bool, ready.values()))):
             if not is_given(yes, f"Send the writes named above again, in {counted(risky, 'run')}?"):
                 ready = dict.fromkeys(ready, "")
-        resumed = [] if dry_run else await _resume_all(client, found, ready, rate)
+        resumed = [] if dry_run else await _resume_all(client, found, ready, rate, author)
         if as_json:
             print_json(failed if dry_run else resumed)
         return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
@@ -105,7 +110,9 @@ async def _preview(found: ResumeTargets, failed: list[RunRecord]) -> dict[str, s
     return ready
 
 
-async def _resume_all(client: Client, found: ResumeTargets, ready: dict[str, str], rate: float) -> list[Json]:
+async def _resume_all(
+    client: Client, found: ResumeTargets, ready: dict[str, str], rate: float, author: Author
+) -> list[Json]:
     async def finish(run_id: str) -> Json:
         record = await client.wait(run_id)
         print_status(record, say)
@@ -115,7 +122,7 @@ async def _resume_all(client: Client, found: ResumeTargets, ready: dict[str, str
     for number, (run_id, given) in enumerate(ready.items()):
         await asyncio.sleep(bool(number) / rate)
         try:
-            started = await found.started((await resuming.prepare(found, run_id)).start(given))
+            started = await found.started((await resuming.prepare(found, run_id)).start(given, author))
             waits.append(asyncio.create_task(finish(started)))
         except RepeatsWritesError:
             print_refusal(run_id)

@@ -45,6 +45,9 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     for name, value in facts.items():
         if value is not None:
             tell(f"  {name:<11}{timeline.preview(value)}")
+    for repair in record["repairs"]:
+        why = f": {timeline.preview(repair['comment'])}" if repair["comment"] else ""
+        tell(f"  {'Repair':<11}{repair['summary']}. By {repair['by']} at {repair['at']}{why}")
     tell()
     _print_steps(record)
     for step in record["steps"]:

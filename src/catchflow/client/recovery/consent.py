@@ -3,11 +3,10 @@
 from catchflow.engine.recovery.resume import Effects
 from catchflow.language.errors import ResumeError
 from catchflow.language.values import digest
+from catchflow.language.wording import listed
 
 # True for whatever writes are repeated, or what `needed` gave for those that a person was shown.
 Consent = bool | str
-
-_LISTED = 20
 
 
 class RepeatsWritesError(ResumeError):
@@ -23,11 +22,6 @@ class RepeatsWritesError(ResumeError):
             else "Check the other system, then set `repeat_writes` to go on."
         )
         super().__init__(f"This would repeat {what}. {advice}")
-
-
-def listed(paths: list[str]) -> str:
-    more = f", and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
-    return ", ".join(paths[:_LISTED]) + more
 
 
 def needed(effects: Effects) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from catchflow.client.recovery.consent import Consent, check
 from catchflow.client.recovery.dead_letters import BeingReplayedError, remaining
@@ -12,7 +12,7 @@ from catchflow.client.runs.starts import start_once
 from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects
-from catchflow.engine.start import Replay, Start
+from catchflow.engine.start import Author, Replay, Start
 from catchflow.history import holders, late_reports, states
 from catchflow.history.holders import Held
 from catchflow.history.records import NotFoundError
@@ -37,7 +37,7 @@ class Replaying:
     _input: Json
     _start: Start
 
-    async def start(self, consent: Consent = False) -> str:
+    async def start(self, consent: Consent = False, author: Author | None = None) -> str:
         """Return the id of the replay's run. Raises RepeatsWritesError. A holder has one replay at a time."""
         check(self.effects, consent)
         run_id, held = self.chosen.turn_id, self.chosen.held
@@ -51,8 +51,9 @@ class Replaying:
                 cluster.temporal, self.chosen.id, Settlement(letters=dict.fromkeys(held.letters))
             )
             return held.run_id
+        start = structs.replace(self._start, author=author)
         if await start_once(
-            cluster, self._plan.flow.name, run_id, queue, self._input, held.submission, self._start
+            cluster, self._plan.flow.name, run_id, queue, self._input, held.submission, start
         ):
             return run_id
         if (turn := await find(cluster.temporal, run_id)) and turn.workflow_type == holders.DISCARD:

@@ -14,7 +14,7 @@ from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import RunSummary
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
-from catchflow.engine.start import Resume, Start
+from catchflow.engine.start import Author, Resume, Start
 from catchflow.history import records, states
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
@@ -46,12 +46,12 @@ class Resumption:
     _input: Json
     _submission: Object | None
 
-    async def start(self, consent: Consent = False) -> str:
+    async def start(self, consent: Consent = False, author: Author | None = None) -> str:
         """Return the new run's id. Raises RepeatsWritesError, or AlreadyResumedError if another came first."""
         check(self.effects, consent)
         run_id, flow, queue = self.record["id"], self.record["flow"], self._target.task_queue
         # The worker works the progress out itself, as `prepare` has done for the effects.
-        start = Start(resume=self._resume, resumed_from=run_id)
+        start = Start(resume=self._resume, resumed_from=run_id, author=author)
         if not await start_once(
             self._cluster, flow, self._successor, queue, self._input, self._submission, start
         ):

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from catchflow.engine.record.repairs import repair_record
 from catchflow.engine.record.shapes import RunLink, RunRecord, StepRecord
 from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.reporting.needs import ApprovalNeed, EventNeed
 from catchflow.engine.reporting.reports import End, RunLog
-from catchflow.engine.reporting.summary import CleanupError, FailedItem, Link, LogLine, Row, Shown
+from catchflow.engine.reporting.summary import CleanupError, FailedItem, Link, LogLine, Repair, Row, Shown
 from catchflow.language.durations import timestamp
 from catchflow.language.masking.credentials import Credentials, found_in, mask, mask_error, within
 from catchflow.language.masking.redaction import REDACTED
@@ -28,6 +29,7 @@ _NOT_IN_ALERTS = (
     "approvals",
     "events",
     "waits",
+    "repairs",
 )
 _STEP_FIELDS = ("id", "path", "status", "continued", "attempts")
 _ERROR_FIELDS = ("type", "code", "message", "status")
@@ -72,6 +74,7 @@ def blank_record(run_id: str, flow: str, started: float) -> RunRecord:
         "submission": None,
         "resumed_from": None,
         "resumed_by": None,
+        "repairs": [],
         "started_at": timestamp(started),
         "ended_at": None,
         "url": None,
@@ -119,6 +122,7 @@ def record_of(log: RunLog) -> RunRecord:
             "cleanup_errors": [note.error for note in notes if isinstance(note, CleanupError)],
             "submission": mask(setup.submission),
             "resumed_from": setup.resumed_from,
+            "repairs": [repair_record(note) for note in notes if isinstance(note, Repair)],
             "url": setup.environment.url_of(setup.run_id),
             "owner": flow.owner,
             "role": setup.role,

@@ -52,6 +52,20 @@ class AwaitedEvent(TypedDict):
     expires_at: str | None
 
 
+class RepairRecord(TypedDict):
+    """A resume, a replay or an early retry. `input` names the fields that were changed."""
+
+    action: Literal["resume", "replay", "retry_now"]
+    by: str
+    at: str
+    comment: str | None
+    steps: list[str]
+    input: list[str]
+    skipped: list[str]
+    outputs: list[str]
+    summary: str
+
+
 class RunRecord(TypedDict):
     id: str
     flow: str
@@ -67,6 +81,7 @@ class RunRecord(TypedDict):
     submission: Object | None
     resumed_from: str | None
     resumed_by: str | None
+    repairs: list[RepairRecord]
     started_at: str
     ended_at: str | None
     url: str | None

@@ -4,11 +4,14 @@ from typing import Literal
 
 from catchflow.engine.events.messages import Inbox
 from catchflow.engine.journal import AttemptRecord, LooseEnd, Record
+from catchflow.engine.start import MAX_COMMENT_LENGTH, MAX_NAME_LENGTH, Author
+from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error
 from catchflow.language.masking.credentials import Credentials
 from catchflow.language.values import Json
 
 RowStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "skipped"]
+RepairAction = Literal["resume", "replay", "retry_now"]
 
 
 class Row(Record, kw_only=True):
@@ -73,7 +76,27 @@ class CleanupError(Record, tag="cleanup", kw_only=True):
     error: Error
 
 
-Note = LogLine | FailedItem | Link | CleanupError
+class Repair(Record, tag="repair", kw_only=True):
+    """What somebody did to start this run, or to hurry it. It names what was corrected, and holds no value."""
+
+    action: RepairAction
+    by: str
+    at: str
+    comment: str | None = None
+    # The step that it was started from, or those whose waits were ended.
+    steps: list[str] = []
+    # The fields that were changed, such as `input.total`.
+    input: list[str] = []
+    skipped: list[str] = []
+    outputs: list[str] = []
+
+    @classmethod
+    def of(cls, action: RepairAction, author: Author, at: float, steps: list[str]) -> "Repair":
+        by, comment = author.by[:MAX_NAME_LENGTH], (author.comment or "").strip()[:MAX_COMMENT_LENGTH]
+        return cls(action=action, by=by, at=timestamp(at), comment=comment or None, steps=steps)
+
+
+Note = LogLine | FailedItem | Link | CleanupError | Repair
 
 
 class Totals(Record, kw_only=True):
