@@ -77,7 +77,7 @@ class ConnectionResolver:
             self.check_host(host, address)
         return addresses
 
-    def _resolved(self, fields: Object, scope: Scope) -> Object:
+    def _resolved(self, fields: Object, scope: Scope, markup_fields: tuple[str, ...] = ()) -> Object:
         names = {str(path[1]) for path in uses_of(fields) if path[0] == "secrets"}
         secrets = {name: self.secret(name) for name in names}
         scope = {**scope, "secrets": secrets}
@@ -88,7 +88,7 @@ class ConnectionResolver:
                     if (made := text(parse(expression).value(scope))) not in self._hidden:
                         self._derived[made] = WholeTextFinder([made])
         try:
-            return render_fields(fields, scope)
+            return render_fields(fields, scope, markup_fields)
         except StepError as failure:
             if failure.error["code"] == "missing_value":
                 raise

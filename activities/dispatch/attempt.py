@@ -31,6 +31,7 @@ from catchflow.language.masking.redaction import Redactor
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import RENDERED
 from catchflow.language.values import Json, Object, size
+from catchflow.language.values.markup import Markup
 from catchflow.storage.attachments import key_of
 from catchflow.telemetry.observer import EndedAttempt
 
@@ -175,10 +176,13 @@ class Attempt(ConnectionResolver):
         stand_in = self.resources.stand_in and self.resources.stand_in(self)
         self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
-        values = call.fields
+        values = call.fields | {name: Markup(call.fields[name], own) for name, own in call.own_words.items()}
         if call.late:
+            markup_fields = ACTIONS[call.kind].markup_fields if call.kind in ACTIONS else ()
             with in_force(call.occasion):
-                values = values | self._resolved({name: values[name] for name in call.late}, call.scope)
+                values |= self._resolved(
+                    {name: values[name] for name in call.late}, call.scope, markup_fields
+                )
         fields = self._validated(call.kind, values, call.late)
         if keys := fields.credential_fields:
             self.hide(*(values[key] for key in keys if isinstance(values.get(key), str)))

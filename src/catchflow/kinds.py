@@ -8,9 +8,10 @@ from catchflow.language.kinds.context import AttemptContext, ConnectionContext
 from catchflow.language.kinds.contract import Answer, Effect, LoadContext, Mistake, StepKind
 from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext, TriggerKind
 from catchflow.language.models.connections import Connection
-from catchflow.language.models.fields import Model, Name, Templated, Text
+from catchflow.language.models.fields import MarkupText, Model, Name, Templated, Text
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.values import Json, Object, nearest, parse_json, to_json
+from catchflow.language.values.markup import taken_apart
 
 __all__ = [
     "Answer",
@@ -21,6 +22,7 @@ __all__ = [
     "FlowPausedError",
     "Json",
     "LoadContext",
+    "MarkupText",
     "Mistake",
     "Model",
     "Name",
@@ -40,6 +42,7 @@ __all__ = [
     "notice",
     "parse_json",
     "schema_mistake",
+    "taken_apart",
     "to_json",
     "too_large",
 ]

@@ -58,6 +58,26 @@ async def test_long_text_is_cut_to_each_services_limits(flows, service, characte
         assert re.fullmatch(r"(&amp;|&|\\?\*|😀)+… \(cut\)", text)
 
 
+async def test_an_authors_markup_reaches_slack_through_retries_and_beside_secrets(
+    flows, service, monkeypatch
+):
+    monkeypatch.setenv("CATCHFLOW_SECRET_TEAM", "<!S1>")
+    service.on("/slack", 503, 200)
+    await flows.run(
+        """
+        steps:
+          - {slack: {url: $URL/slack, text: "*Hi* <!here> {{ input.name }}"}, retry: {delays: [1ms]}}
+          - slack: {url: $URL/slack, text: "*Hi* <!here> {{ secrets.TEAM }}", title: "*Plain*"}
+          - {id: made, set: "*Hi* <!here> {{ input.name }}"}
+          - slack: {url: $URL/slack, text: "{{ made }}"}
+        """,
+        {"name": "<!S1>"},
+    )
+    *written, made = (call.json["blocks"][-1]["text"] for call in service.calls("/slack"))
+    assert written == [{"type": "mrkdwn", "text": "*Hi* <!here> &lt;!S1&gt;", "verbatim": True}] * 3
+    assert (made["type"], made["text"]) == ("plain_text", "*Hi* &lt;!here&gt; &lt;!S1&gt;")
+
+
 async def test_a_rate_limit_is_retried_and_the_webhooks_url_is_never_shown(flows, service):
     service.on("/hook/*", Reply(429, headers={"Retry-After": "0"}), Reply(404, body="no_service"))
     flows.write("catchflow", "connections: {team: $URL/hook/T0KEN}")

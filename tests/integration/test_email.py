@@ -40,6 +40,26 @@ async def test_a_connection_and_an_address_are_enough_for_a_readable_alert(flows
         assert part in message.get_content()
 
 
+async def test_an_html_mail_has_its_text_too_and_data_is_text_in_both(flows, mail):
+    await flows.run(
+        """
+        steps:
+          - {id: terms, file: {write: terms.txt, body: Pay soon.}}
+          - email:
+              connection: mail
+              to: a@example.com
+              subject: Order
+              html: "<h1>Hi</h1><ul>{% for line in input.lines %}<li>{{ line }}</li>{% endfor %}</ul>"
+              attachments: "{{ terms }}"
+        """,
+        {"lines": ["<b>Tea</b>", "R&D"]},
+    )
+    (message,) = mail.messages
+    page, words = (message.get_body([kind]).get_content().strip() for kind in ("html", "plain"))
+    assert page == "<h1>Hi</h1><ul><li>&lt;b&gt;Tea&lt;/b&gt;</li><li>R&amp;D</li></ul>"
+    assert words.splitlines() == ["Hi", "<b>Tea</b>", "R&D"] and len(list(message.iter_attachments())) == 1
+
+
 async def test_a_mail_has_its_recipients_and_attachments_and_hides_bcc(flows, mail):
     data = bytes(range(256))
     upload = await put_upload(flows.client.cluster, "../Übersicht\r\n.pdf", "application/pdf", data)

@@ -118,3 +118,59 @@ async def test_numbers_keep_every_digit_on_each_way_out(flows, service):
     assert record["error"] is None and as_json.body == document
     assert (as_form.body.decode(), as_form.raw_path) == (pairs, f"/form?{pairs}")
     assert "&".join(f"{name}={as_json.headers[name]}" for name in "abc") == pairs
+
+
+async def test_as_reads_an_answer_whatever_its_type_says(flows, service):
+    for path, media, body in (
+        ("json", "text/html", '{"total": 1.000000000000000007}'),
+        ("text", "application/json", "{not json"),
+        ("xml", "application/octet-stream", XML.encode("latin-1")),
+        ("lines", "text/plain", '{"n": 1}\r\n\n2\n' + " " * 70_000),
+    ):
+        service.on(f"/{path}", Reply(body=body, headers={"Content-Type": media}))
+    record = await flows.run(
+        """
+        steps:
+          - id: each
+            for_each: [json, text, xml, lines]
+            steps: [{id: got, http: {url: "$URL/{{ item }}", as: "{{ item }}"}}]
+            output: "{{ got.body }}"
+          - {id: read, http: {url: $URL/text, as: lines}, on_error: continue}
+          - {id: write, http: {method: POST, url: $URL/text, as: xml}}
+        output: "{{ [each.results, each.results[0].total | string, read_error, write] }}"
+        """
+    )
+    bodies, total, error, write = record["output"]
+    assert bodies[1:] == ["{not json", {"a": "Zoë"}, [{"n": 1}, 2]] and total == "1.000000000000000007"
+    assert error["code"] == "parse_error" and "JSON Lines: line 1" in error["message"]
+    assert write["body"] == "{not json" and "can't be read as XML" in write["body_error"]
+
+
+async def test_a_login_keeps_its_redirect_and_its_cookies_are_used_but_never_shown(flows, service):
+    cookies = ["sid=s3cr3tid; Path=/; Partitioned", "big=0123456789abcdefgh==; HttpOnly", "land=Germany"]
+    service.on("/login", Reply(302, headers=[("Location", "/home"), *(("Set-Cookie", c) for c in cookies)]))
+    service.on("/orders", Reply(400, body="Germany has no s3cr3tid"))
+    record = await flows.run(
+        """
+        steps:
+          - {id: login, http: {method: POST, url: $URL/login, redirects: false}}
+          - {id: seen, set: "{{ [login.status, login.headers.location, login.cookies] }}"}
+          - http: {url: $URL/orders, headers: {Cookie: "sid={{ login.cookies.sid }}; big={{ login.cookies.big }}"}}
+        """
+    )
+    assert service.calls("/orders")[0].headers["Cookie"] == "sid=s3cr3tid; big=0123456789abcdefgh=="
+    assert not service.calls("/home") and record["error"]["body"] == "Germany has no [redacted]"
+    login, seen = (step["output"] for step in record["steps"][:2])
+    assert login["cookies"] == dict.fromkeys(("sid", "big", "land"), "[redacted]") and seen[:2] == [
+        302,
+        "/home",
+    ]
+    assert "s3cr3tid" not in str(record) and "0123456789abcdefgh" not in str(record)
+
+
+async def test_a_delivery_is_not_done_by_a_redirect_that_it_may_not_follow(flows, service):
+    service.on("/hook", Reply(307, headers={"Location": "/moved"}))
+    record = await flows.run(
+        "steps: [{http: {method: POST, url: $URL/hook, redirects: false, delivery: true}}]"
+    )
+    assert record["error"]["code"] == "bad_redirect" and not service.calls("/moved")

@@ -24,6 +24,11 @@ class RefusedError(Exception):
     """Holds the arguments of a StepError."""
 
 
+def readable_text(page: str) -> str:
+    body = LexborHTMLParser(page).body
+    return _text(body) if body else ""
+
+
 def _text(root: LexborNode) -> str:
     """What a reader sees, with a line for each block."""
     if root.tag in ("script", "style"):

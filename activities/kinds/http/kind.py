@@ -14,6 +14,7 @@ Method = Annotated[
     Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"],
     BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
 ]
+BodyFormat = Literal["json", "text", "xml", "lines"]
 Status = Annotated[StrictInt, Field(ge=100, le=599)]
 
 
@@ -39,6 +40,10 @@ class Http(Content):
     accept: Templated[OneOrMany[Status]] = Field(
         default_factory=list, description="Statuses that are no failure."
     )
+    as_: Templated[BodyFormat] | None = Field(
+        None, alias="as", description="How to read the answer, whatever its type. `lines` is JSON Lines."
+    )
+    redirects: Templated[StrictBool] = Field(True, description="With false, a redirect is the output.")
     signing_secret: str | None = Field(None, description="Signs the request as Standard Webhooks does.")
     delivery: StrictBool | None = Field(
         None,

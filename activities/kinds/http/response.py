@@ -4,18 +4,22 @@ import asyncio
 import base64
 import re
 import time
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from typing import cast
 
 import httpx
 
 from catchflow.activities.kinds.http.codings import decompressed
+from catchflow.activities.kinds.http.cookies import cookies_in
+from catchflow.activities.kinds.http.kind import BodyFormat
 from catchflow.activities.kinds.http.links import links_in
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.contract import Answer
 from catchflow.language.values import Json, Object, parse_json
 from catchflow.language.values.charsets import decode_text, is_text, media_type
+from catchflow.language.values.formats import parse_lines, parse_xml
 
 _RETRYABLE = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
 # A gateway that lost its backend or gave up on it may have passed the request on. 520 to 524 are Cloudflare's.
@@ -30,10 +34,15 @@ _SUGGESTIONS = {
     "server_error": "The service has a problem. Resume the run once it is back.",
 }
 _MAX_ERROR_BODY_BYTES = 2**20
-# From this size, decompressing would hold up the worker's other steps.
-_THREAD_BYTES = 2**16
+# From this size, decompressing or parsing in Python would hold up the worker's other steps.
+THREAD_BYTES = 2**16
 # These are no lists, so a comma can't join two of them. The last one counts.
 _SINGLE = ("content-type", "content-length", "content-disposition", "location", "retry-after", "set-cookie")
+_READERS: dict[BodyFormat, tuple[str, Callable[[str], Json]]] = {
+    "json": ("JSON", parse_json),
+    "xml": ("XML", parse_xml),
+    "lines": ("JSON Lines", parse_lines),
+}
 
 
 def headers_of(response: httpx.Response) -> dict[str, str]:
@@ -58,13 +67,21 @@ def _header_text(value: bytes) -> str:
 def head_fields(response: httpx.Response) -> Object:
     """A step's output before its body is read."""
     headers: Object = headers_of(response)
+    cookies: list[str] = []
     if "set-cookie" in headers:
         cookies = [
             _header_text(value) for name, value in response.headers.raw if name.lower() == b"set-cookie"
         ]
         headers = headers | {"set-cookie": cookies if len(cookies) > 1 else cookies[0]}
     links = links_in(headers["link"], str(response.request.url)) if "link" in headers else {}
-    return {"status": response.status_code, "headers": headers, "links": links, "body": None}
+    status = response.status_code
+    return {
+        "status": status,
+        "headers": headers,
+        "links": links,
+        "cookies": cookies_in(cookies),
+        "body": None,
+    }
 
 
 def answer_in(output: Json) -> Answer:
@@ -88,7 +105,7 @@ async def content(response: httpx.Response, attempt: AttemptContext, limit: int)
     if not data or not codings:
         return data
     try:
-        if len(data) < _THREAD_BYTES:
+        if len(data) < THREAD_BYTES:
             data = decompressed(data, codings, limit)
         else:
             data = await asyncio.to_thread(decompressed, data, codings, limit)
@@ -99,8 +116,10 @@ async def content(response: httpx.Response, attempt: AttemptContext, limit: int)
     return data
 
 
-def body_fields(data: bytes, response: httpx.Response, attempt: AttemptContext) -> Object:
-    """JSON parsed, text decoded, and binary types in base64."""
+def body_fields(
+    data: bytes, response: httpx.Response, attempt: AttemptContext, format: BodyFormat | None = None
+) -> Object:
+    """The body in that format. Without one: JSON parsed, text decoded, and binary types in base64."""
 
     def unreadable(what: str, text: str, suggestion: str | None = None) -> StepError:
         status = response.status_code
@@ -108,23 +127,27 @@ def body_fields(data: bytes, response: httpx.Response, attempt: AttemptContext) 
         return StepError("parse_error", message, type="data", status=status, body=text, suggestion=suggestion)
 
     content_type = headers_of(response).get("content-type")
-    if data and content_type and not is_text(content_type):
+    if data and content_type and not format and not is_text(content_type):
         return _binary(data, attempt)
     try:
         text = decode_text(data, content_type)
     except ValueError as error:
-        if not content_type:
+        if not (content_type or format):
             # HTTP takes a body of no stated type for binary.
             return _binary(data, attempt)
         hint = "Fetch it with `attachment`, then `read` it with `file` and name its `encoding`."
         shown = attempt.redact.binary(data).decode(errors="backslashreplace").replace("\0", "")
         raise unreadable(f"that can't be read: {error}", shown, hint) from None
-    if not media_type(content_type).endswith(("/json", "+json")):
+    is_labelled_json = media_type(content_type).endswith(("/json", "+json"))
+    if (wanted := format or ("json" if is_labelled_json else "text")) == "text":
         return {"body": text}
+    name, read = _READERS[wanted]
     try:
-        return {"body": parse_json(text) if text.strip() else None}
+        return {"body": read(text) if text.strip() or wanted == "lines" else None}
     except ValueError as error:
-        raise unreadable(f"labelled JSON that is not: {error}", text) from None
+        what = f"that can't be read as {name}" if format else "labelled JSON that is not"
+        advice = None if format else "To take it as it is, give the step `as: text`."
+        raise unreadable(f"{what}: {error}", text, advice) from None
 
 
 def _binary(data: bytes, attempt: AttemptContext) -> Object:

@@ -1,8 +1,10 @@
 """The `http` step."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 import aiohttp
@@ -10,8 +12,9 @@ import httpx
 
 from catchflow.activities.kinds.http.auth import Tokens, basic, credentials
 from catchflow.activities.kinds.http.body import encoded, request_body
-from catchflow.activities.kinds.http.kind import Http
+from catchflow.activities.kinds.http.kind import BodyFormat, Http
 from catchflow.activities.kinds.http.response import (
+    THREAD_BYTES,
     body_fields,
     content,
     head_fields,
@@ -37,7 +40,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 async def perform(http: Http, attempt: AttemptContext) -> Json:
-    return await exchange(http, attempt, _output)
+    return await exchange(http, attempt, partial(_output, http.as_))
 
 
 async def exchange(
@@ -190,7 +193,9 @@ async def _followed(
     for redirects in range(MAX_REDIRECTS + 1):
         response = await attempt.pool(Transports).send(request, connection, attempt)
         response.request = request
-        how = None if response.status_code in http.accept else _led_astray(response, redirects)
+        how = (
+            None if response.status_code in http.accept else _led_astray(response, redirects, http.redirects)
+        )
         if how and _is_delivery(http, attempt):
             await response.aclose()
             raise StepError(
@@ -202,7 +207,7 @@ async def _followed(
                 # Unless its author knows better, the receiver may have acted before it redirected.
                 outcome_unknown=http.delivery is None,
             )
-        if not response.has_redirect_location:
+        if not (response.has_redirect_location and http.redirects):
             return response
         await response.aclose()
         request, before = _redirected(request, response, attempt), request
@@ -218,10 +223,12 @@ def _is_delivery(http: Http, attempt: AttemptContext) -> bool:
     return bool(http.signing_secret) or attempt.is_in_on_error_flow
 
 
-def _led_astray(response: httpx.Response, redirects: int) -> str | None:
+def _led_astray(response: httpx.Response, redirects: int, may_follow: bool) -> str | None:
     """How a delivery missed its receiver. One that has moved answers 301, 307 or 308, and then with no page."""
     status = response.status_code
-    if 300 <= status < 400 and not (status in (301, 307, 308) and response.has_redirect_location):
+    if 300 <= status < 400 and not (
+        may_follow and status in (301, 307, 308) and response.has_redirect_location
+    ):
         return f"answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
     if redirects and status < 300 and media_type(headers_of(response).get("content-type")) == "text/html":
         # Frameworks label even an empty answer or a bare "ok" as HTML.
@@ -262,16 +269,19 @@ def _bad_redirect(how: str, response: httpx.Response, attempt: AttemptContext) -
     return StepError("bad_redirect", message, type="partner", status=response.status_code)
 
 
-async def _output(response: httpx.Response, attempt: AttemptContext) -> Object:
+async def _output(format: BodyFormat | None, response: httpx.Response, attempt: AttemptContext) -> Object:
     output = head_fields(response)
-    # An accepted error's page often isn't what its label says, and its status is what counts.
-    if attempt.effect != "read" or response.status_code >= 400:
+    # The page of a redirect or an accepted error often isn't what was asked for, and its status is what counts.
+    if attempt.effect != "read" or response.status_code >= 300:
         attempt.accepted = output
     declared = output["headers"].get("content-length", "")
     if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):
         raise too_large(f"The answer to {attempt.doing}", attempt.max_bytes)
     try:
-        return output | body_fields(await content(response, attempt, attempt.max_bytes), response, attempt)
+        data = await content(response, attempt, attempt.max_bytes)
+        if format in ("xml", "lines") and len(data) >= THREAD_BYTES:
+            return output | await asyncio.to_thread(body_fields, data, response, attempt, format)
+        return output | body_fields(data, response, attempt, format)
     except StepError as unreadable:
         output["body"] = bounded(attempt.redact(unreadable.error["body"]), attempt.max_bytes // 10)
         raise

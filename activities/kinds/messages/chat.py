@@ -1,6 +1,7 @@
 """What `slack` and `discord` share: fitting text to a limit, and posting to a webhook."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 import httpx
 
@@ -14,19 +15,27 @@ from catchflow.language.values import Object
 _CUT = "… (cut)"
 
 
-def fitted(text: str, escape: Callable[[str], str], limit: int) -> str:
-    """Escaped, and cut between escapes. The limit counts UTF-16 units, the stricter reading."""
-    text = text[: limit + 1]
-    # A word joiner after @ is invisible, and keeps any service from seeing a mention.
+def without_mentions(text: str) -> str:
+    """A word joiner after @ is invisible, and keeps any service from seeing a mention."""
     for word in ("everyone", "here", "channel", "all"):
         text = text.replace(f"@{word}", f"@\u2060{word}")
-    pieces = [escape(character) for character in text]
-    widths = [len(piece.encode("utf-16-le")) // 2 for piece in pieces]
+    return text
+
+
+def fitted(text: str, escape: Callable[[str], str], limit: int) -> str:
+    """Escaped, and cut between escapes."""
+    return joined(map(escape, without_mentions(text[: limit + 1])), escape, limit)
+
+
+def joined(pieces: Iterable[str], escape: Callable[[str], str], limit: int) -> str:
+    """As many whole pieces as fit. The limit counts UTF-16 units, the stricter reading."""
+    kept = list(islice(pieces, limit + 1))
+    widths = [len(piece.encode("utf-16-le")) // 2 for piece in kept]
     if (excess := sum(widths) - limit) <= 0:
-        return "".join(pieces)
+        return "".join(kept)
     while excess > -len(escape(_CUT)):
         excess -= widths.pop()
-    return "".join(pieces[: len(widths)]) + escape(_CUT)
+    return "".join(kept[: len(widths)]) + escape(_CUT)
 
 
 async def post(chat: Chat, service: str, message: Object, query: Object, attempt: AttemptContext) -> Object:

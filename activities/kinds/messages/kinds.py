@@ -1,15 +1,16 @@
 """The steps that write to people: `email`, `slack` and `discord`."""
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from catchflow.language.kinds.content import Stored
 from catchflow.language.kinds.context import AttemptContext
-from catchflow.language.kinds.contract import StepKind
+from catchflow.language.kinds.contract import LoadContext, Mistake, StepKind
 from catchflow.language.models.connections import Connection
-from catchflow.language.models.fields import Name, OneOrMany, Templated, Text
+from catchflow.language.models.fields import MarkupText, Name, OneOrMany, Templated, Text
 from catchflow.language.values import Json, Object
 
 if TYPE_CHECKING:
@@ -61,9 +62,10 @@ class Message(StepKind):
 
 
 class Email(Message):
-    """A plain-text mail, sent over SMTP."""
+    """A mail, sent over SMTP."""
 
     schemes = ("smtp", "smtps")
+    markup_fields = ("html",)
 
     connection: Name
     to: Mailboxes
@@ -72,7 +74,8 @@ class Email(Message):
     sender: Mailbox | None = Field(None, alias="from", description="By default the connection's `from`.")
     reply_to: Mailbox | None = None
     subject: Text | None = None
-    body: Text | None = None
+    body: Text | None = Field(None, description="Plain text. By default the text of `html`.")
+    html: MarkupText | None = Field(None, description="What expressions put into it stays text.")
     attachments: Templated[OneOrMany[Stored]] = []
 
     @model_validator(mode="after")
@@ -80,6 +83,15 @@ class Email(Message):
         if not (self.to or self.cc or self.bcc):
             raise ValueError("give at least one recipient")
         return self
+
+    def mistakes(self, project: LoadContext) -> Iterator[Mistake]:
+        if self.html:
+            from catchflow.activities.kinds.messages.html_body import check_template
+
+            try:
+                check_template(self.html)
+            except ValueError as error:
+                yield ("html",), str(error)
 
     @classmethod
     def owner_notifier(cls, owner: str, name: str, connection: Connection) -> Object | None:
@@ -93,7 +105,7 @@ class Email(Message):
 
 
 class Chat(Message):
-    """A message to a channel's webhook. It is shown as plain text, and mentions nobody."""
+    """A message to a channel's webhook."""
 
     schemes = ("https", "http")
     credential_fields = ("url",)
@@ -112,7 +124,11 @@ class Chat(Message):
 
 
 class Slack(Chat):
-    """A message to a Slack channel's webhook. It is shown as plain text, and mentions nobody."""
+    """A message to a Slack channel's webhook."""
+
+    markup_fields = ("text",)
+
+    text: MarkupText | None = Field(None, description="Your words may use Slack's markup. Data stays text.")
 
     async def perform(self, attempt: AttemptContext) -> Json:
         from catchflow.activities.kinds.messages.slack import perform

@@ -15,6 +15,7 @@ import aiosmtplib
 from catchflow.activities.connections.endpoints import Endpoint, endpoint, network_error, no_tls, open_socket
 from catchflow.activities.connections.tls import tls_context
 from catchflow.activities.connections.transfers import sending, working
+from catchflow.activities.kinds.messages.html_body import safe_html
 from catchflow.activities.kinds.messages.kinds import Email, mailbox
 from catchflow.activities.kinds.messages.notices import notice
 from catchflow.activities.kinds.storage.blobs import Blob, load_all
@@ -78,7 +79,12 @@ def _literal(header: str) -> str:
 
 
 async def _message(email: Email, sender: Address, attempt: AttemptContext) -> EmailMessage:
-    said = notice(email.alert, email.subject, email.body)
+    page, body = None, email.body
+    if email.html:
+        with working(attempt):
+            page, words = await asyncio.to_thread(_page_and_words, email.html, attempt)
+        body = words if body is None else body
+    said = notice(email.alert, email.subject, body)
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     message["From"] = sender
     for header, addresses in (("To", email.to), ("Cc", email.cc), ("Reply-To", [email.reply_to])):
@@ -91,11 +97,24 @@ async def _message(email: Email, sender: Address, attempt: AttemptContext) -> Em
     message["Message-ID"] = f"<{attempt.idempotency_key}@{sender.domain}>"
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(said.body + (f"\n\nOpen the run: {said.link}" if said.link else ""))
+    if page:
+        message.add_alternative(page, subtype="html")
     for blob in await load_all(email.attachments, attempt):
         # Encoding 100 MiB takes seconds, for which the worker's other steps could send no heartbeat.
         with working(attempt):
             await asyncio.to_thread(_attach, blob, message)
     return message
+
+
+def _page_and_words(html: str, attempt: AttemptContext) -> tuple[str, str]:
+    """The HTML to send, and its text for readers that show none."""
+    from catchflow.activities.kinds.compute.html_parser import readable_text
+
+    try:
+        page = safe_html(html)
+    except ValueError as error:
+        raise invalid_input(f"{attempt.doing} can't be sent: in its `html`, {error}.") from None
+    return page, readable_text(page)
 
 
 def _attach(blob: Blob, message: EmailMessage) -> None:

@@ -7,8 +7,10 @@ import httpx
 
 from catchflow.activities.connections.secrets import Secrets
 from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.activities.kinds.http.cookies import cookies_in
+from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.http.links import links_in
-from catchflow.activities.kinds.http.response import status_error
+from catchflow.activities.kinds.http.response import body_fields, status_error
 from catchflow.engine.mock_names import ITEM, mock_of, names_of
 from catchflow.engine.start import Decision
 from catchflow.language.errors import CatchflowError, StepError
@@ -118,4 +120,14 @@ async def _answer(answer: Answer, step: StepKind, attempt: Attempt) -> Json:
         )
         raise await status_error(response, attempt)
     links = links_in(headers["link"], getattr(step, "url", "")) if "link" in headers else {}
-    return {"status": answer.status, "headers": headers, "links": links, "body": answer.body}
+    cookies = cookies_in([headers.get("set-cookie", "")])
+    output = {
+        "status": answer.status,
+        "headers": headers,
+        "links": links,
+        "cookies": cookies,
+        "body": answer.body,
+    }
+    if isinstance(step, Http) and step.as_ and isinstance(answer.body, str) and answer.status < 300:
+        output |= body_fields(answer.body.encode(), httpx.Response(answer.status), attempt, step.as_)
+    return output

@@ -7,11 +7,13 @@ from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error, StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
 from catchflow.language.expressions.functions import Occasion, current_occasion
+from catchflow.language.kinds import ACTIONS
 from catchflow.language.kinds.contract import Effect
 from catchflow.language.masking.credentials import Credentials, going_with, known_to
 from catchflow.language.models.retries import Policy
 from catchflow.language.plan import CheckPlan, Guards, Node
 from catchflow.language.values import Json, Object, bounded, digest
+from catchflow.language.values.markup import Markup, Spans
 
 Attempts = tuple[AttemptRecord, ...]
 
@@ -41,6 +43,8 @@ class StepCall(Record, kw_only=True):
     # The step's fields with their values. Those named in `late` use secrets, and are templates over `scope`.
     fields: Object
     late: list[str] = []
+    # Where the author's own words are, in the fields that take markup.
+    own_words: dict[str, Spans] = {}
     scope: Object = {}
     # For the expressions that its attempts evaluate.
     occasion: Occasion | None = None
@@ -71,7 +75,12 @@ class StepCall(Record, kw_only=True):
         if late := {name: fields[name] for name in node.late}:
             fields = {name: value for name, value in fields.items() if name not in late}
             kept = pruned(scope, uses_of(late))
-        fields = render_fields(fields, scope) | late
+        markup_fields = ACTIONS[node.kind].markup_fields if node.kind in ACTIONS else ()
+        fields = render_fields(fields, scope, markup_fields) | late
+        own_words = {
+            name: found.own for name in markup_fields if isinstance(found := fields.get(name), Markup)
+        }
+        fields |= {name: str(fields[name]) for name in own_words}
         cost, judging = node.guards.cost if node.guards else 0, None
         if node.expect or isinstance(cost, str):
             judging = Judging(
@@ -85,6 +94,7 @@ class StepCall(Record, kw_only=True):
             kind=node.kind,
             fields=fields,
             late=node.late,
+            own_words=own_words,
             scope=kept,
             occasion=_for_attempts(current_occasion()) if node.calls else None,
             credentials=going_with([fields, kept, judging and judging.scope], known_to(scope)),

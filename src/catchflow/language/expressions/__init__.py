@@ -1,6 +1,6 @@
 """Templates in flows: what they refer to, and their values."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -27,6 +27,7 @@ from catchflow.language.expressions.syntax import (
 )
 from catchflow.language.expressions.syntax import Path as Path
 from catchflow.language.values import Json, Object, kind_of
+from catchflow.language.values.markup import Markup, Spans
 
 Scope = Mapping[str, Json]
 _FEW_PIECES = 8
@@ -78,6 +79,28 @@ class Template:
                 return "".join(parts).strip()
         return self._run(scope, evaluation, _url_part).strip()
 
+    def markup(self, scope: Scope, evaluation: Evaluation | None = None) -> Json:
+        """As `value`, but text tells which parts of it the author wrote."""
+        if self.is_whole:
+            return self.value(scope, evaluation)
+        parts: list[str] = []
+        of_data: set[int] = set()
+
+        def noting(value: Any, before: list[str]) -> str:
+            of_data.add(len(before))
+            return as_text(value)
+
+        text = self._run(scope, evaluation, noting, parts)
+        own: Spans = []
+        start = 0
+        for number, part in enumerate(parts):
+            if number not in of_data:
+                own.append((start, start + len(part)))
+            elif number - 1 in of_data:
+                own.append((start, start))  # It keeps two values apart.
+            start += len(part)
+        return Markup(text, own)
+
     def _looked_up(self, scope: Scope) -> list[Json] | None:
         """Most templates are only text and paths, which need no compiling. None if one is missing."""
         if self._pieces is None:
@@ -96,8 +119,14 @@ class Template:
         tree.set_environment(SANDBOX).set_lineno(1)
         return SANDBOX.from_string(tree)
 
-    def _run(self, scope: Scope, evaluation: Evaluation | None, emit: Callable[[Any, list[str]], str]) -> str:
-        parts: list[str] = []
+    def _run(
+        self,
+        scope: Scope,
+        evaluation: Evaluation | None,
+        emit: Callable[[Any, list[str]], str],
+        into: list[str] | None = None,
+    ) -> str:
+        parts = [] if into is None else into
         meter = Meter()
         try:
             for part in self._parts(scope, evaluation, meter, lambda value: emit(value, parts)):
@@ -162,15 +191,19 @@ def render(value: Json, scope: Scope, evaluation: Evaluation | None = None) -> J
     }
 
 
-def render_fields(fields: Object, scope: Scope) -> Object:
-    """Evaluate a step's fields, `url` by the rules for URLs."""
+def render_fields(fields: Object, scope: Scope, markup_fields: Collection[str] = ()) -> Object:
+    """Evaluate a step's fields: `url` by the rules for URLs, and the text of `markup_fields` as `Markup`."""
     evaluation = Evaluation()
-    return {
-        name: parse(value).url(scope, evaluation)
-        if name == "url" and is_template(value)
-        else render(value, scope, evaluation)
-        for name, value in fields.items()
-    }
+
+    def rendered(name: str, value: Json) -> Json:
+        if name in markup_fields and isinstance(value, str):
+            is_fixed = not is_template(value)
+            return Markup(value, [(0, len(value))]) if is_fixed else parse(value).markup(scope, evaluation)
+        if name == "url" and is_template(value):
+            return parse(value).url(scope, evaluation)
+        return render(value, scope, evaluation)
+
+    return {name: rendered(name, value) for name, value in fields.items()}
 
 
 def templates_in(value: Json, at: Path = ()) -> Iterator[tuple[Path, str]]:

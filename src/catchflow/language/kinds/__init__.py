@@ -45,5 +45,5 @@ LISTENERS: Registry[TriggerKind] = Registry(
     "catchflow.triggers",
     TriggerKind,  # type: ignore[type-abstract]
     "trigger kind",
-    reserved=(*SERVED_TRIGGERS, *_TRIGGER_KEYS, "mistakes", "schedule"),
+    reserved=(*SERVED_TRIGGERS, *_TRIGGER_KEYS, "if", "wants", "mistakes", "schedule"),
 )

@@ -52,6 +52,8 @@ class StepKind(Model):
     schemes: ClassVar[tuple[str, ...]] = ()
     # The keys whose values are masked in records and alerts.
     credential_fields: ClassVar[tuple[str, ...]] = ()
+    # The keys, of the type `MarkupText`, in which it must tell the author's words from data.
+    markup_fields: ClassVar[tuple[str, ...]] = ()
     # The key that bare text stands for, as `name` in `call: charge`.
     shorthand_field: ClassVar[str | None] = None
     # The key of its output that `secret: true` covers. By default that is all of the output.

@@ -36,7 +36,12 @@ _NAMES = (
 _NOT_NAMES = tuple(f"{kind}{joint}token" for kind in _PAGING for joint in ("", "_", "-"))
 # Where such a name ends, in JSON or in text. A regular expression would take 30 times as long.
 _NAME_ENDS = BytesAhoCorasick(
-    [TOKEN_PREFIX.encode(), *((name + end).encode() for name in _NAMES for end in ("=", '"', '\\"'))]
+    [
+        TOKEN_PREFIX.encode(),
+        # Every `http` output has this field, and nearly always it is empty.
+        b'cookies":{"',
+        *((name + end).encode() for name in _NAMES for end in ("=", '"', '\\"')),
+    ]
 )
 # A callback URL's token needs no name: the first pattern above is its start.
 _CALLBACK = re.compile(f"{TOKEN_PREFIX}[0-9a-f]*".encode())
@@ -44,6 +49,9 @@ _CALLBACK = re.compile(f"{TOKEN_PREFIX}[0-9a-f]*".encode())
 _VALUE = re.compile(rb"""=([^&\s"';<>]+)|" ?: ?"((?:[^"\\]|\\.)++)""")
 _WORD = re.compile(rb"[\w-]+")
 _COOKIE = re.compile(r"(?:^|[,;] ?)(?!(?i:path|domain|expires)=)[^=;,\s]+=([^;,\s]{16,})")
+# A shorter cookie is more likely a language or a currency, unless its name says otherwise.
+_SHORTEST_COOKIE = 16
+_SESSION_COOKIE = re.compile(r"sess|sid|auth|token|[cx]srf|login|jwt", re.IGNORECASE)
 # Shorter values are masked under their field's name, and not looked for elsewhere.
 _SHORTEST, _SHORTEST_MARKED = 6, 3
 # A shorter `token` is more likely a word or a currency.
@@ -200,10 +208,18 @@ def _is_credential(name: str, value: Json) -> bool:
     return type(value) is int and not name.lower().endswith("token")
 
 
+def _are_cookies(name: str, value: Json) -> bool:
+    return name == "cookies" and isinstance(value, dict) and all(isinstance(v, str) for v in value.values())
+
+
 def _field_values(value: Json) -> Iterator[str]:
     if isinstance(value, dict):
         for name, item in value.items():
-            if not _is_credential(name, item):
+            if _are_cookies(name, item):
+                yield from (
+                    v for k, v in item.items() if len(v) >= _SHORTEST_COOKIE or _SESSION_COOKIE.search(k)
+                )
+            elif not _is_credential(name, item):
                 yield from _field_values(item)
             elif name.lower().endswith("cookie"):
                 yield from (found for leaf in _leaves(item) for found in _COOKIE.findall(leaf))
@@ -234,11 +250,15 @@ def _values_in_text(data: bytes) -> Iterator[tuple[int, int]]:
                 yield first, done
 
 
+def _shown_field(name: str, value: Json) -> Json:
+    if _are_cookies(name, value):
+        return dict.fromkeys(value, REDACTED)
+    return REDACTED if _is_credential(name, value) else _without_fields(value)
+
+
 def _without_fields(value: Json) -> Json:
     if isinstance(value, dict):
-        return {
-            k: REDACTED if _is_credential(k, item) else _without_fields(item) for k, item in value.items()
-        }
+        return {name: _shown_field(name, item) for name, item in value.items()}
     if isinstance(value, list):
         return [_without_fields(item) for item in value]
     if not _may_be_fields(value):

@@ -23,6 +23,7 @@ from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 from catchflow.language.durations import seconds
 from catchflow.language.expressions import is_template
 from catchflow.language.values import Json, Object, kind_of, nearest, text
+from catchflow.language.values.markup import Markup
 
 T = TypeVar("T")
 # The validation context of a step's fields once their expressions have values.
@@ -143,6 +144,10 @@ _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 Templated = Annotated[T, WrapValidator(_pass_template), _OrTemplate()]
 Text = Annotated[
     str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
+# Pydantic would turn it into plain text.
+MarkupText = Annotated[
+    Text, WrapValidator(lambda value, plain: value if type(value) is Markup else plain(value))
 ]
 Duration = Annotated[float, BeforeValidator(seconds), _TEXT_OR_NUMBER]
 Timeout = Annotated[float, BeforeValidator(seconds), AfterValidator(_positive), _TEXT_OR_NUMBER]
