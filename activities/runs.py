@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from catchflow.activities.dispatch.admission import plan_today
 from catchflow.activities.resources import Resources
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object
-from catchflow.temporal.histories import has_workers
+from catchflow.temporal.histories import find, has_workers
 from catchflow.temporal.pausing import set_schedules_paused
-from catchflow.temporal.protocol import ASK, LOAD, PAUSE
+from catchflow.temporal.protocol import ASK, AWAIT_REPLAYS, LOAD, PAUSE
+from catchflow.temporal.statuses import is_open
 
 
 def run_activities(resources: Resources) -> list[Callable[..., Any]]:
@@ -36,4 +38,11 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
     async def pause(scope: str, flow: str) -> None:
         await set_schedules_paused(resources.cluster.temporal, scope, flow, True)
 
-    return [load, ask, pause]
+    @activity.defn(name=AWAIT_REPLAYS)
+    async def await_replays(run_ids: list[str]) -> None:
+        """Fails, and so is tried again, while any of them is open."""
+        for run_id in reversed(run_ids):
+            if (run := await find(resources.cluster.temporal, run_id)) and is_open(run):
+                raise ApplicationError(f"{run_id} has not ended.", category=ApplicationErrorCategory.BENIGN)
+
+    return [load, ask, pause, await_replays]

@@ -191,16 +191,30 @@ class Admission:
         held = found.held
         self._check_queue(held.task_queue)
         values = replay.values if held.job else {"0": self._given.input}
-        if found.turn_id != self._run_id or values.keys() - held.letters.keys():
-            raise _UnprovenError("it is not the next replay of its dead letters")
+        after = await self._replays_ahead(found, replay.number, set(values))
         await late_reports.settle_doubts(self._temporal, held.run_id, (held.letters[i].steps for i in values))
         today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.flow)
         planned = await plan_replay(held, values, today, self._load_state)
-        replay = Replay(holder=holder.id, number=found.replays + 1, job=held.job, values=replay.values)
+        replay = replace(replay, holder=holder.id, job=held.job, after=after)
         start = Start(
             role="replay", replay=replay, progress=planned.progress, scope=planned.scope, parent=held.run_id
         )
         return Admitted(planned.plan, start, repair=self._repair("replay", None))
+
+    async def _replays_ahead(self, found: holders.Held, number: int, indexes: set[str]) -> list[str]:
+        """Raises _UnprovenError unless the turn is this run's, and no earlier one has any of its letters."""
+        is_its_own = found.turn_id(number) == self._run_id and number > 0 and number not in found.ended_turns
+        if is_its_own and any(n not in found.ended_turns for n in range(1, number)):
+            found = await holders.settled(self._temporal, found.id) or found
+        ahead = [turn for earlier, turn in found.open_turns.items() if earlier < number]
+        if (
+            not is_its_own
+            or number > found.next_turn
+            or indexes - found.held.letters.keys()
+            or any(indexes & turn.indexes for turn in ahead)
+        ):
+            raise _UnprovenError("it is not the next replay of its dead letters")
+        return [turn.id for turn in ahead]
 
     def _alert(self, start: Start) -> Admitted:
         """A digest, or the sample of `notify-test`."""

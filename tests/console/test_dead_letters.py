@@ -8,8 +8,8 @@ from playwright.async_api import expect
 from catchflow.client.recovery.dead_letters import keep_message
 from catchflow.language.errors import invalid_input
 from tests.support.console import has_status, lists, press, shows
-from tests.support.flows import ended, unique
-from tests.support.service import Reply
+from tests.support.flows import ended, letters_of, unique
+from tests.support.service import Reply, paths
 from tests.support.waiting import until
 
 LOOP = """
@@ -97,6 +97,63 @@ async def test_a_bad_message_is_corrected_as_the_text_that_arrived(flows, consol
     await press(page, "Replay")
     await has_status(page, "Completed")
     assert (await flows.client.record(page.url.split("/runs/")[1]))["output"] == 7
+
+
+async def test_two_operators_replay_letters_of_one_run_and_a_stale_tick_stops_nothing(
+    flows, service, console
+):
+    flows.write(name := unique(), LOOP)
+    service.on("/to/*", 404)
+    ann = await console()
+    bob = await ann.context.new_page()
+    a, *_ = await letters_of(flows, await ended(flows, name, list("abcd")))
+    for page in (ann, bob):
+        await lists(page, f"/dead-letters?flow={name}", "4 dead letters.")
+    await flows.client.discard(a)
+    service.on("/to/*", Reply(gate=(gate := threading.Event())))
+    await ann.get_by_label("Select Item #1: b").check()
+    await press(ann, "Replay selected")
+    await until(lambda: service.in_flight)
+    await bob.get_by_label("Select all on this page").check()
+    await press(bob, "Replay selected")
+    await shows(bob, "Replaying 2 of 4")
+    await bob.get_by_role("link", name="See the dead letters").click()
+    await expect(bob.get_by_role("link", name="Being replayed")).to_have_count(3)
+    assert paths(service)[4:] == ["/to/b"]
+    gate.set()
+    await shows(bob, "No dead letters.")
+    assert paths(service)[4:] == ["/to/b", "/to/c", "/to/d"]
+
+
+async def test_all_that_match_are_counted_and_replayed_or_discarded(flows, service, console):
+    flows.write(name := unique(), LOOP.replace("dead_letter", "dead_letter\n    concurrency: 10"))
+    service.on("/to/*", 404)
+    service.on("/to/doubtful", Reply(drop=True), 200)
+    service.on("/to/junk", 422)
+    page = await console()
+    for items in (list(range(55)), ["junk", 55], ["doubtful"]):
+        await letters_of(flows, await ended(flows, name, items))
+    await lists(page, f"/dead-letters?flow={name}", "1 to 50 of 58 dead letters.")
+    await page.get_by_role("link", name="Older dead letters").click()
+    await shows(page, "51 to 58 of 58 dead letters.")
+    await lists(page, f"/dead-letters?flow={name}&code=not_found", "of 56 dead letters.")
+    service.on("/to/*", 200)
+    service.on("/to/junk", 422)
+    await page.goto(f"/dead-letters?flow={name}")
+    await press(page, "Replay all that match…")
+    await shows(page, "Replay 58 dead letters?")
+    await press(page, "Replay")
+    for words in ("Replayed: 56 of 58 dead letters", "1 failed again", "1 would send a write twice"):
+        await shows(page, words)
+    await press(page, "See those writes…")
+    await press(page, "Replay anyway")
+    await has_status(page, "Completed")
+    await lists(page, f"/dead-letters?flow={name}", "1 dead letter.")
+    await press(page, "Discard all that match…")
+    await shows(page, "Discard 1 dead letter for good?")
+    later = await letters_of(flows, await ended(flows, name, ["junk"]))
+    await press(page, "Discard")
+    assert [letter["id"] for letter in await flows.client.dead_letters(flow=name)] == later
 
 
 async def test_a_bulk_replay_keeps_to_the_flows_concurrency(flows, service, console):

@@ -11,6 +11,8 @@ from catchflow import CatchflowError
 from catchflow.client import BeingReplayedError, NotFoundError, RepeatsWritesError
 from catchflow.client.recovery import dead_letters, replays
 from catchflow.client.recovery.targets import targets
+from catchflow.client.runs.starts import start_once
+from catchflow.engine.start import Replay, Start
 from catchflow.history.holders import restore_holders
 from catchflow.language.errors import invalid_input
 from tests.support.flows import ended, letters_of, unique
@@ -115,6 +117,79 @@ async def test_a_letter_that_is_discarded_before_its_replay_starts_is_not_sent(f
             await replaying.start()
         await flows.client.wait(await (await replays.prepare(found, replaying.chosen, [])).start())
     assert paths(service)[2:] == ["/send/b"]
+
+
+async def test_later_replays_of_a_runs_letters_wait_for_the_earlier(flows, service):
+    service.on("/send/*", 422)
+    flows.write("main", "concurrency: {limit: 2}" + SEND)
+    client = flows.client
+    async with flows.served(), targets(client.cluster) as found:
+        a, b, c, d = await letters_of(flows, await ended(flows, input={"ids": list("abcd")}))
+        service.on("/send/*", Reply(gate=(gate := threading.Event())))
+        # All of them mean to take the same turn.
+        ready = [await prepared(found, letter) for letter in (a, b, c, a)]
+        first, second, third = [await replaying.start() for replaying in ready[:3]]
+        with pytest.raises(BeingReplayedError, match=first):
+            await ready[3].start()
+
+        async def is_queued():
+            return any(second in line["text"] for line in await client.logs(third))
+
+        await until(is_queued)
+        await client.cancel(second)
+        assert (await client.wait(second))["status"] == "cancelled"
+        rest = await prepared(found, a, b, c, d)
+        assert rest.chosen.letter_ids == [b, d]
+        fourth = await rest.start()
+        assert await until(lambda: paths(service)[4:]) == ["/send/a"]
+        gate.set()
+        assert {(await client.wait(run))["status"] for run in (first, third, fourth)} == {"completed"}
+        await client.cluster.temporal.get_workflow_handle(a.rpartition("/")[0]).result()
+    assert paths(service)[4:] == ["/send/a", "/send/c", "/send/b", "/send/d"]
+
+
+async def test_a_worker_refuses_a_replay_of_a_letter_that_an_earlier_one_has(flows, service):
+    service.on("/send/*", 422, Reply(gate=(gate := threading.Event())))
+    flows.write("main", SEND)
+    async with flows.served(), targets(flows.client.cluster) as found:
+        (letter,) = await letters_of(flows, await ended(flows, input={"ids": ["a"]}))
+        replaying = await prepared(found, letter)
+        first = await replaying.start()
+        for number in (2, 9):
+            start = Start(
+                role="replay", replay=Replay(holder=replaying.chosen.id, number=number, values={"0": "a"})
+            )
+            run_id = replaying.chosen.turn_id(number)
+            await start_once(flows.client.cluster, "main", run_id, flows.task_queue, {}, None, start)
+            assert (await flows.client.wait(run_id))["error"]["code"] == "blocked"
+        gate.set()
+        assert (await flows.client.wait(first))["status"] == "completed"
+    assert len(service.requests) == 2
+
+
+async def test_in_bulk_what_is_gone_or_refused_does_not_stop_the_rest(flows, service):
+    service.on("/send/*", 422)
+    service.on("/send/doubtful", Reply(drop=True))
+    flows.write(name := unique(), SEND)
+    client, queue = flows.client, flows.task_queue
+    async with in_process(flows) as http:
+        runs = [await ended(flows, name, {"ids": [id]}) for id in ("a", "b", "c", "d", "bad", "doubtful")]
+        a, b, c, _, bad, doubtful = [(await letters_of(flows, run))[0] for run in runs]
+        for id in "abcd":
+            service.on(f"/send/{id}", 200)
+        answer = await http.post("/api/dead-letters/discard", json={"ids": [a, "none/0"]})
+        assert answer.json() == {"discarded": 1, "refused": []}
+        command = await asyncio.to_thread(flows.command, "dlq", "replay", a, b, "--json")
+        assert (command.returncode, command.json) == (1, {"replayed": 1, "failed": []})
+        assert f"{a}: No longer" in command.stderr
+        report = (await http.post("/api/dead-letters/replay", json={"ids": [b, c]})).json()
+        assert (report["replayed"], report["refused"][0]["ids"], report["pending"]) == (1, [b], 0)
+        assert (await http.post("/api/dead-letters/replay", json={})).status_code == 400
+        report = await client.replay_all(flow=name, task_queue=queue)
+        assert (report["replayed"], [letter["id"] for letter in report["failed"]]) == (1, [bad])
+        assert [refused["ids"] for refused in report["refused"]] == [[doubtful]]
+        assert await client.discard_all(flow=name, task_queue=queue) == {"discarded": 2, "refused": []}
+    assert paths(service)[6:8] == ["/send/b", "/send/c"] and len(service.calls("/send/doubtful")) == 1
 
 
 async def test_replays_share_the_slots_of_their_flows_runs(flows, service):

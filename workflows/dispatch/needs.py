@@ -15,6 +15,7 @@ from catchflow.engine.reporting.needs import (
     InboxNeed,
     LettersNeed,
     Need,
+    QueueNeed,
     ReceiptNeed,
     SlotNeed,
     StepNeed,
@@ -26,7 +27,7 @@ from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.dispatch.single_step import run_step
 from catchflow.workflows.steps.approvals import Approvals
 from catchflow.workflows.steps.events import Events
-from catchflow.workflows.steps.slots import Slot
+from catchflow.workflows.steps.slots import Slot, await_replays
 
 # Temporal allows 2,000 pending activities, as many children, and 51,200 events.
 _MAX_UNDER_WAY = 1000
@@ -92,6 +93,8 @@ class Needs:
             return await self._events.meet(context, need, is_withdrawn)
         if isinstance(need, SlotNeed):
             return await self._slot.acquire(context, need, is_withdrawn)
+        if isinstance(need, QueueNeed):
+            return await await_replays(need, is_withdrawn)
         if (
             isinstance(need, StepNeed)
             and need.not_before

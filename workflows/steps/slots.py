@@ -1,16 +1,30 @@
-"""Takes one of the slots of a flow's `concurrency` for a run."""
+"""Takes one of the slots of a flow's `concurrency` for a run, and keeps a replay behind earlier ones."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 
 from temporalio import workflow
+from temporalio.common import RetryPolicy
 
-from catchflow.engine.reporting.needs import Done, SlotAnswer, SlotNeed
+from catchflow.engine.reporting.needs import Done, QueueNeed, SlotAnswer, SlotNeed
+from catchflow.temporal.protocol import AWAIT_REPLAYS
 from catchflow.workflows.dispatch.context import RunContext
 
 # A queued run is signalled when its turn comes. It also asks again, ever less often, in case a holder has died.
 _FIRST_CHECK_SECONDS = 60
 _LONGEST_CHECK_SECONDS = 6 * 3600
+# A queued replay looks again as an activity's retry, which adds nothing to its history.
+_LOOK_AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.1, timedelta(minutes=1))
+
+
+async def await_replays(need: QueueNeed, is_withdrawn: Callable[[], bool]) -> Done:
+    looking = workflow.start_activity(
+        AWAIT_REPLAYS, need.after, start_to_close_timeout=timedelta(seconds=30), retry_policy=_LOOK_AGAIN
+    )
+    await workflow.wait_condition(lambda: looking.done() or is_withdrawn())
+    looking.cancel()
+    return Done()
 
 
 class Slot:

@@ -1,14 +1,27 @@
 """Routes for dead letters. Their ids hold a slash."""
 
+import asyncio
 from typing import Annotated
 
-from fastapi import Body, Query, Response
+from fastapi import Body, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from catchflow.api.routing import STARTS_A_RUN, Deployed, Fields, Waits, answer, api_router
-from catchflow.client.recovery.dead_letters import by_id
-from catchflow.client.shapes import DeadLetter
+from catchflow.api.routing import (
+    MAX_WAIT_SECONDS,
+    STARTS_A_RUN,
+    Deployed,
+    Fields,
+    Signed,
+    Waits,
+    answer,
+    api_router,
+)
+from catchflow.client.deployment import Deployment
+from catchflow.client.recovery import dead_letters
+from catchflow.client.recovery.bulk_replay import BulkReplay
+from catchflow.client.recovery.dead_letters import Held, by_id
+from catchflow.client.shapes import DeadLetter, DiscardReport, ReplayReport
 from catchflow.language.values import Json
 
 router = api_router("Dead letters")
@@ -35,6 +48,28 @@ class Replay(Fields):
     )
 
 
+class Choice(Fields):
+    """Either `ids`, or any of the others."""
+
+    ids: list[str] = Field([], max_length=10_000)
+    flow: str | None = None
+    code: str | None = None
+    run: str | None = None
+    all: bool = False
+
+    async def chosen(self, deployment: Deployment) -> tuple[list[Held], list[str]]:
+        temporal, scope = deployment.client.cluster.temporal, deployment.task_queue
+        return await dead_letters.choose(
+            temporal, scope, self.ids, every=self.all, flow=self.flow, code=self.code, run=self.run
+        )
+
+
+class ReplayMany(Choice, Signed):
+    repeat_writes: bool = Field(
+        False, description="Allow writes that have finished, or may have, to be sent again."
+    )
+
+
 @router.get("/dead-letters", response_model=DeadLetterList)
 async def list_dead_letters(deployment: Deployed, filters: Annotated[LetterFilters, Query()]) -> Response:
     found = await deployment.client.dead_letters(
@@ -45,6 +80,28 @@ async def list_dead_letters(deployment: Deployed, filters: Annotated[LetterFilte
         task_queue=deployment.task_queue,
     )
     return answer({"dead_letters": found[: filters.limit], "more": len(found) > filters.limit})
+
+
+@router.post("/dead-letters/replay", response_model=ReplayReport)
+async def replay_dead_letters(
+    request: Request,
+    deployment: Deployed,
+    choice: ReplayMany,
+    timeout: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 60,
+) -> Response:
+    """Answers once all have been tried. After `timeout` seconds it answers 202, and those `pending` go on."""
+    bulk = BulkReplay.of(*await choice.chosen(deployment))
+    replaying = deployment.replay_in_bulk(bulk, choice.repeat_writes, choice.author(request))
+    if (await asyncio.wait([replaying], timeout=timeout))[0]:
+        replaying.result()
+    return answer(bulk.report, 200 if replaying.done() else 202)
+
+
+@router.post("/dead-letters/discard", response_model=DiscardReport)
+async def discard_dead_letters(deployment: Deployed, choice: Choice) -> Response:
+    chosen, _ = await choice.chosen(deployment)
+    count, refusals = await dead_letters.discard_all(deployment.client.cluster.temporal, chosen)
+    return answer(DiscardReport(discarded=count, refused=refusals))
 
 
 @router.get("/dead-letters/{id:path}", response_model=DeadLetter)

@@ -10,13 +10,16 @@ from typing import Any, cast
 from catchflow.client.leases import own_worker
 from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
+from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import approvals, endings, events, listing, submissions, timeline
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
+    DiscardReport,
     LogLine,
+    ReplayReport,
     RunPage,
     RunRecord,
     ScheduleRecord,
@@ -24,7 +27,7 @@ from catchflow.client.shapes import (
     SubmissionRecord,
     Variable,
 )
-from catchflow.engine.start import Start
+from catchflow.engine.start import Author, Start
 from catchflow.history import records
 from catchflow.hosting import cluster as clusters
 from catchflow.hosting.cluster import Cluster
@@ -246,8 +249,45 @@ class Client:
     async def discard(self, letter_id: str) -> None:
         """Remove a dead letter for good. Raises BeingReplayedError."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
-        if not await dead_letters.discard(self.cluster.temporal, held):
+        done = await dead_letters.discard(self.cluster.temporal, held)
+        if done.refusals:
+            raise done.refusals[0]
+        if not done.count:
             raise records.NotFoundError(f"{letter_id} has been replayed or discarded meanwhile.")
+
+    async def replay_all(
+        self,
+        *,
+        flow: str | None = None,
+        code: str | None = None,
+        run: str | None = None,
+        repeat_writes: bool = False,
+        project: Project | None = None,
+        task_queue: str = TASK_QUEUE,
+        by: str = "a program",
+        comment: str | None = None,
+    ) -> ReplayReport:
+        """Replay a project's dead letters that match, and wait. Those that are refused don't stop the rest."""
+        temporal, author = self.cluster.temporal, Author(by=by, comment=comment)
+        chosen, _ = await dead_letters.choose(temporal, task_queue, every=True, flow=flow, code=code, run=run)
+        bulk = BulkReplay.of(chosen)
+        async with targets(self.cluster, project) as found:
+            await bulk.run(found, lambda replaying: replaying.start(repeat_writes, author))
+        return bulk.report
+
+    async def discard_all(
+        self,
+        *,
+        flow: str | None = None,
+        code: str | None = None,
+        run: str | None = None,
+        task_queue: str = TASK_QUEUE,
+    ) -> DiscardReport:
+        """Remove for good a project's dead letters that match, but for those that are being replayed."""
+        temporal = self.cluster.temporal
+        chosen, _ = await dead_letters.choose(temporal, task_queue, every=True, flow=flow, code=code, run=run)
+        count, refusals = await dead_letters.discard_all(temporal, chosen)
+        return {"discarded": count, "refused": refusals}
 
     async def variables(self, *, prefix: str = "", task_queue: str = TASK_QUEUE) -> list[Variable]:
         """A project's variables by name, or those whose names start with `prefix`."""

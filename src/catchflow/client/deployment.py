@@ -14,7 +14,9 @@ from catchflow.client.api import Client
 from catchflow.client.leases import is_served
 from catchflow.client.operations import pauses
 from catchflow.client.recovery import dead_letters, replays, resuming
+from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
+from catchflow.engine.start import Author
 from catchflow.history import records
 from catchflow.history.arguments import arguments
 from catchflow.history.records import NotFoundError
@@ -58,6 +60,7 @@ class Deployment:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     # Told a flow, a kind of trigger and how it went. With a status port, that becomes a metric.
     count_trigger: Callable[[str, str, str], None] = lambda flow, trigger, result: None
+    _bulk_replays: set[asyncio.Task[None]] = field(default_factory=set, init=False)
 
     def flow(self, name: str) -> Flow:
         """Raises NotFoundError, or LoadError if the flow has mistakes."""
@@ -175,6 +178,13 @@ class Deployment:
     async def replaying(self, held: dead_letters.Held, corrected: list[Json]) -> replays.Replaying:
         """As `resumption`, for dead letters."""
         return await replays.prepare(self._targets(), held, corrected)
+
+    def replay_in_bulk(self, bulk: BulkReplay, consent: bool, author: Author) -> asyncio.Task[None]:
+        """It goes on after the request that asked for it. If the server stops, what it had not begun stays as it is."""
+        task = asyncio.create_task(bulk.run(self._targets(), lambda ready: ready.start(consent, author)))
+        self._bulk_replays.add(task)
+        task.add_done_callback(self._bulk_replays.discard)
+        return task
 
     def _targets(self) -> ResumeTargets:
         return _DeployedTargets(self.client.cluster, None, AsyncExitStack(), deployment=self)

@@ -107,6 +107,27 @@ class DeadLetter(TypedDict):
     created_at: str
 
 
+class RefusedLetters(TypedDict):
+    ids: list[str]
+    reason: str
+
+
+class ReplayReport(TypedDict):
+    """Of many dead letters: how many have left, those that `failed` again, and those that were not tried."""
+
+    replayed: int
+    failed: list[DeadLetter]
+    refused: list[RefusedLetters]
+    # How many are yet to be tried, or are being tried.
+    pending: int
+
+
+class DiscardReport(TypedDict):
+    discarded: int
+    # Why others stay.
+    refused: list[str]
+
+
 class ScheduleRecord(TypedDict):
     """Firings are `skipped` while the last run is still going, and `missed` while Temporal is down."""
 

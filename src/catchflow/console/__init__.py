@@ -6,7 +6,17 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from catchflow.client.monitoring.ended_runs import EndedRuns
-from catchflow.console import dashboard, dead_letters, detours, flows, resuming, runs, variables
+from catchflow.client.monitoring.letter_counts import LetterCounts
+from catchflow.console import (
+    dashboard,
+    dead_letters,
+    detours,
+    flows,
+    matching_letters,
+    resuming,
+    runs,
+    variables,
+)
 from catchflow.console.answers import Answers
 
 
@@ -14,7 +24,9 @@ def install(app: FastAPI) -> None:
     """Add the console to an app from `catchflow.api.app.create_app`."""
     deployment = app.state.deployment
     app.state.ended_runs = EndedRuns(deployment.client.cluster.temporal, task_queue=deployment.task_queue)
+    app.state.letter_counts = LetterCounts(deployment.client.cluster.temporal, deployment.task_queue)
+    app.state.bulk_replays = matching_letters.recent_replays()
     app.state.answers, app.state.explain = Answers(), detours.explain
-    for pages in (dashboard, runs, resuming, dead_letters, variables, flows, detours):
+    for pages in (dashboard, runs, resuming, dead_letters, matching_letters, variables, flows, detours):
         app.include_router(pages.router)
     app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("static")))

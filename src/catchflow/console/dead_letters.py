@@ -1,5 +1,8 @@
 """The pages of dead letters."""
 
+import asyncio
+from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Request
@@ -7,15 +10,19 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client import Client
-from catchflow.client.recovery import consent, dead_letters
+from catchflow.client.recovery import consent, dead_letters, replays
+from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
+from catchflow.engine.start import Author
 from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Json, parse_json, size
+from catchflow.language.values import Json, Object, parse_json, size
 from catchflow.language.wording import counted
 
 router = new_router()
 _MAX_EDITED_BYTES = 200_000
+# Then the page is sent with what has been counted, and fills in by itself.
+_PATIENCE_SECONDS = 0.3
 
 
 @router.get("/dead-letters")
@@ -23,23 +30,41 @@ async def listed(
     request: Request, deployment: Deployed, alerts: bool = False, skip: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
     filters = {name: request.query_params.get(name, "").strip() or None for name in ("flow", "code", "run")}
-    end = skip + PAGE_SIZE
     temporal, kind = deployment.client.cluster.temporal, "notification" if alerts else None
-    holders = dead_letters.matching(temporal, scope=deployment.task_queue, kind=kind, **filters)
-    entries = await dead_letters.first(holders, end + 1)
+    shown: list[Held] = []
+    passed = 0
+    async with aclosing(
+        dead_letters.matching(temporal, scope=deployment.task_queue, kind=kind, **filters)
+    ) as all_:
+        while passed <= skip + PAGE_SIZE and (held := await anext(all_, None)):
+            indexes = list(held.held.letters)
+            if wanted := indexes[max(0, skip - passed) : skip + PAGE_SIZE - passed]:
+                shown.append(held.only(wanted))
+            passed += len(indexes)
+    counting = request.app.state.letter_counts.total(
+        **filters, kind=kind, shown=[held.id for held in shown], patience=_PATIENCE_SECONDS
+    )
+    total, *current = await asyncio.gather(counting, *map(partial(dead_letters.remaining, temporal), shown))
     return page(
         request,
         "dead_letters",
-        letters=entries[skip:end],
-        next_skip=end if len(entries) > end else None,
+        letters=[entry for held in current if held for entry in _with_replays(held)],
+        total=total,
+        skip=skip,
+        next_skip=skip + PAGE_SIZE if passed > skip + PAGE_SIZE else None,
         filters=filters,
         alerts=alerts,
         flows=sorted({*deployment.project.names, filters["flow"] or ""} - {""}),
     )
 
 
+def _with_replays(held: Held) -> list[Object]:
+    """Each entry, with the `replay` that has it, if one does."""
+    return [entry | {"replay": held.replay_of(entry["id"].rpartition("/")[2])} for entry in held.entries()]
+
+
 def _letter_page(request: Request, held: Held, typed: str | None = None, mistake: str = "") -> Response:
-    (letter,) = held.entries()
+    (letter,) = _with_replays(held)
     if typed is None and size(letter["item"]) <= _MAX_EDITED_BYTES:
         # A message is the text that arrived, which may be no JSON at all.
         typed = letter["item"] if letter["kind"] == "message" else as_json(letter["item"])
@@ -51,20 +76,21 @@ def _letter_page(request: Request, held: Held, typed: str | None = None, mistake
 
 @router.get("/dead-letters/{letter_id:path}")
 async def shown(request: Request, deployment: Deployed, letter_id: str) -> Response:
-    (held,) = await dead_letters.by_id(deployment.client.cluster.temporal, [letter_id])
-    return _letter_page(request, held)
+    (held,) = await dead_letters.by_id(temporal := deployment.client.cluster.temporal, [letter_id])
+    return _letter_page(request, await dead_letters.remaining(temporal, held) or held)
 
 
-async def _chosen(request: Request, client: Client) -> list[Held]:
+async def _chosen(request: Request, client: Client) -> tuple[list[Held], list[str]]:
+    """The ticked letters, and the ids of those that have gone since the page was loaded."""
     letter_ids = [str(letter_id) for letter_id in (await request.form()).getlist("letter")]
     if not letter_ids:
         raise CatchflowError("No dead letter is selected. Tick some first.")
-    return await dead_letters.by_id(client.cluster.temporal, letter_ids)
+    return await dead_letters.still_there(client.cluster.temporal, letter_ids)
 
 
 @router.post("/actions/replay")
 async def replay(request: Request, deployment: Deployed) -> Response:
-    form, chosen = await request.form(), await _chosen(request, deployment.client)
+    form, (chosen, gone) = await request.form(), await _chosen(request, deployment.client)
     corrected: list[Json] = []
     if "item" in form:
         if len(form.getlist("letter")) != 1:
@@ -73,17 +99,18 @@ async def replay(request: Request, deployment: Deployed) -> Response:
             corrected = [parse_json(str(form["item"]))]
         except ValueError as error:
             return _letter_page(request, chosen[0], str(form["item"]), f"This is not valid JSON: {error}.")
-    ready, rows = [], []
+    ready, rows = [], _refused(gone, dead_letters.GONE)
     for held in chosen:
         try:
             ready.append(await deployment.replaying(held, corrected))
+            rows += _refused(replays.left_out(held, ready[-1]), replays.TAKEN)
         except CatchflowError as error:
             if corrected:
                 advice = str(error).removesuffix(" Correct it with --item.")
                 return _letter_page(request, held, str(form["item"]), advice)
-            if len(chosen) == 1:
+            if len(chosen) == 1 and not isinstance(error, BeingReplayedError):
                 raise
-            rows.append({"id": held.id, "started": None, "refusal": str(error)})
+            rows += _refused(held.letter_ids, str(error))
     agreed = {replaying.chosen.id: str(form.get(f"agreed {replaying.chosen.id}", "")) for replaying in ready}
     needed = {replaying.chosen.id: consent.needed(replaying.effects) for replaying in ready}
     if any(needed[holder] not in ("", agreed[holder]) for holder in needed):
@@ -91,23 +118,36 @@ async def replay(request: Request, deployment: Deployed) -> Response:
         fields += [(f"agreed {holder}", value) for holder, value in needed.items()]
         effects = [replaying.effects for replaying in ready]
         return page(request, "replay", effects=effects, fields=fields)
-    if len(chosen) == 1:
-        return go_to(link("/runs/", await ready[0].start(agreed[chosen[0].id]), done="replaying"))
+    author = Author(by=request.state.caller.name)
     for replaying in ready:
         try:
-            started = await replaying.start(agreed[replaying.chosen.id])
-            rows.append({"id": replaying.chosen.id, "started": started, "refusal": None})
+            started = await replaying.start(agreed[replaying.chosen.id], author)
         except CatchflowError as error:
-            rows.append({"id": replaying.chosen.id, "started": None, "refusal": str(error)})
+            rows += _refused(replaying.chosen.letter_ids, str(error))
+            continue
+        if len(ready) == 1 and not rows:
+            return go_to(
+                link("/runs/", started, done="queued" if replaying.chosen.open_turns else "replaying")
+            )
+        rows += [{"id": id, "started": started, "refusal": None} for id in replaying.chosen.letter_ids]
     return page(request, "started", title="Replaying", rows=rows, section="dead-letters")
+
+
+def _refused(letter_ids: list[str], why: str) -> list[Object]:
+    return [{"id": letter_id, "started": None, "refusal": why} for letter_id in letter_ids]
 
 
 @router.post("/actions/discard")
 async def discard(request: Request, deployment: Deployed) -> Response:
-    form, chosen = await request.form(), await _chosen(request, deployment.client)
+    form, (chosen, gone) = await request.form(), await _chosen(request, deployment.client)
     if "agreed" not in form:
-        return page(request, "discard", letters=[entry for held in chosen for entry in held.entries()])
-    count, refusals = await dead_letters.discard_all(deployment.client.cluster.temporal, chosen)
+        letters = [entry for held in chosen for entry in held.entries()]
+        return page(request, "discard", letters=letters, gone=gone, section="dead-letters")
+    return await discard_chosen(deployment.client, chosen)
+
+
+async def discard_chosen(client: Client, chosen: list[Held]) -> Response:
+    count, refusals = await dead_letters.discard_all(client.cluster.temporal, chosen)
     if refusals:
-        raise CatchflowError(f"Discarded {counted(count, 'dead letter')}. {' '.join(refusals)}")
+        raise CatchflowError(f"Discarded {counted(count, 'dead letter')}. {' '.join(refusals[:PAGE_SIZE])}")
     return go_to(link("/dead-letters", done="discarded"))

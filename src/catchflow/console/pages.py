@@ -41,6 +41,7 @@ _NOTICES = {
     "sent": "The event is sent.",
     "kept": "The event is kept, for when the run is resumed.",
     "replaying": "Replaying. Dead letters that succeed leave the list.",
+    "queued": "Queued. It begins when the replay of this run's other dead letters has ended.",
     "discarded": "Discarded.",
     "set": "The variable is set.",
     "deleted": "The variable is deleted.",

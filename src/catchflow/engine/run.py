@@ -153,6 +153,7 @@ class Run:
             alarm = state.strands.set_alarm(deadline, "run timeout", partial(self._time_out, limit))
         try:
             await inbox.open(frame)
+            await slots.await_earlier_replays(frame)
             await slots.acquire(frame)
             state.totals.has_turn = True
             if self._replay and self._replay.job:

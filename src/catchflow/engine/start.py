@@ -83,6 +83,8 @@ class Replay(Record, kw_only=True):
     # For a loop's items: their loop, which the worker fills in, and their values by index.
     job: Job | None = None
     values: dict[str, Json] = {}
+    # The replays of the holder's other letters that it is queued behind. The worker fills them in.
+    after: list[str] = []
 
 
 class Resume(Record, kw_only=True):

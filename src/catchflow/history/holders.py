@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -39,22 +40,48 @@ _RESET = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Turn:
+    """A replay or a discard of some of a holder's letters. No two that are under way share a letter."""
+
+    id: str
+    indexes: frozenset[str]
+    is_discard: bool
+
+
 @dataclass
 class Held:
     """Some or all of the letters that are left in one holder."""
 
     id: str
     held: Letters
-    # How many replays and discards have been settled.
-    replays: int
+    # The numbers of the turns that have been settled. A replay that is cancelled in the queue ends before its elders.
+    ended_turns: set[int] = field(default_factory=set)
+    # The replays that are running or queued, by number. Only `settled` looks for them.
+    open_turns: dict[int, Turn] = field(default_factory=dict)
     # Whether it is closed though it was never emptied, and whether it has been so before.
     is_cut_off: bool = False
     is_restored: bool = False
 
     @property
-    def turn_id(self) -> str:
-        """The workflow id of the next replay or discard. Temporal gives it to one of them only."""
-        return ids.derived(self.id, self.id, "replay", self.replays + 1)
+    def next_turn(self) -> int:
+        return max((0, *self.ended_turns, *self.open_turns)) + 1
+
+    @property
+    def letter_ids(self) -> list[str]:
+        return [f"{self.id}/{index}" for index in self.held.letters]
+
+    def turn_id(self, number: int) -> str:
+        """The workflow id of a replay or a discard. Temporal gives it to one of them only."""
+        return ids.derived(self.id, self.id, "replay", number)
+
+    def replay_of(self, index: str) -> str | None:
+        """The run that is replaying a letter, or is queued to."""
+        return next((turn.id for turn in self.open_turns.values() if index in turn.indexes), None)
+
+    def idle(self) -> "Held":
+        """Without the letters that a replay has."""
+        return self.only(index for index in self.held.letters if not self.replay_of(index))
 
     def entries(self) -> list[Object]:
         held = self.held
@@ -77,8 +104,8 @@ class Held:
 
     def settle(self, changes: Settlement) -> None:
         # The run, the watcher and a client may each tell of one replay, even after the next has ended.
-        is_news, letters = changes.replay > self.replays, self.held.letters
-        self.replays = max(self.replays, changes.replay)
+        is_news, letters = changes.replay not in self.ended_turns, self.held.letters
+        self.ended_turns.add(changes.replay)
         for index, letter in changes.letters.items():
             if letter is None:
                 letters.pop(index, None)
@@ -87,7 +114,7 @@ class Held:
 
     def only(self, indexes: Iterable[str]) -> "Held":
         letters = {index: self.held.letters[index] for index in indexes if index in self.held.letters}
-        return Held(self.id, replace(self.held, letters=letters), self.replays)
+        return Held(self.id, replace(self.held, letters=letters), self.ended_turns, self.open_turns)
 
 
 async def read(temporal: Client, holder: str) -> Held | None:
@@ -106,12 +133,37 @@ async def settled(temporal: Client, holder: str) -> Held | None:
     if found and found.held.letters and found.is_cut_off:
         await _restore(temporal, holder)
         found = await _from_history(temporal, holder)
-    while found and found.held.letters and (turn := await find(temporal, found.turn_id)):
-        if not (changes := await _outcome(temporal, turn, found.replays + 1)):
-            break
-        await tell(temporal, holder, changes)
-        found.settle(changes)
+    if found:
+        await _follow_turns(temporal, found)
     return found
+
+
+async def _follow_turns(temporal: Client, found: Held) -> None:
+    """Settle the turns that have ended unheard, and note those that are open."""
+    for number in count(1):
+        if number in found.ended_turns:
+            continue
+        if not found.held.letters:
+            return
+        if not (turn := await find(temporal, found.turn_id(number))):
+            if number >= found.next_turn:
+                return
+            # It has left Temporal's retention.
+            found.ended_turns.add(number)
+        elif changes := await _outcome(temporal, turn, number):
+            await tell(temporal, found.id, changes)
+            found.settle(changes)
+        else:
+            found.open_turns[number] = await turn_of(temporal, found, turn)
+
+
+async def turn_of(temporal: Client, found: Held, turn: WorkflowExecutionDescription) -> Turn:
+    given = await arguments(temporal, turn)
+    if turn.workflow_type == DISCARD:
+        return Turn(turn.id, frozenset((given.input or {}).get("letters", ())), is_discard=True)
+    replay = given.start_or_default.replay
+    indexes = replay.values if replay and found.held.job else found.held.letters
+    return Turn(turn.id, frozenset(indexes), is_discard=False)
 
 
 async def tell(temporal: Client, holder: str, changes: Settlement) -> None:
@@ -125,11 +177,11 @@ async def tell(temporal: Client, holder: str, changes: Settlement) -> None:
 
 async def _outcome(temporal: Client, turn: WorkflowExecutionDescription, number: int) -> Settlement | None:
     """What a replay or a discard means for its letters, or None if that is still open."""
+    if is_open(turn) and turn.workflow_type != DISCARD:
+        return None
     given = await arguments(temporal, turn)
     if turn.workflow_type == DISCARD:
         return Settlement(replay=number, letters=dict.fromkeys((given.input or {}).get("letters", ())))
-    if is_open(turn):
-        return None
     history = await records.history_of(temporal, turn)
     if history.is_foreign:
         old = await records.own_record(turn, history, whole=False)
@@ -157,7 +209,7 @@ async def _from_history(temporal: Client, holder: str) -> Held | None:
     stored = await events.opened(temporal, started.input.payloads[0])
     records.check_format(holder, stored)
     is_old = records.format_of(stored) == 1
-    found = Held(holder, _typed(stored, Letters, is_old), 0)
+    found = Held(holder, _typed(stored, Letters, is_old))
     for event in later:
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
             found.settle(_typed(await events.opened(temporal, signal.input.payloads[0]), Settlement, is_old))

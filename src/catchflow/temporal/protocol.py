@@ -28,6 +28,7 @@ EXAMINE = "examine run"
 RESTORE = "restore shared state"
 OPEN_INBOX = "open inbox"
 HAS_RUNS = "look for runs"
+AWAIT_REPLAYS = "wait for earlier replays"
 
 # Signals to a run: a segment's report, whole or in pieces, and its turn at its flow's `concurrency`.
 REPORT = "report"

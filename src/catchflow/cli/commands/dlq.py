@@ -1,7 +1,7 @@
 """`dlq`."""
 
-import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -12,15 +12,14 @@ from catchflow.cli.reports import print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
 from catchflow.client import Client, RepeatsWritesError
 from catchflow.client.recovery import dead_letters, replays
+from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import targets
-from catchflow.client.runs import endings
 from catchflow.history.holders import Held
-from catchflow.language.errors import CatchflowError
 from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, bounded, text
-from catchflow.language.wording import counted
+from catchflow.language.wording import counted, listed
 
-_REPLAYS_AT_ONCE = 8
+_LISTED = 5
 
 
 @click.group()
@@ -51,18 +50,17 @@ async def _chosen(
     code: str | None,
     run: str | None,
     task_queue: str,
-) -> list[Held]:
+) -> tuple[list[Held], list[str]]:
     if bool(letter_ids) == bool(every or flow_name or code or run):
         raise click.UsageError("Give either ids, or any of --flow-name, --code, --run and --all.")
-    if letter_ids:
-        return await dead_letters.by_id(client.cluster.temporal, letter_ids)
-    matching = dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
-    found = [held async for held in matching]
-    count = sum(len(held.held.letters) for held in found)
-    if count and not yes and not agreed(f"{verb} {counted(count, 'dead letter')}?"):
+    found, gone = await dead_letters.choose(
+        client.cluster.temporal, task_queue, letter_ids, every=every, flow=flow_name, code=code, run=run
+    )
+    count = dead_letters.count(found)
+    if count and not (letter_ids or yes or agreed(f"{verb} {counted(count, 'dead letter')}?")):
         say("Nothing was changed. Pass --yes to go on without the question.")
         raise click.exceptions.Exit(1)
-    return found[::-1]
+    return found, gone
 
 
 @dlq.command("list")
@@ -131,38 +129,36 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
     """Run dead letters again, on today's definition. Those that succeed leave. It asks before repeating a write."""
     if item is not None and len(choice["letter_ids"]) != 1:
         raise click.UsageError("--item corrects one dead letter: give exactly one id.")
-    chosen, waits = await _chosen(client, "Replay", **choice), []
-    started: list[Held] = []
+    bulk = BulkReplay.of(*await _chosen(client, "Replay", **choice))
+
+    async def begin(replaying: replays.Replaying) -> str:
+        run_id = await replaying.start(asked(replaying.effects, choice["yes"]))
+        ahead = [turn.id for turn in replaying.chosen.open_turns.values()]
+        what = counted(len(replaying.chosen.held.letters), "dead letter")
+        say(f"Replaying {what} as {run_id}" + (f", queued behind {ahead[-1]}" if ahead else ""), dim=True)
+        return run_id
+
     async with targets(client.cluster, project) as found:
-        for held in chosen:
-            try:
-                replaying = await replays.prepare(found, held, [] if item is None else [item])
-                run_id = await found.started(replaying.start(asked(replaying.effects, choice["yes"])))
-                started.append(replaying.chosen)
-                say(
-                    f"Replaying {counted(len(started[-1].held.letters), 'dead letter')} as {run_id}", dim=True
-                )
-                waits.append(asyncio.create_task(client.wait(run_id)))
-                if len(waits) >= _REPLAYS_AT_ONCE:
-                    await asyncio.wait([waits[-_REPLAYS_AT_ONCE]])
-            except RepeatsWritesError:
-                print_refusal(held.id)
-            except CatchflowError as error:
-                if len(chosen) == 1:
-                    raise
-                say(f"{held.id}: {error}", fg="red")
-        await endings.release(client.cluster.temporal, found.leases, await asyncio.gather(*waits))
-    still_held = [await dead_letters.remaining(client.cluster.temporal, held) for held in chosen]
-    left = [entry for held in still_held if held for entry in held.entries()]
-    replayed = len({entry["id"] for held in started for entry in held.entries()} - {e["id"] for e in left})
-    for entry in left[:5]:
+        await bulk.run(found, begin, partial(replays.prepare, corrected=[] if item is None else [item]))
+    _print_refusals(bulk)
+    left = bulk.failed + await bulk.untried(client.cluster.temporal)
+    for entry in left[:_LISTED]:
         say(f"  {entry['id']}: {entry['error']['message']}", fg="red")
-    say(
-        f"{replayed:,} replayed, {len(left):,} still dead." if chosen else "No dead letters match.", bold=True
-    )
+    summary = f"{bulk.replayed:,} replayed, {len(left):,} still dead."
+    say(summary if bulk.total else "No dead letters match.", bold=True)
     if as_json:
-        print_json({"replayed": replayed, "failed": left})
-    return int(bool(left))
+        print_json({"replayed": bulk.replayed, "failed": left})
+    return int(bulk.replayed < bulk.total)
+
+
+def _print_refusals(bulk: BulkReplay) -> None:
+    for refused in bulk.refused:
+        if isinstance(refused.error, RepeatsWritesError):
+            print_refusal(listed(refused.letter_ids))
+        elif len(bulk.chosen) == 1 and len(refused.letter_ids) == bulk.total:
+            raise refused.error
+        else:
+            say(f"{listed(refused.letter_ids)}: {refused.error}", fg="red")
 
 
 @dlq.command()
@@ -170,8 +166,9 @@ async def replay(client: Client, item: Json, project: Project | None, as_json: b
 @options.connected
 async def discard(client: Client, as_json: bool, **choice: Any) -> int:
     """Remove dead letters for good."""
-    chosen = await _chosen(client, "Discard", **choice)
+    chosen, gone = await _chosen(client, "Discard", **choice)
     count, refusals = await dead_letters.discard_all(client.cluster.temporal, chosen)
+    refusals += [f"{listed(gone)}: {dead_letters.GONE}"] if gone else []
     for refusal in refusals:
         say(refusal, fg="red")
     say(f"Discarded {counted(count, 'dead letter')}.")

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from catchflow.client.lanes import in_lanes
 from catchflow.engine.recovery.letters import Letter, Letters, Settlement
 from catchflow.history import holders
-from catchflow.history.arguments import arguments
 from catchflow.history.holders import DISCARD
 from catchflow.history.holders import Held as Held
 from catchflow.history.records import NotFoundError
@@ -22,11 +24,14 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, trimmed
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object, digest
-from catchflow.temporal.histories import find, memo_of
+from catchflow.language.wording import counted
+from catchflow.temporal.histories import memo_of
 from catchflow.temporal.protocol import DEAD_LETTERS, state_queue
 from catchflow.temporal.statuses import OPEN
 
-_READ_AT_ONCE = 20
+GONE = "No longer among the dead letters: replayed or discarded meanwhile."
+_AT_ONCE = 20
+_DISCARD_TIMEOUT = timedelta(minutes=1)
 _COUNTED_HOLDERS = 1000
 
 
@@ -38,20 +43,55 @@ class BeingReplayedError(CatchflowError):
         self.run_id = run_id
 
 
+@dataclass
+class Discarded:
+    count: int = 0
+    # Why others stay.
+    refusals: list[BeingReplayedError] = field(default_factory=list)
+
+
 async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
+    """Raises NotFoundError unless all of them are there."""
+    found, gone = await still_there(temporal, letter_ids)
+    if gone:
+        raise _not_found(gone[0])
+    return found
+
+
+async def still_there(temporal: Client, letter_ids: Iterable[str]) -> tuple[list[Held], list[str]]:
+    """Those that are, and the ids of the others. Raises NotFoundError if none is."""
     wanted: dict[str, list[str]] = {}
-    for letter_id in letter_ids:
+    for letter_id in (asked := list(dict.fromkeys(letter_ids))):
         holder, _, index = letter_id.rpartition("/")
         wanted.setdefault(holder, []).append(index)
-    found = []
-    for holder, indexes in wanted.items():
-        held = await holders.read(temporal, holder) if holder else None
-        for index in indexes:
-            if not held or index not in held.held.letters:
-                raise NotFoundError(f"There is no dead letter {f'{holder}/{index}'.lstrip('/')!r}.")
-        assert held
-        found.append(held.only(indexes))
-    return found
+    read = await in_lanes(partial(holders.read, temporal), filter(None, wanted), _AT_ONCE)
+    found = [some for held in read if held and (some := held.only(wanted[held.id])).held.letters]
+    if asked and not found:
+        raise _not_found(asked[0])
+    there = {letter_id for held in found for letter_id in held.letter_ids}
+    return found, [letter_id for letter_id in asked if letter_id not in there]
+
+
+def _not_found(letter_id: str) -> NotFoundError:
+    return NotFoundError(f"There is no dead letter {letter_id!r}. It may have been replayed or discarded.")
+
+
+async def listed_holders(
+    temporal: Client, flow: str | None, run: str | None, scope: str | None, kind: str | None
+) -> AsyncGenerator[str, None]:
+    """The ids of the holders that may have such letters, newest first. None of them is read."""
+    seen: set[str] = set()
+    async for holder in temporal.list_workflows(holders.unemptied(scope)):
+        memo = await memo_of(holder)
+        if (
+            memo
+            and holder.id not in seen
+            and flow in (None, memo["flow"])
+            and run in (None, memo["run"])
+            and kind in (None, memo["kind"])
+        ):
+            seen.add(holder.id)
+            yield holder.id
 
 
 async def matching(
@@ -80,24 +120,38 @@ async def matching(
         return [held for held in found if held.held.letters]
 
     page: list[str] = []
-    seen: set[str] = set()
-    async for holder in temporal.list_workflows(holders.unemptied(scope)):
-        memo = await memo_of(holder)
-        if (
-            memo
-            and holder.id not in seen
-            and flow in (None, memo["flow"])
-            and run in (None, memo["run"])
-            and kind in (None, memo["kind"])
-        ):
-            page.append(holder.id)
-            seen.add(holder.id)
-        if len(page) == _READ_AT_ONCE:
+    async for holder in listed_holders(temporal, flow, run, scope, kind):
+        page.append(holder)
+        if len(page) == _AT_ONCE:
             for held in await read(page):
                 yield held
             page = []
     for held in await read(page):
         yield held
+
+
+async def choose(
+    temporal: Client,
+    scope: str,
+    letter_ids: Collection[str] = (),
+    *,
+    every: bool = False,
+    flow: str | None = None,
+    code: str | None = None,
+    run: str | None = None,
+    kind: str | None = None,
+) -> tuple[list[Held], list[str]]:
+    """For a bulk action: the letters with these ids, or else all that match, oldest first. Also the ids that are gone."""
+    if bool(letter_ids) == bool(every or flow or code or run or kind):
+        raise CatchflowError("Choose dead letters either by their ids, or by a flow, a code, a run or all.")
+    if letter_ids:
+        return await still_there(temporal, letter_ids)
+    found = matching(temporal, flow or None, code or None, run or None, scope, kind)
+    return [held async for held in found][::-1], []
+
+
+def count(chosen: Iterable[Held]) -> int:
+    return sum(len(held.held.letters) for held in chosen)
 
 
 async def first(found: AsyncGenerator[Held, None], limit: int | None) -> list[Object]:
@@ -159,47 +213,43 @@ async def remaining(temporal: Client, chosen: Held) -> Held | None:
     return left if left and left.held.letters else None
 
 
-async def discard(temporal: Client, chosen: Held) -> int:
-    """Remove those that are still there, and count them. Raises BeingReplayedError, and then removes none."""
+async def discard(temporal: Client, chosen: Held) -> Discarded:
+    """Remove those that are still there, but for any that a replay has."""
     while left := await remaining(temporal, chosen):
-        gone: dict[str, Letter | None] = dict.fromkeys(left.held.letters)
-        if turn := await find(temporal, left.turn_id):
-            if turn.workflow_type == DISCARD:
-                continue
-            replay = (await arguments(temporal, turn)).start_or_default.replay
-            if not replay or not left.held.job or replay.values.keys() & left.held.letters.keys():
-                advice = "Cancel that run or let it end, then discard what is left."
-                raise BeingReplayedError(
-                    f"The letters of {left.id} stay, since {turn.id} is replaying them. {advice}", turn.id
+        idle = left.idle().held.letters
+        if not idle or await _discard_in_turn(temporal, left, idle):
+            refusals = [
+                BeingReplayedError(
+                    f"{turn.id} is replaying {counted(kept, 'dead letter')}, which can't be discarded "
+                    "meanwhile. Cancel that run or let it end, then discard what is left.",
+                    turn.id,
                 )
-            await holders.tell(temporal, left.id, Settlement(letters=gone))
-        elif not await _discard_in_turn(temporal, left, Settlement(replay=left.replays + 1, letters=gone)):
-            continue
-        return len(left.held.letters)
-    return 0
+                for turn in left.open_turns.values()
+                if (kept := len(turn.indexes & left.held.letters.keys()))
+            ]
+            return Discarded(len(idle), refusals)
+    return Discarded()
 
 
 async def discard_all(temporal: Client, chosen: Iterable[Held]) -> tuple[int, list[str]]:
     """How many were removed, and why others were not."""
-    count, refusals = 0, []
-    for held in chosen:
-        try:
-            count += await discard(temporal, held)
-        except BeingReplayedError as error:
-            refusals.append(str(error))
-    return count, refusals
+    each = await in_lanes(partial(discard, temporal), chosen, _AT_ONCE)
+    return sum(done.count for done in each), [str(why) for done in each for why in done.refusals]
 
 
-async def _discard_in_turn(temporal: Client, held: Held, changes: Settlement) -> bool:
+async def _discard_in_turn(temporal: Client, held: Held, indexes: Iterable[str]) -> bool:
     """Take the id of the next replay, so that one that has read these letters already can't start any more."""
+    changes = Settlement(replay=held.next_turn, letters=dict.fromkeys(indexes))
     try:
         turn = await temporal.start_workflow(
             DISCARD,
             changes,
-            id=held.turn_id,
+            id=held.turn_id(held.next_turn),
             task_queue=DISCARD,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            execution_timeout=timedelta(minutes=1),
+            execution_timeout=_DISCARD_TIMEOUT,
+            # So Temporal queues no task for it.
+            start_delay=_DISCARD_TIMEOUT,
         )
     except WorkflowAlreadyStartedError:
         return False

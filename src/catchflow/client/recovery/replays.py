@@ -13,7 +13,7 @@ from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects
 from catchflow.engine.start import Author, Replay, Start
-from catchflow.history import holders, late_reports, states
+from catchflow.history import holders, late_reports, records, states
 from catchflow.history.holders import Held
 from catchflow.history.records import NotFoundError
 from catchflow.language.errors import ResumeError, StepError
@@ -22,7 +22,10 @@ from catchflow.language.models.triggers import envelope
 from catchflow.language.plan import FlowPlan, Plan
 from catchflow.language.schemas import checked_input
 from catchflow.language.values import Json, parse_json
-from catchflow.temporal.histories import find
+
+# Each reader of a holder looks at every replay in its queue.
+MAX_QUEUED = 50
+TAKEN = "Being replayed already, or replayed or discarded meanwhile."
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,12 @@ class Replaying:
     _start: Start
 
     async def start(self, consent: Consent = False, author: Author | None = None) -> str:
-        """Return the id of the replay's run. Raises RepeatsWritesError. A holder has one replay at a time."""
+        """Return the id of the replay's run. Raises RepeatsWritesError.
+
+        A holder's replays run one at a time, so it is queued behind those in `chosen.open_turns`.
+        """
         check(self.effects, consent)
-        run_id, held = self.chosen.turn_id, self.chosen.held
+        held = self.chosen.held
         cluster, queue = self._targets.cluster, self._target.task_queue
         if held.kind == "message":
             if not await remaining(cluster.temporal, self.chosen):
@@ -51,14 +57,48 @@ class Replaying:
                 cluster.temporal, self.chosen.id, Settlement(letters=dict.fromkeys(held.letters))
             )
             return held.run_id
-        start = structs.replace(self._start, author=author)
-        if await start_once(
-            cluster, self._plan.flow.name, run_id, queue, self._input, held.submission, start
-        ):
-            return run_id
-        if (turn := await find(cluster.temporal, run_id)) and turn.workflow_type == holders.DISCARD:
-            raise ResumeError(f"Letters of {self.chosen.id} have just been discarded. Replay the rest again.")
-        raise BeingReplayedError(f"These dead letters are being replayed already, by {run_id}.", run_id)
+        return await self._take_turn(structs.replace(self._start, author=author))
+
+    async def _take_turn(self, start: Start) -> str:
+        """The first that is free. Whoever took one since the letters were read must have left them alone."""
+        cluster, chosen, queue = self._targets.cluster, self.chosen, self._target.task_queue
+        replay = start.replay
+        assert replay
+        flow, submission, number = self._plan.flow.name, chosen.held.submission, chosen.next_turn
+        while True:
+            run_id = chosen.turn_id(number)
+            start = structs.replace(start, replay=structs.replace(replay, number=number))
+            if await start_once(cluster, flow, run_id, queue, self._input, submission, start):
+                return run_id
+            taken = await records.describe(cluster.temporal, run_id)
+            rival = await holders.turn_of(cluster.temporal, chosen, taken)
+            if rival.indexes.isdisjoint(chosen.held.letters):
+                number += 1
+            elif rival.is_discard:
+                raise ResumeError(f"Letters of {chosen.id} have just been discarded. Replay the rest again.")
+            else:
+                raise _being_replayed(run_id)
+
+
+def left_out(asked: Held, replaying: Replaying) -> list[str]:
+    """The ids of the letters that somebody else had `TAKEN` by the time the replay was prepared."""
+    return asked.only(i for i in asked.held.letters if i not in replaying.chosen.held.letters).letter_ids
+
+
+def _free_to_replay(left: Held) -> Held:
+    """Those that no replay has. Raises BeingReplayedError."""
+    if not (idle := left.idle()).held.letters:
+        raise _being_replayed(str(left.replay_of(next(iter(left.held.letters)))))
+    if len(left.open_turns) >= MAX_QUEUED:
+        message = (
+            f"{MAX_QUEUED} replays of {left.id} are queued already. Wait, or replay its letters together."
+        )
+        raise BeingReplayedError(message, left.open_turns[min(left.open_turns)].id)
+    return idle
+
+
+def _being_replayed(run_id: str) -> BeingReplayedError:
+    return BeingReplayedError(f"These dead letters are being replayed already, by {run_id}.", run_id)
 
 
 def _gone(chosen: Held) -> NotFoundError:
@@ -70,7 +110,8 @@ async def prepare(targets: ResumeTargets, chosen: Held, corrected: list[Json]) -
     temporal = targets.cluster.temporal
     if not (left := await remaining(temporal, chosen)):
         raise _gone(chosen)
-    chosen, held = left, left.held
+    chosen = _free_to_replay(left)
+    held = chosen.held
     target = await targets.of(held.flow, held.task_queue, held.source)
     if corrected:
         # It was edited from what is shown, in which credentials are masked.
@@ -87,7 +128,7 @@ async def prepare(targets: ResumeTargets, chosen: Held, corrected: list[Json]) -
     )
     # The worker works it out again, since it takes no client's word for what was done.
     planned = await plan_replay(held, values, target.plan, partial(states.subflow_state, temporal))
-    replay = Replay(holder=chosen.id, number=chosen.replays + 1, values=values if held.job else {})
+    replay = Replay(holder=chosen.id, number=chosen.next_turn, values=values if held.job else {})
     start = Start(role="replay", replay=replay)
     return Replaying(chosen, planned.effects, targets, target, planned.plan, planned.input, start)
 

@@ -55,7 +55,7 @@ class Letters(Record, kw_only=True):
 class Settlement(Record, kw_only=True):
     """What a holder is told of a replay or a discard."""
 
-    # Its number. A discard beside a replay has none.
+    # The number of its turn. A message leaves without one.
     replay: int = 0
     # Each letter as it is now, or None if it has left.
     letters: dict[str, Letter | None]

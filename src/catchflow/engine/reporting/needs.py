@@ -83,6 +83,13 @@ class SlotNeed(Record, tag="slot", kw_only=True):
     is_queued: bool = False
 
 
+class QueueNeed(Record, tag="queue", kw_only=True):
+    """The end of the replays that a replay is queued behind."""
+
+    id: str
+    after: list[str]
+
+
 class LettersNeed(Record, tag="letters", kw_only=True):
     """A holder for dead letters. The need's id is its workflow's."""
 
@@ -92,7 +99,17 @@ class LettersNeed(Record, tag="letters", kw_only=True):
     parcel: Parcel
 
 
-Need = StepNeed | ChildNeed | ApprovalNeed | InboxNeed | EventNeed | ReceiptNeed | SlotNeed | LettersNeed
+Need = (
+    StepNeed
+    | ChildNeed
+    | ApprovalNeed
+    | InboxNeed
+    | EventNeed
+    | ReceiptNeed
+    | SlotNeed
+    | QueueNeed
+    | LettersNeed
+)
 
 
 class StepAnswer(Record, tag="step", kw_only=True):

@@ -1,15 +1,30 @@
-"""A flow's `concurrency`: a run takes a slot before its first step."""
+"""What a run waits for before its first step: a slot of its flow's `concurrency`, and earlier replays."""
 
 from functools import partial
 
 from catchflow.engine import occasions
 from catchflow.engine.frame import Frame
 from catchflow.engine.record import rows
-from catchflow.engine.reporting.needs import SlotAnswer, SlotNeed
+from catchflow.engine.reporting.needs import QueueNeed, SlotAnswer, SlotNeed
 from catchflow.engine.stop import Stopped
 from catchflow.language.errors import StepError
 from catchflow.language.expressions import render
 from catchflow.language.values import digest, text
+
+
+async def await_earlier_replays(frame: Frame) -> None:
+    """The letters of one holder are replayed in turn, so that their loop's `concurrency` holds. Raises Stopped."""
+    run, replay = frame.run, frame.run.setup.replay
+    # One that has asked for its slot is past this.
+    if not replay or not replay.after or run.totals.has_turn or run.totals.slot:
+        return
+    if "queue" not in run.exchange.open:
+        frame.stop.check()
+        rows.log(
+            frame, "replay", f"Queued behind {replay.after[-1]}, which replays other letters of this run."
+        )
+    await run.exchange.answer("queue", partial(QueueNeed, id="queue", after=replay.after), frame.stop)
+    frame.stop.check()
 
 
 async def acquire(frame: Frame) -> None:

@@ -1,0 +1,25 @@
+"""Does many things, a few at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+async def in_lanes(do: Callable[[T], Awaitable[R]], values: Iterable[T], lanes: int) -> list[R]:
+    """The results, in order. After an error nothing more is begun, and it is raised once the rest has ended."""
+    left, results, errors = enumerate(values), dict[int, R](), list[Exception]()
+
+    async def lane() -> None:
+        while not errors and (taken := next(left, None)):
+            try:
+                results[taken[0]] = await do(taken[1])
+            except Exception as error:  # Cancelling the other lanes would leave their changes half made.
+                errors.append(error)
+
+    await asyncio.gather(*(lane() for _ in range(lanes)))
+    if errors:
+        raise errors[0]
+    return [results[position] for position in range(len(results))]
