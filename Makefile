@@ -30,7 +30,7 @@ chaos: .venv/installed-dev .tools/bin/temporal
 
 bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 	scripts/install-services.sh
-	for part in compare shapes failures wide scale console; do $(BIN)/python -m benchmarks.$$part || exit; done
+	for part in compare shapes failures wide scale console sql; do $(BIN)/python -m benchmarks.$$part || exit; done
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -49,7 +49,7 @@ lock: .venv/installed-dev
 # check-jsonschema needs a newer click, so the tests use the one in .venv.
 .tools/floors/installed: pyproject.toml requirements.lock | .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --seed --python 3.11 $(@D)
-	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --extra otel \
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --all-extras \
 		pyproject.toml -o $(@D)/floors.txt
 	cp requirements.lock $(@D)/all.txt
 	$(BIN)/uv pip compile --quiet --python $(@D) --group dev $(@D)/floors.txt -o $(@D)/all.txt

@@ -7,7 +7,7 @@ COPY activities activities
 COPY workflows workflows
 COPY src src
 RUN python -m venv /opt/catchflow \
-    && /opt/catchflow/bin/pip install --no-cache-dir --constraint requirements.lock ".[otel]"
+    && /opt/catchflow/bin/pip install --no-cache-dir --constraint requirements.lock ".[otel,sql]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-log-init --home-dir /tmp --no-create-home catchflow

@@ -1,4 +1,4 @@
-"""Each test process has one real Temporal server, and starts RabbitMQ or S3 if a test asks for it."""
+"""Each test process has one real Temporal server, and starts RabbitMQ, PostgreSQL or S3 if a test asks for it."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ import catchflow
 from catchflow.hosting.embedded import shared_server
 from catchflow.hosting.supervisor import free_port, listens
 from tests.support.flows import Flows
+from tests.support.postgres import Postgres
 from tests.support.rabbit import Rabbit
 from tests.support.service import Service
 from tests.support.waiting import until
@@ -66,6 +67,12 @@ def rabbit(tmp_path_factory):
     rabbit = Rabbit(tmp_path_factory.mktemp("rabbit"))
     yield rabbit
     rabbit.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as postgres:
+        yield postgres
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,9 @@ from catchflow.activities.kinds.amqp.kind import Amqp
 from catchflow.activities.kinds.compute.kinds import Call, Html, Script
 from catchflow.activities.kinds.ftp.kind import Ftp
 from catchflow.activities.kinds.http.kind import Http
+from catchflow.activities.kinds.llm.kind import Llm
 from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
+from catchflow.activities.kinds.sql.kind import Sql
 from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
 from catchflow.language.models.fields import Model
 
@@ -27,4 +29,6 @@ class ActionKeys(NotifierKeys):
     file: File | None = None
     ftp: Ftp | None = None
     html: Html | None = None
+    llm: Llm | None = None
     script: Script | None = None
+    sql: Sql | None = None

@@ -3,7 +3,8 @@ name: summarize-pages
 description: Summarize web pages with a language model, and keep the results and the failures in two datasets.
 inputs:
   urls: {type: array, items: {type: string}}
-  model: {type: string, default: my-model}
+  model: {type: string, default: small}
+  fallback_model: {type: string, default: large}
 steps:
   - id: pages
     for_each: "{{ input.urls }}"
@@ -17,28 +18,27 @@ steps:
       - id: known
         http: {connection: knowledge, url: search, query: {q: "{{ article.title or article.text[:200] }}"}}
       - id: answer
-        http:
+        llm: &question
           connection: llm
-          method: POST
-          url: chat/completions
-          json:
-            model: "{{ input.model }}"
-            messages:
-              - role: system
-                content: |
-                  Summarize the user's page in two sentences. Use these notes where they help:
-                  {{ known.body.passages | join('\n') }}
-              - {role: user, content: "{{ article.text[:20000] }}"}
-        timeout: 2m
-        cost: "{{ output.body.usage.total_tokens }}"
-        # A second completion harms nothing, so a request that got no answer may be sent again.
-        retry: standard
+          model: "{{ input.model }}"
+          system: |
+            Summarize the user's page in two sentences. Use these notes where they help:
+            {{ known.body.passages | join('\n') }}
+          prompt: "{{ article.text[:20000] }}"
+          schema: {type: object, required: [summary], properties: {summary: {type: string}}}
+        cost: &tokens "{{ output.usage.total_tokens }}"
+        on_error:
+          # Where another model may do better. A refusal is left to stand, and fails the page.
+          when:
+            code: [rate_limited, quota_exhausted, prompt_too_long, cut_off, schema_mismatch, server_error, timeout]
+          steps:
+            - id: second
+              llm: {<<: *question, model: "{{ input.fallback_model }}"}
+              cost: *tokens
+          fallback: "{{ second }}"
       - dataset:
           append: summaries
-          rows:
-            url: "{{ item }}"
-            title: "{{ article.title }}"
-            summary: "{{ answer.body.choices[0].message.content }}"
+          rows: {url: "{{ item }}", title: "{{ article.title }}", summary: "{{ answer.value.summary }}"}
 
   - id: failures
     script:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.support import ftp, mail
 from tests.support.certificates import server_tls
+from tests.support.models import completion
 from tests.support.service import Reply
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -49,27 +50,30 @@ def test_the_ftp_check_mails_operations_only_when_it_cannot_list(flows, tmp_path
 
 
 def test_pages_are_summarized_into_one_dataset_and_their_failures_into_another(flows, service):
-    def completion(request):
+    def model(request):
         system, user = (message["content"] for message in request.json["messages"])
-        if request.headers["Authorization"] != "Bearer llm-key-4711" or "refuse" in user:
-            return 400
-        return {
-            "choices": [{"message": {"content": f"{user} {system.splitlines()[-1]}"}}],
-            "usage": {"total_tokens": 42},
-        }
+        if request.headers["Authorization"] != "Bearer llm-key-4711":
+            return 401
+        if "refuse" in user:
+            return completion(None, refusal="No.")
+        if "long" in user and request.json["model"] == "small":
+            return completion('{"summary": "It', finish_reason="length")
+        return completion(
+            json.dumps({"summary": f"{request.json['model']}: {user} {system.splitlines()[1]}"})
+        )
 
-    for name, text in (("tea", "Tea is green."), ("odd", "Please refuse.")):
+    for name, text in (("tea", "Tea is green."), ("odd", "Please refuse."), ("saga", "It is long.")):
         page = f"<title>{name}</title><script>track()</script><p>{text}"
         service.on(f"/{name}", Reply(body=page, headers={"Content-Type": "text/html"}))
     service.on("/gone", 404)
     service.on("/search", lambda request: {"passages": [f"A note on {request.query['q']}."]})
-    service.on("/v1/chat/completions", completion)
+    service.on("/v1/chat/completions", model)
     copy_example(
         "summarize-pages",
         flows,
         dict.fromkeys(("https://llm.example.com", "https://knowledge.example.com"), service.url),
     )
-    tea, gone, odd = urls = [f"{service.url}/{name}" for name in ("tea", "gone", "odd")]
+    tea, gone, odd, saga = urls = [f"{service.url}/{name}" for name in ("tea", "gone", "odd", "saga")]
     record = flows.command(
         "run",
         "summarize-pages.yaml",
@@ -80,7 +84,7 @@ def test_pages_are_summarized_into_one_dataset_and_their_failures_into_another(f
     ).json
     assert (record["status"], record["output"]) == (
         "completed_with_errors",
-        {"summarized": 1, "failed": 2, "tokens": 42},
+        {"summarized": 2, "failed": 2, "tokens": 4 * 42},
     )
     flows.write(
         "report",
@@ -88,11 +92,12 @@ def test_pages_are_summarized_into_one_dataset_and_their_failures_into_another(f
         steps:
           - {id: good, dataset: {read: summaries}}
           - {id: bad, dataset: {read: failed-pages, columns: [url, step, code]}}
-        output: "{{ good.rows + bad.rows }}"
+        output: "{{ good.rows | sort(attribute='title') + bad.rows }}"
         """,
     )
     assert flows.command("run", "report.yaml", "--json").json["output"] == [
-        {"url": tea, "title": "tea", "summary": "Tea is green. A note on tea."},
+        {"url": saga, "title": "saga", "summary": "large: It is long. A note on saga."},
+        {"url": tea, "title": "tea", "summary": "small: Tea is green. A note on tea."},
         {"url": gone, "step": "page", "code": "not_found"},
-        {"url": odd, "step": "answer", "code": "bad_request"},
+        {"url": odd, "step": "answer", "code": "refused"},
     ]

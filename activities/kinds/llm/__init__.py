@@ -1,0 +1,1 @@
+"""The `llm` step. Of Catchflow it imports only `catchflow.kinds`, as another package would."""

@@ -1,0 +1,1 @@
+"""The `sql` step. Of Catchflow it imports only `catchflow.kinds`, as another package would."""
