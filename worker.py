@@ -17,6 +17,7 @@ from temporalio.client import Client
 from temporalio.service import ServiceClient
 from temporalio.worker import FixedSizeSlotSupplier, UnsandboxedWorkflowRunner, Worker, WorkerTuner
 
+from catchflow.activities.awaiting import awaiting_activity
 from catchflow.activities.dispatch.activities import dispatch_activities
 from catchflow.activities.dispatch.single_step import step_activity
 from catchflow.activities.inboxes import looking_activity, opening_activity
@@ -72,6 +73,7 @@ def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> 
             *dispatch_activities(resources),
             *watch_activities(resources),
             opening_activity(resources.cluster.temporal),
+            awaiting_activity(resources.cluster.temporal),
         ],
         # Workflow code is ours alone, and replay tests check it; users' code runs only in activities.
         workflow_runner=StrictRunner(),

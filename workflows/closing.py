@@ -12,6 +12,7 @@ from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
 from catchflow.engine.reporting.reports import End, RunLog
 from catchflow.engine.reporting.summary import CleanupError, Link, LogLine, Note, Tally
+from catchflow.storage.payloads import for_other_sdks
 from catchflow.temporal import protocol
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.ending import Ending
@@ -35,12 +36,15 @@ async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
         workflow.upsert_memo(memo)
     if error := end.error:
         where = f"{error['path']}: " if error["path"] else ""
-        tally = _tally(context, log, record, end)
-        raise ApplicationError(where + error["message"], error, tally, type=error["code"], non_retryable=True)
+        # Any SDK can read the error alone, which is too small for the store.
+        details = [error, _tally(context, log, record, end)] if context.setup.role == "subflow" else [error]
+        raise ApplicationError(where + error["message"], *details, type=error["code"], non_retryable=True)
     if not end.output:
         raise CancelledError
     if context.setup.role != "subflow":
-        return await context.argument(context.unpacked(end.output))
+        result = context.unpacked(end.output)
+        await context.make_room(len(result.payload.data))
+        return for_other_sdks(result)
     return await context.argument(
         ChildAnswer(status="completed", output=end.output, tally=_tally(context, log, record, end))
     )

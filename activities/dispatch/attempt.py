@@ -173,8 +173,9 @@ class Attempt(ConnectionResolver):
 
     async def _perform(self, guards: AttemptGuards | None) -> Json:
         call = self.call
-        stand_in = self.resources.stand_in and self.resources.stand_in(self)
-        self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
+        stand_in = self.resources.stand_in(self) if self.resources.stand_in and not call.reply else None
+        if not call.reply:
+            self.resources.project.settings.policy.check_step(call.kind, call.fields.get("connection"))
         self.resources.secrets.refresh()
         values = call.fields | {name: Markup(call.fields[name], own) for name, own in call.own_words.items()}
         if call.late:
@@ -190,6 +191,8 @@ class Attempt(ConnectionResolver):
             name = values.get("connection")
             await guards.admit([values, name and self.connection(name).written()])
             self._started = time.time()
+        if call.reply:
+            self._started = call.reply.started
         self._paid = call.cost_due(self._before)
         async with self._deadline:
             output = await (stand_in(fields, self) if stand_in else self._performed(fields))

@@ -62,6 +62,9 @@ class AttemptGuards:
             )
             fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
+        if self._call.reply:
+            await self._recall_admission()
+            return
         self._known.waiting.add(task := asyncio.current_task())
         try:
             async with asyncio.timeout(_ADMISSION_SECONDS):
@@ -77,6 +80,17 @@ class AttemptGuards:
         finally:
             self._known.waiting.discard(task)
         self._is_admitted = True
+
+    async def _recall_admission(self) -> None:
+        """The attempt was let through before its call was made, perhaps by another worker."""
+        resources = self._resources
+        with suppress(ConnectionError, TimeoutError, RPCError):
+            async with asyncio.timeout(_NOTE_SECONDS):
+                for name in (circuit["name"] for circuit in self._guards.circuits):
+                    look = partial(resources.shared_state.summary, resources.facts.scope, "circuit", name)
+                    state = await self._known.circuits[name].state(look)
+                    self._passed[name] = (state.get("trial_by") == self._caller, bool(state.get("failures")))
+            self._is_admitted = True
 
     async def _pass_limits(self) -> None:
         circuits = self._guards.circuits

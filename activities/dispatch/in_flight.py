@@ -72,7 +72,7 @@ class InFlight:
                 flight.cut_off.cancel()
         self.last_seconds = time.monotonic() - flight.began
         self.output_bytes += attempt.output_bytes
-        if call.is_write:
+        if call.ticket:
             self._unsaved[call.ticket] = outcome if outcome.deferred is None else Outcome()
             self._ended.append(call.ticket)
         return None if attempt.is_cut_off and not call.is_write else outcome

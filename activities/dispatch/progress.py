@@ -22,7 +22,7 @@ from catchflow.engine.state import RunState
 from catchflow.language.values import to_json
 from catchflow.storage.payloads import raw, raw_json
 from catchflow.storage.run_store import RunStore
-from catchflow.temporal.protocol import REPORT, REPORT_PIECE
+from catchflow.temporal.protocol import PAYLOAD_BYTES, REPORT, REPORT_PIECE
 
 _HEARTBEAT_BYTES = 32_000
 _PIECE_BYTES = 1_000_000
@@ -169,7 +169,10 @@ class ProgressReporter:
             state.inline_bytes += len(report.changes.json) if report.changes else 0
             state.clear_reported()
         self.history_events += _EVENTS_PER_NEED * len(report.needs)
-        parcels = [report.changes, next.output if isinstance(next, End) else None]
+        output = next.output if isinstance(next, End) else None
+        # The workflow needs it at hand, to give it to any client or parent as a plain result.
+        is_result = output and state and state.setup.role != "subflow" and len(output.json) < PAYLOAD_BYTES
+        parcels = [report.changes, None if is_result else output]
         parcels += (
             need.parcel for need in report.needs if isinstance(need, StepNeed | ChildNeed | LettersNeed)
         )

@@ -11,6 +11,7 @@ from catchflow.activities.kinds.llm.kind import Llm
 from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
 from catchflow.activities.kinds.sql.kind import Sql
 from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
+from catchflow.activities.kinds.temporal import Temporal
 from catchflow.language.models.fields import Model
 
 
@@ -32,3 +33,4 @@ class ActionKeys(NotifierKeys):
     llm: Llm | None = None
     script: Script | None = None
     sql: Sql | None = None
+    temporal: Temporal | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from catchflow.language.errors import StepError
-from catchflow.language.expressions import uses_of
+from catchflow.language.expressions import uses_secrets
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
 from catchflow.language.masking.credentials import is_credential_name
@@ -55,7 +55,7 @@ class Variable(StepKind):
 
     def mistakes(self, project: LoadContext) -> Iterable[Mistake]:
         for key, written in self.written().items():
-            if _uses_secrets(written):
+            if uses_secrets(written):
                 yield (key,), "a variable can't hold a secret. Use `secrets` in the step that needs it"
 
     def has_secret_output(self) -> bool:
@@ -106,11 +106,3 @@ class Variable(StepKind):
             type="partner",
             suggestion="Give the step a `default`, which may be null, or use `catchflow variables set`.",
         )
-
-
-def _uses_secrets(written: Json) -> bool:
-    try:
-        return any(path[0] == "secrets" for path in uses_of(written))
-    except ValueError:
-        # The compiler reports an expression that can't be read.
-        return False

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from catchflow.language.models.custom import StepContext, step
     from catchflow.language.models.flows import Flow, Step
     from catchflow.language.models.settings import Settings
+    from catchflow.storage.sdk_converter import data_converter
 
 __all__ = [
     "CatchflowError",
@@ -24,6 +25,7 @@ __all__ = [
     "StepContext",
     "StepError",
     "connect",
+    "data_converter",
     "run",
     "step",
 ]
@@ -37,6 +39,7 @@ _MODULES = {
     "language.loading.problems": ("LoadError",),
     "language.loading.project": ("Project",),
     "language.models.settings": ("Settings",),
+    "storage.sdk_converter": ("data_converter",),
 }
 
 

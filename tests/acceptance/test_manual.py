@@ -37,7 +37,7 @@ def block(page, language, holding):
 
 def test_the_exported_names_are_these_and_the_manual_explains_each():
     exported = "CatchflowError Client Flow LoadError Project ResumeError Settings Step StepContext StepError"
-    assert catchflow.__all__ == [*exported.split(), "connect", "run", "step"]
+    assert catchflow.__all__ == [*exported.split(), "connect", "data_converter", "run", "step"]
     assert all(getattr(module, name) for module in (catchflow, catchflow.client) for name in module.__all__)
     assert [name for name in catchflow.__all__ if not re.search(rf"`{name}\b", text("docs/api.md"))] == []
 

@@ -90,11 +90,14 @@ class RunContext:
         """A command's argument, once the workflow task has room for it."""
         serialized = value if isinstance(value, RawValue) else raw(value)
         count = len(serialized.payload.data)
-        count = min(count, OFFLOAD_BYTES) if self.environment.has_store else count
+        await self.make_room(min(count, OFFLOAD_BYTES) if self.environment.has_store else count)
+        return serialized
+
+    async def make_room(self, count: int) -> None:
+        """Return in a workflow task that can take this many bytes more."""
         while self.spend(0) and self.spend(0) + count > _TASK_BYTES:
             await workflow.sleep(0.001, summary="next workflow task")
         self.spend(count)
-        return serialized
 
     def spend(self, count: int) -> int:
         """Count bytes against the current workflow task, and return its total."""

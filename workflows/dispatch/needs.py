@@ -12,6 +12,7 @@ from catchflow.engine.reporting.needs import (
     ChildNeed,
     Done,
     EventNeed,
+    ForeignNeed,
     InboxNeed,
     LettersNeed,
     Need,
@@ -24,6 +25,7 @@ from catchflow.engine.reporting.reports import Report
 from catchflow.language.values import size
 from catchflow.workflows.dispatch.children import hold_letters, run_subflow
 from catchflow.workflows.dispatch.context import RunContext
+from catchflow.workflows.dispatch.foreign import ForeignCall
 from catchflow.workflows.dispatch.single_step import run_step
 from catchflow.workflows.steps.approvals import Approvals
 from catchflow.workflows.steps.events import Events
@@ -114,6 +116,8 @@ class Needs:
                 return await run_step(context, need, is_withdrawn)
             if isinstance(need, ChildNeed):
                 return await run_subflow(context, need, is_withdrawn)
+            if isinstance(need, ForeignNeed):
+                return await ForeignCall(context, need, is_withdrawn).answer()
             return await self._keep(context, need)
         finally:
             self._under_way -= 1

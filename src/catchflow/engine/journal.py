@@ -65,6 +65,15 @@ class Outcome(Record, kw_only=True):
     cached: Cached | None = None
 
 
+class Reply(Record, kw_only=True):
+    """How the workflow or the activity of a `temporal` step has ended."""
+
+    started: float
+    output: Json = None
+    error: Error | None = None
+    retry_after: float | None = None
+
+
 class Undo(Record, kw_only=True):
     """A finished step's compensation."""
 
@@ -151,6 +160,8 @@ class Entry(Outcome, kw_only=True):
     # What it awaits from the workflow, or the time at which its wait ends or its next attempt is due.
     need: str | None = None
     until: float | None = None
+    # What a `temporal` step has been given, until it has been judged.
+    reply: Reply | None = None
     # The id of an event that it has been given, until its inbox has been told.
     event: str | None = None
     # When the current attempt of a group, a subflow or a `repeat` began.
@@ -264,6 +275,6 @@ def forget_run(journal: Journal) -> None:
         entry.phase = entry.need = entry.event = entry.until = entry.began = entry.halt = entry.progress = (
             None
         )
-        entry.is_checking = False
+        entry.is_checking, entry.reply = False, None
         if entry.undo:
             entry.undo.has_failed = False

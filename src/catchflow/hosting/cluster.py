@@ -160,6 +160,7 @@ async def connect(patience: float = 0, interceptors: Sequence[Interceptor] = ())
             store = cast("ObjectStore", EncryptingStore(store, keys))
         settings = bare.config()
         settings["interceptors"] = interceptors
-        settings["data_converter"] = data_converter(store, prefix, keys)
+        payload_bytes = described.namespace_info.limits.blob_size_limit_error
+        settings["data_converter"] = data_converter(store, prefix, keys, payload_bytes)
         temporal = Client(**settings)
         yield Cluster(temporal, address, is_embedded, home, store, prefix, ui or None)

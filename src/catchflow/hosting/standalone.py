@@ -1,4 +1,4 @@
-"""Refuses activities that a client starts without a workflow: their fields could name any secret and any host."""
+"""Refuses activities that no run of ours has started for itself: their fields could name any secret and any host."""
 
 from typing import Any
 
@@ -14,6 +14,13 @@ class OnlyForWorkflows(Interceptor):
 
 class _Refusing(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        if not activity.info().workflow_id:
+        info = activity.info()
+        if not info.workflow_id:
             raise ApplicationError("Only a run can start Catchflow's activities.", non_retryable=True)
+        # Only the id that a `temporal` step gives its activity has one.
+        if "~" in info.activity_id:
+            message = (
+                f"The task queue {info.task_queue!r} is Catchflow's own. Name that of the activity's worker."
+            )
+            raise ApplicationError(message, type="unknown_step", non_retryable=True)
         return await self.next.execute_activity(input)

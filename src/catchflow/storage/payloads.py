@@ -29,7 +29,7 @@ from catchflow.language.ids import family
 from catchflow.language.values import Json, digest, from_json, to_json
 from catchflow.storage.encryption import Keyring
 from catchflow.storage.store import StoreUnavailableError, first_line
-from catchflow.temporal.protocol import OFFLOAD_BYTES
+from catchflow.temporal.protocol import OFFLOAD_BYTES, PAYLOAD_BYTES
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -38,6 +38,11 @@ _JSON = b"json/plain"
 _STORED = b"json/catchflow-stored-1"
 # Never stored: it stands in for a payload that a lenient codec can't read, and holds the reason.
 UNREADABLE = b"text/catchflow-unreadable"
+# Nor is this key of a payload's metadata. It tells the codec that another SDK is to read the payload.
+_FOR_OTHERS = "catchflow-for-others"
+_CLEAR = b"clear"
+# What Temporal counts besides a payload's data: in the clear, and encrypted.
+_ENVELOPE_BYTES, _SEAL_BYTES = 64, 256
 
 
 class UnreadableError(CatchflowError):
@@ -55,6 +60,13 @@ def raw_json(data: bytes) -> RawValue:
 
 def is_plain_json(value: RawValue) -> bool:
     return value.payload.metadata.get("encoding") == _JSON
+
+
+def for_other_sdks(value: RawValue, is_clear: bool = False) -> RawValue:
+    """Keep it out of the store if Temporal can carry it. With `is_clear`, it is not encrypted either."""
+    if is_clear or len(value.payload.data) > OFFLOAD_BYTES - _ENVELOPE_BYTES:
+        value.payload.metadata[_FOR_OTHERS] = _CLEAR if is_clear else b"inline"
+    return value
 
 
 def stored_payload(prefix: str, workflow_id: str, name: str) -> RawValue:
@@ -100,14 +112,27 @@ class Codec(PayloadCodec, WithSerializationContext):
     keys: Keyring
     workflow_id: str = ""
     is_lenient: bool = False
+    # The size of the largest payload that the cluster takes.
+    payload_bytes: int = PAYLOAD_BYTES
 
     def with_context(self, context: SerializationContext) -> Self:
         workflow_id = getattr(context, "workflow_id", None) or ""
-        return type(self)(self.store, self.prefix, self.keys, workflow_id, self.is_lenient)
+        return type(self)(
+            self.store, self.prefix, self.keys, workflow_id, self.is_lenient, self.payload_bytes
+        )
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        small = [await self._put(p) if self.store and p.ByteSize() > OFFLOAD_BYTES else p for p in payloads]
-        return self.keys.encrypted(small)
+        return [await self._encoded(payload) for payload in payloads]
+
+    async def _encoded(self, payload: Payload) -> Payload:
+        limit = OFFLOAD_BYTES
+        if wish := payload.metadata.get(_FOR_OTHERS):
+            payload = Payload(metadata={"encoding": payload.metadata["encoding"]}, data=payload.data)
+            if wish == _CLEAR:
+                return payload
+            limit = self.payload_bytes - (_SEAL_BYTES if self.keys else _ENVELOPE_BYTES)
+        small = await self._put(payload) if self.store and payload.ByteSize() > limit else payload
+        return self.keys.encrypted([small])[0] if self.keys else small
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [await self._opened(payload) for payload in payloads]
@@ -168,7 +193,21 @@ class Codec(PayloadCodec, WithSerializationContext):
             raise StoreUnavailableError(message) from None
 
 
+class _DetailsConverter(JsonConverter):
+    """A failure from another SDK may have details that are no JSON. That must not hold up the run that meets it."""
+
+    @staticmethod
+    def _value(payload: Payload, hint: Any) -> Any:
+        try:
+            return JsonConverter._value(payload, hint)
+        except ValueError:
+            return RawValue(payload)
+
+
 class _Failures(DefaultFailureConverter):
+    def from_failure(self, failure: Failure, payload_converter: PayloadConverter) -> BaseException:
+        return super().from_failure(failure, _DetailsConverter())
+
     def to_failure(
         self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
     ) -> None:
@@ -195,9 +234,11 @@ class _Converter(DataConverter):
         return bound
 
 
-def data_converter(store: "ObjectStore | None", prefix: str, keys: Keyring | None = None) -> DataConverter:
+def data_converter(
+    store: "ObjectStore | None", prefix: str, keys: Keyring | None = None, payload_bytes: int = 0
+) -> DataConverter:
     return _Converter(
         payload_converter_class=JsonConverter,
-        payload_codec=Codec(store, prefix, keys or Keyring({})),
+        payload_codec=Codec(store, prefix, keys or Keyring({}), payload_bytes=payload_bytes or PAYLOAD_BYTES),
         failure_converter_class=_EncodedFailures if keys else _Failures,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
@@ -31,10 +32,14 @@ async def find(
         raise
 
 
-async def has_workers(temporal: Client, task_queue: str) -> bool:
+async def has_workers(temporal: Client, task_queue: str, or_activities: bool = False) -> bool:
     """Whether one has polled the queue in the last few minutes."""
     request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=task_queue))
-    return bool((await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers)
+    pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
+    if or_activities and not pollers:
+        request.task_queue_type = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+        pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
+    return bool(pollers)
 
 
 def quoted(value: str) -> str:

@@ -29,6 +29,7 @@ RESTORE = "restore shared state"
 OPEN_INBOX = "open inbox"
 HAS_RUNS = "look for runs"
 AWAIT_REPLAYS = "wait for earlier replays"
+AWAIT_WORKFLOW = "await workflow"
 
 # Signals to a run: a segment's report, whole or in pieces, and its turn at its flow's `concurrency`.
 REPORT = "report"
@@ -74,6 +75,8 @@ STARTED = "started"
 
 # A larger payload goes to the object store.
 OFFLOAD_BYTES = 64 * 1024
+# Temporal's own limit, unless a cluster has another. Up to it, what other SDKs read is kept out of the store.
+PAYLOAD_BYTES = 2 * 1024 * 1024
 
 
 def indexed(value: str) -> str:

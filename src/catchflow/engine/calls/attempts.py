@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 
-from catchflow.engine.calls import doubt
+from catchflow.engine.calls import doubt, foreign
 from catchflow.engine.calls.call import INTERRUPTED, StepCall
 from catchflow.engine.calls.placement import stretch, summary_of
 from catchflow.engine.frame import Visit
@@ -87,7 +87,9 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
     while not entry.is_final or doubt.needs_check(visit):
         if run.is_test:
             call.skipped, call.guards = run.totals.skipped, None
-        if entry.need:
+        if call.kind == foreign.KIND and (entry.need or entry.reply):
+            await foreign.finish(visit, call)
+        elif entry.need:
             await _in_own_activity(visit, call, entry.need)
         elif entry.sending:
             await settle_lost(call, entry, run.host)
@@ -106,6 +108,8 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
             entry.until = None
             run.note_wait(entry.delay or 0)
             visit.touch()
+        elif call.kind == foreign.KIND:
+            await foreign.begin(visit, call)
         elif not run.host.admits(call):
             await run.next_segment(summary_of(visit), frame.stop)
         else:
@@ -117,7 +121,7 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
 
 def _gets_own_activity(visit: Visit, call: StepCall) -> bool:
     entry, run = visit.entry, visit.run
-    if run.is_test and entry.until:
+    if call.kind == foreign.KIND or (run.is_test and entry.until):
         return False
     if run.is_per_step:
         return True

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from catchflow.engine.journal import AttemptRecord, Outcome, Record
+from catchflow.engine.journal import AttemptRecord, Outcome, Record, Reply
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error, StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
@@ -66,6 +66,8 @@ class StepCall(Record, kw_only=True):
     has_check: bool = False
     # In a flow test, the seconds skipped so far. The engine then makes the retries, to skip their delays.
     skipped: float | None = None
+    # For a `temporal` step whose call has been made: the attempt only has to take this in.
+    reply: Reply | None = None
 
     @classmethod
     def of(cls, node: Node, scope: Scope, run_id: str, flow: str, path: str, salt: str) -> "StepCall":

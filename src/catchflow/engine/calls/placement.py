@@ -9,7 +9,7 @@ from catchflow.engine.state import RunState
 from catchflow.language.kinds import ACTIONS
 from catchflow.language.plan import INCLUDED_HANDLER, Node
 
-_ENDS_A_SEGMENT = ("wait", "wait_for", "approval", "flow")
+_ENDS_A_SEGMENT = ("wait", "wait_for", "approval", "flow", "temporal")
 _SUMMARY_LENGTH = 200
 _LOCAL_TIMEOUT_SECONDS = 30
 

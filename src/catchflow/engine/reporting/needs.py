@@ -3,12 +3,12 @@
 from typing import Literal
 
 from catchflow.engine.events.messages import Event, Opening, Receipt, Want
-from catchflow.engine.journal import Address, Entry, Record
+from catchflow.engine.journal import Address, Entry, Record, Reply
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Tally
 from catchflow.engine.start import Decision, Start
 from catchflow.language.errors import Error
-from catchflow.language.values import Object
+from catchflow.language.values import Json, Object
 
 
 class StepNeed(Record, tag="step", kw_only=True):
@@ -38,6 +38,25 @@ class ChildNeed(Record, tag="child", kw_only=True):
     # Its input.
     parcel: Parcel
     start: Start
+
+
+class ForeignNeed(Record, tag="foreign", kw_only=True):
+    """The workflow or the activity of a `temporal` step."""
+
+    id: str
+    path: str
+    kind: Literal["workflow", "activity"]
+    name: str
+    task_queue: str
+    args: list[Json]
+    # Its id in Temporal, which is the same for each attempt and after a resume.
+    call_id: str
+    # The flow's author chose that id, so others may use it too.
+    is_shared: bool = False
+    timeout: float | None = None
+    heartbeat_timeout: float | None = None
+    is_encrypted: bool = False
+    may_retry: bool = False
 
 
 class ApprovalNeed(Record, tag="approval", kw_only=True):
@@ -102,6 +121,7 @@ class LettersNeed(Record, tag="letters", kw_only=True):
 Need = (
     StepNeed
     | ChildNeed
+    | ForeignNeed
     | ApprovalNeed
     | InboxNeed
     | EventNeed
@@ -129,6 +149,10 @@ class ChildAnswer(Record, tag="child", kw_only=True):
     tally: Tally | None = None
 
 
+class ForeignAnswer(Record, tag="foreign", kw_only=True):
+    reply: Reply
+
+
 class ApprovalAnswer(Record, tag="approval", kw_only=True):
     decision: Decision | None = None
 
@@ -149,4 +173,6 @@ class Done(Record, tag="done", kw_only=True):
     """The answer to a need that has no result, and to any that was withdrawn before it was begun."""
 
 
-Answer = StepAnswer | ChildAnswer | ApprovalAnswer | InboxAnswer | EventAnswer | SlotAnswer | Done
+Answer = (
+    StepAnswer | ChildAnswer | ForeignAnswer | ApprovalAnswer | InboxAnswer | EventAnswer | SlotAnswer | Done
+)

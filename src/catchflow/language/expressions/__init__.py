@@ -223,6 +223,14 @@ def uses_of(value: Json) -> list[Path]:
     return [path for _, source in templates_in(value) for path in parse(source).uses]
 
 
+def uses_secrets(written: Json) -> bool:
+    """For checks at load. An expression that can't be read is left for the compiler to report."""
+    try:
+        return any(path[0] == "secrets" for path in uses_of(written))
+    except ValueError:
+        return False
+
+
 def calls_in(value: Json) -> frozenset[str]:
     """The names of the functions that its templates call."""
     return frozenset(name for _, source in templates_in(value) for name in parse(source).calls)
