@@ -7,7 +7,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from catchflow.engine.causes import Diagnosis
-from catchflow.engine.record.building import record_of
+from catchflow.engine.record.building import first_error, record_of
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
 from catchflow.engine.reporting.reports import End, RunLog
@@ -52,8 +52,7 @@ async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
 
 def _index(context: RunContext, record: RunRecord) -> None:
     updates = [protocol.STATUS.value_set(record["status"])]
-    passed_over = (step["error"] for step in record["steps"] if step["error"])
-    if error := record["error"] or next(passed_over, None):
+    if error := first_error(record):
         updates.append(protocol.ERROR_CODE.value_set(error["code"]))
         updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []
     context.index(*updates)

@@ -72,9 +72,10 @@ async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Ex
             with suppress(CatchflowError):
                 state = await states.recorded_state(history, given)
         end.settlement, end.undelivered = letters.after_end(setup, state, end.error, False, end.at)
-    record["input"], record["log"] = bounded(record["input"], OFFLOAD_BYTES), []
+    record["input"], record["log"], record["decisions"] = bounded(record["input"], OFFLOAD_BYTES), [], []
     record["steps"] = [
-        {**step, "input": None, "output": None, "failures": []} for step in record["steps"][-_MAX_STEPS:]
+        {**step, "input": None, "output": None, "failures": [], "handled": []}
+        for step in record["steps"][-_MAX_STEPS:]
     ]
     slot = history.log.summary.totals.slot if history else None
     return Examined(setup=setup, record=record, end=end, slot=slot, first_execution=first_execution)

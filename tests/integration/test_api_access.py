@@ -45,7 +45,7 @@ def test_a_short_token_is_refused_and_not_shown(monkeypatch):
 
 async def test_every_route_needs_a_token_and_every_change_an_operators(http):
     paths = (await http.get("/api/openapi.json", headers=bearer(READER))).json()["paths"]
-    del paths["/api/health"], paths["/hooks/{name}"]
+    paths = {path: paths[path] for path in paths if path != "/api/health" and not path.startswith("/hooks/")}
     for path, method in ((path, method) for path, methods in paths.items() for method in methods):
         for headers in ({}, bearer(""), bearer(OPERATOR[:-1]), {"Cookie": f"catchflow_session={OPERATOR}"}):
             headers = {name: value.strip() for name, value in headers.items()}

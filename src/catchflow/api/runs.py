@@ -10,7 +10,16 @@ from catchflow.api.refusals import Refusal
 from catchflow.api.routing import STARTS_A_RUN, Deployed, Signed, Waits, answer, api_router
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.runs.listing import MAX_PAGE, Moment, moment
-from catchflow.client.shapes import Decision, LogLine, RunPage, RunRecord, Status, SubmissionRecord
+from catchflow.client.shapes import (
+    Decision,
+    ItemOutcome,
+    ItemPage,
+    LogLine,
+    RunPage,
+    RunRecord,
+    Status,
+    SubmissionRecord,
+)
 from catchflow.language.values import Json
 
 router = api_router("Runs")
@@ -38,6 +47,17 @@ class Filters(BaseModel):
     task_queue: str | None = Field(None, description="Only this project's runs.")
     limit: int = Field(50, ge=1, le=MAX_PAGE)
     page_token: str | None = None
+
+
+class ItemFilters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    step: str | None = Field(None, description="A loop, or a step inside one.")
+    code: str | None = Field(None, description="The error's code.")
+    status: int | None = Field(None, description="The answer's status.")
+    outcome: ItemOutcome | None = None
+    skip: int = Field(0, ge=0)
+    limit: int = Field(50, ge=1, le=MAX_PAGE)
 
 
 class Log(TypedDict):
@@ -71,6 +91,12 @@ async def list_runs(deployment: Deployed, filters: Annotated[Filters, Query()]) 
 @router.get("/runs/{id:path}/logs", response_model=Log)
 async def get_logs(deployment: Deployed, id: str) -> Response:
     return answer({"logs": await deployment.client.logs(id)})
+
+
+@router.get("/runs/{id:path}/items", response_model=ItemPage)
+async def list_items(deployment: Deployed, id: str, filters: Annotated[ItemFilters, Query()]) -> Response:
+    """Failed items, errors that were handled inside loops, and what was compensated there."""
+    return answer(await deployment.client.items(id, **dict(filters)))
 
 
 @router.get("/runs/{id:path}", response_model=RunRecord)

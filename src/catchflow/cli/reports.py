@@ -23,6 +23,7 @@ _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _COLOURS = {"completed": "green", "failed": "red"}
 _SHOWN_FAILURES = 3
+_SHOWN_CAUSES = 5
 _SHOWN_WAITS = 10
 
 
@@ -58,9 +59,7 @@ def print_trouble(record: Record, out: Print) -> None:
     """What went wrong, who was told, and what to do next."""
     if record["error"]:
         print_error(record["error"], out)
-    for step in record["steps"]:
-        for failure in step.get("failures", [])[:_SHOWN_FAILURES] if step["continued"] else ():
-            out(f"  {failure['error']['path']}: {failure['error']['message']}")
+    _print_causes(record, out)
     for error in record["cleanup_errors"][:_SHOWN_FAILURES]:
         out(f"  Clean-up failed too, at {error['path']}: {error['message']}", fg="red")
     if (more := len(record["cleanup_errors"]) - _SHOWN_FAILURES) > 0:
@@ -82,6 +81,18 @@ def print_trouble(record: Record, out: Print) -> None:
         out(line)
     if advice := _next_step(record):
         out(advice)
+
+
+def _print_causes(record: Record, out: Print) -> None:
+    """The errors inside loops, unless the only one is the run's."""
+    for step in record["steps"]:
+        causes = step.get("causes", [])
+        if sum(cause["count"] for cause in causes) <= (bool(step["error"]) and not step["continued"]):
+            continue
+        for cause in causes[:_SHOWN_CAUSES]:
+            what = f"{cause['code']} at {cause['step']}. The first: " if cause["code"] else ""
+            out(f"  {step['path']}: {cause['count']:,} {cause['outcome']}, {what}{cause['message']}")
+        out(f"  Each with its answer: catchflow items {shlex.quote(record['id'])}", dim=True)
 
 
 def _awaited(record: Record) -> list[str]:

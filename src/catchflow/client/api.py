@@ -12,12 +12,13 @@ from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import ResumeTargets, targets
-from catchflow.client.runs import approvals, endings, events, listing, submissions, timeline
+from catchflow.client.runs import approvals, endings, events, items, listing, submissions, timeline
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
     DiscardReport,
+    ItemPage,
     LogLine,
     ReplayReport,
     RunPage,
@@ -117,6 +118,21 @@ class Client:
             LogLine(at=e.at, path=e.path, name=e.name, level=e.level, text=e.text)
             for e in timeline.events(record, items=True)
         ]
+
+    async def items(
+        self,
+        run_id: str,
+        *,
+        step: str | None = None,
+        code: str | None = None,
+        status: int | None = None,
+        outcome: str | None = None,
+        skip: int = 0,
+        limit: int | None = None,
+    ) -> ItemPage:
+        """A run's failed items, the errors handled inside its loops, and what was compensated there, in order."""
+        wanted = items.ItemFilter(step, code, status, outcome)
+        return await items.page(self.cluster.temporal, run_id, wanted, skip, limit)
 
     async def schedules(self, task_queue: str = TASK_QUEUE) -> list[ScheduleRecord]:
         return await schedules.records(self.cluster.temporal, task_queue)

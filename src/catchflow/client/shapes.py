@@ -5,10 +5,11 @@ from typing import Literal, NotRequired
 # pydantic can't read typing's own before Python 3.12.
 from typing_extensions import TypedDict
 
+from catchflow.engine.record.shapes import ItemOutcome as ItemOutcome
 from catchflow.engine.record.shapes import RunRecord as RunRecord
 from catchflow.engine.record.shapes import Status as Status
 from catchflow.engine.record.shapes import StepRecord as StepRecord
-from catchflow.language.errors import ErrorType
+from catchflow.language.errors import Error, ErrorType
 from catchflow.language.values import Json
 
 
@@ -55,6 +56,28 @@ class RunSummary(TypedDict):
 class RunPage(TypedDict):
     runs: list[RunSummary]
     next_page_token: str | None
+
+
+class ItemRecord(TypedDict):
+    """Something that went wrong or was undone inside a loop.
+
+    `loop` and `index` are those of the outermost item, and `item` is the start of the innermost one's value.
+    `child` is the subflow that failed or, without an `error`, that went on past errors of its own.
+    """
+
+    loop: str
+    index: int
+    path: str
+    item: Json
+    outcome: ItemOutcome
+    error: Error | None
+    child: str | None
+
+
+class ItemPage(TypedDict):
+    items: list[ItemRecord]
+    # How many match.
+    total: int
 
 
 class LogLine(TypedDict):

@@ -36,6 +36,8 @@ class Frame:
     prefix: str = ""
     # The innermost item that it is in. Steps in items have no rows.
     item: Item | None = None
+    # That of the outermost loop, which counts them.
+    loop_row: Row | None = None
 
     def block(self, nodes: list[Node]) -> Awaitable[Json]:
         """Run steps in order, and give the last one's output."""

@@ -13,7 +13,7 @@ from catchflow.engine.failure import rules
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Phase, Undo
-from catchflow.engine.record import rows
+from catchflow.engine.record import loops, rows
 from catchflow.engine.reporting.reports import FailedStep
 from catchflow.engine.reporting.summary import RowStatus
 from catchflow.engine.steps import approval, group, loop, parallel, plain, repeat, subflow, wait, wait_for
@@ -151,6 +151,7 @@ def _end(visit: Visit, phase: Phase, status: RowStatus) -> None:
     if visit.entry.phase == "begun":
         visit.entry.phase = phase
         rows.end(visit, status)
+        loops.count_step(visit.frame, visit.node.id, phase)
         # To the end, since compensation follows the journal's order backwards.
         journal[key] = journal.pop(key)
         visit.run.changes.move_last(visit.at)

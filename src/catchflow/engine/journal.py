@@ -89,6 +89,8 @@ class LoopProgress(Record, kw_only=True):
     done: int = 0
     failed: int = 0
     reused: int = 0
+    # Those that completed after going on past an error.
+    with_errors: int = 0
     # The items of this run that count against the loop's budget.
     troubled: int = 0
     dead_letters: int | None = None
@@ -220,6 +222,10 @@ class Item(Record, gc=False, kw_only=True):
     spent: float = 0
     # It went on past an error.
     troubled: bool = False
+    # Those errors, of a round inside a loop, which has not kept its steps.
+    passed_over: tuple[Error, ...] = ()
+    # The start of its value, masked, if it has errors or can be compensated.
+    shown: Json = None
     # What its steps read of each other, for `catchflow step --from`.
     seen: Object | None = None
     # The id of the dead letter that it became.

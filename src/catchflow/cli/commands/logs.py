@@ -1,6 +1,7 @@
 """`logs`."""
 
 import asyncio
+import shlex
 import time
 from collections import Counter
 
@@ -68,8 +69,9 @@ def _print_ending(record: RunRecord) -> None:
     if dropped := record["log_lines_dropped"]:
         say(f"{counted(dropped, 'more log line')} did not fit in the record.", dim=True)
     for step in record["steps"]:
-        if (more := step.get("progress", {}).get("failed", 0) - len(step.get("failures", ()))) > 0:
-            say(f"{step['path']} has {counted(more, 'more failed item')}, not listed here.", dim=True)
+        if more := timeline.unlisted(step):
+            command = f"catchflow items {shlex.quote(record['id'])}"
+            say(f"{step['path']} has {counted(more, 'more error')}: {command}", dim=True)
     print_status(record, say)
     error = record["error"]
     if error and all(step["error"] != error for step in record["steps"]):

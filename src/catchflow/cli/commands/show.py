@@ -53,6 +53,8 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     for step in record["steps"]:
         if "progress" in step or "rounds" in step:
             tell(f"  {step['path']}: {timeline.progress(step, time.time())}")
+        if undone := timeline.compensated(step):
+            tell(f"  {step['path']}: {undone}")
         if "child" in step:
             tell(f"  {step['path']}: subflow {step['child']}")
     if not record["steps"] and not record["ended_at"]:

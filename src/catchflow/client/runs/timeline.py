@@ -29,10 +29,15 @@ class Event(NamedTuple):
 
 
 def events(record: Record, level: str | None = None, items: bool = False) -> list[Event]:
-    """Those of `level` and above, by default the flow's `log_level`. With `items`, loops' failed items too."""
+    """Those of `level` and above, by default the flow's `log_level`. With `items`, the errors inside loops too."""
     level = level or record["log_level"]
     logged: dict[str, list[Event]] = {}
-    for line in record["log"]:
+    decided = [
+        {"at": made["at"], "path": made["step"], "message": verdict(made)}
+        for made in record["decisions"]
+        if "[" in made["step"]
+    ]
+    for line in (*record["log"], *decided):
         step = line["path"].partition("[")[0]
         logged.setdefault(step, []).append(Event(line["at"], line["path"], "log", line["message"]))
     found: list[Event] = []
@@ -67,11 +72,38 @@ def _in_order(steps: list[Object]) -> Iterator[tuple[Object, str]]:
 
 
 def _of_items(step: Object) -> Iterator[Event]:
-    for failure in step.get("failures", ()):
-        error = failure["error"]
-        name: Name = "continued" if step["continued"] or step["status"] == "running" else "failed"
-        path = error["path"] or f"{step['path']}[{failure['index']}]"
-        yield Event(error["timestamp"] or step["started_at"], path, name, error["message"])
+    is_passed = step["continued"] or step["status"] == "running"
+    failed: Name = "continued" if is_passed else "failed"
+    lists: dict[str, Name] = {"failures": failed, "handled": "continued"}
+    # A failed round's error is that of its `repeat`, which has a line of its own.
+    for key in ("handled",) if "rounds" in step else lists:
+        for found in step.get(key, ()):
+            error = found["error"]
+            yield Event(error["timestamp"] or step["started_at"], found["path"], lists[key], error["message"])
+
+
+def verdict(decision: Record) -> str:
+    why = f": {decision['comment']}" if decision["comment"] else "."
+    return f"{'Approved' if decision['approved'] else 'Rejected'} by {decision['by']}{why}"
+
+
+def compensated(step: Record) -> str:
+    """What was undone inside a loop. Empty if nothing was."""
+    inner = step.get("inner", {}).items()
+    undone = [
+        f"{name} {counted(counts['compensated'], 'time')}"
+        for name, counts in inner
+        if "compensated" in counts
+    ]
+    return f"Compensated {', '.join(undone)}." if undone else ""
+
+
+def unlisted(step: Record) -> int:
+    """How many of the errors inside a loop its record has no room for."""
+    total = sum(cause["count"] for cause in step.get("causes", ())) or step.get("progress", {}).get(
+        "failed", 0
+    )
+    return max(0, int(total) - len(step.get("failures", ())) - len(step.get("handled", ())))
 
 
 def preview(value: Json) -> str:
@@ -149,6 +181,7 @@ def progress(step: Record, now: float) -> str:
         return f"{counted(step['rounds'], 'round')} done"
     counts = step["progress"]
     text = f"{counts['done']:,} of {counts['total']:,} done, {counts['failed']:,} failed"
+    text += f", {counts['with_errors']:,} with handled errors" if "with_errors" in counts else ""
     elapsed = (epoch(step["ended_at"]) if step["ended_at"] else now) - epoch(step["started_at"])
     if (own := counts["done"] - counts.get("reused", 0)) and elapsed > 0:
         rate = own / elapsed

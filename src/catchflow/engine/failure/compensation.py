@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import UNDO, Item, Undo
+from catchflow.engine.record import loops
 from catchflow.engine.reporting.summary import CleanupError
 from catchflow.engine.steps.lanes import in_lanes
 from catchflow.language.errors import StepError
@@ -46,6 +47,7 @@ async def _undo_step(visit: Visit, owed: Undo) -> None:
     try:
         await inner.block(visit.node.compensate)
         owed.done = True
+        loops.count_step(frame, visit.node.id, "compensated")
     except StepError as failure:
         owed.has_failed = True
         visit.run.ledger.note(CleanupError(error=mask_error(failure.error, known)))
@@ -69,4 +71,5 @@ async def _undo_items(visit: Visit, items: dict[str, Item]) -> None:
                 replace(frame, journal=item.steps, at=at, salt=f"{salt}[{index}]", prefix=prefix, item=item)
             )
 
-    await in_lanes(visit.frame, [take_items] * min(visit.entry.lanes, len(items)), visit.frame.stop.child())
+    inside = replace(visit.frame, loop_row=visit.row or visit.frame.loop_row)
+    await in_lanes(inside, [take_items] * min(visit.entry.lanes, len(items)), inside.stop.child())

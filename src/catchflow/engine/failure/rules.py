@@ -7,7 +7,7 @@ from catchflow.engine import learning
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Visit
 from catchflow.engine.journal import Cached
-from catchflow.engine.record import rows
+from catchflow.engine.record import loops, rows
 from catchflow.language.errors import Error, StepError, is_fatal
 from catchflow.language.expressions import render
 from catchflow.language.masking.credentials import mask_error
@@ -80,6 +80,7 @@ def _pass_over(visit: Visit, output: Json) -> None:
         return
     entry.phase, entry.handled = "continued", True
     entry.scope = _values_of(visit.node.inner(), frame.scope)
+    loops.count_step(frame, visit.node.id, "continued")
     if visit.row:
         visit.row.continued = True
         rows.set_output(visit, output)

@@ -3,12 +3,22 @@
 from collections import defaultdict
 
 from catchflow.engine.record.repairs import repair_record
-from catchflow.engine.record.shapes import RunLink, RunRecord, StepRecord
+from catchflow.engine.record.shapes import DecisionRecord, RunLink, RunRecord, StepRecord
 from catchflow.engine.reporting.ledger import Ledger
 from catchflow.engine.reporting.needs import ApprovalNeed, EventNeed
 from catchflow.engine.reporting.reports import End, RunLog
-from catchflow.engine.reporting.summary import CleanupError, FailedItem, Link, LogLine, Repair, Row, Shown
+from catchflow.engine.reporting.summary import (
+    CleanupError,
+    Decided,
+    ItemError,
+    Link,
+    LogLine,
+    Repair,
+    Row,
+    Shown,
+)
 from catchflow.language.durations import timestamp
+from catchflow.language.errors import Error
 from catchflow.language.masking.credentials import Credentials, found_in, mask, mask_error, within
 from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.plan import FORMAT
@@ -27,6 +37,7 @@ _NOT_IN_ALERTS = (
     "scope",
     "held_alert",
     "approvals",
+    "decisions",
     "events",
     "waits",
     "repairs",
@@ -83,6 +94,7 @@ def blank_record(run_id: str, flow: str, started: float) -> RunRecord:
         "log_level": "info",
         "dry_run": False,
         "approvals": [],
+        "decisions": [],
         "events": [],
         "scope": None,
         "parent": None,
@@ -100,14 +112,14 @@ def record_of(log: RunLog) -> RunRecord:
     setup, summary, totals = log.setup, log.summary, log.summary.totals
     assert setup
     flow, notes = setup.plan.flow, summary.notes
-    failures: dict[str, list[Object]] = defaultdict(list)
+    in_loops: dict[str, list[ItemError]] = defaultdict(list)
     for note in notes:
         if (
-            isinstance(note, FailedItem)
+            isinstance(note, ItemError)
             and (row := summary.rows.get(note.loop))
             and note.since in (None, row.started_at)
         ):
-            failures[note.loop].append({"index": note.index, "item": note.item, "error": note.error})
+            in_loops[note.loop].append(note)
     asked = [need for need in log.needs.values() if isinstance(need, ApprovalNeed)]
     awaited = [need for need in log.needs.values() if isinstance(need, EventNeed)]
     links = [note for note in notes if isinstance(note, Link)]
@@ -117,7 +129,7 @@ def record_of(log: RunLog) -> RunRecord:
             "status": "waiting" if asked or awaited else "running",
             "input": summary.input and summary.input.value,
             "error": totals.error and mask_error(totals.error, {}),
-            "steps": [_step(row, failures.get(path)) for path, row in summary.rows.items()],
+            "steps": [_step(row, in_loops.get(path, [])) for path, row in summary.rows.items()],
             "on_failure": [running(link.id, link.flow) for link in links if link.role == "on_error"],
             "cleanup_errors": [note.error for note in notes if isinstance(note, CleanupError)],
             "submission": mask(setup.submission),
@@ -133,6 +145,7 @@ def record_of(log: RunLog) -> RunRecord:
                 | ({"fields": need.fields} if need.fields else {})
                 for need in asked
             ],
+            "decisions": [_decision(note) for note in notes if isinstance(note, Decided)],
             "events": [
                 {
                     "step": n.path,
@@ -180,7 +193,7 @@ def hold_alert(record: RunRecord, why: str) -> None:
     record["log"].append({"at": record["ended_at"], "path": "on_failure", "message": why})
 
 
-def _step(row: Row, failures: list[Object] | None) -> StepRecord:
+def _step(row: Row, errors: list[ItemError]) -> StepRecord:
     step: StepRecord = {
         "id": row.id,
         "name": row.name,
@@ -206,13 +219,61 @@ def _step(row: Row, failures: list[Object] | None) -> StepRecord:
         step["progress"] = row.progress
     if row.rounds is not None:
         step["rounds"] = row.rounds
-    if failures:
-        step["failures"] = failures
+    if row.causes or row.inner or errors:
+        _add_inside(step, row, errors)
     if row.compensated:
         step["compensated"] = True
     if row.sending:
         step["sending"] = True
     return step
+
+
+def _add_inside(step: StepRecord, row: Row, errors: list[ItemError]) -> None:
+    for note in sorted(errors, key=lambda note: note.index):
+        listed = step.setdefault("handled", []) if note.is_handled else step.setdefault("failures", [])
+        listed.append(
+            {
+                "index": note.index,
+                "path": note.path,
+                "item": note.item,
+                "error": note.error,
+                "child": note.child,
+            }
+        )
+    step["inner"] = row.inner
+    step["causes"] = [
+        {
+            "step": cause.step,
+            "code": cause.code,
+            "status": cause.status,
+            "outcome": "handled" if cause.is_handled else "failed",
+            "count": cause.count,
+            "message": cause.message,
+        }
+        for cause in sorted(row.causes, key=lambda cause: (cause.is_handled, -cause.count, cause.message))
+    ]
+
+
+def _decision(note: Decided) -> DecisionRecord:
+    return {
+        "step": note.path,
+        "message": note.message,
+        "approved": note.approved,
+        "by": note.by,
+        "comment": note.comment,
+        "values": note.values,
+        "at": note.at,
+    }
+
+
+def first_error(record: RunRecord) -> Error | None:
+    """The one that a list shows for the run: what failed it, or else the first that it went on past."""
+    passed_over = (
+        error
+        for step in record["steps"]
+        for error in (step["error"], *(inside["error"] for inside in step.get("handled", ())[:1]))
+    )
+    return record["error"] or next(filter(None, passed_over), None)
 
 
 def alert(record: Record, **occasion: Json) -> Object:

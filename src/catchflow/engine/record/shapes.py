@@ -10,6 +10,38 @@ from catchflow.language.errors import Error
 from catchflow.language.values import Json, Object
 
 Status = Literal["running", "waiting", "paused", "completed", "completed_with_errors", "failed", "cancelled"]
+ItemOutcome = Literal["failed", "handled", "compensated", "not_compensated"]
+
+
+class ItemErrorRecord(TypedDict):
+    """`index` is in the outermost loop, and `item` is the innermost. `child` is the subflow that failed."""
+
+    index: int
+    path: str
+    item: Json
+    error: Error
+    child: str | None
+
+
+class CauseRecord(TypedDict):
+    """`message` is that of the first such error. A cause without a `code` stands for all past the 20th."""
+
+    step: str | None
+    code: str | None
+    status: int | None
+    outcome: Literal["failed", "handled"]
+    count: int
+    message: str
+
+
+class DecisionRecord(TypedDict):
+    step: str
+    message: str
+    approved: bool
+    by: str
+    comment: str | None
+    values: Json
+    at: str
 
 
 class StepRecord(TypedDict):
@@ -32,7 +64,12 @@ class StepRecord(TypedDict):
     progress: NotRequired[dict[str, int]]
     # Of a `repeat`: how many have completed.
     rounds: NotRequired[int]
-    failures: NotRequired[list[Object]]
+    # Of a loop: its first failed items, the first errors that were handled inside it, and counts of all.
+    failures: NotRequired[list[ItemErrorRecord]]
+    handled: NotRequired[list[ItemErrorRecord]]
+    causes: NotRequired[list[CauseRecord]]
+    # By the id of each step inside: how often it `completed`, `failed`, was `continued` or `compensated`.
+    inner: NotRequired[dict[str, dict[str, int]]]
     compensated: NotRequired[bool]
     # While it is being retried, the id of its activity in Temporal.
     activity: NotRequired[str]
@@ -90,6 +127,7 @@ class RunRecord(TypedDict):
     log_level: str
     dry_run: bool
     approvals: list[Object]
+    decisions: list[DecisionRecord]
     events: list[AwaitedEvent]
     scope: str | None
     parent: str | None

@@ -1,6 +1,7 @@
 """Keeps a run's summary, and knows which parts of it have yet to be reported."""
 
 from collections import Counter
+from math import inf
 
 from catchflow.engine.journal import AttemptRecord
 from catchflow.engine.reporting.reports import FailedStep
@@ -8,6 +9,8 @@ from catchflow.engine.reporting.summary import Link, LogLine, Note, Row, Summary
 
 MAX_LOG_LINES = 2000
 MAX_LINKS = 200
+# Each loop limits its own errors, and each decision took a person.
+_MOST_NOTES = {"LogLine": MAX_LOG_LINES, "ItemError": inf, "Decided": inf}
 # A loop of thousands of failures must not have thousands of rows in Temporal's UI.
 _MAX_FAILURES_SHOWN = 20
 
@@ -33,7 +36,7 @@ class Ledger:
     def note(self, note: Note) -> None:
         """Add a note, unless there are too many of its kind."""
         kind = _kind(note)
-        if kind == "FailedItem" or self._kept[kind] < (MAX_LOG_LINES if kind == "LogLine" else MAX_LINKS):
+        if self._kept[kind] < _MOST_NOTES.get(kind, MAX_LINKS):
             self._kept[kind] += 1
             self.summary.notes.append(note)
         elif isinstance(note, LogLine):

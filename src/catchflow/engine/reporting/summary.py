@@ -14,6 +14,17 @@ RowStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "s
 RepairAction = Literal["resume", "replay", "retry_now"]
 
 
+class CauseCount(Record, kw_only=True):
+    """How often errors of one kind happened inside a loop. `message` is that of the first."""
+
+    step: str | None = None
+    code: str | None = None
+    status: int | None = None
+    is_handled: bool = False
+    count: int = 0
+    message: str
+
+
 class Row(Record, kw_only=True):
     """A step outside any loop, as it may be shown: its values are cut short, and their credentials masked."""
 
@@ -39,6 +50,9 @@ class Row(Record, kw_only=True):
     compensated: bool = False
     sending: bool = False
     rounds: int | None = None
+    # Of a loop: its errors, and by the id of each step inside, how often that ended in each way.
+    causes: tuple[CauseCount, ...] = ()
+    inner: dict[str, dict[str, int]] = {}
     # In a report: the row is gone, since its group has started over.
     is_dropped: bool = False
 
@@ -53,13 +67,28 @@ class LogLine(Record, tag="log", kw_only=True):
     message: str
 
 
-class FailedItem(Record, tag="item", kw_only=True):
+class ItemError(Record, tag="item", kw_only=True):
+    """One that failed an item, or that was handled inside it."""
+
     loop: str
     # When the loop's row began, which tells it from the row of an earlier attempt of its group.
     since: str | None = None
     index: int
+    path: str = ""
     item: Json
     error: Error
+    is_handled: bool = False
+    child: str | None = None
+
+
+class Decided(Record, tag="decided", kw_only=True):
+    at: str
+    path: str
+    message: str
+    approved: bool
+    by: str
+    comment: str | None = None
+    values: Json = None
 
 
 class Link(Record, tag="link", kw_only=True):
@@ -96,7 +125,7 @@ class Repair(Record, tag="repair", kw_only=True):
         return cls(action=action, by=by, at=timestamp(at), comment=comment or None, steps=steps)
 
 
-Note = LogLine | FailedItem | Link | CleanupError | Repair
+Note = LogLine | ItemError | Decided | Link | CleanupError | Repair
 
 
 class Totals(Record, kw_only=True):

@@ -4,18 +4,21 @@ from catchflow.engine.frame import Visit
 from catchflow.engine.mock_names import mock_of
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import ApprovalAnswer, ApprovalNeed
+from catchflow.engine.reporting.summary import Decided
 from catchflow.engine.start import Decision
 from catchflow.language import ids
-from catchflow.language.durations import MAX_SECONDS, spoken
+from catchflow.language.durations import MAX_SECONDS, spoken, timestamp
 from catchflow.language.errors import StepError
 from catchflow.language.events import MAX_EVENT_BYTES
 from catchflow.language.expressions import render
 from catchflow.language.forms import checked_values
 from catchflow.language.masking.credentials import mask, preview, unmasked
+from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.schemas import mismatches
-from catchflow.language.values import Json, Object, size, spoken_size, text
+from catchflow.language.values import Json, Object, bounded, size, spoken_size, text
 
 TEXT_BYTES = 2000
+_NOTED_MESSAGE_BYTES = 300
 # Ends the id of a need whose approvers have been told already.
 _AGAIN = " again"
 
@@ -30,6 +33,7 @@ async def perform(visit: Visit) -> Json:
     while decision := await _decision(visit, message, fields):
         made: Object = {"by": decision.by, "comment": decision.comment}
         if not decision.approved:
+            _note(visit, decision, message, None)
             why = f": {decision.comment}" if decision.comment else "."
             raise StepError("rejected", f"Rejected by {decision.by}{why}", type="approval", body=made)
         try:
@@ -43,10 +47,27 @@ async def perform(visit: Visit) -> Json:
             rows.log(frame, visit.path, f"Passed over the approval by {decision.by}. {failure}")
             _raise_need(visit, _AGAIN)
         else:
+            _note(visit, decision, message, entry.output.get("values"))
             return entry.output
     frame.stop.check()
     waited = spoken(node.timeouts[0] if node.timeouts else 0)
     raise StepError("expired", f"Nobody decided within {waited}: {message}", type="approval")
+
+
+def _note(visit: Visit, decision: Decision, message: str, values: Json) -> None:
+    """An item keeps none of its steps' outputs, so the record has each decision apart from them."""
+    known = visit.frame.credentials
+    visit.run.ledger.note(
+        Decided(
+            at=timestamp(visit.run.now()),
+            path=visit.path,
+            message=bounded(message, _NOTED_MESSAGE_BYTES),
+            approved=decision.approved,
+            by=decision.by,
+            comment=preview(decision.comment, known, TEXT_BYTES),
+            values=REDACTED if values and visit.node.secret else preview(values, known, TEXT_BYTES),
+        )
+    )
 
 
 def _fields(visit: Visit) -> dict[str, Object]:

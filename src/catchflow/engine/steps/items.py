@@ -8,15 +8,17 @@ from catchflow.engine.events import inbox
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
+from catchflow.engine.record import outcomes
 from catchflow.engine.recovery.keys import afresh
 from catchflow.engine.start import Job
-from catchflow.language.errors import StepError
+from catchflow.language.errors import Error, StepError
 from catchflow.language.expressions import pruned, render
-from catchflow.language.masking.credentials import IN_SCOPE, found_in, known_to
+from catchflow.language.masking.credentials import IN_SCOPE, found_in, known_to, preview
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Json, Object, bounded, size
 
 _SEEN_ITEMS, _SEEN_BYTES = 200, 8000
+_SHOWN_BYTES, _SLIM_BYTES = 500, 200
 
 
 async def run(
@@ -40,6 +42,7 @@ async def run(
     frame = Frame(
         run, lane.interpret, scope, steps, at, lane.stop, lane.lane, f"{job.salt}[{index}]", f"{path}/", item
     )
+    frame.loop_row = loop.row or lane.loop_row
     inbox.enter(frame, node)
     try:
         output = await frame.block(node.blocks["steps"])
@@ -54,9 +57,15 @@ async def run(
     except StepError as failure:
         item.status = "failed"
         item.error = located(failure.error, frame, Place(node.id, node.name, path, value))
+    if item.has_errors or node.compensates:
+        item.shown = shown(value, frame)
     seen = node.inner_uses and pruned(scope, node.inner_uses)
     if seen and size(seen) <= (_SEEN_BYTES if int(index) < _SEEN_ITEMS else _SEEN_BYTES // 50):
         item.seen = seen
+
+
+def shown(value: Json, frame: Frame) -> Json:
+    return preview(value, frame.credentials, _SHOWN_BYTES)
 
 
 def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
@@ -67,6 +76,10 @@ def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
     if keeps_steps and item.steps is not None:
         item.steps = {key: entry for key, entry in item.steps.items() if _says_something(entry)}
     else:
+        # The row of an outermost `repeat` has its errors already, and a long poll must not grow with them.
+        if item.troubled and not loop.row:
+            found = outcomes.of_item(loop.run.flow, item, "")
+            item.passed_over = tuple(_slimmed(each.error) for each in found if each.error)
         item.steps = None
     if cost:
         item.spent = costs.total([cost, -costs.of_journal(item.steps)])
@@ -85,10 +98,15 @@ def has_begun(item: Item | None) -> bool:
 def slim(item: Item, flow: FlowPlan) -> None:
     """Keep the memory of a loop in which everything fails near that of one in which nothing does."""
     assert item.error and item.steps is not None
-    item.error = {**item.error, "stack_trace": None, "input": None, "body": bounded(item.error["body"], 200)}
+    item.error = _slimmed(item.error)
+    item.shown = bounded(item.shown, _SLIM_BYTES)
     for key, entry in item.steps.items():
         if entry.error and entry.attempts and not (entry.handled or entry.is_in_doubt):
             item.steps[key] = costs.keeping(entry, afresh(flow.by_key[key], entry))
+
+
+def _slimmed(error: Error) -> Error:
+    return {**error, "stack_trace": None, "input": None, "body": bounded(error["body"], _SLIM_BYTES)}
 
 
 def _says_something(entry: Entry) -> bool:

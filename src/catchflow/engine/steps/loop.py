@@ -7,23 +7,20 @@ from catchflow.engine.failure.budget import allowed_errors, over_budget
 from catchflow.engine.failure.locating import Place, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Item, LoopProgress
+from catchflow.engine.record import loops
 from catchflow.engine.recovery import letters
 from catchflow.engine.reporting.needs import LettersNeed
 from catchflow.engine.reporting.parcels import Parcel
-from catchflow.engine.reporting.summary import FailedItem
 from catchflow.engine.start import Job
 from catchflow.engine.steps import items, results
 from catchflow.engine.steps.lanes import halt, in_lanes, stop_of
 from catchflow.engine.stop import Stopped
 from catchflow.language.errors import StepError, invalid_input, is_fatal
 from catchflow.language.expressions import pruned, render, uses_of
-from catchflow.language.masking.credentials import mask_error, preview
 from catchflow.language.models.flows import MAX_CONCURRENCY
 from catchflow.language.values import Json, digest, kind_of
 
 MAX_ITEMS = 1_000_000
-# The record lists this many failed items. Later ones also go without the bulky parts of their errors.
-_DETAILED_FAILURES = 100
 
 
 @dataclass(frozen=True)
@@ -140,16 +137,13 @@ class _Loop:
     def _count(self, index: str, item: Item) -> None:
         visit, progress = self._visit, self._progress
         progress.done += 1
-        if item.error:
-            progress.failed += 1
-            if visit.row and progress.failed <= _DETAILED_FAILURES:
-                known = visit.frame.credentials
-                shown, error = preview(self._values.at(index), known, 500), mask_error(item.error, known)
-                visit.run.ledger.note(
-                    FailedItem(
-                        loop=visit.path, since=visit.row.started_at, index=int(index), item=shown, error=error
-                    )
-                )
+        if item.has_errors:
+            progress.failed += bool(item.error)
+            progress.with_errors += not item.error
+            if item.shown is None:
+                # An older release did not keep it.
+                item.shown = items.shown(self._values.at(index), visit.frame)
+            loops.count_errors(visit, index, item)
 
     def _ended(self, index: str, item: Item) -> None:
         visit, progress, error = self._visit, self._progress, item.error
@@ -159,7 +153,7 @@ class _Loop:
         if error and (visit.node.body["on_item_error"] == "stop" or is_fatal(error)):
             halt(visit, self.stop, error)
         if item.has_errors and not visit.entry.halt:
-            if error and progress.failed > _DETAILED_FAILURES:
+            if error and progress.failed > loops.LISTED:
                 items.slim(item, visit.run.flow)
             progress.troubled += 1
             if self._allowed is not None and progress.troubled > self._allowed:
@@ -174,6 +168,8 @@ class _Loop:
         if row := self._visit.row:
             progress = self._progress
             row.progress = {name: getattr(progress, name) for name in ("total", "done", "failed", "reused")}
+            if progress.with_errors:
+                row.progress["with_errors"] = progress.with_errors
             if progress.dead_letters is not None:
                 row.progress["dead_letters"] = progress.dead_letters
         self._visit.touch()

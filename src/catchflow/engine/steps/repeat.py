@@ -4,6 +4,7 @@ from catchflow.engine import learning
 from catchflow.engine.failure import loose_ends
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Checkpoint, Item, Rounds, entries_of
+from catchflow.engine.record import loops
 from catchflow.engine.start import Job
 from catchflow.engine.steps import items, past_rounds
 from catchflow.engine.steps.deadline import in_time
@@ -36,6 +37,11 @@ class _Repeat:
         self._items = entry.items = entry.items or {}
         self._job = Job(key=node.key, path=visit.path, salt=frame.salt_of(node, entry), scope=frame.scope)
         self._past = past_rounds.PastRounds(visit, rounds, self._items)
+        if visit.row and visit.row.rounds is None:
+            # Those of the run that this one resumes.
+            for index, item in self._items.items():
+                if item.status and item.has_errors:
+                    loops.count_errors(visit, index, item)
         self._touch()
 
     async def go_on(self, frame: Frame) -> None:
@@ -107,6 +113,8 @@ class _Repeat:
         if item.troubled and not item.error:
             entry.passed_over = True
             entry.loose_end = loose_ends.gravest(entry.loose_end, loose_ends.in_journal(item.steps))
+        if item.has_errors:
+            loops.count_errors(visit, index, item)
         items.close(visit, index, item, keeps_steps=bool(item.error or rounds.undoable))
         if not frame.item:
             frame.run.totals.ran += 1

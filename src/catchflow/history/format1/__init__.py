@@ -58,6 +58,8 @@ async def record(
     if kept := await result_of(history, _RECORD):
         for holder in (kept, *kept["steps"]):
             mend_errors({"error": holder["error"], "attempts": holder.get("attempt_history", ())})
+        for failure in (failure for step in kept["steps"] for failure in step.get("failures", ())):
+            failure |= {"path": failure["error"]["path"], "child": None}
         cut, found = kept.pop("cut"), cast(RunRecord, blank_record(run.id, run.workflow_type, 0) | kept)
     else:
         played = await reenacted(run, history)
