@@ -100,7 +100,7 @@ async def test_edits_are_saved_with_all_else_as_it_was(flows, console):
     await edit(page, "steps-1-then-0", on_error="Continue")
     await page.get_by_role("combobox", name="On-error flow").select_option("tell")
     await press(page, "Save", page.locator("form[action$=handler]"))
-    await expect(page.locator("svg .shape-flow")).to_contain_text("tell")
+    await expect(page.locator(".diagram .shape-flow")).to_contain_text("tell")
     assert file.read_text() == (
         FLOW.replace(
             "{initial: 1s, jitter: 10%}", "{jitter: 10%, delays: [2s, 1m]}\n      on_error: {goto: last}"

@@ -91,7 +91,7 @@ async def test_the_timeline_is_live_and_a_run_can_be_cancelled(flows, service, c
     await page.locator("#step-first summary").click()
     gate.set()
     await expect(page.locator("#step-each")).to_contain_text("3 of 3 done, 1 failed")
-    await expect(page.locator("#step-each table")).to_contain_text("/i/b answered 404")
+    await expect(page.locator("#step-each .item-rows")).to_contain_text("/i/b answered 404")
     await expect(page.locator("#step-first").get_by_text("T-77")).to_be_visible()
     await expect(page.locator("#step-first summary")).to_be_focused()
     assert "~sub-" in await page.locator("#step-sub a").get_attribute("href")

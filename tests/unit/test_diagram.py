@@ -61,6 +61,23 @@ def test_errors_inside_a_step_go_to_what_handles_them():
     assert all(source != "halt" for source, _, _ in ordinary)
 
 
+def test_arrows_leave_a_step_in_the_order_of_its_rules():
+    found = diagram("""
+    steps:
+      - id: a
+        http: {url: "http://127.0.0.1/"}
+        on_error:
+          - {when: {status: 404}, goto: c}
+          - {when: {status: 401}, then: abort}
+          - {when: {status: 409}, then: continue}
+          - {when: {status: 410}, steps: [{log: x}]}
+      - {id: b, set: 1}
+      - {id: c, set: 1}
+    """)
+    labels = [arrow.label for arrow in found.arrows_by("source")["s1"]]
+    assert labels == ["", "404", "401: abort", "409: continue", "410", "other errors"]
+
+
 def test_names_stay_text_in_mermaid():
     mermaid = diagram("""steps: [{name: "a\\"]\\nclick <b>", fail: x}]""").mermaid()
     assert '  s1["a#34;#93;#10;click #60;b#62;<br>fail"]' in mermaid.splitlines()

@@ -12,6 +12,7 @@ from catchflow.console import (
     dead_letters,
     detours,
     flows,
+    items,
     matching_letters,
     resuming,
     runs,
@@ -27,6 +28,16 @@ def install(app: FastAPI) -> None:
     app.state.letter_counts = LetterCounts(deployment.client.cluster.temporal, deployment.task_queue)
     app.state.bulk_replays = matching_letters.recent_replays()
     app.state.answers, app.state.explain = Answers(), detours.explain
-    for pages in (dashboard, runs, resuming, dead_letters, matching_letters, variables, flows, detours):
+    for pages in (
+        dashboard,
+        runs,
+        items,
+        resuming,
+        dead_letters,
+        matching_letters,
+        variables,
+        flows,
+        detours,
+    ):
         app.include_router(pages.router)
     app.mount("/assets", StaticFiles(directory=Path(__file__).with_name("static")))

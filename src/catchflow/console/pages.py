@@ -84,9 +84,12 @@ _templates.globals |= {"link": link, "RANGES": RANGES, "epoch": epoch, "timestam
 _templates.tests["awaiting_approval"] = lambda run: any(
     what.startswith("approval") for what in run.get("waiting_for", ["approval"])
 )
+_templates.tests["troubled"] = lambda step: step["continued"] or step.get("causes")
 _templates.filters |= {
     "shown": _shown,
     "preview": timeline.preview,
+    "compensated": timeline.compensated,
+    "verdict": timeline.verdict,
     "counted": counted,
     "number": "{:,}".format,
     "percent": statistics.percent,

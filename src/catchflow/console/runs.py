@@ -15,9 +15,12 @@ from catchflow.client.deployment import Deployment
 from catchflow.client.recovery import resuming
 from catchflow.client.runs import events, timeline
 from catchflow.client.shapes import RunSummary
-from catchflow.console import input_form
+from catchflow.console import drawing, input_form
 from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page, typed_in
 from catchflow.console.resuming import starting_points
+from catchflow.history import records
+from catchflow.language.compiler.diagram import Diagram
+from catchflow.language.compiler.way import Way
 from catchflow.language.errors import StepError
 from catchflow.language.values import Object, parse_json
 
@@ -76,7 +79,9 @@ async def shown(request: Request, deployment: Deployed, run_id: str) -> Response
 async def _run_page(
     request: Request, deployment: Deployment, run_id: str, refused: _RefusedForm | None = None
 ) -> Response:
-    record, ui = await deployment.client.record(run_id), deployment.client.cluster.ui
+    record, plan = await records.record_and_plan(deployment.client.cluster.temporal, run_id)
+    diagram = Diagram.of(plan) if plan and plan.flow.steps else None
+    ui = deployment.client.cluster.ui
     namespace = deployment.client.cluster.temporal.namespace
     return page(
         request,
@@ -86,6 +91,7 @@ async def _run_page(
         inputs_of=input_form.inputs_of,
         event_names=await events.names(deployment.client.cluster.temporal, record),
         run=record,
+        drawing=diagram and drawing.drawn(diagram, Way.of(diagram, record)),
         events=timeline.events(record, items=True),
         points=starting_points(record),
         is_known=record["flow"] in deployment.project.names,

@@ -16,7 +16,7 @@ from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
 from catchflow.language.masking.credentials import found_in, mask, mask_error
-from catchflow.language.plan import FORMAT
+from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol
@@ -64,13 +64,19 @@ def check_format(name: str, stored: bytes) -> None:
 
 async def record(temporal: Client, run_id: str, whole: bool = True) -> RunRecord:
     """With `whole`, also look up large values, its on-error runs and the run that resumed it."""
+    return (await record_and_plan(temporal, run_id, whole))[0]
+
+
+async def record_and_plan(temporal: Client, run_id: str, whole: bool = True) -> tuple[RunRecord, Plan | None]:
+    """With the flow as the run has it. There is none before a worker has taken it up, or from an older release."""
     run = await describe(temporal, run_id)
     if ":" in run.workflow_type:
         raise NotFoundError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
-    found = await own_record(run, await history_of(temporal, run), whole)
+    history = await history_of(temporal, run)
+    found = await own_record(run, history, whole)
     if whole:
         await _add_links(temporal, run, found)
-    return found
+    return found, history.log.setup.plan if history.log.setup else None
 
 
 async def own_record(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:

@@ -39,13 +39,15 @@ async def recover(visit: Visit) -> Json:
     frame.scope[node.id], frame.scope[f"{node.id}_error"] = None, error
     if is_fatal(error):
         raise StepError.of(error)
-    if entry.phase == "failed":
+    if is_new := entry.phase == "failed":
         frame.stop.check()
         entry.phase = "recovering"
         visit.touch()
     inner, cached = replace(frame, scope=frame.scope | {"error": error}), entry.cached
     try:
         rule = next((rule for rule in node.rules if _matches(rule, error, inner.scope, cached)), _STOP)
+        if is_new and rule is not _STOP:
+            _note_rule(visit, node.rules.index(rule) + 1)
         await inner.block(rule.steps)
         fallback = cached.output if cached and rule.cached else render(rule.fallback, inner.scope)
         output = visit.run.sized(fallback, "The fallback")
@@ -71,6 +73,12 @@ async def recover(visit: Visit) -> Json:
     if rule.goto:
         raise Goto(rule.goto)
     return output
+
+
+def _note_rule(visit: Visit, number: int) -> None:
+    loops.count_step(visit.frame, visit.node.id, f"rule {number}")
+    if visit.row:
+        visit.run.ledger.put(visit.row).rule = number
 
 
 def _pass_over(visit: Visit, output: Json) -> None:

@@ -211,6 +211,8 @@ def _step(row: Row, errors: list[ItemError]) -> StepRecord:
         "started_at": row.started_at,
         "ended_at": row.ended_at,
     }
+    if row.rule:
+        step["rule"] = row.rule
     if row.child:
         step["child"] = row.child
     if row.activity:

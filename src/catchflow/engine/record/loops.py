@@ -54,10 +54,9 @@ def count_errors(loop: Visit, index: str, item: Item) -> None:
 
 def _cause_of(row: Row, error: Error, is_handled: bool) -> CauseCount | None:
     """Past the most causes that a row holds, one without a code stands for all others."""
-    keys = [(error["step"], error["code"], error["status"])]
-    keys += [(None, None, None)] * (len(row.causes) >= _MAX_CAUSES)
     alike = {(c.step, c.code, c.status): c for c in row.causes if c.is_handled == is_handled}
-    return next((alike[key] for key in keys if key in alike), None)
+    others = alike.get((None, None, None))
+    return alike.get((error["step"], error["code"], error["status"]), others)
 
 
 def _new_cause(row: Row, error: Error, is_handled: bool) -> CauseCount:

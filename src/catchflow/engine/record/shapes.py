@@ -61,6 +61,8 @@ class StepRecord(TypedDict):
     started_at: str
     ended_at: str | None
     child: NotRequired[Json]
+    # Which of its `on_error` rules matched, from 1.
+    rule: NotRequired[int]
     progress: NotRequired[dict[str, int]]
     # Of a `repeat`: how many have completed.
     rounds: NotRequired[int]
@@ -68,7 +70,7 @@ class StepRecord(TypedDict):
     failures: NotRequired[list[ItemErrorRecord]]
     handled: NotRequired[list[ItemErrorRecord]]
     causes: NotRequired[list[CauseRecord]]
-    # By the id of each step inside: how often it `completed`, `failed`, was `continued` or `compensated`.
+    # By the id of each step inside: how often it `completed`, `failed`, was `continued` or `compensated`, or matched `rule 1`.
     inner: NotRequired[dict[str, dict[str, int]]]
     compensated: NotRequired[bool]
     # While it is being retried, the id of its activity in Temporal.

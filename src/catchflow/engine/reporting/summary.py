@@ -36,6 +36,8 @@ class Row(Record, kw_only=True):
     ended_at: str | None = None
     name: str | None = None
     continued: bool = False
+    # Which of its rules matched, from 1.
+    rule: int | None = None
     reused: bool = False
     # None for a step without I/O.
     max_attempts: int | None = None
