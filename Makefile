@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/$(BIN):$(PATH)
 # Tests start the command hundreds of times, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-floors test-3.13 lint chaos bench lock
+.PHONY: demo test test-floors test-3.13 lint chaos bench lock models
 
 demo: .venv/installed .tools/bin/temporal
 	@$(BIN)/python examples/demo/demo.py
@@ -31,6 +31,9 @@ chaos: .venv/installed-dev .tools/bin/temporal
 bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 	scripts/install-services.sh
 	for part in compare shapes failures wide scale console sql; do $(BIN)/python -m benchmarks.$$part || exit; done
+
+models: .venv/installed-dev
+	$(BIN)/python scripts/write_models.py
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

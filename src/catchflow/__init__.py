@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from catchflow.language.loading.problems import LoadError
     from catchflow.language.loading.project import Project
     from catchflow.language.models.custom import StepContext, step
-    from catchflow.language.models.flows import Flow, Step
-    from catchflow.language.models.settings import Settings
+    from catchflow.models import Flow, Settings, Step
     from catchflow.storage.sdk_converter import data_converter
 
 __all__ = [

@@ -9,6 +9,7 @@ from catchflow.language.kinds.contract import Answer, Effect, LoadContext, Mista
 from catchflow.language.kinds.triggers import FlowPausedError, TriggerContext, TriggerKind
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import MarkupText, Model, Name, Templated, Text
+from catchflow.language.models.objects import Schema
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.values import Json, Object, nearest, parse_json, to_json
 from catchflow.language.values.markup import taken_apart
@@ -29,6 +30,7 @@ __all__ = [
     "Notice",
     "Object",
     "Reference",
+    "Schema",
     "StepError",
     "StepKind",
     "Templated",

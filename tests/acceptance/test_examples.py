@@ -109,5 +109,6 @@ async def test_alerting(example, service):
 
 def test_python(example):
     flows = example("python")
-    assert flows.command("run", "invoice.py").stdout == "18.0\n"
-    assert subprocess.check_output([sys.executable, "invoice.py"], cwd=flows.folder, text=True) == "18.0\n"
+    assert flows.command("run", "orders.py").stdout == "Charged 12.00\n"
+    for program, says in (("orders", "Charged 18.00\n"), ("pytest", "2 passed")):
+        assert says in subprocess.check_output([sys.executable, "-m", program], cwd=flows.folder, text=True)

@@ -1,12 +1,15 @@
 import asyncio
 import datetime
 import time
+import urllib.error
 
+import httpx
 import pydantic
 import pytest
 
 import catchflow
 from catchflow import Flow, LoadError, Project, Step, StepContext, StepError
+from catchflow.language.models.retries import PRESETS
 
 
 class Line(pydantic.BaseModel):
@@ -71,6 +74,37 @@ async def test_an_exception_says_whether_it_is_retried(client):
 async def test_a_misbehaving_function_fails_only_its_step(client, how, code, doubt):
     error = (await run(client, "misbehave", timeout=1 if how == "hang" else 30, how=how))["error"]
     assert (error["code"], error["outcome_unknown"], error["attempts"]) == (code, doubt, 1)
+
+
+@pytest.mark.parametrize(
+    ("raised", "effect", "kind", "code", "attempts", "doubt"),
+    [
+        (ConnectionResetError("Reset."), "read", "connection", "connection_failed", 2, False),
+        (TimeoutError(), "idempotent", "timeout", "timeout", 2, True),
+        (ConnectionRefusedError(), "write", "connection", "connection_failed", 1, True),
+        (httpx.ReadTimeout("Slow"), "write", "timeout", "timeout", 1, True),
+        (urllib.error.URLError(TimeoutError()), "read", "timeout", "timeout", 2, False),
+        (FileNotFoundError("a.txt"), "read", "raised", "FileNotFoundError", 1, False),
+    ],
+)
+async def test_a_lost_connection_or_a_timeout_follows_the_rules_of_http(
+    client, monkeypatch, raised, effect, kind, code, attempts, doubt
+):
+    # Only a policy that the author did not write leaves a write in doubt alone.
+    monkeypatch.setitem(PRESETS, "standard", {"delays": ["1ms"]})
+
+    @catchflow.step(effect=effect)
+    def reach() -> None:
+        raise raised
+
+    error = (await client.run(Project([Flow(name="f", steps=[Step(call=reach)])]), "f"))["error"]
+    assert [error[key] for key in ("type", "code", "attempts", "outcome_unknown")] == [
+        kind,
+        code,
+        attempts,
+        doubt,
+    ]
+    assert f"reach raised {type(raised).__name__}" in error["message"] and "in reach" in error["stack_trace"]
 
 
 async def test_a_python_flow_runs_with_one_call(client):

@@ -13,6 +13,7 @@ import anyio.to_thread
 from pydantic import ConfigDict, ValidationError, validate_call
 
 from catchflow.activities.kinds.compute.kinds import Call
+from catchflow.activities.kinds.compute.network_errors import unanswered_code
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.loading.problems import explained
@@ -52,8 +53,12 @@ async def perform(call: Call, attempt: AttemptContext) -> Json:
         raise
     except BaseException as error:  # Even sys.exit() in a step must not end the worker.
         name = type(error).__name__
-        message = whole_text(f"{attempt.doing} raised {name}: {error}")
-        raise StepError(name, message, stack_trace=_trace(error)) from None
+        what = whole_text(f"raised {name}: {error}").removesuffix(": ")
+        if code := unanswered_code(error):
+            # Even after a refused connection: what the function had sent before that can't be known.
+            failure = attempt.unanswered(code, what.rstrip("."))
+            raise StepError.of(failure.error, stack_trace=_trace(error)) from None
+        raise StepError(name, f"{attempt.doing} {what}", stack_trace=_trace(error)) from None
     return _as_json(result, attempt)
 
 

@@ -9,7 +9,8 @@ from pydantic import ConfigDict, Field, StrictBool, field_validator, model_valid
 from catchflow.language.expressions import is_template
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.contract import Effect, LoadContext, Mistake, StepKind
-from catchflow.language.models.fields import Identifier, Model, Name, OrText, Templated
+from catchflow.language.models.fields import Identifier, Model, OrText, Templated
+from catchflow.language.models.objects import FunctionName
 from catchflow.language.values import Json, Object, nearest
 
 
@@ -86,12 +87,12 @@ class Script(StepKind):
 
 
 class Call(StepKind):
-    """A Python function registered with `@catchflow.step`."""
+    """A custom step: a Python function."""
 
     shorthand_field = "name"
     error_codes = None
 
-    name: Name
+    name: FunctionName
     with_: Templated[dict[str, Json]] = Field({}, alias="with")
 
     def effect(self, project: LoadContext) -> Effect:

@@ -1,7 +1,7 @@
 """Durations and times as flows and records write them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 MAX_SECONDS = 3650 * 86400
@@ -11,10 +11,12 @@ _NUMBER = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,9})?")
 
 
 def seconds(value: object) -> float:
-    """Read `250ms`, `1h30m` or a number of seconds."""
+    """Read `250ms`, `1h30m`, a number of seconds or a timedelta."""
     total: float = -1
     if isinstance(value, int | float) and not isinstance(value, bool):
         total = value
+    elif isinstance(value, timedelta):
+        total = value.total_seconds()
     elif isinstance(value, str) and _NUMBER.fullmatch(value):
         total = float(value)
     elif isinstance(value, str) and 0 < len(value) < 100 and not _PART.sub("", value):

@@ -126,7 +126,23 @@ class ResumeError(CatchflowError):
 
 
 class StepError(CatchflowError):
-    """A step failed. Raise it from a custom step to choose the code and whether it is retried."""
+    """A step failed. Raise it from a custom step to say how, and what should follow.
+
+    Args:
+        code: What rules, retries and `messages` match, such as `over_limit`.
+        message: What happened, for people.
+        type: The broad kind of error. `policy`, `approval` and `internal` stop the run.
+        retryable: Whether a retry policy with no `on` tries again.
+        retry_after: The least time before the next attempt, in seconds or as a timedelta.
+        critical: Stop the run, whatever any retry or rule says.
+        suggestion: What to do about it, for alerts.
+        status: The other system's HTTP status, which rules and retries match too.
+        body: The other system's answer, as JSON.
+        outcome_unknown: The write may have gone through, so it is in doubt.
+        stack_trace: For a custom step, Catchflow fills it in.
+
+    `error` holds it as rules, records and alerts see it.
+    """
 
     def __init__(
         self,
@@ -135,7 +151,7 @@ class StepError(CatchflowError):
         *,
         type: ErrorType = "raised",
         retryable: bool = False,
-        retry_after: float | None = None,
+        retry_after: float | timedelta | None = None,
         critical: bool = False,
         suggestion: str | None = None,
         status: int | None = None,

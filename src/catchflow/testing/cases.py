@@ -8,7 +8,10 @@ from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, model_va
 from catchflow.language.errors import ErrorType
 from catchflow.language.expressions.filters.times import iso_time
 from catchflow.language.models.fields import Duration, Model, Name, OneOrMany, OrText, Text
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json, Object, json_of
+
+# From Python, a value may be a model, a date or a Decimal.
+Value = Annotated[Json, BeforeValidator(json_of)]
 
 
 class MockedError(Model):
@@ -25,8 +28,8 @@ class Answer(Model):
 
     status: Annotated[StrictInt, Field(ge=100, le=599)] = 200
     headers: dict[str, Text] = {}
-    body: Json = None
-    output: Json = None
+    body: Value = None
+    output: Value = None
     error: Annotated[MockedError, OrText("code")] | None = None
     decision: Literal["approve", "reject"] | None = None
     by: str = "test"
@@ -76,7 +79,7 @@ class Expectation(Model):
     """Mappings need only name the fields that matter; `output` must be equal."""
 
     status: Literal["completed", "completed_with_errors", "failed", "cancelled"] | None = None
-    output: Json = None
+    output: Value = None
     error: Object | None = None
     steps: dict[str, Object] = {}
     calls: dict[str, Json] = Field(

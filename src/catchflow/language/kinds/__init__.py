@@ -21,6 +21,7 @@ _STEP_KEYS = (
         "error_budget",
         "output",
         "expect",
+        "with_",
         "in_doubt",
         "kind",
         "body",

@@ -10,8 +10,9 @@ from catchflow.language.expressions import parse, templates_in
 from catchflow.language.loading import documents, loader
 from catchflow.language.loading.loader import Definition
 from catchflow.language.loading.problems import LoadError, Place, Problem, Source
-from catchflow.language.models.custom import CustomStep, custom_step_of
+from catchflow.language.models.custom import CustomStep, as_custom_step, custom_step_of
 from catchflow.language.models.flows import Flow
+from catchflow.language.models.objects import objects_in
 from catchflow.language.models.settings import Settings
 from catchflow.language.plan import Plan
 from catchflow.language.values import nearest
@@ -39,11 +40,11 @@ class Project:
         self._unread: Iterable[Path] = ()
         self._linker = Linker(self)
         self._plans: dict[str, Plan] = {}
+        self.custom_steps |= {custom.name: custom for custom in map(as_custom_step, steps)}
         for flow in flows:
-            self._add(Definition(flow.name, Source(f"flow {flow.name}"), flow))
-        for function in steps:
-            custom = custom_step_of(function) or CustomStep(function.__name__, function, "write")
-            self.custom_steps[custom.name] = custom
+            self._add_object(flow, Source(f"flow {flow.name}"))
+        for named in objects_in(self.settings):
+            self._add_object(named, self.settings_place.source)
 
     @classmethod
     def load(cls, path: Path | str) -> "Project":
@@ -87,9 +88,25 @@ class Project:
             custom.name: custom for v in vars(module).values() if (custom := custom_step_of(v))
         }
         flows = {value.name: value for value in vars(module).values() if isinstance(value, Flow)}
-        for name, flow in flows.items():
-            self.definitions[name] = [Definition(name, Source.of(Path(module.__file__ or name)), flow)]
+        source = Source.of(Path(module.__file__ or module.__name__))
+        self.definitions |= {name: [Definition(name, source, flow)] for name, flow in flows.items()}
+        for named in objects_in(list(flows.values())):
+            self._add_object(named, source)
         return list(flows)
+
+    def _add_object(self, given: Flow | Callable[..., Any], source: Source) -> None:
+        """Add a function, or a flow with the functions and flows that it holds. Raises LoadError."""
+        if not isinstance(given, Flow):
+            custom = as_custom_step(given)
+            if not self.custom_steps.setdefault(custom.name, custom).is_same_as(custom):
+                message = (
+                    f"two functions are named {custom.name!r}; rename one with @catchflow.step(name=...)"
+                )
+                raise LoadError([Problem(source.name, 0, message)])
+        elif all(known.flow != given for known in self.definitions.get(given.name, ())):
+            self._add(Definition(given.name, source if source.file else Source(f"flow {given.name}"), given))
+            for named in objects_in(given):
+                self._add_object(named, source)
 
     def _read_entry(self, file: Path) -> None:
         if file.suffix == ".py":

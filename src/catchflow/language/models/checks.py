@@ -6,7 +6,8 @@ from pydantic import Field, StrictBool, model_validator
 
 from catchflow.language.expressions import is_template
 from catchflow.language.models.fields import Model, OneOrMany, OrText, Templated, Text
-from catchflow.language.values import Json, Object
+from catchflow.language.models.objects import Schema
+from catchflow.language.values import Json
 
 UNEXPECTED_ANSWER = "unexpected_answer"
 
@@ -16,7 +17,7 @@ class Check(Model):
 
     that: Templated[StrictBool] | None = None
     value: Json = Field("{{ output }}", description="What must fit `schema`.")
-    schema_: Object | None = Field(None, alias="schema")
+    schema_: Schema | None = Field(None, alias="schema")
     code: Annotated[Text, Field(min_length=1, max_length=200)] = UNEXPECTED_ANSWER
     message: Text | None = None
     retryable: StrictBool | None = Field(None, description="By default for reads, and not for writes.")

@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from catchflow.language.kinds.contract import Effect
+if TYPE_CHECKING:  # The kinds import this module.
+    from catchflow.language.kinds.contract import Effect
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MARK = "__catchflow_step__"
@@ -16,16 +17,29 @@ class StepContext:
     """Given to a custom step's parameter of this type."""
 
     run_id: str
+    """The id of this run. A resumed run has a new one."""
     path: str
+    """The step's place in the run, with the item of each loop around it."""
     attempt: int
+    """Counts from 1."""
     idempotency_key: str
+    """For the other system to drop a repeat by. It is the same after a retry or a resume, and empty for a read."""
 
 
 @dataclass(frozen=True)
 class CustomStep:
     name: str
     function: Callable[..., Any]
-    effect: Effect
+    effect: "Effect"
+
+    def is_same_as(self, other: "CustomStep") -> bool:
+        """A file under `modules` that another also imports is read twice, so its functions exist twice."""
+        ours, theirs = (inspect.unwrap(custom.function) for custom in (self, other))
+        code = getattr(ours, "__code__", None)
+        is_reread = (
+            code and code == getattr(theirs, "__code__", None) and ours.__module__ != theirs.__module__
+        )
+        return ours == theirs or bool(is_reread)
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -44,8 +58,8 @@ class CustomStep:
 @overload
 def step(function: F, /) -> F: ...
 @overload
-def step(*, name: str | None = None, effect: Effect = "write") -> Callable[[F], F]: ...
-def step(function: Any = None, /, *, name: str | None = None, effect: Effect = "write") -> Any:
+def step(*, name: str | None = None, effect: "Effect" = "write") -> Callable[[F], F]: ...
+def step(function: Any = None, /, *, name: str | None = None, effect: "Effect" = "write") -> Any:
     """Mark a sync or async function for `call` steps. Unless `effect` says otherwise, it is a write."""
     if effect not in ("read", "idempotent", "write"):
         raise ValueError(f"effect is 'read', 'idempotent' or 'write', not {effect!r}")
@@ -55,6 +69,11 @@ def step(function: Any = None, /, *, name: str | None = None, effect: Effect = "
         return function
 
     return mark(function) if function else mark
+
+
+def as_custom_step(function: Callable[..., Any]) -> CustomStep:
+    """A function that is not marked is a write, under its own name."""
+    return custom_step_of(function) or CustomStep(function.__name__, function, "write")
 
 
 def custom_step_of(value: object) -> CustomStep | None:

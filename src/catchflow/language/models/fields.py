@@ -73,11 +73,15 @@ class Model(BaseModel):
             raise ValidationError.from_exception_data(cls.__name__, details) from None
 
 
+class NamedModel(Model):
+    """One that others refer to by its name. In Python, it can stand for that name."""
+
+
 def _pass_template(value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
     return value if info.context is not RENDERED and is_template(value) else handler(value)
 
 
-class _OrTemplate:
+class OrExpression:
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Object:
         return {"anyOf": [handler(schema), {"type": "string", "pattern": r"\{[{%]"}]}
 
@@ -85,16 +89,17 @@ class _OrTemplate:
 class OrText:
     """Lets text stand for a model's `key`, or stay text if there is no key.
 
-    A plain union would report each mistake once per branch.
+    So can a function or a flow, for its name. A plain union would report each mistake once per branch.
     """
 
     def __init__(self, key: str | None = None) -> None:
-        self._key = key
+        self.key = key
 
     def _validate(self, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        if not isinstance(value, str):
+        stands_for_name = self.key and (callable(value) or isinstance(value, NamedModel))
+        if not (isinstance(value, str) or stands_for_name):
             return handler(value)
-        return handler({self._key: value}) if self._key else value
+        return handler({self.key: value}) if self.key else value
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         return core_schema.no_info_wrap_validator_function(self._validate, handler(source))
@@ -141,7 +146,7 @@ def _rate(value: Json) -> float:
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 # A field that holds a T, or an expression whose value is checked to be one when the step runs.
-Templated = Annotated[T, WrapValidator(_pass_template), _OrTemplate()]
+Templated = Annotated[T, WrapValidator(_pass_template), OrExpression()]
 Text = Annotated[
     str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
@@ -158,10 +163,10 @@ Identifier = Annotated[
 Name = Annotated[str, _matching(r"\w[\w.-]{0,99}", "a name of up to 100 letters, digits, '-', '_' and '.'")]
 
 
-class _OneOrMany:
+class OrOne:
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Object:
         many = handler(schema)
         return {"anyOf": [many, many["items"]]}
 
 
-OneOrMany = Annotated[list[T], BeforeValidator(listed), _OneOrMany()]
+OneOrMany = Annotated[list[T], BeforeValidator(listed), OrOne()]

@@ -13,6 +13,7 @@ from catchflow.language.models.fields import (
     Identifier,
     Model,
     Name,
+    NamedModel,
     OneOrMany,
     OrText,
     Share,
@@ -21,6 +22,7 @@ from catchflow.language.models.fields import (
     Timeout,
 )
 from catchflow.language.models.guardrails import Amount, CircuitSetting, Concurrency, Count, RateLimit
+from catchflow.language.models.objects import FlowName, OrModel, Schema
 from catchflow.language.models.repeating import Repeat
 from catchflow.language.models.retries import Retry
 from catchflow.language.models.triggers import Trigger
@@ -86,18 +88,18 @@ class Fail(Model):
 
 class Validate(Model):
     value: Json
-    schema_: Object = Field(alias="schema")
+    schema_: Schema = Field(alias="schema")
 
 
 class Subflow(Model):
-    name: Name
+    name: FlowName
     input: Json = {}
     wait: StrictBool = True
 
 
 class Approval(Model):
     message: Text
-    fields: dict[Identifier, Object] = Field(
+    fields: Annotated[dict[Identifier, Schema], OrModel] = Field(
         {}, description="A JSON Schema per field of its form; required without a default."
     )
     notify: OneOrMany["Notifier"] = Field([], description="By default, the notifiers under `on_failure`.")
@@ -210,6 +212,25 @@ class Step(ActionKeys):
         ACTIONS.refuse_unusable(written)
         return written
 
+    @model_validator(mode="before")
+    @classmethod
+    def _arguments_beside_kind(cls, written: Any) -> Any:
+        """Python reads better as `Step(call=charge, with_={...})`, so `with_` moves in with its kind's fields."""
+        if not isinstance(written, dict) or "with_" not in written:
+            return written
+        takers = [name for name, kind in ACTIONS.items() if "with" in kind.keys()]  # noqa: SIM118 (no dict)
+        if not (name := next((name for name in takers if written.get(name)), None)):
+            raise ValueError(f"`with_` goes with {', '.join(takers)}")
+        given = written[name]
+        if isinstance(given, Model):
+            given = {key: getattr(given, key) for key in given.model_fields_set}
+        elif not isinstance(given, dict):
+            given = {ACTIONS[name].shorthand_field or name: given}
+        if given.keys() & {"with", "with_"}:
+            raise ValueError(f"give `with_` either beside `{name}` or inside it")
+        rest = {key: value for key, value in written.items() if key != "with_"}
+        return rest | {name: given | {"with": written["with_"]}}
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         kinds = self.given(*KINDS) or ["group"] * len(self.given("steps"))
@@ -274,7 +295,7 @@ class Notifier(NotifierKeys):
 class OnFailure(Model):
     """A flow with the `on_error` role, or the notifiers of the included one."""
 
-    flow: Name | None = None
+    flow: FlowName | None = None
     notify: OneOrMany[Notifier] = []
     after: Count = Field(1, description="Alert from this many failed runs in a row.")
     group: Timeout | None = Field(
@@ -302,7 +323,7 @@ class OnFailure(Model):
 OnFailureSetting = Annotated[OnFailure, OrText("flow")]
 
 
-class Flow(Model):
+class Flow(NamedModel):
     """A flow's definition."""
 
     json_schema: str | None = Field(None, alias="$schema")
@@ -310,7 +331,9 @@ class Flow(Model):
     description: Text | None = None
     owner: str | None = None
     roles: OneOrMany[Literal["on_error", "read_only"]] = []
-    inputs: dict[str, Object] = Field({}, description="A JSON Schema per field; required without a default.")
+    inputs: Annotated[dict[str, Schema], OrModel] = Field(
+        {}, description="A JSON Schema per field; required without a default."
+    )
     timeout: Timeout | None = None
     defaults: Defaults = Field(default_factory=Defaults)
     messages: dict[str, Text] = {}

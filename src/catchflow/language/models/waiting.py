@@ -1,12 +1,14 @@
 """The steps that wait for the outside, as authors write them."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from catchflow.language.durations import moment
 from catchflow.language.models.fields import Model, Name, Templated
+from catchflow.language.models.objects import Schema
 from catchflow.language.values import Object
 
 # An event can come as a Temporal signal of its name, and a run has these already.
@@ -24,14 +26,18 @@ def _time(written: str) -> str:
     return written
 
 
-_Time = Templated[Annotated[str, AfterValidator(_time)]]
+def time_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+_Time = Templated[Annotated[str, BeforeValidator(time_text), AfterValidator(_time)]]
 
 
 class WaitFor(Model):
     """Waits for an event. Its output is the event's data."""
 
     event: Annotated[Name, AfterValidator(_free_name)]
-    schema_: Object = Field({}, alias="schema", description="A JSON Schema that the data must fit.")
+    schema_: Schema = Field({}, alias="schema", description="A JSON Schema that the data must fit.")
     until: _Time | None = Field(None, description="The step times out at this time, if not before.")
 
 
