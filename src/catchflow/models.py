@@ -38,6 +38,8 @@ __all__ = [
     "HtmlField",
     "Http",
     "InDoubt",
+    "Llm",
+    "Message",
     "Notifier",
     "OAuth2",
     "OnFailure",
@@ -52,6 +54,7 @@ __all__ = [
     "Settings",
     "Signature",
     "Slack",
+    "Sql",
     "Step",
     "Subflow",
     "Token",
@@ -73,9 +76,12 @@ if TYPE_CHECKING:
     from catchflow.activities.kinds.compute.kinds import Script as _Script
     from catchflow.activities.kinds.ftp.kind import Ftp as _Ftp
     from catchflow.activities.kinds.http.kind import Http as _Http
+    from catchflow.activities.kinds.llm.kind import Llm as _Llm
+    from catchflow.activities.kinds.llm.kind import Message as _Message
     from catchflow.activities.kinds.messages.kinds import Discord as _Discord
     from catchflow.activities.kinds.messages.kinds import Email as _Email
     from catchflow.activities.kinds.messages.kinds import Slack as _Slack
+    from catchflow.activities.kinds.sql.kind import Sql as _Sql
     from catchflow.activities.kinds.storage.kinds import Attachment as _Attachment
     from catchflow.activities.kinds.storage.kinds import Dataset as _Dataset
     from catchflow.activities.kinds.storage.kinds import File as _File
@@ -432,6 +438,29 @@ if TYPE_CHECKING:
             output: Any = ...,
         ) -> None: ...
 
+    class Llm(_Llm):
+        def __init__(
+            self,
+            *,
+            connection: str,
+            model: str | float,
+            system: str | float | None = ...,
+            messages: Sequence[Message | Mapping[str, Any]] | str = ...,
+            prompt: str | float | None = ...,
+            schema_: Mapping[str, Any] | type | str | None = ...,
+            max_tokens: int | str | None = ...,
+            temperature: float | str | None = ...,
+            options: Mapping[str, Any] | str = ...,
+        ) -> None: ...
+
+    class Message(_Message):
+        def __init__(
+            self,
+            *,
+            role: Literal["system", "developer", "user", "assistant"] | str,
+            content: str | float | Sequence[Mapping[str, Any]],
+        ) -> None: ...
+
     class Notifier(_Notifier):
         def __init__(
             self,
@@ -580,6 +609,11 @@ if TYPE_CHECKING:
             link: str | None = ...,
         ) -> None: ...
 
+    class Sql(_Sql):
+        def __init__(
+            self, *, connection: str, query: str | None = ..., execute: str | None = ..., with_: Any = ...
+        ) -> None: ...
+
     class Step(_Step):
         def __init__(
             self,
@@ -594,8 +628,10 @@ if TYPE_CHECKING:
             ftp: Ftp | Mapping[str, Any] | None = ...,
             html: Html | Mapping[str, Any] | str | None = ...,
             http: Http | Mapping[str, Any] | None = ...,
+            llm: Llm | Mapping[str, Any] | None = ...,
             script: Script | Mapping[str, Any] | str | None = ...,
             slack: Slack | Mapping[str, Any] | None = ...,
+            sql: Sql | Mapping[str, Any] | None = ...,
             variable: Variable | Mapping[str, Any] | None = ...,
             id: str | None = ...,
             name: str | float | None = ...,
@@ -731,7 +767,9 @@ else:
     from catchflow.activities.kinds.compute.kinds import Call, Html, HtmlField, Page, Script
     from catchflow.activities.kinds.ftp.kind import Ftp
     from catchflow.activities.kinds.http.kind import Http
+    from catchflow.activities.kinds.llm.kind import Llm, Message
     from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
+    from catchflow.activities.kinds.sql.kind import Sql
     from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
     from catchflow.activities.kinds.variable import Variable
     from catchflow.language.kinds.content import Reference

@@ -14,6 +14,7 @@ from catchflow.kinds import (
     Model,
     Name,
     Object,
+    Schema,
     StepKind,
     Templated,
     Text,
@@ -49,7 +50,7 @@ class Llm(StepKind):
     system: Text | None = Field(None, description="Instructions that come first.")
     messages: Templated[list[Message]] = Field([], description="The conversation so far.")
     prompt: Text | None = Field(None, description="The user's message, which comes last.")
-    schema_: Templated[Object] | None = Field(
+    schema_: Templated[Schema] | None = Field(
         None,
         alias="schema",
         description="A JSON Schema. The answer must fit it, and is the output's `value`.",
