@@ -1,4 +1,4 @@
-"""The built-in kinds as editors and type checkers see them in `Step(...)`. They can't read entry points.
+"""The built-in kinds as editors and type checkers see them on a `Step`. They can't read entry points.
 
 Nothing imports this at run time. A test keeps it in step with pyproject.toml.
 """
@@ -12,6 +12,7 @@ from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
 from catchflow.activities.kinds.sql.kind import Sql
 from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
 from catchflow.activities.kinds.temporal import Temporal
+from catchflow.activities.kinds.variable import Variable
 from catchflow.language.models.fields import Model
 
 
@@ -34,3 +35,4 @@ class ActionKeys(NotifierKeys):
     script: Script | None = None
     sql: Sql | None = None
     temporal: Temporal | None = None
+    variable: Variable | None = None

@@ -57,6 +57,7 @@ __all__ = [
     "Sql",
     "Step",
     "Subflow",
+    "Temporal",
     "Token",
     "Trigger",
     "Until",
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     from catchflow.activities.kinds.storage.kinds import Attachment as _Attachment
     from catchflow.activities.kinds.storage.kinds import Dataset as _Dataset
     from catchflow.activities.kinds.storage.kinds import File as _File
+    from catchflow.activities.kinds.temporal import Temporal as _Temporal
     from catchflow.activities.kinds.variable import Variable as _Variable
     from catchflow.kinds import StepKind, TriggerKind
     from catchflow.language.kinds.content import Reference as _Reference
@@ -632,6 +634,7 @@ if TYPE_CHECKING:
             script: Script | Mapping[str, Any] | str | None = ...,
             slack: Slack | Mapping[str, Any] | None = ...,
             sql: Sql | Mapping[str, Any] | None = ...,
+            temporal: Temporal | Mapping[str, Any] | None = ...,
             variable: Variable | Mapping[str, Any] | None = ...,
             id: str | None = ...,
             name: str | float | None = ...,
@@ -673,6 +676,19 @@ if TYPE_CHECKING:
 
     class Subflow(_Subflow):
         def __init__(self, *, name: str | Flow, input: Any = ..., wait: bool = ...) -> None: ...
+
+    class Temporal(_Temporal):
+        def __init__(
+            self,
+            *,
+            workflow: str | float | None = ...,
+            activity: str | float | None = ...,
+            task_queue: str | float,
+            args: Sequence[Any] | str = ...,
+            id: str | float | None = ...,
+            heartbeat_timeout: float | timedelta | str | None = ...,
+            encrypt: bool = ...,
+        ) -> None: ...
 
     class Token(_Token):
         def __init__(self, *, header: str) -> None: ...
@@ -771,6 +787,7 @@ else:
     from catchflow.activities.kinds.messages.kinds import Discord, Email, Slack
     from catchflow.activities.kinds.sql.kind import Sql
     from catchflow.activities.kinds.storage.kinds import Attachment, Dataset, File
+    from catchflow.activities.kinds.temporal import Temporal
     from catchflow.activities.kinds.variable import Variable
     from catchflow.language.kinds.content import Reference
     from catchflow.language.models.checks import Check
