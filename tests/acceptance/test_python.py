@@ -8,6 +8,7 @@ import sys
 
 from catchflow import StepContext, StepError
 from tests.acceptance.test_manual import ROOT, block, python, text
+from tests.support.server import bearer, spawned
 
 USERS_FLOW = """
 from datetime import timedelta
@@ -59,6 +60,46 @@ def test_mypy_takes_the_manuals_flows_and_finds_each_mistake(tmp_path):
 def test_the_manuals_programs_run_as_written(flows):
     assert python(flows, "-c", block("docs/python.md", "python", "Flow(")) == "1 x tea\n"
     assert python(flows, "-c", block("docs/python.md", "python", "@catchflow.step")) == ""
+
+
+def test_a_mistake_in_a_python_file_has_its_line(flows):
+    flows.write("bad.py", "from catchflow import Step\n\nStep(set=1, tiemout=3)")
+    said = flows.command("validate", "bad.py").stderr
+    assert said.startswith("bad.py:3: in Step(...), unknown key 'tiemout' (did you mean 'timeout'?)")
+
+
+async def test_a_served_python_flow_answers_its_webhook_and_has_its_pages(flows):
+    flows.write("catchflow", "modules: [shop.py]")
+    flows.write(
+        "shop.py",
+        """
+        from datetime import timedelta
+        from pydantic import BaseModel
+        from catchflow import Flow, Step
+        from catchflow.models import Signature, Token, Trigger, Webhook
+
+        class Order(BaseModel):
+            item: str
+
+        def quote(order: Order) -> dict:
+            return {"price": len(order.item)}
+
+        signature = Signature(token=Token(header="Authorization"))
+        hook = Webhook(secret="{{ secrets.SHOP }}", signature=signature, wait=timedelta(minutes=1))
+        shop = Flow(
+            name="shop",
+            inputs=Order,
+            triggers=[Trigger(webhook=hook, if_="{{ body.item != 'ping' }}")],
+            steps=[Step(id="price", call=quote, with_={"order": "{{ input }}"})],
+        )
+        """,
+    )
+    async with spawned(flows, CATCHFLOW_SECRET_SHOP="the-shops-token") as http:
+        for item, answer in (("tea", {"price": 3}), ("ping", {"ignored": True})):
+            sent = await http.post("/hooks/shop", data={"item": item}, headers=bearer("the-shops-token"))
+            assert (sent.status_code, sent.json()) == (200, answer)
+        assert (await http.get("/api/flows/shop")).json()["inputs"]["item"]["type"] == "string"
+        assert "quote" in (await http.get("/flows/shop")).text
 
 
 def test_the_manual_has_all_of_a_custom_steps_error_and_context():

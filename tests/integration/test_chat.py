@@ -78,6 +78,19 @@ async def test_an_authors_markup_reaches_slack_through_retries_and_beside_secret
     assert (made["type"], made["text"]) == ("plain_text", "*Hi* &lt;!here&gt; &lt;!S1&gt;")
 
 
+async def test_markup_is_the_same_in_a_loop_of_own_activities_and_after_a_resume(flows, service):
+    service.on("/slack", 200, 400, 200)
+    failed = await flows.run(
+        """
+        activities: per_step
+        steps: [{for_each: [<a>, <b>], steps: [{slack: {url: $URL/slack, text: "_{{ item }}_"}}]}]
+        """
+    )
+    assert (await flows.resume(failed))["status"] == "completed"
+    texts = [call.json["blocks"][0]["text"] for call in service.calls("/slack")]
+    assert [(text["type"], text["text"]) for text in texts] == [("mrkdwn", f"_&lt;{x}&gt;_") for x in "abb"]
+
+
 async def test_a_rate_limit_is_retried_and_the_webhooks_url_is_never_shown(flows, service):
     service.on("/hook/*", Reply(429, headers={"Retry-After": "0"}), Reply(404, body="no_service"))
     flows.write("catchflow", "connections: {team: $URL/hook/T0KEN}")

@@ -155,5 +155,7 @@ def import_module(name: str, root: Path) -> ModuleType:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
         ]
         line = lines[-1] if lines else getattr(error, "lineno", 0)
-        message = f"can't import it: {type(error).__name__}: {error}"
-        raise LoadError([Problem(Source.of(file).name, line or 0, message)]) from None
+        messages = [f"can't import it: {type(error).__name__}: {error}"]
+        if isinstance(error, ValidationError):
+            messages = [f"in {error.title}(...), {why}" for _, why in explained(error)]
+        raise LoadError([Problem(Source.of(file).name, line or 0, why) for why in messages]) from None
