@@ -16,8 +16,9 @@ from catchflow.engine.journal import Progress, entries_of, items_of
 from catchflow.engine.recovery import excerpts
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
+from catchflow.engine.repair.planning import plan_resume
 from catchflow.engine.reporting.summary import Repair, RepairAction
-from catchflow.engine.start import Author, Origin, Replay, Resume, Start
+from catchflow.engine.start import MAX_CORRECTED_STEPS, Author, Corrections, Origin, Replay, Resume, Start
 from catchflow.history import format1, holders, late_reports, states
 from catchflow.history.arguments import Arguments
 from catchflow.hosting.cluster import Cluster
@@ -169,20 +170,22 @@ class Admission:
             raise _UnprovenError("it is not the successor of a run that Temporal has")
         self._check_queue(before.task_queue)
         state = await states.state_of(self._temporal, before)
-        input = {} if self._given.input is None else self._given.input
-        if (
-            before.workflow_type != self._name
-            or state.plan.flow.dry_run
-            or input != ({} if state.input is None else state.input)
-        ):
+        is_same = before.workflow_type == self._name and not state.plan.flow.dry_run
+        corrections = resume.corrections or Corrections()
+        planned = (
+            await plan_resume(state, plan, self._load_state, resume.step, corrections) if is_same else None
+        )
+        if not planned or _or_empty(self._given.input) != _or_empty(planned.input):
             raise _UnprovenError(f"it is not the flow or the input of {before.id}")
-        progress = await ResumePlanner(state, plan, self._load_state, Effects()).progress(resume.step)
-        repair = self._repair("resume", resume.step)
-        return Admitted(plan, replace(kept, progress=progress), repair=repair)
+        repair = self._repair("resume", resume.step, planned.effects)
+        return Admitted(plan, replace(kept, progress=planned.progress), repair=repair)
 
-    def _repair(self, action: RepairAction, step: str | None) -> Repair:
+    def _repair(self, action: RepairAction, step: str | None, effects: Effects) -> Repair:
         author = self._given.start_or_default.author or Author()
-        return Repair.of(action, author, self._at, [step] if step else [])
+        repair = Repair.of(action, author, self._at, [step] if step else [])
+        named = (effects.changed, effects.skipped, effects.given)
+        repair.input, repair.skipped, repair.outputs = (names[:MAX_CORRECTED_STEPS] for names in named)
+        return repair
 
     async def _replay(self, replay: Replay) -> Admitted:
         holder = await find(self._temporal, replay.holder)
@@ -194,12 +197,13 @@ class Admission:
         after = await self._replays_ahead(found, replay.number, set(values))
         await late_reports.settle_doubts(self._temporal, held.run_id, (held.letters[i].steps for i in values))
         today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.flow)
-        planned = await plan_replay(held, values, today, self._load_state)
-        replay = replace(replay, holder=holder.id, job=held.job, after=after)
+        planned = await plan_replay(held, values, today, self._load_state, replay.step, replay.corrections)
+        repair = self._repair("replay", replay.step, planned.effects)
+        replay = replace(replay, holder=holder.id, job=held.job, after=after, corrections=None)
         start = Start(
             role="replay", replay=replay, progress=planned.progress, scope=planned.scope, parent=held.run_id
         )
-        return Admitted(planned.plan, start, repair=self._repair("replay", None))
+        return Admitted(planned.plan, start, repair=repair)
 
     async def _replays_ahead(self, found: holders.Held, number: int, indexes: set[str]) -> list[str]:
         """Raises _UnprovenError unless the turn is this run's, and no earlier one has any of its letters."""
@@ -253,6 +257,10 @@ def _reused(progress: Progress) -> list[tuple[str, int]]:
         for key, entry in entries_of(progress.journal)
     )
     return sorted((key, items) for key, is_final, items in found if is_final or items)
+
+
+def _or_empty(input: Json) -> Json:
+    return {} if input is None else input
 
 
 def _at(value: Json, *keys: str) -> Json:

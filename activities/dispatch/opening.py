@@ -121,7 +121,8 @@ def set_up(
         plan_json=Raw(plan.json_text),
         environment=environment,
         run=(progress and progress.run) or run,
-        salt=progress.salt if progress else start.salt or salt,
+        # A subflow's progress has no salt if it only holds corrections.
+        salt=progress.salt or start.salt or "" if progress else start.salt or salt,
         role=start.role,
         parent=start.parent,
         source=start.source,

@@ -104,7 +104,7 @@ async def test_a_step_is_charged_though_its_first_attempts_were_never_sent(flows
         run = await flows.start()
 
         async def has_failed():
-            return any(step["attempts"] for step in (await flows.client.get(run))["steps"])
+            return any(step["attempts"] for step in (await flows.client.record(run))["steps"])
 
         await until(has_failed)
         monkeypatch.setenv("CATCHFLOW_SECRET_LATE", "here")

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from catchflow.api.routing import (
     MAX_WAIT_SECONDS,
     STARTS_A_RUN,
+    Correcting,
     Deployed,
     Fields,
     Signed,
@@ -20,6 +21,7 @@ from catchflow.api.routing import (
 from catchflow.client.deployment import Deployment
 from catchflow.client.recovery import dead_letters
 from catchflow.client.recovery.bulk_replay import BulkReplay
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.dead_letters import Held, by_id
 from catchflow.client.shapes import DeadLetter, DiscardReport, ReplayReport
 from catchflow.language.values import Json
@@ -41,11 +43,8 @@ class DeadLetterList(TypedDict):
     more: bool
 
 
-class Replay(Fields):
+class Replay(Correcting):
     item: Json = Field(None, description="A corrected item or message, in place of the dead letter's.")
-    repeat_writes: bool = Field(
-        False, description="Allow writes that have finished, or may have, to be sent again."
-    )
 
 
 class Choice(Fields):
@@ -111,11 +110,19 @@ async def get_dead_letter(deployment: Deployed, id: str) -> Response:
 
 @router.post("/dead-letters/{id:path}/replay", **STARTS_A_RUN)
 async def replay_dead_letter(
-    deployment: Deployed, waiting: Waits, id: str, replay: Annotated[Replay, Body(default_factory=Replay)]
+    request: Request,
+    deployment: Deployed,
+    waiting: Waits,
+    id: str,
+    replay: Annotated[Replay, Body(default_factory=Replay)],
 ) -> Response:
     (letter,) = await by_id(deployment.client.cluster.temporal, [id])
-    replaying = await deployment.replaying(letter, [] if replay.item is None else [replay.item])
-    return await waiting.answer(await replaying.start(replay.repeat_writes))
+    corrected, corrections = (
+        [] if replay.item is None else [replay.item],
+        corrections_of(None, replay.skip, replay.outputs),
+    )
+    replaying = await deployment.replaying(letter, corrected, replay.step, corrections)
+    return await waiting.answer(await replaying.start(replay.repeat_writes, replay.author(request)))
 
 
 @router.delete("/dead-letters/{id:path}", status_code=204)

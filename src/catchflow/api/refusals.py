@@ -46,6 +46,8 @@ class Reason(TypedDict):
     # The writes that would be sent again: those that may have gone through, and those that did.
     in_doubt: NotRequired[list[str]]
     repeated: NotRequired[list[str]]
+    # Finished writes that a correction may leave behind.
+    stranded: NotRequired[list[str]]
 
 
 class Refused(TypedDict):
@@ -93,9 +95,8 @@ def refusal_of(error: Exception) -> Refusal:
         case LoadError():
             return Refusal(409, "invalid_flow", str(error))
         case RepeatsWritesError():
-            return Refusal(
-                409, "repeats_writes", str(error), in_doubt=error.in_doubt, repeated=error.repeated
-            )
+            writes = {"in_doubt": error.in_doubt, "repeated": error.repeated, "stranded": error.stranded}
+            return Refusal(409, "repeats_writes", str(error), None, **writes)
         case BeingReplayedError():
             return Refusal(409, "being_replayed", str(error), run=error.run_id)
         case ResumeError():

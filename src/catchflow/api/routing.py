@@ -44,6 +44,19 @@ class Signed(Fields):
         return Author(by=self.name(request), comment=self.comment)
 
 
+class Correcting(Signed):
+    """What a resume and a replay both take. A step is named by its id, or by its path, such as `rows[3]/send`."""
+
+    step: str | None = Field(None, description="Resend this step and all that follows.", examples=[None])
+    skip: list[str] = Field(
+        [], description="Go on without these steps. Their outputs are null.", examples=[[]]
+    )
+    outputs: dict[str, Json] = Field({}, description="Take these as the steps' outputs.", examples=[{}])
+    repeat_writes: bool = Field(
+        False, description="Allow writes that have finished, or may have, to be sent again."
+    )
+
+
 class Accepted(TypedDict):
     id: str
     url: str

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refusal
-from catchflow.api.routing import STARTS_A_RUN, Deployed, Signed, Waits, answer, api_router
+from catchflow.api.routing import STARTS_A_RUN, Correcting, Deployed, Signed, Waits, answer, api_router
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.runs.listing import MAX_PAGE, Moment, moment
 from catchflow.client.shapes import (
@@ -64,11 +65,8 @@ class Log(TypedDict):
     logs: list[LogLine]
 
 
-class Resume(Signed):
-    step: str | None = Field(None, description="Resend this step and all that follows.", examples=[None])
-    repeat_writes: bool = Field(
-        False, description="Allow writes that have finished, or may have, to be sent again."
-    )
+class Resume(Correcting):
+    input: Json = Field(None, description="The fields of the input to change.", examples=[None])
 
 
 class Verdict(Signed):
@@ -122,7 +120,9 @@ async def resume_run(
 ) -> Response:
     """Starts a new run that goes on from the failed step, on today's definition."""
     try:
-        resumption = await deployment.resumption(id, resume.step)
+        resumption = await deployment.resumption(
+            id, resume.step, corrections_of(resume.input, resume.skip, resume.outputs)
+        )
         successor = await resumption.start(resume.repeat_writes, resume.author(request))
     except AlreadyResumedError as error:
         raise Refusal(409, "already_resumed", str(error), run=error.successor) from None

@@ -9,14 +9,8 @@ from catchflow.language.wording import listed
 
 
 def print_effects(effects: Effects, lead: str = "") -> None:
-    for paths, title in (
-        (effects.in_doubt, "May have gone through already, and will be sent again"),
-        (effects.repeated, "Finished writes that will be sent again"),
-        (effects.redone, "Compensated, and will be done anew"),
-        (effects.edited, "Edited since it finished; its recorded output is reused"),
-    ):
-        if paths:
-            say(f"{lead}{title}: {listed(paths)}", fg="yellow")
+    for title, paths, needs_consent in consent.consequences(effects):
+        say(f"{lead}{title}: {listed(paths)}", fg="yellow" if needs_consent else None)
 
 
 def is_given(yes: bool, question: str = "Send them again?") -> bool:
@@ -27,8 +21,10 @@ def is_given(yes: bool, question: str = "Send them again?") -> bool:
 def asked(effects: Effects, yes: bool) -> bool:
     """Name the effects, and ask if they need consent. True if it was given."""
     print_effects(effects)
-    return bool(consent.needed(effects)) and is_given(yes)
+    return bool(consent.needed(effects)) and is_given(
+        yes, "Go on?" if effects.stranded else "Send them again?"
+    )
 
 
 def print_refusal(what: str) -> None:
-    say(f"Nothing was sent for {what}. Check the other system, then pass --yes to send those writes again.")
+    say(f"Nothing was sent for {what}. Check the other system, then pass --yes to go on.")

@@ -55,6 +55,39 @@ def duration(*names: str, **settings: Any) -> Decorator:
     return click.option(*names, metavar="DURATION", callback=_duration, **settings)
 
 
+def _outputs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Json]:
+    outputs: dict[str, Json] = {}
+    for step, has_value, written in (value.partition("=") for value in values):
+        if not has_value:
+            raise click.BadParameter(f'wanted STEP=JSON, such as {step:.60}=\'{{"body": {{"id": 7}}}}\'')
+        if step in outputs:
+            raise click.BadParameter(f"{step} is given twice")
+        try:
+            outputs[step] = read_json(written)
+        except click.BadParameter as error:
+            raise click.BadParameter(f"{step}: {error.message}") from None
+    return outputs
+
+
+def step_corrections(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command `skip` and `outputs`."""
+    skip = click.option(
+        "--skip",
+        multiple=True,
+        metavar="STEP",
+        help="Go on without this step; its output is null. In loops and subflows: rows[3]/send, rows[*]/send.",
+    )
+    outputs = click.option(
+        "--output",
+        "outputs",
+        multiple=True,
+        metavar="STEP=JSON|@FILE",
+        callback=_outputs,
+        help="Take this as the step's output, as for a write in doubt that went through.",
+    )
+    return skip(outputs(command))
+
+
 def author(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command `by` and `comment`."""
     by = click.option("--by", default=getpass.getuser, help="Who, for the record.  [default: your user name]")

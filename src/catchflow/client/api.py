@@ -1,6 +1,6 @@
 """The Python client."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +11,7 @@ from catchflow.client.leases import own_worker
 from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import approvals, endings, events, items, listing, submissions, timeline
 from catchflow.client.runs.starts import start_once
@@ -216,17 +217,27 @@ class Client:
         run_id: str,
         *,
         step: str | None = None,
+        input: Json = None,
+        skip: str | Iterable[str] = (),
+        outputs: Mapping[str, Json] | None = None,
+        by: str = "a program",
+        comment: str | None = None,
         repeat_writes: bool = False,
         project: Project | None = None,
     ) -> RunRecord:
         """Resume a run, wait for it, and return the new run's record. Raises ResumeError.
 
+        `input` has the fields to change, `skip` the steps to go on without, and `outputs` what to take as steps'
+        outputs. If they can't work, StepError names the field.
+
         If it would send again a write that has finished or may have, it needs `repeat_writes`, and
         otherwise raises RepeatsWritesError.
         """
         async with targets(self.cluster, project) as found:
-            resumption = await resuming.prepare(found, run_id, step)
-            return await self._see_through(found, resumption.start(repeat_writes))
+            resumption = await resuming.prepare(found, run_id, step, corrections_of(input, skip, outputs))
+            return await self._see_through(
+                found, resumption.start(repeat_writes, Author(by=by, comment=comment))
+            )
 
     async def dead_letters(
         self,
@@ -250,17 +261,27 @@ class Client:
         letter_id: str,
         *,
         item: Json = None,
+        step: str | None = None,
+        skip: str | Iterable[str] = (),
+        outputs: Mapping[str, Json] | None = None,
+        by: str = "a program",
+        comment: str | None = None,
         repeat_writes: bool = False,
         project: Project | None = None,
     ) -> RunRecord:
         """Run a dead letter again, with a corrected `item` if one is given. Wait, and return that run's record.
 
-        `repeat_writes` is as for `resume`.
+        The other arguments are as for `resume`.
         """
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         async with targets(self.cluster, project) as found:
-            replaying = await replays.prepare(found, held, [] if item is None else [json_of(item)])
-            return await self._see_through(found, replaying.start(repeat_writes))
+            corrected = [] if item is None else [json_of(item)]
+            replaying = await replays.prepare(
+                found, held, corrected, step, corrections_of(None, skip, outputs)
+            )
+            return await self._see_through(
+                found, replaying.start(repeat_writes, Author(by=by, comment=comment))
+            )
 
     async def discard(self, letter_id: str) -> None:
         """Remove a dead letter for good. Raises BeingReplayedError."""

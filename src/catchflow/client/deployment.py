@@ -16,7 +16,7 @@ from catchflow.client.operations import pauses
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
-from catchflow.engine.start import Author
+from catchflow.engine.start import Author, Corrections
 from catchflow.history import records
 from catchflow.history.arguments import arguments
 from catchflow.history.records import NotFoundError
@@ -171,13 +171,21 @@ class Deployment:
         if sum(size(value) for value in values if value is not None) > self.max_bytes:
             raise too_large("The run's input", self.max_bytes)
 
-    async def resumption(self, run_id: str, step: str | None = None) -> resuming.Resumption:
+    async def resumption(
+        self, run_id: str, step: str | None = None, corrections: Corrections | None = None
+    ) -> resuming.Resumption:
         """Look at its `effects`, then `start` it. Raises ResumeError."""
-        return await resuming.prepare(self._targets(), run_id, step)
+        return await resuming.prepare(self._targets(), run_id, step, corrections)
 
-    async def replaying(self, held: dead_letters.Held, corrected: list[Json]) -> replays.Replaying:
+    async def replaying(
+        self,
+        held: dead_letters.Held,
+        corrected: list[Json],
+        step: str | None = None,
+        corrections: Corrections | None = None,
+    ) -> replays.Replaying:
         """As `resumption`, for dead letters."""
-        return await replays.prepare(self._targets(), held, corrected)
+        return await replays.prepare(self._targets(), held, corrected, step, corrections)
 
     def replay_in_bulk(self, bulk: BulkReplay, consent: bool, author: Author) -> asyncio.Task[None]:
         """It goes on after the request that asked for it. If the server stops, what it had not begun stays as it is."""

@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 
 from catchflow.api.refusals import Refusal, is_browsing, refusal_of
 from catchflow.client.monitoring import statistics
+from catchflow.client.recovery import consent
 from catchflow.client.runs import timeline
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
@@ -91,6 +92,7 @@ _templates.filters |= {
     "compensated": timeline.compensated,
     "verdict": timeline.verdict,
     "counted": counted,
+    "consequences": consent.consequences,
     "number": "{:,}".format,
     "percent": statistics.percent,
     "spoken": spoken,

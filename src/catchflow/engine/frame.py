@@ -106,6 +106,7 @@ class Visit:
         if row := self.row:
             row.attempts, row.reused, row.sending = entry.attempts, entry.reused, entry.sending
             row.child, row.activity = entry.child, entry.need if self.node.effect else None
+            row.given = entry.given
             row.compensated = bool(entry.undo and entry.undo.done)
             if any(made["error"] for made in entry.attempts):
                 known = self.frame.credentials

@@ -71,6 +71,7 @@ async def step(node: Node, frame: Frame, perform: Perform | None = None) -> Json
     try:
         _raise_recorded_failure(visit)
         with occasions.of_step(visit):
+            perform = Visit.output if visit.entry.given else perform
             output = await (perform or _KINDS.get(node.kind, attempts.perform))(visit)
     except StepError as failure:
         _fail(visit, failure.error)
@@ -122,11 +123,12 @@ def _finish(visit: Visit, output: Json) -> None:
     # A loop with some failed items has an error, and keeps its output.
     scope[node.id], scope[f"{node.id}_error"] = output, entry.error
     if entry.phase == "begun":
-        if node.compensate:
+        is_skipped = entry.given == "skipped"
+        if node.compensate and not is_skipped:
             uses = (path for undoing in node.compensate for path in undoing.uses)
             entry.undo = Undo(scope=learning.with_credentials(pruned(scope, uses), visit.frame))
         rows.set_output(visit, output)
-        _end(visit, "completed", "failed" if entry.error else "completed")
+        _end(visit, "completed", "failed" if entry.error else "skipped" if is_skipped else "completed")
 
 
 def _fail(visit: Visit, raised: Error) -> None:

@@ -23,6 +23,7 @@ Phase = Literal["begun", "completed", "failed", "recovering", "continued", "canc
 # What forbids starting steps over: a write in doubt, dead letters, a compensation that failed, or a subflow
 # that failed only in `finally`, so that nothing was compensated.
 LooseEnd = Literal["doubt", "letters", "undo", "finally"]
+Given = Literal["skipped", "output"]
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -132,6 +133,8 @@ class Entry(Outcome, kw_only=True):
     rule_occasion: Occasion | None = None
     # An earlier run recorded it.
     reused: bool = False
+    # Its output is an operator's word, and the step is not run.
+    given: Given | None = None
     # A rule went on past its error, and these are the values that the steps inside it had left.
     handled: bool = False
     scope: Object | None = None
@@ -152,6 +155,8 @@ class Entry(Outcome, kw_only=True):
     lanes: int = 1
     finished: bool = False
     rounds: Rounds | None = None
+    # The entries that each item begins with, for steps that an operator has dealt with in all of them.
+    preset: "Journal | None" = None
 
     # Of steps that this journal doesn't hold: a subflow's, and those of earlier rounds or attempts.
     passed_over: bool = False
@@ -253,6 +258,7 @@ class State(Progress, kw_only=True):
     plan: Plan
     input: Json = None
     submission: Object | None = None
+    error: Error | None = None
     # Whether the steps all ended well, so that only `finally` can have failed.
     steps_done: bool = False
     # Steps whose progress was thrown away, so that any of their writes may have gone through.

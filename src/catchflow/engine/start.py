@@ -3,7 +3,7 @@
 from typing import Literal
 from urllib.parse import quote
 
-from msgspec import Raw
+from msgspec import UNSET, Raw
 
 from catchflow.engine.journal import Progress, Record
 from catchflow.language import ids
@@ -17,6 +17,7 @@ Role = Literal["run", "subflow", "detached", "on_error", "replay", "test"]
 WORKER_TIMEOUT = 45.0
 # A record keeps so much of who did something, and of why.
 MAX_NAME_LENGTH, MAX_COMMENT_LENGTH = 200, 2000
+MAX_CORRECTED_STEPS = 1000
 
 
 class Decision(Record, kw_only=True):
@@ -32,6 +33,15 @@ class Author(Record, kw_only=True):
 
     by: str = "a program"
     comment: str | None = None
+
+
+class Corrections(Record, kw_only=True):
+    """What an operator changes for a resume or a replay. A step is named by its id or its path."""
+
+    # The fields to change. If the input is no mapping, all of it.
+    input: Json = UNSET
+    skip: list[str] = []
+    outputs: dict[str, Json] = {}
 
 
 class Environment(Record, kw_only=True):
@@ -85,6 +95,8 @@ class Replay(Record, kw_only=True):
     values: dict[str, Json] = {}
     # The replays of the holder's other letters that it is queued behind. The worker fills them in.
     after: list[str] = []
+    step: str | None = None
+    corrections: Corrections | None = None
 
 
 class Resume(Record, kw_only=True):
@@ -93,6 +105,7 @@ class Resume(Record, kw_only=True):
     run_id: str
     execution: str
     step: str | None = None
+    corrections: Corrections | None = None
 
 
 class Start(Record, kw_only=True):

@@ -1,7 +1,5 @@
 """Reads what a run that has ended had done, for a resume."""
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 from temporalio.client import Client, WorkflowExecutionDescription
 
@@ -16,9 +14,9 @@ from catchflow.history.arguments import Arguments, from_payloads
 from catchflow.history.events import RunHistory
 from catchflow.history.format1.carrying_on import old_execution
 from catchflow.language import ids
-from catchflow.language.errors import CatchflowError, ResumeError, StepError
-from catchflow.language.plan import FlowPlan, Plan, stored_plan
-from catchflow.language.schemas import checked_input
+from catchflow.language.errors import CatchflowError, ResumeError
+from catchflow.language.plan import FlowPlan, stored_plan
+from catchflow.language.schemas import with_defaults
 from catchflow.language.values import Json, Object
 from catchflow.storage.payloads import UnreadableError
 from catchflow.storage.run_store import RunStore
@@ -66,7 +64,8 @@ async def recorded_state(history: RunHistory, given: Arguments) -> State:
         salt=setup.salt,
         journal=journal,
         plan=setup.plan,
-        input=completed_input(given.input, setup.plan),
+        input=with_defaults(given.input, setup.plan.flow.inputs),
+        error=totals.error,
         submission=setup.submission,
         steps_done=bool(totals.steps_done),
         unaccounted=totals.unaccounted,
@@ -90,7 +89,7 @@ async def restored(
         given = await from_payloads(history.temporal, history.started.input.payloads)
         if given.problem:
             raise given.problem
-        input = completed_input(given.input, setup.plan)
+        input = with_defaults(given.input, setup.plan.flow.inputs)
     journal = await history.journal(store) if with_journal else {}
     ledger = Ledger(log.summary, is_reported=not is_moved)
     return Run(RunState(setup, execution, journal, ledger, () if is_moved else log.needs), input)
@@ -108,14 +107,6 @@ async def values_of(temporal: Client, run: WorkflowExecutionDescription) -> tupl
     found = walked.state.flow, {"error": walked.state.totals.error} | walked.scope, dict(walked.state.journal)
     walked.close()
     return found
-
-
-def completed_input(input: Json, plan: Plan) -> Json:
-    """With the defaults that the run had, unless it was refused."""
-    input = {} if input is None else input
-    with suppress(StepError):
-        return checked_input(input, plan.flow.inputs)
-    return input
 
 
 async def predecessor(temporal: Client, run_id: str, resume: Resume) -> WorkflowExecutionDescription | None:
@@ -143,7 +134,7 @@ async def _not_begun(temporal: Client, run: WorkflowExecutionDescription, given:
         if start.progress:
             found.run, found.salt, found.journal = (
                 start.progress.run,
-                start.progress.salt,
+                start.progress.salt or found.salt,
                 start.progress.journal,
             )
     elif start.progress and format1.is_old_start(start):

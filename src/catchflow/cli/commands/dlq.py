@@ -13,7 +13,9 @@ from catchflow.cli.terminal import agreed, print_json, say, tell
 from catchflow.client import Client, RepeatsWritesError
 from catchflow.client.recovery import dead_letters, replays
 from catchflow.client.recovery.bulk_replay import BulkReplay
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import targets
+from catchflow.engine.start import Author
 from catchflow.history.holders import Held
 from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, bounded, text
@@ -123,23 +125,44 @@ async def show(client: Client, letter_id: str, as_json: bool) -> None:
 @dlq.command()
 @_choice
 @options.json_value("--item", help="A corrected item, in place of one dead letter's.")
+@click.option("--step", help="Run this step of each letter again, and all that follows it.")
+@options.step_corrections
+@options.author
 @options.todays_flow
 @options.connected
-async def replay(client: Client, item: Json, project: Project | None, as_json: bool, **choice: Any) -> int:
+async def replay(
+    client: Client,
+    item: Json,
+    step: str | None,
+    skip: tuple[str, ...],
+    outputs: dict[str, Json],
+    by: str,
+    comment: str | None,
+    project: Project | None,
+    as_json: bool,
+    **choice: Any,
+) -> int:
     """Run dead letters again, on today's definition. Those that succeed leave. It asks before repeating a write."""
-    if item is not None and len(choice["letter_ids"]) != 1:
-        raise click.UsageError("--item corrects one dead letter: give exactly one id.")
+    if (item is not None or outputs) and len(choice["letter_ids"]) != 1:
+        raise click.UsageError(
+            f"--{'output' if outputs else 'item'} corrects one dead letter: give exactly one id."
+        )
+    corrected, corrections = [] if item is None else [item], corrections_of(None, skip, outputs)
     bulk = BulkReplay.of(*await _chosen(client, "Replay", **choice))
 
     async def begin(replaying: replays.Replaying) -> str:
-        run_id = await replaying.start(asked(replaying.effects, choice["yes"]))
+        run_id = await replaying.start(
+            asked(replaying.effects, choice["yes"]), Author(by=by, comment=comment)
+        )
         ahead = [turn.id for turn in replaying.chosen.open_turns.values()]
         what = counted(len(replaying.chosen.held.letters), "dead letter")
         say(f"Replaying {what} as {run_id}" + (f", queued behind {ahead[-1]}" if ahead else ""), dim=True)
         return run_id
 
     async with targets(client.cluster, project) as found:
-        await bulk.run(found, begin, partial(replays.prepare, corrected=[] if item is None else [item]))
+        await bulk.run(
+            found, begin, partial(replays.prepare, corrected=corrected, step=step, corrections=corrections)
+        )
     _print_refusals(bulk)
     left = bulk.failed + await bulk.untried(client.cluster.temporal)
     for entry in left[:_LISTED]:

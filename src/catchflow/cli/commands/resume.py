@@ -13,6 +13,7 @@ from catchflow.cli.reports import print_status
 from catchflow.cli.terminal import agreed, print_json, say
 from catchflow.client import Client, RepeatsWritesError
 from catchflow.client.recovery import consent, resuming
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import endings
 from catchflow.engine.record.shapes import RunRecord
@@ -29,6 +30,8 @@ _LISTED = 20
 @click.argument("run_id", metavar="[ID]", required=False)
 @options.todays_flow
 @click.option("--step", help="Resend this step, or this loop's failed items, and run all that follows.")
+@options.json_value("--input", "-i", help="Change these fields of the input.")
+@options.step_corrections
 @click.option("--flow-name", help="In bulk: failed runs of this flow.")
 @click.option("--code", help="In bulk: runs that failed with this error code.")
 @options.duration("--since", help="In bulk: runs that failed within this time.")
@@ -46,6 +49,9 @@ async def resume(
     run_id: str | None,
     project: Project | None,
     step: str | None,
+    input: Json,
+    skip: tuple[str, ...],
+    outputs: dict[str, Json],
     flow_name: str | None,
     code: str | None,
     since: float | None,
@@ -61,10 +67,12 @@ async def resume(
     in_bulk = flow_name or code or since is not None
     if bool(run_id) == bool(in_bulk) or (step and in_bulk):
         raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
+    if not run_id and (input is not None or skip or outputs):
+        raise click.UsageError("--input, --skip and --output correct one run. Give its id.")
     author = Author(by=by, comment=comment)
     async with targets(client.cluster, project) as found:
         if run_id:
-            resumption = await resuming.prepare(found, run_id, step)
+            resumption = await resuming.prepare(found, run_id, step, corrections_of(input, skip, outputs))
             if dry_run:
                 print_effects(resumption.effects)
                 say(f"{run_id} can be resumed.")

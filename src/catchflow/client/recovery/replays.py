@@ -12,7 +12,7 @@ from catchflow.client.runs.starts import start_once
 from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects
-from catchflow.engine.start import Author, Replay, Start
+from catchflow.engine.start import Author, Corrections, Replay, Start
 from catchflow.history import holders, late_reports, records, states
 from catchflow.history.holders import Held
 from catchflow.history.records import NotFoundError
@@ -105,7 +105,13 @@ def _gone(chosen: Held) -> NotFoundError:
     return NotFoundError(f"The chosen letters of {chosen.id} have been replayed or discarded meanwhile.")
 
 
-async def prepare(targets: ResumeTargets, chosen: Held, corrected: list[Json]) -> Replaying:
+async def prepare(
+    targets: ResumeTargets,
+    chosen: Held,
+    corrected: list[Json],
+    step: str | None = None,
+    corrections: Corrections | None = None,
+) -> Replaying:
     """`corrected` is empty, or holds the item to use in place of the letter's."""
     temporal = targets.cluster.temporal
     if not (left := await remaining(temporal, chosen)):
@@ -118,6 +124,10 @@ async def prepare(targets: ResumeTargets, chosen: Held, corrected: list[Json]) -
         (shown,), (kept,) = chosen.entries(), held.letters.values()
         corrected = [unmasked(corrected[0], shown["item"], kept.shown_value)]
     if held.kind == "message":
+        if step or corrections not in (None, Corrections()):
+            raise ResumeError(
+                f"{chosen.id} is a message that never started a run, so it has no steps to name."
+            )
         message = _corrected_message(corrected, held, target.plan.flow)
         return Replaying(chosen, Effects(), targets, target, target.plan, message, Start(queues=True))
     if not corrected and any(letter.value is UNSET for letter in held.letters.values()):
@@ -127,8 +137,16 @@ async def prepare(targets: ResumeTargets, chosen: Held, corrected: list[Json]) -
         temporal, held.run_id, (letter.steps for letter in held.letters.values())
     )
     # The worker works it out again, since it takes no client's word for what was done.
-    planned = await plan_replay(held, values, target.plan, partial(states.subflow_state, temporal))
-    replay = Replay(holder=chosen.id, number=chosen.next_turn, values=values if held.job else {})
+    planned = await plan_replay(
+        held, values, target.plan, partial(states.subflow_state, temporal), step, corrections
+    )
+    replay = Replay(
+        holder=chosen.id,
+        number=chosen.next_turn,
+        values=values if held.job else {},
+        step=step,
+        corrections=corrections,
+    )
     start = Start(role="replay", replay=replay)
     return Replaying(chosen, planned.effects, targets, target, planned.plan, planned.input, start)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from msgspec import UNSET, structs
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 
 from catchflow.client.leases import of_project
@@ -13,14 +14,16 @@ from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import RunSummary
 from catchflow.engine.record.shapes import RunRecord
-from catchflow.engine.recovery.resume import Effects, ResumePlanner
-from catchflow.engine.start import Author, Resume, Start
+from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.repair.planning import plan_resume
+from catchflow.engine.start import Author, Corrections, Resume, Start
 from catchflow.history import records, states
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
-from catchflow.language.values import Json, Object
+from catchflow.language.masking.credentials import unmasked
+from catchflow.language.values import Json, Object, digest
 from catchflow.temporal import protocol
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.resets import was_reset
@@ -59,8 +62,10 @@ class Resumption:
         return self._successor
 
 
-async def prepare(targets: ResumeTargets, run_id: str, step: str | None = None) -> Resumption:
-    """Raises ResumeError."""
+async def prepare(
+    targets: ResumeTargets, run_id: str, step: str | None = None, corrections: Corrections | None = None
+) -> Resumption:
+    """Raises ResumeError, and StepError for corrections that can't work."""
     temporal = targets.cluster.temporal
     run = await records.describe(temporal, run_id)
     if is_paused(run):
@@ -76,24 +81,36 @@ async def prepare(targets: ResumeTargets, run_id: str, step: str | None = None) 
     # The id alone could come to mean another run between one call and the next.
     exact = ids.exact(run.id, run.run_id)
     record = await records.record(temporal, exact, whole=False) | {"id": run_id}
-    _check_resumable(record, step)
+    corrections = corrections or Corrections()
+    _check_resumable(record, bool(step) or corrections != Corrections())
     if successor := await _last_successor(temporal, run):
         raise AlreadyResumedError(run_id, successor)
     state = await states.state_of(temporal, run)
     target = await targets.of(record["flow"], run.task_queue, state.plan.flow.source or record["source"])
-    await ResumePlanner(
-        state, target.plan, partial(states.subflow_state, temporal), effects := Effects()
-    ).progress(step)
-    successor, resume = (
-        ids.successor_id(run.id, run.run_id),
-        Resume(run_id=run.id, execution=run.run_id, step=step),
+    corrections = _as_sent(corrections, record["input"], state.input)
+    planned = await plan_resume(
+        state, target.plan, partial(states.subflow_state, temporal), step, corrections
     )
+    successor = ids.successor_id(run.id, run.run_id)
+    resume = Resume(run_id=run.id, execution=run.run_id, step=step, corrections=corrections)
     return Resumption(
-        record, effects, targets.cluster, successor, target, resume, state.input, state.submission
+        record, planned.effects, targets.cluster, successor, target, resume, planned.input, state.submission
     )
 
 
-def _check_resumable(record: RunRecord, step: str | None) -> None:
+def _as_sent(corrections: Corrections, shown: Json, real: Json) -> Corrections:
+    """With only the fields that change. They may have been edited from a record, whose credentials are masked."""
+    if corrections.input is UNSET:
+        return corrections
+    input = unmasked(corrections.input, shown, real)
+    if isinstance(input, dict) and isinstance(real, dict):
+        input = {
+            name: new for name, new in input.items() if name not in real or digest(new) != digest(real[name])
+        }
+    return structs.replace(corrections, input=input)
+
+
+def _check_resumable(record: RunRecord, is_aimed: bool) -> None:
     run_id, status = record["id"], record["status"]
     if record["dry_run"] or record["role"] == "test":
         raise ResumeError(f"{run_id} was only a trial, so there is nothing to resume.")
@@ -103,7 +120,7 @@ def _check_resumable(record: RunRecord, step: str | None) -> None:
         raise ResumeError(f"What {run_id} left undone is among the dead letters: see `catchflow dlq list`.")
     if status == "completed":
         raise ResumeError(f"{run_id} has completed, so there is nothing to resume.")
-    if status == "completed_with_errors" and not step:
+    if status == "completed_with_errors" and not is_aimed:
         failed = [step["id"] for step in record["steps"] if step["continued"]] or ["ID"]
         raise ResumeError(f"{run_id} went on past its errors. Name the step to resend: --step {failed[0]}")
 

@@ -123,6 +123,10 @@ def _opening(step: Object, debug: bool) -> str:
 
 def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
     path, status, attempts = step["path"], step["status"], step["attempt_history"]
+    if given := step.get("given"):
+        what = "skipped by an operator" if given == "skipped" else "not run: an operator gave its output"
+        yield Event(step["started_at"], path, "skipped" if given == "skipped" else "reused", what)
+        return
     if step["reused"] and status == "completed":
         yield Event(step["started_at"], path, "reused", "reused from the earlier run")
         return

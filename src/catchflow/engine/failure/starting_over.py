@@ -127,7 +127,12 @@ def _forget_attempt(visit: Visit) -> None:
     entry.passed_over |= any(old.has_passed_over for _, old in entries_of(inside))
     for key, old in inside.items():
         run.changes.drop((*frame.at, key), frame.journal.pop(key))
-        frame.journal[key] = Entry(generation=old.generation + 1, spent=costs.of_entry(old))
+        new = frame.journal[key] = Entry(
+            generation=old.generation + 1, spent=costs.of_entry(old), preset=old.preset
+        )
+        if old.given and not (old.write and old.phase):
+            # An operator's word holds, except for a write, which has now been undone with the rest.
+            new.given, new.write, new.output, new.stored = old.given, old.write, old.output, old.stored
         run.changes.add((*frame.at, key), frame.journal[key])
     names = [node.id for block in visit.node.blocks.values() for node in walk(block)]
     for name in names:

@@ -223,6 +223,8 @@ def _step(row: Row, errors: list[ItemError]) -> StepRecord:
         step["rounds"] = row.rounds
     if row.causes or row.inner or errors:
         _add_inside(step, row, errors)
+    if row.given:
+        step["given"] = row.given
     if row.compensated:
         step["compensated"] = True
     if row.sending:

@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 # pydantic can't read typing's own before Python 3.12.
 from typing_extensions import TypedDict
 
-from catchflow.engine.journal import AttemptRecord
+from catchflow.engine.journal import AttemptRecord, Given
 from catchflow.language.errors import Error
 from catchflow.language.values import Json, Object
 
@@ -73,6 +73,8 @@ class StepRecord(TypedDict):
     # By the id of each step inside: how often it `completed`, `failed`, was `continued` or `compensated`, or matched `rule 1`.
     inner: NotRequired[dict[str, dict[str, int]]]
     compensated: NotRequired[bool]
+    # An operator has skipped it, or has given its output.
+    given: NotRequired[Given]
     # While it is being retried, the id of its activity in Temporal.
     activity: NotRequired[str]
     # A write of it is in flight.

@@ -55,6 +55,8 @@ def _finished(flow: FlowPlan, journal: Journal) -> list[Node]:
     """The steps with a result to reuse. A completed item keeps no journal, so all its steps count."""
     keys = {}
     for key, entry in entries_of(journal):
+        if entry.given and not entry.write:
+            continue
         if key in flow.by_key and (entry.has_output or entry.resume or _has_begun_items(entry)):
             keys[key] = flow.by_key[key]
             if entry.rounds or any(item.status == "completed" for item in items_of(entry)):

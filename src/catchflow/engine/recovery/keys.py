@@ -14,10 +14,18 @@ def afresh(node: Node, entry: Entry) -> Entry:
     Only a step that had not finished, and has left nothing that came from its expressions, reads the clock anew.
     """
     kept = _with_key(node, entry)
+    kept.preset = entry.preset
     has_finished = entry.phase in (None, "completed") or entry.handled
     if has_finished or kept.keeps_key or node.blocks or entry.child:
         kept.occasion = entry.occasion
     return kept
+
+
+def is_undone(entry: Entry) -> bool:
+    """Whether its compensation has had any effect, or may have."""
+    undo = entry.undo
+    steps = (undo.steps or {}).values() if undo else ()
+    return bool(undo and undo.done) or any(step.has_output or step.is_in_doubt for step in steps)
 
 
 def _with_key(node: Node, entry: Entry) -> Entry:

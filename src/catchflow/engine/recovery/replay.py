@@ -1,15 +1,19 @@
 """Works out the run that tries dead letters again. The client does so for its effects, and the worker to run it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from msgspec import structs
 
 from catchflow.engine.journal import Entry, Item, Journal, Progress, State
 from catchflow.engine.recovery import excerpts
-from catchflow.engine.recovery.corrections import outdated_steps
 from catchflow.engine.recovery.letters import Letters
 from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
-from catchflow.engine.start import Job
+from catchflow.engine.repair.comparison import Comparison, Known
+from catchflow.engine.repair.editing import Findings
+from catchflow.engine.repair.levels import Level
+from catchflow.engine.repair.planning import remembering, revised_letter
+from catchflow.engine.start import Corrections, Job
 from catchflow.language.callbacks import INBOX
 from catchflow.language.errors import ResumeError, StepError
 from catchflow.language.expressions import render
@@ -28,32 +32,46 @@ class PlannedReplay:
 
 
 async def plan_replay(
-    held: Letters, values: dict[str, Json], today: Plan, load_state: LoadState
+    held: Letters,
+    values: dict[str, Json],
+    today: Plan,
+    load_state: LoadState,
+    step: str | None = None,
+    corrections: Corrections | None = None,
 ) -> PlannedReplay:
-    """`values` are those of the chosen items or of the alert, corrected or not. Raises ResumeError."""
-    outdated = {index: _outdated(held, index, value) for index, value in values.items()}
+    """`values` are those of the chosen items or of the alert, corrected or not.
+
+    Raises ResumeError, and StepError for corrections that can't work.
+    """
+    findings = Findings(remembering(load_state), effects := Effects())
+    revised = partial(revised_letter, findings=findings, corrections=corrections or Corrections(), step=step)
     if job := held.job:
         plan, input, scope = _loop_alone(today, held, job), {}, {"slot": _slot_key(today.flow, job)}
-        loop = Entry(digest="", items={index: Item(steps=held.letters[index].steps) for index in values})
-        state = State(run={}, salt="", journal={job.key: loop}, plan=held.plan)
+        state, items = State(run={}, salt="", journal={}, plan=held.plan), {}
+        loop, outside = held.plan.flow.by_key[job.key], {n: Known(v, v) for n, v in job.scope.items()}
+        for index, value in values.items():
+            letter, findings.prefix = held.letters[index], f"{loop.id}[{index}]/"
+            level = Level(
+                state,
+                loop.blocks["steps"],
+                letter.steps,
+                letter.error,
+                prefix=f"{job.path}[{index}]/",
+                holder=loop,
+            )
+            own = {loop.body["as"]: Known(letter.shown_value, value), "index": Known(int(index), int(index))}
+            items[index] = Item(steps=await revised(level, Comparison(outside | own), today))
+        state.journal = {job.key: Entry(digest="", items=items)}
     else:
         letter, plan, input, scope = held.letters["0"], _handler(today, held), values["0"], {}
         state = State(run=letter.run, salt=letter.salt, journal=_undelivered(letter.steps), plan=held.plan)
-    planner = ResumePlanner(state, plan, load_state, effects := Effects())
-    planner = replace(planner, outdated_items=outdated) if job else replace(planner, outdated=outdated["0"])
-    progress = await planner.progress()
+        known = Comparison({"input": Known(letter.shown_value, input)})
+        state.journal = await revised(Level.of_run(state), known, plan)
+    progress = await ResumePlanner(state, plan, findings.load_state, effects).progress()
     if job:
         lanes = plan.flow.steps[0].body["concurrency"]
         progress.journal[job.key].lanes = lanes if isinstance(lanes, int) else 1
-    return PlannedReplay(plan, input, scope, progress, effects)
-
-
-def _outdated(held: Letters, index: str, value: Json) -> frozenset[str]:
-    flow, old = held.plan.flow, held.letters[index].shown_value
-    if not held.job:
-        return outdated_steps(flow.steps, "input", old, value)
-    loop = flow.by_key[held.job.key]
-    return outdated_steps(loop.blocks["steps"], loop.body["as"], old, value)
+    return PlannedReplay(plan, input, scope, progress, effects.without_repeats())
 
 
 def _undelivered(journal: Journal) -> Journal:

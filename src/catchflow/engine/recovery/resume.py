@@ -1,14 +1,14 @@
 """Decides what a resumed run reuses and what it does again."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from catchflow.engine import costs
 from catchflow.engine.journal import Entry, Item, Journal, Progress, Rounds, State, Undo, entries_of, items_of
 from catchflow.engine.recovery.edits import edited_steps
-from catchflow.engine.recovery.keys import afresh
+from catchflow.engine.recovery.keys import afresh, is_undone
 from catchflow.language.errors import ResumeError
 from catchflow.language.plan import FlowPlan, Node, Plan, walk
 from catchflow.language.values import nearest
@@ -32,6 +32,30 @@ class Effects:
     redone: list[str] = field(default_factory=list)
     # Finished steps whose definition has changed, but whose recorded output is reused.
     edited: list[str] = field(default_factory=list)
+    # Finished writes that stay done, though a correction may lead the run another way.
+    stranded: list[str] = field(default_factory=list)
+    # Finished steps that are no writes, and run again for a correction or because their answer was at fault.
+    rerun: list[str] = field(default_factory=list)
+    # The corrections: the fields of the input, the steps that are skipped, and those that are given an output.
+    changed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    given: list[str] = field(default_factory=list)
+
+    def without_repeats(self) -> "Effects":
+        once = Effects(**{name: list(dict.fromkeys(paths)) for name, paths in vars(self).items()})
+        repeated = set(once.repeated)
+        return replace(once, stranded=[path for path in once.stranded if path not in repeated])
+
+
+class HalfUndoneError(ResumeError):
+    """A compensation failed part-way. `step` is what `--step` must name once it has been finished by hand."""
+
+    def __init__(self, path: str, step: str) -> None:
+        super().__init__(
+            f"The compensation of {path} failed part-way, so its result can be neither reused nor redone "
+            f"safely. Finish undoing it by hand, then resume with `--step {step}`."
+        )
+        self.path, self.step = path, step
 
 
 @dataclass(frozen=True)
@@ -43,9 +67,8 @@ class ResumePlanner:
     load_state: LoadState
     effects: Effects
     prefix: str = ""
-    # For a corrected dead letter, the keys of the steps that used the old value: the flow's, or by index an item's.
-    outdated: frozenset[str] = frozenset()
-    outdated_items: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # The ids of the steps of the flows that have called this one.
+    _outer_ids: frozenset[str] = frozenset()
     # The step to resend though it was continued past, and the keys of those that follow it.
     _target: Node | None = None
     _after: frozenset[str] = frozenset()
@@ -63,7 +86,7 @@ class ResumePlanner:
             nodes = {node.id: node for node in walk(self._old.steps)}
             if step not in nodes:
                 raise ResumeError(f"{self._old.name} had no step {step!r}{nearest(step, nodes)}.")
-            after = _following(self._old.steps, nodes[step]) or []
+            after = following(self._old.steps, nodes[step]) or []
             entry = self.state.journal.get(nodes[step].key, _NOTHING)
             if nodes[step].kind == "group" and entry.phase == "completed":
                 after = [nodes[step], *after]
@@ -84,24 +107,26 @@ class ResumePlanner:
         }
         undone = [nodes[key] for key, e in journal.items() if key in nodes and e.undo and e.undo.done]
         anew = {node.key for node in walk(undone)}
-        stale = self._readers_of(undone) | self.outdated
+        stale = self._readers_of(undone)
         passed_over = [
             nodes[key]
             for key, entry in journal.items()
-            if key in nodes and key not in self.outdated and self._stays_failed(nodes[key], entry)
+            if key in nodes and (entry.given or self._stays_failed(nodes[key], entry))
         ]
         untouched = {key for outer in passed_over for key in outer.block_keys}
         self.effects.redone.extend(self.prefix + node.id for node in undone)
         carried: Journal = {}
         for key, entry in journal.items():
             node = nodes.get(key)
+            if node and self._stays_given(node, entry):
+                carried[key] = entry
             # Each run has a `finally` of its own, unless that is where it failed.
-            if key in anew or (key.startswith("finally/") and (self._target or not self.state.steps_done)):
+            elif key in anew or (key.startswith("finally/") and (self._target or not self.state.steps_done)):
                 carried[key] = Entry(generation=entry.generation + 1)
             elif node is None or key in untouched:
                 carried[key] = entry
             elif key in self._after or key in stale or self._is_finished_target(node, entry):
-                carried[key] = await self._again(node, entry)
+                carried[key] = await self.again(node, entry)
             else:
                 carried[key] = await self._entry(node, entry)
         for key, entry in carried.items():
@@ -112,6 +137,12 @@ class ResumePlanner:
 
     def _aims_at(self, node: Node) -> bool:
         return self._target is not None and any(inner is self._target for inner in walk([node]))
+
+    def _stays_given(self, node: Node, entry: Entry) -> bool:
+        """An operator's word holds until a run has acted on it, and a skip until `--step` goes back over it."""
+        if not entry.given or (node is self._target and entry.phase):
+            return False
+        return not entry.phase or (entry.given == "skipped" and node.key not in self._after)
 
     def _stays_failed(self, node: Node, entry: Entry) -> bool:
         return entry.handled and not self._aims_at(node)
@@ -124,11 +155,8 @@ class ResumePlanner:
 
     async def _entry(self, node: Node, entry: Entry) -> Entry:
         path, undo = self.prefix + node.id, entry.undo
-        if undo and any(step.has_output or step.is_in_doubt for step in (undo.steps or {}).values()):
-            raise ResumeError(
-                f"The compensation of {path} failed part-way, so its result can be neither reused nor redone "
-                f"safely. Finish undoing it by hand, then resume with `--step {node.id}`."
-            )
+        if is_undone(entry):
+            raise HalfUndoneError(path, path if node.id in self._outer_ids else node.id)
         if self._stays_failed(node, entry) or (entry.has_output and node is not self._target):
             # A compensation that failed outright is still owed, and starts afresh.
             return structs.replace(entry, reused=True, undo=undo and Undo(scope=undo.scope))
@@ -138,6 +166,8 @@ class ResumePlanner:
             return await self._loop(node, entry, entry.items)
         if entry.child and node.body.get("wait", True):
             return await self._subflow(node, entry, entry.child)
+        if entry.resume:
+            return structs.replace(afresh(node, entry), resume=entry.resume)
         # A subflow that isn't waited for may have started just as its run was cut off.
         if (entry.is_in_doubt and not self.today.flow.has_check(node.key)) or entry.child:
             self.effects.in_doubt.append(path)
@@ -156,7 +186,10 @@ class ResumePlanner:
             return afresh(node, entry)
         name = state.plan.flow.name
         today = self.today.of(name) if name in self.today.flows else state.plan
-        planner = ResumePlanner(state, today, self.load_state, self.effects, f"{self.prefix}{node.id}/")
+        outer_ids = self._outer_ids.union(step.id for step in self._old.nodes())
+        planner = ResumePlanner(
+            state, today, self.load_state, self.effects, f"{self.prefix}{node.id}/", outer_ids
+        )
         troubled = (
             step.id
             for key, inner in state.journal.items()
@@ -170,9 +203,13 @@ class ResumePlanner:
 
     async def _loop(self, node: Node, entry: Entry, recorded: dict[str, Item]) -> Entry:
         items, may_be_aimed = {}, node is not self._target and self._aims_at(node)
+        # If it has failed in none, it is meant in the items that failed after it.
+        is_before = may_be_aimed and not any(
+            _has_failed(i.steps or {}, self._target) for i in recorded.values()
+        )
         for index, item in recorded.items():
             steps = item.steps or {}
-            aimed = may_be_aimed and _has_failed(steps, self._target)
+            aimed = bool(item.error) if is_before else may_be_aimed and _has_failed(steps, self._target)
             unfinished = not item.status or (
                 item.status == "failed" and (node is self._target or not entry.finished)
             )
@@ -185,10 +222,7 @@ class ResumePlanner:
         return kept
 
     async def _item(self, loop: Node, index: str, steps: Journal, is_aimed: bool) -> Item:
-        outdated = self.outdated_items.get(index, frozenset())
-        inner = replace(
-            self, prefix=f"{self.prefix}{loop.id}[{index}]/", outdated=outdated, outdated_items={}
-        )
+        inner = replace(self, prefix=f"{self.prefix}{loop.id}[{index}]/")
         inner = inner if is_aimed else replace(inner, _target=None, _after=frozenset())
         return Item(steps=await inner._journal(steps))
 
@@ -226,9 +260,14 @@ class ResumePlanner:
                 stale.add(node.key)
         return stale
 
-    async def _again(self, node: Node, entry: Entry) -> Entry:
+    async def again(self, node: Node, entry: Entry) -> Entry:
         """The entry of a step that starts over. The writes that this repeats are added to the effects."""
         path = self.prefix + node.id
+        if is_undone(entry):
+            self.effects.redone.append(path)
+            return Entry(generation=entry.generation + 1)
+        if entry.given == "skipped":
+            entry = structs.replace(entry, output=UNSET)
         if entry.items is not None or entry.rounds:
             return await self._loop_again(node, entry, entry.items or {})
         if entry.child and not entry.has_output and (state := await self.load_state(entry.child)):
@@ -245,9 +284,7 @@ class ResumePlanner:
 
     async def _all_again(self, journal: Journal) -> Journal:
         nodes = self._old.by_key
-        entries = {
-            key: await self._again(nodes[key], entry) for key, entry in journal.items() if key in nodes
-        }
+        entries = {key: await self.again(nodes[key], entry) for key, entry in journal.items() if key in nodes}
         return {key: entry for key, entry in entries.items() if entry != _NOTHING}
 
     async def _loop_again(self, node: Node, entry: Entry, recorded: dict[str, Item]) -> Entry:
@@ -265,7 +302,7 @@ class ResumePlanner:
                 steps := await replace(self, prefix=f"{path}[{index}]/")._all_again(item.steps)
             ):
                 items[index] = Item(steps=steps)
-        return structs.replace(afresh(node, entry), items=items or None)
+        return structs.replace(afresh(node, entry), items=items or None, preset=None)
 
 
 def _may_choose_anew(node: Node, entry: Entry, carried: Journal) -> bool:
@@ -315,12 +352,12 @@ def _has_undone(journal: Journal) -> bool:
     return any(entry.undo and entry.undo.steps is not None for _, entry in entries_of(journal))
 
 
-def _following(block: list[Node], target: Node) -> list[Node] | None:
+def following(block: list[Node], target: Node) -> list[Node] | None:
     """The steps that run after `target`, or None if it isn't in the block. Other branches don't follow it."""
     for position, node in enumerate(block):
         if node is target:
             return block[position + 1 :]
         for inner in (*node.blocks.values(), *(rule.steps for rule in node.rules)):
-            if (found := _following(inner, target)) is not None:
+            if (found := following(inner, target)) is not None:
                 return found + block[position + 1 :]
     return None

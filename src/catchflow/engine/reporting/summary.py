@@ -3,7 +3,7 @@
 from typing import Literal
 
 from catchflow.engine.events.messages import Inbox
-from catchflow.engine.journal import AttemptRecord, LooseEnd, Record
+from catchflow.engine.journal import AttemptRecord, Given, LooseEnd, Record
 from catchflow.engine.start import MAX_COMMENT_LENGTH, MAX_NAME_LENGTH, Author
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error
@@ -39,6 +39,7 @@ class Row(Record, kw_only=True):
     # Which of its rules matched, from 1.
     rule: int | None = None
     reused: bool = False
+    given: Given | None = None
     # None for a step without I/O.
     max_attempts: int | None = None
     attempts: tuple[AttemptRecord, ...] = ()

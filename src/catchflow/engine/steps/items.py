@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 
 from catchflow.engine import costs, learning, occasions
 from catchflow.engine.events import inbox
@@ -39,6 +40,8 @@ async def run(
     at, path = (*loop.at, index), f"{job.path}[{index}]"
     scope = job.scope | names | {IN_SCOPE: given | known_to(names) | found_in(value)}
     steps = item.steps = item.steps or {}
+    if loop.entry.preset:
+        steps |= {key: deepcopy(entry) for key, entry in loop.entry.preset.items() if key not in steps}
     frame = Frame(
         run, lane.interpret, scope, steps, at, lane.stop, lane.lane, f"{job.salt}[{index}]", f"{path}/", item
     )

@@ -1,6 +1,7 @@
 """Checks of what a run is started with, and the JSON Schema checks of `validate` steps."""
 
 import re
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
@@ -93,6 +94,13 @@ def checked_input(given: Json, inputs: dict[str, Object]) -> Json:
     if findings:
         raise refusal("Invalid input", findings)
     return values
+
+
+def with_defaults(given: Json, inputs: dict[str, Object]) -> Json:
+    """The input as a run's steps see it, or as it is if the run refuses it."""
+    with suppress(StepError):
+        return checked_input(given, inputs)
+    return {} if given is None else given
 
 
 def checked_submission(options: Json) -> Object | None:
