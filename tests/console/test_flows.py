@@ -96,7 +96,7 @@ async def test_edits_are_saved_with_all_else_as_it_was(flows, console):
     page = await console(dev=True)
     await page.goto("/flows/main")
     await edit(page, "steps-0", on_error="Go to last", delays="2s, 1m")
-    await shows(page, "3 attempts, waiting 2s, 1m; then go to last")
+    await shows(page, "3 attempts, waiting 2s, 1m ±10%; then go to last")
     await edit(page, "steps-1-then-0", on_error="Continue")
     await page.get_by_role("combobox", name="On-error flow").select_option("tell")
     await press(page, "Save", page.locator("form[action$=handler]"))
@@ -110,6 +110,31 @@ async def test_edits_are_saved_with_all_else_as_it_was(flows, console):
     )
     await edit(page, "steps-0", on_error="Use the default", retry="none")
     assert "# see the wiki\n      retry: none\n    - if" in file.read_text()
+
+
+async def test_custom_retries_keep_the_policy_in_force(flows, console):
+    flows.write(
+        "catchflow",
+        "retry_policies: {patient: {max_attempts: 5, initial: 10s, max_delay: 30.25s, on: [404]}}",
+    )
+    file = flows.write(
+        "main",
+        """
+        defaults: {retry: patient}
+        steps:
+          - http: {url: $URL}
+          - http: {url: $URL}
+            retry: resend
+        """,
+    )
+    page = await console(dev=True)
+    await page.goto("/flows/main")
+    await shows(page, "5 attempts on 404, waiting 10s, 20s, 30.2s, 30.2s;")
+    await edit(page, "steps-0", retry="Custom", delays="1s, 1m")
+    await shows(page, "5 attempts on 404, waiting 1s, 30.2s, 30.2s, 30.2s;")
+    await edit(page, "steps-1", retry="Custom", max_attempts="3")
+    await shows(page, "3 attempts on timeout, waiting 5m, 15m;")
+    assert "max_delay: 30.25s" in file.read_text()
 
 
 async def test_alert_preferences_outlast_a_change_of_on_error_flow(flows, console):

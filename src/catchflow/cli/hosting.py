@@ -75,9 +75,16 @@ class Host:
         deployment = self.deployment
         while await is_stale.wait():
             is_stale.clear()
-            if not (project := _read_again(self.resources.project, deployment.is_dev)):
-                continue
+            today = _read_again((before := self.resources.project).root)
+            # An author tries what was just saved, so under `dev` no old version may answer for it.
+            project = (Edited if deployment.is_dev else Reloaded)(today, before)
             deployment.project = self.resources.project = project
+            if isinstance(today, LoadError) and not deployment.is_dev:
+                _log_mistakes(project)
+                log.warning(
+                    "Nothing was reloaded. The flows stay as they were.", extra={"event": "reload_failed"}
+                )
+                continue
             self.changed.set()
             if reloaded:
                 await reloaded()
@@ -94,16 +101,11 @@ class Host:
             log.info("Reloaded %s.", counted(len(sound) - len(kept), "flow"), extra={"event": "reloaded"})
 
 
-def _read_again(before: Project, is_dev: bool) -> Project | None:
-    """An author tries what was just saved, so under `dev` no old version may answer for it."""
+def _read_again(root: Path) -> Project | LoadError:
     try:
-        return (Edited if is_dev else Reloaded)(Project.load(before.root), before)
+        return Project.load(root)
     except LoadError as error:
-        if is_dev:
-            return Edited(error, before)
-        log.error("%s", error, extra={"event": "flow_mistake"})
-        log.warning("Nothing was reloaded. The flows stay as they were.", extra={"event": "reload_failed"})
-        return None
+        return error
 
 
 async def _note_saves(deployment: Deployment, is_stale: asyncio.Event) -> None:

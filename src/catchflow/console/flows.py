@@ -1,6 +1,7 @@
 """The pages of flows: their diagram, starting a run, and under `dev` changing how failures are handled."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from fastapi import Request
 from fastapi.responses import Response
@@ -13,10 +14,12 @@ from catchflow.client.operations import held_webhooks
 from catchflow.console import drawing, editing, input_form
 from catchflow.console.pages import Field, go_to, link, new_router, page, typed_in
 from catchflow.console.step_settings import CUSTOM, KEEP, settings_of
+from catchflow.history.records import NotFoundError
 from catchflow.language import ids
 from catchflow.language.compiler.diagram import Diagram
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.loading import documents
+from catchflow.language.loading.problems import LoadError
 from catchflow.language.loading.project import Project
 from catchflow.language.models.flows import Notifier
 from catchflow.language.models.retries import PRESETS
@@ -27,17 +30,27 @@ router = new_router()
 
 @router.get("/flows")
 async def listed(request: Request, deployment: Deployed) -> Response:
-    plans = [deployment.project.plan(flow.name) for flow in deployment.flows()]
+    project = deployment.project
+    plans = {flow.name: project.plan(flow.name) for flow in deployment.flows()}
+    mistakes = {name: project.problems_of(name) for name in project.names}
     try:
         held = await held_webhooks.listed(deployment.client.cluster.temporal, deployment.task_queue)
     except RPCError:
         held = None
-    return page(request, "flows", plans=plans, problems=deployment.project.problems(), held=held)
+    return page(request, "flows", plans=plans, mistakes=mistakes, problems=project.problems(), held=held)
 
 
 @router.get("/flows/{name}")
 async def shown(request: Request, deployment: Deployed, name: str) -> Response:
-    return _flow_page(request, deployment, name, {}, {})
+    try:
+        return _flow_page(request, deployment, name, {}, {})
+    except LoadError as error:
+        return page(request, "broken_flow", name=name, problems=error.problems)
+    except NotFoundError:
+        # It may be in a file that is too broken to give its name.
+        if not (problems := [p for p in deployment.project.problems() if Path(p.file).stem == name]):
+            raise
+        return page(request, "broken_flow", name=name, problems=problems)
 
 
 def _flow_page(
@@ -58,12 +71,13 @@ def _flow_page(
         section="flows",
         flow=flow,
         file=file,
+        problems=project.problems_of(name),
         drawing=drawing.drawn(Diagram.of(plan)),
         inputs=input_form.inputs_of(flow.inputs or {input_form.WHOLE: {"default": None}}),
         typed=typed,
         mistakes=mistakes,
         run_id=ids.new_run_id(name),
-        settings=settings_of(flow, plan.flow),
+        settings=settings_of(flow, plan.flow, project.settings),
         handler=key and plan.flows[key].name,
         handlers=handlers,
         notifiers=_notifiers(project, name),
@@ -123,7 +137,7 @@ async def save_step(
     file = editing.unchanged_file(project, flow, version)
     model = project.flow(flow)
     assert model
-    settings = settings_of(model, project.plan(flow).flow)
+    settings = settings_of(model, project.plan(flow).flow, project.settings)
     if not (setting := next((setting for setting in settings if setting.key == step), None)):
         raise CatchflowError(f"{flow} has no such step.")
     written = documents.read(file)[0]

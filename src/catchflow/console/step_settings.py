@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from catchflow.language.compiler.diagram import condition
-from catchflow.language.durations import spoken
+from catchflow.language.durations import seconds, spoken
 from catchflow.language.errors import CatchflowError
 from catchflow.language.expressions import Path
 from catchflow.language.models.flows import Flow, Step
-from catchflow.language.models.retries import Retry
+from catchflow.language.models.retries import PRESETS, Retry
+from catchflow.language.models.settings import Settings
 from catchflow.language.plan import FlowPlan, Node
 from catchflow.language.values import Json, Object
 
@@ -17,6 +18,7 @@ KEEP = "(keep)"
 CUSTOM = "(custom)"
 _OUTCOMES = {"continue": "continue", "abort": "stop the run and its callers"}
 _SHOWN_DELAYS = 5
+_DURATIONS = ("initial", "max_delay", "max_elapsed")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Setting:
     below: list[str]
     # What it is a step of, inside a loop: an item or a round.
     part: str | None
+    # The policy in force, if the step doesn't spell out its own: a named one, or a default.
+    inherited: Retry | None
 
     @property
     def key(self) -> str:
@@ -58,10 +62,20 @@ class Setting:
         policy = self.node.retry
         if not policy or policy.max_attempts == 1:
             return "no retries" if policy else ""
-        delays = policy.delays[: policy.max_attempts - 1]
-        waits = ", ".join(map(spoken, delays[:_SHOWN_DELAYS])) + ", …" * (len(delays) > _SHOWN_DELAYS)
-        growing = f", growing {policy.backoff:g}-fold" if policy.backoff > 1 else ""
-        return f"{policy.max_attempts} attempts, waiting {waits}{growing}"
+        count = min(policy.max_attempts - 1, _SHOWN_DELAYS)
+        waits = [spoken(policy.delay_after(number + 1)) for number in range(count)]
+        if count < policy.max_attempts - 1:
+            waits.append(f"… {spoken(policy.delay_after(policy.max_attempts - 1))}")
+        return "".join(
+            [
+                f"{policy.max_attempts} attempts",
+                "" if policy.max_elapsed is None else f" within {spoken(policy.max_elapsed)}",
+                "" if policy.on is None else f" on {' or '.join(map(str, policy.on)) or 'no error'}",
+                f" except on {' or '.join(map(str, policy.never))}" if policy.never else "",
+                f", waiting {', '.join(waits)}",
+                f" ±{policy.jitter:.0%}" if policy.jitter else "",
+            ]
+        )
 
     @property
     def on_error(self) -> str:
@@ -80,10 +94,10 @@ class Setting:
 
     @property
     def custom(self) -> dict[str, str]:
-        own = self.step.retry if isinstance(self.step.retry, Retry) else Retry()
+        own = self.step.retry if isinstance(self.step.retry, Retry) else self.inherited or Retry()
         return {
             "max_attempts": str(own.max_attempts or ""),
-            "delays": ", ".join(map(spoken, own.delays or ())),
+            "delays": ", ".join(map(_exactly, own.delays or ())),
         }
 
     def changes(self, form: Mapping[str, str], written: Json) -> Object:
@@ -95,10 +109,12 @@ class Setting:
         choice = form.get("retry", "")
         if choice == CUSTOM:
             typed = {key: form.get(key, "").strip() for key in self.custom}
-            if not any(typed.values()) and self.retry != CUSTOM:
+            start = written if isinstance(written, dict) else _as_written(self.inherited)
+            if not (any(typed.values()) or start) and self.retry != CUSTOM:
                 raise CatchflowError("Custom retries need a number of attempts, or waits such as 2s, 5s.")
-            if edited := {key: value for key, value in typed.items() if value != self.custom[key]}:
-                changes["retry"] = _retry(written if isinstance(written, dict) else {}, edited)
+            edited = {key: value for key, value in typed.items() if value != self.custom[key]}
+            if edited or self.retry != CUSTOM:
+                changes["retry"] = _retry(start, edited)
         elif choice != self.retry:
             changes["retry"] = choice or None
         return changes
@@ -115,22 +131,41 @@ def _retry(written: Object, edited: dict[str, str]) -> Object:
     return {key: value for key, value in (written | values).items() if value != ""}
 
 
-def settings_of(flow: Flow, plan: FlowPlan) -> list[Setting]:
+def _exactly(duration: float) -> str:
+    words = spoken(duration)
+    return words if seconds(words) == duration else f"{duration:f}".rstrip("0").removesuffix(".") + "s"
+
+
+def _as_written(retry: Retry | None) -> Object:
+    written = retry.written() if retry else {}
+    times = {key: _exactly(written[key]) for key in _DURATIONS if written.get(key) is not None}
+    return (
+        written | times | ({"delays": [*map(_exactly, written["delays"])]} if written.get("delays") else {})
+    )
+
+
+def settings_of(flow: Flow, plan: FlowPlan, project: Settings) -> list[Setting]:
+    def inherited(step: Step, node: Node) -> Retry | None:
+        # The defaults are for steps that do I/O.
+        setting = step.retry or (flow.defaults.retry or project.defaults.retry if node.effect else None)
+        if isinstance(setting, str):
+            return project.retry_policies.get(setting) or Retry.model_validate(PRESETS[setting])
+        return None if isinstance(step.retry, Retry) else setting
+
+    def block(
+        steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str], part: str | None
+    ) -> Iterator[Setting]:
+        for number, (step, node) in enumerate(zip(steps, nodes, strict=True)):
+            here, below = (*at, number), [*(later.id for later in steps[number + 1 :] if later.id), *around]
+            yield Setting(step, node, here, depth, below, part, inherited(step, node))
+            reach = [] if node.is_loop or step.parallel else below
+            inner_part = {"for_each": "item", "repeat": "round"}.get(node.kind, part)
+            for name, branch in step.branches.items():
+                yield from block(
+                    branch.steps, node.blocks[name], (*here, *branch.at), depth + 1, reach, inner_part
+                )
+
     return [
-        *_block(flow.steps, plan.steps, ("steps",), 0, []),
-        *_block(flow.finally_, plan.finally_, ("finally",), 0, []),
+        *block(flow.steps, plan.steps, ("steps",), 0, [], None),
+        *block(flow.finally_, plan.finally_, ("finally",), 0, [], None),
     ]
-
-
-def _block(
-    steps: list[Step], nodes: list[Node], at: Path, depth: int, around: list[str], part: str | None = None
-) -> Iterator[Setting]:
-    for number, (step, node) in enumerate(zip(steps, nodes, strict=True)):
-        here, below = (*at, number), [*(later.id for later in steps[number + 1 :] if later.id), *around]
-        yield Setting(step, node, here, depth, below, part)
-        reach = [] if node.is_loop or step.parallel else below
-        inner_part = {"for_each": "item", "repeat": "round"}.get(node.kind, part)
-        for name, branch in step.branches.items():
-            yield from _block(
-                branch.steps, node.blocks[name], (*here, *branch.at), depth + 1, reach, inner_part
-            )

@@ -19,18 +19,25 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".py")
 class Reloaded(Project):
     """Today's files in a deployment, where a flow that has mistakes stays as it last was without them."""
 
-    def __init__(self, today: Project, before: Project) -> None:
+    def __init__(self, today: Project | LoadError, before: Project) -> None:
+        self._shared = today.problems if isinstance(today, LoadError) else []
+        # While the settings or a module can't be read, nothing changes.
+        last = before._today if isinstance(before, Reloaded) else before
+        self._today: Project = last if isinstance(today, LoadError) else today
+        today = self._today
         super().__init__(settings=today.settings, root=today.root)
         self.custom_steps = today.custom_steps
-        self._today = today
         self.kept: dict[str, tuple[Flow | None, Plan]] = {}
-        troubled = {problem.file for problem in today.problems()}
         for name in before.names:
             if not _plan(today, name) and (plan := _plan(before, name)):
                 # A file that can't be parsed gives no name, so its flow looks deleted.
-                if name in today.names or Source.of(Path(plan.flow.source or "")).name in troubled:
+                if name in today.names or self._in_file_of(plan):
                     self.kept[name] = before.flow(name), plan
                     self.custom_steps = before.custom_steps | today.custom_steps
+
+    def _in_file_of(self, plan: Plan) -> list[Problem]:
+        file = Source.of(Path(plan.flow.source or "")).name
+        return [problem for problem in self._today.problems() if problem.file == file]
 
     @property
     def names(self) -> list[str]:
@@ -46,7 +53,12 @@ class Reloaded(Project):
         return self._today.fallback_plan(name)
 
     def problems(self) -> list[Problem]:
-        return self._today.problems()
+        return self._shared or self._today.problems()
+
+    def problems_of(self, name: str) -> list[Problem]:
+        if name in self.kept and name not in self._today.names:
+            return self._shared or self._in_file_of(self.kept[name][1])
+        return self._shared or self._today.problems_of(name)
 
 
 class Edited(Project):

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -18,12 +19,14 @@ from catchflow.language.loading import documents
 from catchflow.language.loading.problems import LoadError, Problem, Source, explained
 from catchflow.language.models.fields import Model
 from catchflow.language.models.flows import Flow
-from catchflow.language.values import Json, digest, nearest
+from catchflow.language.values import Json, Object, digest, nearest
 
 M = TypeVar("M", bound=Model)
 SETTINGS_FILES = ("catchflow.yaml", "catchflow.yml", "catchflow.json")
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FOREIGN_FOLDERS = ("node_modules", "venv", "__pycache__")
+_NAME_LINE = re.compile(rb"^name:", re.MULTILINE)
+_STEP_LINE = re.compile(rb"^ {0,40}- {1,8}\{? ?[a-z_]{1,40}:", re.MULTILINE)
 
 
 @dataclass
@@ -87,19 +90,36 @@ def read_flow(file: Path, certain: bool) -> Definition | None:
     try:
         data, source = documents.read(file)
     except LoadError as error:
-        with suppress(OSError), file.open("rb") as stream:
-            certain = certain or b"steps" in stream.read(documents.MAX_FILE_BYTES)
-        return Definition(None, Source.of(file), problems=error.problems) if certain else None
+        text = _start_of(file)
+        is_flow = certain or b"steps" in text or _lacks_its_steps_line(text)
+        return Definition(None, Source.of(file), problems=error.problems) if is_flow else None
     if certain and data is None:
         return Definition(None, source, problems=[source.problem((), "the file is empty")])
     keys = data if isinstance(data, dict) else {}
-    if not certain and "steps" not in keys and not ("name" in keys and nearest("steps", keys)):
+    if not (certain or _is_flow(keys, file)):
         return None
     name = keys.get("name") if isinstance(keys.get("name"), str) else None
     try:
         return Definition(name, source, validated(Flow, data, source))
     except LoadError as error:
         return Definition(name, source, _readable_part(data), error.problems)
+
+
+def _is_flow(keys: Object, file: Path) -> bool:
+    if "steps" in keys or "name" not in keys:
+        return "steps" in keys
+    known = {field.alias or name for name, field in Flow.model_fields.items()}
+    return bool(nearest("steps", keys)) or (keys.keys() <= known and _lacks_its_steps_line(_start_of(file)))
+
+
+def _lacks_its_steps_line(text: bytes) -> bool:
+    return bool(_NAME_LINE.search(text) and _STEP_LINE.search(text))
+
+
+def _start_of(file: Path) -> bytes:
+    with suppress(OSError), file.open("rb") as stream:
+        return stream.read(documents.MAX_FILE_BYTES)
+    return b""
 
 
 def _readable_part(data: Json) -> Flow | None:
@@ -150,7 +170,7 @@ def import_module(name: str, root: Path) -> ModuleType:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return module
-    except Exception as error:  # It is the user's code, which may raise anything.
+    except (Exception, SystemExit) as error:  # It is the user's code, which may raise anything.
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
         ]

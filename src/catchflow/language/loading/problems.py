@@ -60,7 +60,8 @@ class Source:
         for part in at:
             if (*found, part) in self.lines:
                 found = (*found, part)
-        if not self.lines and at:
+        # In Python, a line may only be that of the code which built the part.
+        if at and (not self.lines or self.name.endswith(".py")):
             message = f"{dotted(at)}: {message}"
         return Problem(self.name, self.lines.get(found, 0), message)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from catchflow.language.compiler.linker import Linker
 from catchflow.language.expressions import parse, templates_in
-from catchflow.language.loading import documents, loader
+from catchflow.language.loading import documents, loader, python_lines
 from catchflow.language.loading.loader import Definition
 from catchflow.language.loading.problems import LoadError, Place, Problem, Source
 from catchflow.language.models.custom import CustomStep, as_custom_step, custom_step_of
@@ -89,7 +89,10 @@ class Project:
         }
         flows = {value.name: value for value in vars(module).values() if isinstance(value, Flow)}
         source = Source.of(Path(module.__file__ or module.__name__))
-        self.definitions |= {name: [Definition(name, source, flow)] for name, flow in flows.items()}
+        self.definitions |= {
+            name: [Definition(name, python_lines.source_of(name, source), flow)]
+            for name, flow in flows.items()
+        }
         for named in objects_in(list(flows.values())):
             self._add_object(named, source)
         return list(flows)
@@ -104,7 +107,7 @@ class Project:
                 )
                 raise LoadError([Problem(source.name, 0, message)])
         elif all(known.flow != given for known in self.definitions.get(given.name, ())):
-            self._add(Definition(given.name, source if source.file else Source(f"flow {given.name}"), given))
+            self._add(Definition(given.name, python_lines.source_of(given.name, source), given))
             for named in objects_in(given):
                 self._add_object(named, source)
 
@@ -152,11 +155,16 @@ class Project:
             place = self.settings_place / "on_failure" / "assign" / name
             problems.append(place.problem(f"no flow is named {name!r}{nearest(name, names)}"))
         for name in names:
-            try:
-                self.plan(name)
-            except LoadError as error:
-                problems += error.problems
+            problems += self.problems_of(name)
         return sorted(set(problems))
+
+    def problems_of(self, name: str) -> list[Problem]:
+        """What is wrong in today's files with one flow, or with what it needs."""
+        try:
+            self.plan(name)
+        except LoadError as error:
+            return error.problems
+        return []
 
     def plan(self, name: str) -> Plan:
         """Compile a flow with all that it can start. Raises LoadError."""

@@ -82,6 +82,11 @@ class Policy(BaseModel):
     # Whether the author wrote it, which allows sending a write in doubt again.
     written: bool = False
 
+    def delay_after(self, count: int) -> float:
+        """The wait after so many attempts, without jitter."""
+        delay = self.delays[min(count, len(self.delays)) - 1] * self.backoff ** min(count - 1, 100)
+        return delay if self.max_delay is None else min(delay, self.max_delay)
+
     def next_delay(
         self,
         count: int,
@@ -98,9 +103,7 @@ class Policy(BaseModel):
             return None
         if error["outcome_unknown"] and not (repeatable or self.written):
             return None
-        delay = self.delays[min(count, len(self.delays)) - 1] * self.backoff ** min(count - 1, 100)
-        if self.max_delay is not None:
-            delay = min(delay, self.max_delay)
+        delay = self.delay_after(count)
         if self.jitter:
             delay *= 1 + self.jitter * (int(digest(seed, count)[:8], 16) / 2**31 - 1)
         if retry_after is not None:
