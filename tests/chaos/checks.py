@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from itertools import dropwhile, pairwise
 
-from tests.chaos.project import CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, NEIGHBOUR, WRITES
+from tests.chaos.project import CHECKED, CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, NEIGHBOUR, WRITES
 
-_RETRIED = ("read", "retried", "large", "judged")
+_RETRIED = ("read", "retried", "large", "judged", "checked")
 # What a fault may do to a run, and what its flow is written to do.
 _FAULT_CODES = {"worker_lost", "timeout", "connection_failed"}
 _PLANNED = {
@@ -63,6 +63,15 @@ def no_write_without_a_retry_is_sent_twice(evidence):
             )
             if not any(later.treatment == "refuse" or later.step in resume.in_doubt for resume in between):
                 yield f"{path} came {len(arrivals)} times"
+
+
+def every_checked_write_is_made_exactly_once_with_no_operator(evidence):
+    for name, flow in evidence.accepted.items():
+        if flow in CHECKED and (status := evidence.executions[name].status) != "completed":
+            yield f"{name} is {status}"
+        for path in (f"/checked/{name}/{step}" for step in CHECKED.get(flow, ())):
+            if (times := len(evidence.made.get(path, ()))) != 1:
+                yield f"{path} was made {times} times"
 
 
 def few_answered_writes_are_in_doubt(evidence):
@@ -211,6 +220,7 @@ CHECKS = (
     every_run_ends,
     no_recorded_result_is_fetched_again,
     no_write_without_a_retry_is_sent_twice,
+    every_checked_write_is_made_exactly_once_with_no_operator,
     few_answered_writes_are_in_doubt,
     each_write_has_one_key_of_its_own,
     every_failed_run_has_one_on_error_run,
@@ -246,6 +256,8 @@ def figures(evidence):
         "writes resent under a retry": sum(
             len(a) > 1 and a[0].treatment in _RETRIED for a in writes.values()
         ),
+        "writes with an in_doubt check": len(evidence.made),
+        "requests of their checks": sum(arrival.step.startswith("found/") for arrival in evidence.requests),
         "failure alerts": {
             notifier: sum("event" not in body for _, body in alerts)
             for notifier, alerts in evidence.alerts.items()

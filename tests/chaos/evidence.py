@@ -64,6 +64,8 @@ class Evidence:
     requests: list = field(default_factory=list)
     answered: set = field(default_factory=set)
     refused: set = field(default_factory=set)
+    # By path, the receipts of the checked writes that were carried out.
+    made: dict = field(default_factory=dict)
     messages: list = field(default_factory=list)
     # By notifier: each delivered alert's id and body.
     alerts: dict = field(default_factory=dict)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from tests.support.service import Reply, Service
 
 _DROPS, _STALLS, _STALL_SECONDS = 0.015, 0.01, 6
+# Besides those, the shares of checked writes that it drops before carrying them out, and afterwards.
+_UNMADE, _UNANSWERED = 0.1, 0.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Partner:
         self.refused = set()
         # By run: the step that gets no good answer, and whether it has come.
         self.held, self.reached = {}, set()
+        # By path, the receipts of the checked writes that it has carried out. It ignores their keys.
+        self.made = defaultdict(list)
         self.refuses = self.misbehaves = True
         self._seed, self._seen, self._first_keys = seed, Counter(), {}
         # By run: the compensations that have come.
@@ -62,6 +66,17 @@ class Partner:
             return None
         self.mischief["dropped connections" if draw < _DROPS else "stalls"] += 1
         return Reply(drop=True) if draw < _DROPS else Reply(delay=_STALL_SECONDS, drop=True)
+
+    def _answers_checked(self, arrival):
+        draw = random.Random(f"{self._seed} {arrival.path} {self._seen[arrival.path]} checked").random()
+        if draw >= _UNMADE:
+            self.made[arrival.path].append(arrival.receipt)
+        if draw < _UNMADE + _UNANSWERED:
+            self._seen[arrival.path] += 1
+            self.mischief[
+                f"checked writes dropped {'before' if draw < _UNMADE else 'after'} they were made"
+            ] += 1
+        return draw >= _UNMADE + _UNANSWERED
 
     def _alert(self, request):
         if trouble := self._trouble(request.json["flow_run"]["id"]):
@@ -86,6 +101,11 @@ class Partner:
             body["undone"] = len(self._undone[arrival.run])
         elif arrival.step.startswith("undo/"):
             self._undone[arrival.run].add(arrival.step)
+        elif arrival.step.startswith("found/"):
+            path = f"/checked/{arrival.run}/{arrival.step.removeprefix('found/')}"
+            body["made"] = next(iter(self.made.get(path, ())), None)
+        if treatment == "checked" and not self._answers_checked(arrival):
+            return Reply(drop=True)
         if self.held.get(arrival.run) == arrival.step:
             self.reached.add(arrival.run)
             return Reply(delay=_STALL_SECONDS, drop=True)

@@ -8,11 +8,19 @@ import json
 from collections import Counter
 
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
-# How many of every 31 runs. Those named cut_ are terminated.
+# How many of every 34 runs. Those named cut_ are terminated.
 MIX = Counter(
     chain=5, small_loop=2, wide_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
 ) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
 MIX += Counter(paged=1, cut_paged=1, started_over=1, retried_subflow=1, called_back=1, cut_called_back=1)
+# By flow, its writes. Each has an `in_doubt` check, and nobody resumes these runs.
+CHECKED = {
+    "checked_chain": [f"w{n}" for n in range(8)],
+    **{
+        flow: [f"{id}/{n}" for id in "bc" for n in range(12)] for flow in ("checked_loop", "checked_per_step")
+    },
+}
+MIX.update(CHECKED.keys())
 LARGE = ("cut_long_loop", "long_loop")
 _LONG_ITEMS = 4100
 ITEMS = {
@@ -20,6 +28,8 @@ ITEMS = {
     "wide_loop": 24,
     "letters": 12,
     "cut_loop": 24,
+    "checked_loop": 12,
+    "checked_per_step": 12,
     "called_back": 6,
     "cut_called_back": 8,
 } | dict.fromkeys(LARGE, _LONG_ITEMS)
@@ -75,7 +85,15 @@ def call(treatment, id, after=None, looped=False, **options):
         request |= {"method": "POST", "json": {"after": after and f"{{{{ {after}.body.receipt }}}}"}}
         # If either changed with a fault or a resume, so would the write's key.
         request["json"]["stamp"] = ["{{ now() }}", "{{ uuid() }}"]
-    retry = {"retry": RETRY} if treatment in ("read", "retried", "large", "judged") else {}
+    retry = {"retry": RETRY} if treatment in ("read", "retried", "large", "judged", "checked") else {}
+    if treatment == "checked":
+        found = call("read", f"found/{id}", looped=looped) | {"id": f"found_{id}"}
+        options["in_doubt"] = {
+            "after": "2s",
+            "steps": [found],
+            "happened": f"{{{{ found_{id}.body.made is not none }}}}",
+            "output": {"body": {"receipt": f"{{{{ found_{id}.body.made }}}}"}},
+        }
     if treatment == "judged":
         options["expect"] = {"that": "{{ output.body.ok }}", "retryable": True}
     return {"id": id, "http": request} | retry | options
@@ -89,9 +107,9 @@ def publish(id, queue, after, **options):
     } | options
 
 
-def loop(last, reads=True, **options):
+def loop(last, reads=True, first="retried", **options):
     steps = [call("read", "a", looped=True)] * reads
-    steps += [call("retried", "b", "a" if reads else None, True), call(last, "c", "b", True)]
+    steps += [call(first, "b", "a" if reads else None, True), call(last, "c", "b", True)]
     each = {
         "for_each": "{{ range(input.items) }}",
         "concurrency": "{{ input.lanes }}",
@@ -168,6 +186,9 @@ def flows(writes):
         "cut_writes": chain,
         "cut_loop": loop("once", on_item_error="continue"),
         **dict.fromkeys(LARGE, loop("once", reads=False, on_item_error="continue")),
+        "checked_chain": ending(*(call("checked", f"w{n}", f"w{n - 1}" if n else None) for n in range(8))),
+        "checked_loop": loop("checked", first="checked"),
+        "checked_per_step": loop("checked", reads=False, first="checked") | {"activities": "per_step"},
         "small_loop": loop("once"),
         "wide_loop": loop("once", on_item_error="continue"),
         "letters": loop("picky", on_item_error="dead_letter"),

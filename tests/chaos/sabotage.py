@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import structs
 
 from catchflow.activities.dispatch.attempt import Attempt
+from catchflow.engine.calls import doubt
 from catchflow.engine.recovery.resume import ResumePlanner
 from catchflow.language.masking.redaction import Redactor
 from catchflow.language.models.retries import Policy
@@ -44,6 +45,7 @@ def first_to_serve_stops(record):
 
 logging.getLogger("catchflow").addFilter(first_to_serve_stops)
 Policy.next_delay = resend_writes_in_doubt
+doubt.render = lambda expression, scope: False
 ResumePlanner.progress = forget_what_was_done
 Ending.send = alert_never_or_twice
 Attempt.redact = property(lambda _: Redactor())

@@ -236,7 +236,7 @@ async def chaos(
         await stage.stop_workers()
         evidence = scenario.evidence
         evidence.requests, evidence.answered, evidence.deaths = partner.ledger, partner.answered, stage.deaths
-        evidence.refused = partner.refused
+        evidence.refused, evidence.made = partner.refused, partner.made
         evidence.faults = stage.struck + partner.mischief
         evidence.messages = [
             Arrival(key=m.message_id, **json.loads(m.body)) for m in await rabbit.messages(writes)

@@ -16,10 +16,13 @@ async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strain
     first = ["Temporal stalled", "store away", "worker killed", "heavy neighbour", "RabbitMQ killed"]
     then = ["Temporal throttled", "worker terminated", "Temporal killed"]
     force = Force(stall=10, throttling=5, store_outage=5, block=5, searched_items=500, worker_timeout="25s")
-    evidence = await chaos(tmp_path, runs=32, large=1, seed=1, faults=first, resume_faults=then, force=force)
+    evidence = await chaos(tmp_path, runs=35, large=1, seed=1, faults=first, resume_faults=then, force=force)
     assert violations(evidence) == {}, figures(evidence)
-    assert len(evidence.accepted) == 32 and all(evidence.faults[fault] for fault in FAULTS)
-    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 32
+    assert len(evidence.accepted) == 35 and all(evidence.faults[fault] for fault in FAULTS)
+    assert evidence.alerts["http"] and evidence.alerts["amqp"] and evidence.searched["histories"] > 35
+    assert all(
+        evidence.faults[f"checked writes dropped {when} they were made"] for when in ("before", "after")
+    )
     ends = {(run.type, run.status) for run in evidence.executions.values()}
     assert {
         ("cut_long_loop", "terminated"),
@@ -31,11 +34,12 @@ async def test_the_guarantees_hold_while_everything_is_killed_stalled_and_strain
 
 async def test_the_checks_notice_each_broken_guarantee(tmp_path):
     worker = (sys.executable, "-P", str(Path(__file__).with_name("sabotage.py")))
-    evidence = await chaos(tmp_path, runs=31, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
+    evidence = await chaos(tmp_path, runs=34, large=0, seed=1, faults=(), resume_faults=(), worker=worker)
     broken = {name: " ".join(found) for name, found in violations(evidence).items()}
     assert "came again after its receipt" in broken["no_recorded_result_is_fetched_again"]
     assert "/drop/" in broken["no_write_without_a_retry_is_sent_twice"]
     assert "/once/" in broken["no_write_without_a_retry_is_sent_twice"]
+    assert "was made 2 times" in broken["every_checked_write_is_made_exactly_once_with_no_operator"]
     assert "ended by itself" in broken["no_worker_dies_unasked"]
     assert "ended with 3 on SIGTERM" in broken["no_worker_dies_unasked"]
     assert "has the keys" in broken["each_write_has_one_key_of_its_own"]

@@ -4,7 +4,7 @@ import random
 from contextlib import contextmanager
 from itertools import count
 
-from tests.properties.model import CONFLICT
+from tests.properties.model import CONFLICT, LOST, UNKNOWABLE, UNSENT
 
 _BLOCKS = {"if": ("then", "else"), "parallel": ("one", "two"), "switch": ("one", "two"), "group": ("steps",)}
 # A judged step accepts every status, and its checks then tell them apart as Catchflow would have.
@@ -23,6 +23,7 @@ class Generator:
     def __init__(self, seed, resumable=False):
         self._chance, self._resumable = random.Random(seed), resumable
         self._numbers, self._judging = count(), random.Random(f"{seed} judging")
+        self._doubting = random.Random(f"{seed} doubting")
         self._may_return = True
         # The ids of the steps that set a variable.
         self._setters = set()
@@ -77,6 +78,8 @@ class Generator:
         step = {"id": id, "kind": kind, "sees": chance.choice(names) if names else None}
         step["risk"] = chance.choice([0, 0, 0.2, 0.7])
         step["judged"] = kind in ("read", "write") and self._judging.random() < 0.4
+        if kind == "write" and self._doubting.random() < 0.3:
+            step["doubt"] = self._doubting.choice([LOST, UNSENT] * 2 + [UNKNOWABLE] * (not self._resumable))
         if kind == "remember":
             self._setters.add(id)
         elif kind == "recall":
@@ -146,6 +149,7 @@ def written(flow, url, prefix, files, activities="shared"):
         seen = f"{{{{ {sees} }}}}" if sees else None
         request = {"url": f"{url}/{prefix}/{id}", "query": {"at": at, "risk": str(given["risk"])}}
         request["query"] |= {"conflicts": "once"} if given.get("conflicts") else {}
+        request["query"] |= {"doubt": given["doubt"]} if "doubt" in given else {}
         if given.get("judged"):
             request |= {"accept": _STATUSES, "query": request["query"] | {"judged": "yes"}}
         match kind:
@@ -211,8 +215,19 @@ def written(flow, url, prefix, files, activities="shared"):
                 body = {"flow": {"name": name, "input": {"at": at}}}
         body |= {"retry": given["retry"] | {"delays": "1ms"}} if "retry" in given else {}
         body |= {"expect": _CHECKS} if given.get("judged") else {}
+        if "doubt" in given:
+            body |= {"in_doubt": check_of(id, at), "retry": {"max_attempts": 3, "delays": "1ms"}}
         rules = {"on_error": [rule(each, id, at) for each in given["rules"]]} if given["rules"] else {}
         return {"id": id, **body, **rules, "compensate": block(given["undo"], at)}
+
+    def check_of(id, at):
+        asking = {"url": f"{url}/{prefix}/{id}c", "query": {"at": at, "about": id}}
+        return {
+            "after": "1ms",
+            "steps": [{"id": f"{id}c", "http": asking}],
+            "happened": f"{{{{ {id}c.body.made }}}}",
+            "output": f"{{{{ {id}c }}}}",
+        }
 
     def rule(given, id, at):
         outcomes = {"fallback": {"fallback": f"{id} fell back"}, "goto": {"goto": given.get("goto")}}

@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 OUTAGE, CONFLICT = 400, 409
+# What becomes of a write that has an `in_doubt` check, once: it is made and its answer is lost, it never arrives,
+# or its answer is lost and its check fails.
+LOST, UNSENT, UNKNOWABLE = "lost", "unsent", "unknowable"
 _CODES = {404: "not_found", CONFLICT: "conflict", 422: "bad_request", OUTAGE: "bad_request"}
 
 
@@ -22,6 +25,12 @@ class Failure(Exception):
     code: str
     status: int | None = None
     critical: bool = False
+    # That of the check which failed.
+    check_status: int | None = None
+
+    @property
+    def is_outage(self):
+        return OUTAGE in (self.status, self.check_status)
 
 
 @dataclass
@@ -47,6 +56,8 @@ class Model:
         # The calls that have had their conflict, and a count of what forbids starting over.
         self._conflicted, self._loose_ends = set(), 0
         self.restarts = self.callbacks = 0
+        # By call, the doubt that it has had.
+        self.doubts = {}
         # The names of the variables that are set.
         self.variables = set()
         self.output = self.failure = None
@@ -146,7 +157,7 @@ class Model:
         )
         if failure.critical or not rule:
             raise failure
-        self.handled_the_outage |= failure.status == OUTAGE
+        self.handled_the_outage |= failure.is_outage
         try:
             self._block(rule["steps"], dict(scope), at, undo)
         except Return:
@@ -167,6 +178,7 @@ class Model:
         seen, code = scope.get(step["sees"], (None, ""))
         match kind:
             case "read" | "write":
+                self._doubt(step, at, UNSENT)
                 status = OUTAGE if (id, at) == self._outage else status_of(self._case, id, at, step["risk"])
                 status = 200 if status == 503 else status
                 if step.get("conflicts") and status != OUTAGE and (id, at) not in self._conflicted:
@@ -175,6 +187,7 @@ class Model:
                 self.requests.append((id, at, status, [seen] if kind == "write" else None))
                 if status != 200:
                     raise Failure(id, "unexpected_answer" if step.get("judged") else _CODES[status], status)
+                self._doubt(step, at, LOST, UNKNOWABLE)
                 return f"{id} at {at}"
             case "set":
                 return [id, seen]
@@ -221,6 +234,16 @@ class Model:
             self.is_a_race = True
             raise
 
+    def _doubt(self, step, at, *doubts):
+        id = step["id"]
+        if step.get("doubt") in doubts and (id, at) not in self.doubts:
+            self.doubts[id, at] = step["doubt"]
+            status = OUTAGE if (f"{id}c", at) == self._outage else 404 if step["doubt"] == UNKNOWABLE else 200
+            self.requests.append((f"{id}c", at, status, None))
+            if status != 200:
+                self._loose_ends += 1
+                raise Failure(id, "connection_failed", check_status=status)
+
     def _repeat(self, step, scope, at, undo):
         count = step["count"]
         rounds = range(min(count, step["max"]))
@@ -240,7 +263,7 @@ class Model:
                     self.is_a_race |= side_by_side
                     raise
                 self.has_errors = True
-                self.handled_the_outage |= failure.status == OUTAGE
+                self.handled_the_outage |= failure.is_outage
                 results.append(None)
                 failures.append([index, failure.step, failure.code])
         return {"results": results, "failures": failures, "failed": len(failures)}

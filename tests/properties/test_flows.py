@@ -21,7 +21,7 @@ from catchflow.engine.steps import past_rounds
 from catchflow.workflows import inbox
 from catchflow.workflows.dispatch import needs
 from tests.properties.generator import Generator, written
-from tests.properties.model import CONFLICT, OUTAGE, Model, status_of
+from tests.properties.model import CONFLICT, LOST, OUTAGE, UNKNOWABLE, UNSENT, Model, status_of
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -56,6 +56,8 @@ class World:
         self.keys = defaultdict(list)
         # By call, the key of a write that is retried for failing its `expect`.
         self.used_up = {}
+        # By call, the doubt that it has had, and the key that it had then.
+        self.doubts, self.doubted_keys = {}, {}
         # A call that has one is answered once that is set. It leaves here as the call comes.
         self.gates = {}
         self.requests, self.outages, self._names = defaultdict(list), set(), {}
@@ -64,6 +66,10 @@ class World:
 
     def _answer(self, request):
         (_, case, id), at = request.path.split("/"), request.query["at"]
+        if about := request.query.get("about"):
+            return self._check(case, id, about, at)
+        if self._is_dropped(request, (case, id, at), UNSENT):
+            return Reply(drop=True)
         status = self._status(request, case, id, at)
         if request.body and "to" in request.json:
             name, token = request.json["to"].split("/")[-2:]
@@ -72,7 +78,21 @@ class World:
             )
             asyncio.run_coroutine_threadsafe(calling, self._loop)
         body = {"said": f"{id} at {at}"} if status == 200 else {"status": status}
-        return Reply(status, body, gate=self.gates.pop((case, id, at), None))
+        is_lost = status == 200 and self._is_dropped(request, (case, id, at), LOST, UNKNOWABLE)
+        return Reply(status, body, drop=is_lost, gate=self.gates.pop((case, id, at), None))
+
+    def _is_dropped(self, request, call, *doubts):
+        if is_dropped := request.query.get("doubt") in doubts and call not in self.doubts:
+            self.doubts[call], self.doubted_keys[call] = request.query["doubt"], request.key
+        return is_dropped
+
+    def _check(self, case, id, about, at):
+        call, doubt = (case, id, at), self.doubts[case, about, at]
+        status = OUTAGE if call in self.outages else 404 if doubt == UNKNOWABLE else 200
+        self.outages.discard(call)
+        self.requests[case].append((id, at, status, None))
+        body = {"made": doubt != UNSENT, "said": f"{about} at {at}"}
+        return Reply(status, body, gate=self.gates.pop(call, None))
 
     def _status(self, request, case, id, at):
         call, status = (
@@ -208,6 +228,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
         sent.update(call[1:] for call in world.used_up if call[0] == label)
         assert all(world.keys[call].count(key) == 1 for call, key in world.used_up.items())
         assert {call[1:]: len(set(keys)) for call, keys in world.keys.items() if call[0] == label} == sent
+        assert all(key in world.keys[call] for call, key in world.doubted_keys.items() if call[0] == label)
         assert plain(record["output"]) == model.output
         assert await world.variables(label) == model.variables
         lines = [line["message"] for line in record["log"] if re.fullmatch(r"s\d+ at \S+", line["message"])]
@@ -227,6 +248,7 @@ async def test_random_flows_do_what_the_model_does_however_their_steps_are_carri
     assert any(model.variables for *_, model in chosen)
     assert {model.status for *_, model in chosen} >= {"failed", "completed_with_errors"}
     assert any(model.restarts for *_, model in chosen) and any(model.callbacks for *_, model in chosen)
+    assert {doubt for *_, model in chosen for doubt in model.doubts.values()} >= {LOST, UNSENT}
     await world.check_all(
         check,
         [(way, case, world.add(case, flow, way), model) for case, flow, model in chosen for way in WAYS],
@@ -269,7 +291,9 @@ async def test_a_run_that_fails_and_is_resumed_ends_as_one_that_never_failed(flo
         assert record["status"] == "failed"
         for _ in outages:
             if record["status"] == "failed":
-                assert record["error"]["status"] == OUTAGE, record["error"]
+                error = record["error"]
+                is_in_check = error["outcome_unknown"] and f"answered {OUTAGE}" in error["message"]
+                assert error["status"] == OUTAGE or is_in_check, error
                 record = await flows.resume(record)
         assert record["status"] == model.status, (outages, record["error"])
         assert plain(record["output"]) == model.output, outages
