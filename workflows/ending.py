@@ -14,6 +14,7 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 from catchflow.engine.record.building import alert, hold_alert, running
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.reports import End
+from catchflow.engine.silence import SILENCE
 from catchflow.engine.start import Start
 from catchflow.language import ids
 from catchflow.language.errors import Error
@@ -83,6 +84,8 @@ class Ending:
     async def _alert(self) -> None:
         flow, status = self.context.plan.flow, self.end.status
         wishes, counts_streaks = flow.alerting, flow.alerting.keys() & {"after", "on_recovery"}
+        # A subflow's success counts too, though it may have nobody to tell.
+        was_overdue = await self._note_success() if status.startswith("completed") else False
         if not self._handlers:
             return
         if status == "failed":
@@ -92,14 +95,17 @@ class Ending:
             if self.record["cleanup_errors"]:
                 await self.send(error=self.record["cleanup_errors"][0])
         else:
-            if (
-                counts_streaks
-                and await self._ask("alerts", flow.name, "succeeded")
-                and wishes.get("on_recovery")
-            ):
+            had_failed = counts_streaks and await self._ask("alerts", flow.name, "succeeded")
+            if (had_failed or was_overdue) and wishes.get("on_recovery"):
                 await self.send(event="recovered")
             if status == "completed_with_errors" and wishes.get("on_completed_with_errors"):
                 await self._send_or_hold(event=status)
+
+    async def _note_success(self) -> bool:
+        """For `overdue_after`. Returns whether the flow had been reported as overdue."""
+        flow = self.context.plan.flow
+        counts = "overdue_after" in flow.alerting and self.context.setup.role != "test"
+        return counts and bool(await self._ask(SILENCE, flow.name, "had_success"))
 
     async def _send_or_hold(self, **occasion: Json) -> None:
         context, flow = self.context, self.context.plan.flow

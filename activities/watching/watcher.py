@@ -58,6 +58,15 @@ def has_turn(worker: str, workers: set[str], round: int) -> bool:
     return (round - sorted(workers).index(worker)) % max(1, len(workers) // _SWEEPS_A_ROUND) == 0
 
 
+async def is_my_turn(temporal: Client, task_queue: str) -> bool:
+    """Whether this worker is among those that look around in this round."""
+    request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=task_queue))
+    pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
+    now = time.time()
+    workers = {p.identity for p in pollers if p.last_access_time.seconds > now - _POLLER_SECONDS}
+    return has_turn(temporal.identity, workers, math.floor(now / ROUND_SECONDS))
+
+
 class _Watcher:
     def __init__(self, temporal: Client, task_queue: str) -> None:
         self._temporal, self._task_queue = temporal, task_queue
@@ -69,21 +78,12 @@ class _Watcher:
         offset = random.uniform(0.1, 0.9)
         while True:
             try:
-                if not self._swept_at or await self._has_turn():
+                if not self._swept_at or await is_my_turn(self._temporal, self._task_queue):
                     await self._sweep()
             except Exception as error:
                 message = "The search for terminated runs failed, and will be repeated: %r"
                 _log.warning(message, error, extra={"event": "sweep_failed"})
             await asyncio.sleep(ROUND_SECONDS * (1 - (time.time() / ROUND_SECONDS - offset) % 1))
-
-    async def _has_turn(self) -> bool:
-        temporal, now = self._temporal, time.time()
-        request = DescribeTaskQueueRequest(
-            namespace=temporal.namespace, task_queue=TaskQueue(name=self._task_queue)
-        )
-        pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
-        workers = {p.identity for p in pollers if p.last_access_time.seconds > now - _POLLER_SECONDS}
-        return has_turn(temporal.identity, workers, math.floor(now / ROUND_SECONDS))
 
     async def _sweep(self) -> None:
         """The first one covers all that Temporal keeps, since no worker may have run for a while."""

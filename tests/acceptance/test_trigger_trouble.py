@@ -1,4 +1,4 @@
-"""What a trigger turns away or drops starts no on-error flow, so a metric and the log must tell of it."""
+"""What a trigger turns away or drops leaves no run, so an alert, a metric and the log must tell of it."""
 
 import hmac
 import logging
@@ -9,7 +9,9 @@ from catchflow import Project
 from catchflow.client.deployment import Deployment
 from catchflow.client.monitoring import gauges
 from catchflow.hosting.supervisor import free_port
+from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.triggers.schedules import Schedules
+from tests.support.mail import Mail
 from tests.support.server import publish, spawned
 from tests.support.status import log_entries, status_of
 from tests.support.waiting import until
@@ -89,3 +91,58 @@ async def test_firings_that_a_schedule_skips_are_counted_and_logged(flows, clien
     labels = {"task_queue": flows.task_queue, "flow": "main"}
     assert registry.get_sample_value("catchflow_dropped_firings", labels | {"reason": "skipped"}) > 0
     assert registry.get_sample_value("catchflow_dropped_firings", labels | {"reason": "missed"}) == 0
+
+
+async def test_two_servers_tell_every_notifier_once_of_each_silence_in_its_own_words(flows, service, rabbit):
+    queue, alerts = await rabbit.queue(), await rabbit.queue()
+    titles = [
+        "main did not start on schedule",
+        "main has refused webhook deliveries",
+        "main has set queue messages aside",
+        "main is overdue",
+    ]
+    flows.write(
+        "main",
+        f"""
+        owner: ops@example.com
+        on_failure:
+          overdue_after: 2s
+          notify:
+            - http: {{url: $URL/alerts}}
+            - slack: {{url: $URL/slack}}
+            - discord: {{url: $URL/discord}}
+            - amqp: {{connection: up, routing_key: {alerts}}}
+        triggers:
+          - every: 1s
+          - webhook: {{secret: "{{{{ secrets.HOOK }}}}", signature: github}}
+          - amqp: {{connection: up, queue: {queue}}}
+        steps: [{{wait: 1h}}]
+        """,
+    )
+    flows.env |= {"CATCHFLOW_SECRET_HOOK": SECRET}
+    with Mail() as mail:
+        flows.write("catchflow", f"connections: {{up: '{rabbit.url}', mail: {mail.connection()}}}")
+        try:
+            async with spawned(flows) as one, spawned(flows) as other:
+                for http in (one, other) * 5:
+                    assert (await http.post("/hooks/main", content=b"{}")).status_code == 401
+                await publish(rabbit, queue, *((str(number), b"{") for number in range(6)))
+                await until(lambda: len(mail.messages) >= 4 and len(service.requests) >= 12, 120)
+        finally:
+            await flows.client.cluster.temporal.get_schedule_handle(
+                schedule_id(flows.task_queue, "main", 0)
+            ).delete()
+    events = sorted(alert["event"] for alert in flows.alerts)
+    assert events == ["firings_dropped", "message_dead", "overdue", "webhook_refused"]
+    assert await until(lambda: rabbit.messages(alerts))
+    assert sorted(call.json["text"] for call in service.calls("/slack")) == titles
+    assert sorted(call.json["embeds"][0]["title"] for call in service.calls("/discord")) == titles
+    mails = {message["Subject"]: message.get_content() for message in mail.messages}
+    assert sorted(mails) == titles and not any("catchflow show" in body for body in mails.values())
+    words = (
+        "an earlier run had not ended",
+        "bad signature",
+        "dlq list --flow-name main",
+        "no success for 2s",
+    )
+    assert all(said in mails[title] for title, said in zip(titles, words, strict=True))

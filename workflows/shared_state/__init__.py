@@ -6,6 +6,7 @@ from catchflow.workflows.shared_state.contract import StateKind
 from catchflow.workflows.shared_state.credits import Credits
 from catchflow.workflows.shared_state.penalties import Penalties
 from catchflow.workflows.shared_state.rate import Rate
+from catchflow.workflows.shared_state.silence import Silence
 from catchflow.workflows.shared_state.slots import Slots
 from catchflow.workflows.shared_state.variables import Variables
 
@@ -17,6 +18,7 @@ KINDS: dict[str, type[StateKind]] = {
     "credits": Credits,
     "penalties": Penalties,
     "rate": Rate,
+    "silence": Silence,
     "slots": Slots,
     "variables": Variables,
 }

@@ -1,17 +1,12 @@
-from contextlib import suppress
-
 from pydantic import BaseModel
 from temporalio import workflow
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.workflow import ParentClosePolicy
 
-from catchflow.engine.start import Start
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import stored_plan
 from catchflow.language.values import Object
 from catchflow.workflows.shared_state.contract import StateKind
+from catchflow.workflows.shared_state.sending import start_handler
 
 # A digest goes early once it has this many runs, so that it can name every one.
 _RUNS_PER_DIGEST = 1000
@@ -39,18 +34,9 @@ class Digest(BaseModel):
     start: Object
 
     async def send(self) -> None:
-        # Anyone who can start workflows can feed shared state. Without `facts`, the worker uses its own plan.
-        start = Start(role="on_error", plan=self.start["plan"])
-        with suppress(WorkflowAlreadyStartedError):
-            await workflow.start_child_workflow(
-                stored_plan(self.start["plan"]).flow.name,
-                args=[self.alert, {}, start],
-                id=self.id,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                task_queue=self.start["facts"]["scope"],
-                parent_close_policy=ParentClosePolicy.ABANDON,
-                static_summary=f"digest of {self.alert['digest']['count']} runs",
-            )
+        plan, summary = self.start["plan"], f"digest of {self.alert['digest']['count']} runs"
+        name, task_queue = stored_plan(plan).flow.name, self.start["facts"]["scope"]
+        await start_handler(name, plan, self.alert, id=self.id, task_queue=task_queue, summary=summary)
 
 
 class Alerts(StateKind):

@@ -18,6 +18,10 @@ _HEADLINES = {
     "stuck": "{flow} is stuck",
     "paused": "{flow} is paused",
     "approval": "{flow} is waiting for approval",
+    "overdue": "{flow} is overdue",
+    "firings_dropped": "{flow} did not start on schedule",
+    "webhook_refused": "{flow} has refused webhook deliveries",
+    "message_dead": "{flow} has set queue messages aside",
 }
 _MAX_FACT_BYTES = 1000
 _MAX_RESPONSE_BYTES = 300
@@ -40,6 +44,8 @@ class _Alert(BaseModel):
     test: bool = False
     digest: Object | None = None
     approval: Object | None = None
+    overdue: Object | None = None
+    dropped: Object | None = None
     note: Json = None
 
 
@@ -102,6 +108,11 @@ def _body(alert: _Alert) -> str:
         "Ended": run.get("ended_at"),
         "Expires": approval.get("expires_at"),
     }
+    if alert.overdue or alert.dropped:
+        # There is no run to tell of.
+        facts = {name: facts[name] for name in ("Flow", "Owner")} | {
+            "Since": (alert.dropped or {}).get("since")
+        }
     paragraphs = [
         [_fact(line) for line in lead if line],
         _next_steps(alert),
@@ -126,6 +137,15 @@ def _next_steps(alert: _Alert) -> list[str]:
     match alert.event or "failed":
         case "approval":
             return [f"To approve: catchflow approve {run}", f"To reject: catchflow reject {run}"]
+        case "overdue" | "firings_dropped":
+            return [
+                f"To see its runs: catchflow runs --flow {flow}",
+                "To see its schedules: catchflow schedules",
+            ]
+        case "message_dead":
+            return [f"To see the dead letters: catchflow dlq list --flow-name {flow}"]
+        case "webhook_refused":
+            return []
         case "paused":
             return [f"To start its triggers again: catchflow unpause {flow}"]
         case "failed" | "digest":

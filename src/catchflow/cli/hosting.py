@@ -14,6 +14,7 @@ from catchflow.cli.process import Process, log
 from catchflow.client.deployment import Deployment
 from catchflow.client.leases import adopt_leftovers, announced
 from catchflow.client.recovery.upgrade import upgrading
+from catchflow.client.silence.lookout import looking_out
 from catchflow.language.durations import spoken
 from catchflow.language.loading.problems import LoadError
 from catchflow.language.loading.project import Project
@@ -129,6 +130,7 @@ async def hosted(deployment: Deployment, process: Process, works: bool = True) -
         host, schedules = Host(deployment, resources, process), Schedules(deployment)
         keeping = asyncio.create_task(_keep_in_step(host, schedules, await _synced(host, schedules)))
         stack.callback(keeping.cancel)
+        await stack.enter_async_context(looking_out(deployment, works))
         yield host
 
 

@@ -16,6 +16,7 @@ from catchflow.client.operations import pauses
 from catchflow.client.recovery import dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
+from catchflow.engine.silence import Reason
 from catchflow.engine.start import Author, Corrections
 from catchflow.history import records
 from catchflow.history.arguments import arguments
@@ -60,6 +61,8 @@ class Deployment:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     # Told a flow, a kind of trigger and how it went. With a status port, that becomes a metric.
     count_trigger: Callable[[str, str, str], None] = lambda flow, trigger, result: None
+    # Told of each delivery or message that a flow's trigger turns away, for its on-error flow.
+    note_refusal: Callable[[str, Reason, CatchflowError], None] = lambda flow, reason, why: None
     _bulk_replays: set[asyncio.Task[None]] = field(default_factory=set, init=False)
 
     def flow(self, name: str) -> Flow:

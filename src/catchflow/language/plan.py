@@ -195,7 +195,7 @@ class FlowPlan(BaseModel):
     handler: str | None = None
     default_handler: str | None = None
     owner_mail: str | None = None
-    # When to alert, if not at every failure: `after`, `group`, `on_recovery`, `on_completed_with_errors`.
+    # When to alert, if not just at every failure: the keys of `on_failure` besides its handler.
     alerting: Object = {}
     concurrency: Object | None = None
     pause_after: int | None = None

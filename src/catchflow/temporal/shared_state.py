@@ -168,7 +168,9 @@ class SharedState:
 
     async def summaries(self, kind: str) -> AsyncIterator[Object]:
         """The summary of each piece of state of a kind, with its `scope` and `name`."""
-        query = f"WorkflowId STARTS_WITH 'catchflow:{kind}:' AND ExecutionStatus NOT IN ('Completed', 'ContinuedAsNew')"
+        # The on-error runs that it starts have its id as the start of theirs.
+        ours = f"WorkflowType = '{KEEPER}' AND WorkflowId STARTS_WITH 'catchflow:{kind}:'"
+        query = f"{ours} AND ExecutionStatus NOT IN ('Completed', 'ContinuedAsNew')"
         seen = set()
         async for listed in self.temporal.list_workflows(query):
             memo = {} if listed.id in seen else await memo_of(listed)

@@ -17,6 +17,7 @@ from catchflow.language.values import Json, digest
 
 log = logging.getLogger(__name__)
 _PAUSE_POLL_SECONDS = 2
+_NOT_KEPT = "The latest is no dead letter; the server's log says where it is."
 _DELAYS = (0.5, 1, 2, 5, 10)
 
 
@@ -60,6 +61,7 @@ class _Listener(ConnectionResolver):
         self._deployment, self._flow, self._trigger = deployment, flow, trigger
         self._kind, self._source = trigger.kind, trigger.listener
         self.max_bytes = deployment.max_bytes
+        self._kept_for: StepError | None = None
         self._failures, self._last_trouble = 0, ""
 
     async def run(self) -> None:
@@ -104,10 +106,14 @@ class _Listener(ConnectionResolver):
             body=body,
             error=error,
         )
+        self._kept_for = StepError.of(error)
 
     def handled(self, is_rejected: bool = False, *, is_ignored: bool = False) -> None:
         result = "bad_input" if is_rejected else "ignored" if is_ignored else "accepted"
         self._deployment.count_trigger(self._flow, self._kind, result)
+        why, self._kept_for = self._kept_for, None
+        if why or is_rejected:
+            self._deployment.note_refusal(self._flow, "bad_message", why or CatchflowError(_NOT_KEPT))
         self._failures, self._last_trouble = 0, ""
 
     def listening(self) -> None:

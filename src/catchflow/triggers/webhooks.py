@@ -128,9 +128,11 @@ class Webhooks:
             self._refused(name, "bad_signature", error, is_news=name not in self._badly_signed)
             self._badly_signed.add(name)
             raise
-        except (NotNowError, UnreachableError, RPCError):
+        except (NotNowError, UnreachableError, RPCError) as error:
             if name in self._deployment.project.names:
                 self._deployment.count_trigger(name, "webhook", "unavailable")
+                if isinstance(error, NotNowError):
+                    self._deployment.note_refusal(name, "unusable", error)
             raise
         except CatchflowError as error:
             self._refused(name, "bad_input", error)
@@ -139,8 +141,15 @@ class Webhooks:
         self._badly_signed.discard(name)
         return reply
 
-    def _refused(self, flow: str, result: str, error: CatchflowError, is_news: bool = True) -> None:
+    def _refused(
+        self,
+        flow: str,
+        result: Literal["bad_signature", "bad_input"],
+        error: CatchflowError,
+        is_news: bool = True,
+    ) -> None:
         self._deployment.count_trigger(flow, "webhook", result)
+        self._deployment.note_refusal(flow, result, error)
         if is_news:
             about = {"event": "webhook_refused", "about": {"flow": flow, "reason": result}}
             log.warning("The webhook of %s refused a delivery. %s", flow, error, extra=about)
@@ -299,6 +308,7 @@ class Webhooks:
                 error=failure.error | {"message": f"A held webhook delivery: {failure}"},
             )
             self._deployment.count_trigger(flow.name, "webhook", "bad_input")
+            self._deployment.note_refusal(flow.name, "bad_message", failure)
             about = {"event": "message_dead", "about": {"flow": flow.name}}
             log.warning("A held delivery for %s is a dead letter. %s", flow.name, failure, extra=about)
             await held_webhooks.release(self._temporal, run_id, "It became a dead letter.")

@@ -44,6 +44,7 @@ Activities = Annotated[
     Literal["shared", "per_step"],
     Field(description="Whether steps share Temporal activities, or each that does I/O has its own."),
 ]
+DropEvent = Literal["firings_dropped", "webhook_refused", "message_dead"]
 Steps = Annotated[list["Step"], Field(min_length=1)]
 
 
@@ -303,12 +304,14 @@ class OnFailure(Model):
     )
     on_recovery: StrictBool = False
     on_completed_with_errors: StrictBool = False
+    overdue_after: Timeout | None = Field(None, description="Alert when no run has succeeded for this long.")
+    mute: OneOrMany[DropEvent] = Field([], description="What its triggers may drop without an alert.")
 
     @property
     def alerting(self) -> Object:
-        written = self.model_dump(
-            include={"after", "group", "on_recovery", "on_completed_with_errors"}, exclude_defaults=True
-        )
+        keys = {"after", "group", "on_recovery", "on_completed_with_errors", "overdue_after"}
+        written = self.model_dump(include=keys, exclude_defaults=True)
+        written |= {"mute": list(self.mute)} if self.given("mute") else {}
         if not self.given("on_recovery") and any(NOTIFIERS[n.kind].wants_recovery for n in self.notify):
             return written | {"on_recovery": True}
         return written

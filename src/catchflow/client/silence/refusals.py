@@ -1,0 +1,71 @@
+"""Counts the deliveries and messages that this process turns away, and reports them in bulk."""
+
+import time
+from dataclasses import dataclass
+
+from catchflow.client.silence.reporting import Reporter
+from catchflow.engine.silence import Reason
+from catchflow.language.errors import CatchflowError, StepError
+from catchflow.language.values import bounded
+
+# Anyone can cause these, so they are reported only as often as they can lead to an alert.
+_UNAUTHENTICATED: tuple[Reason, ...] = ("bad_signature", "unusable")
+# They are then reported this long before that alert is due, and never sooner than this after the last report.
+_LEAD_SECONDS = 5
+_DETAIL_BYTES = 300
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    since: float = 0
+    detail: str = ""
+    held_until: float = 0
+
+
+class Refusals:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._tallies: dict[tuple[str, Reason], _Tally] = {}
+
+    def note(self, flow: str, reason: Reason, why: CatchflowError) -> None:
+        """It only counts. The flow must be one of the project's, which bounds the memory."""
+        tally = self._tallies.setdefault((flow, reason), _Tally())
+        tally.since = tally.since if tally.count else time.time()
+        tally.count, tally.detail = tally.count + 1, _detail(why)
+
+    async def report(self, is_last: bool = False) -> None:
+        """What can't be reported stays counted."""
+        for (flow, reason), tally in list(self._tallies.items()):
+            if (count := tally.count) and (is_last or tally.held_until <= time.time()):
+                await self._report(flow, reason, tally)
+                tally.count -= count
+
+    async def _report(self, flow: str, reason: Reason, tally: _Tally) -> None:
+        if not (wishes := self._reporter.wishes(flow, reason)):
+            return
+        left = await self._reporter.ask(
+            flow,
+            "dropped",
+            reason=reason,
+            count=tally.count,
+            since=tally.since,
+            detail=tally.detail,
+            **wishes,
+        )
+        if reason in _UNAUTHENTICATED:
+            tally.held_until = time.time() + max(left - _LEAD_SECONDS, _LEAD_SECONDS)
+
+
+def _detail(why: CatchflowError) -> str:
+    """An error about input may quote a credential, so of that only the fields are named."""
+    if not isinstance(why, StepError):
+        return str(bounded(str(why), _DETAIL_BYTES))
+    findings = why.error["body"] if isinstance(why.error["body"], list) else []
+    fields = dict.fromkeys(
+        str(found["field"]) for found in findings if isinstance(found, dict) and "field" in found
+    )
+    if [*fields] == ["body"] and "can't be read" in str(why):
+        return "The body can't be read."
+    named = bounded(", ".join(fields), _DETAIL_BYTES)
+    return f"Wrong or missing: {named}." if fields else f"The error is {why.error['code']}."
