@@ -499,6 +499,9 @@ if TYPE_CHECKING:
             group: float | timedelta | str | None = ...,
             on_recovery: bool = ...,
             on_completed_with_errors: bool = ...,
+            overdue_after: float | timedelta | str | None = ...,
+            mute: Sequence[Literal["firings_dropped", "webhook_refused", "message_dead"]]
+            | Literal["firings_dropped", "webhook_refused", "message_dead"] = ...,
         ) -> None: ...
 
     class Page(_Page):
@@ -516,6 +519,9 @@ if TYPE_CHECKING:
             group: float | timedelta | str | None = ...,
             on_recovery: bool = ...,
             on_completed_with_errors: bool = ...,
+            overdue_after: float | timedelta | str | None = ...,
+            mute: Sequence[Literal["firings_dropped", "webhook_refused", "message_dead"]]
+            | Literal["firings_dropped", "webhook_refused", "message_dead"] = ...,
             assign: Mapping[str, OnFailure | Mapping[str, Any] | str | Flow] = ...,
         ) -> None: ...
 
