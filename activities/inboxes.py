@@ -8,6 +8,7 @@ from temporalio.client import Client
 
 from catchflow.engine.events.messages import Opening
 from catchflow.language import ids
+from catchflow.storage.kept_runs import KeptRuns
 from catchflow.temporal import inboxes
 from catchflow.temporal.histories import find, quoted
 from catchflow.temporal.protocol import HAS_RUNS, OPEN_INBOX
@@ -24,8 +25,10 @@ def opening_activity(temporal: Client) -> Callable[..., Any]:
 def looking_activity(temporal: Client) -> Callable[..., Any]:
     @activity.defn(name=HAS_RUNS)
     async def has_runs(run_id: str) -> bool:
-        """Whether Temporal still has the run, or anything that descends from the same first run."""
+        """Whether Temporal or the store still has the run, or anything that descends from the same first run."""
         query = f"WorkflowId STARTS_WITH {quoted(ids.family(run_id) + '~')}"
-        return bool(await find(temporal, run_id) or (await temporal.count_workflows(query)).count)
+        if await find(temporal, run_id) or (await temporal.count_workflows(query)).count:
+            return True
+        return bool((kept := KeptRuns.of(temporal)) and await kept.has_family(run_id))
 
     return has_runs

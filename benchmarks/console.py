@@ -71,11 +71,11 @@ def measure(http: httpx.Client, page: Page, database: Path) -> None:
     copy_runs(database)
     page.goto("/flows")
     heading("Page", "Median", "Slowest")
-    report(page, "Dashboard, first load after a start", "/", loads=1)
+    report(page, "Dashboard, first load after a start", "/dashboard", loads=1)
     began = time.monotonic()
     page.get_by_text(f"Runs ended {RUNS:,}").wait_for(timeout=120_000)
     filled = time.monotonic() - began
-    report(page, "Dashboard", "/")
+    report(page, "Dashboard", "/dashboard")
     report(page, "The runs behind a figure", "/failures?code=invalid_input")
     report(page, "Runs", "/runs")
     report(page, "Runs, filtered by status and code", "/runs?status=failed&code=invalid_input")

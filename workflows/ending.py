@@ -11,6 +11,7 @@ from functools import cached_property
 from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
+from catchflow.engine.causes import Cause
 from catchflow.engine.record.building import alert, hold_alert, running
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.reports import End
@@ -113,8 +114,17 @@ class Ending:
         if group or (not occasion and flow.alerting.keys() & {"after", "on_recovery"}):
             body = alert(self.record, **occasion) if group else occasion
             starts = [context.child_start(key, self._handling) for key in self._handlers.values() if group]
+            error = None if occasion else self.record["error"]
+            cause = error and Cause.of(self.record["flow"], error).id
             verdict = await self._ask(
-                "alerts", flow.name, "failed", after=after, group=group, alert=body, starts=starts
+                "alerts",
+                flow.name,
+                "failed",
+                after=after,
+                group=group,
+                alert=body,
+                starts=starts,
+                cause=cause,
             )
         if verdict in (None, "send"):
             await self.send(**occasion)

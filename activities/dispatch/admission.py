@@ -21,6 +21,7 @@ from catchflow.engine.reporting.summary import Repair, RepairAction
 from catchflow.engine.start import MAX_CORRECTED_STEPS, Author, Corrections, Origin, Replay, Resume, Start
 from catchflow.history import format1, holders, late_reports, states
 from catchflow.history.arguments import Arguments
+from catchflow.history.kept.copies import mark_resumed
 from catchflow.hosting.cluster import Cluster
 from catchflow.language.errors import CatchflowError, Error, ResumeError, StepError, invalid_input, too_large
 from catchflow.language.loading.problems import LoadError
@@ -168,6 +169,7 @@ class Admission:
     async def _resume(self, plan: Plan, resume: Resume, kept: Start) -> Admitted:
         if not (before := await states.predecessor(self._temporal, self._run_id, resume)):
             raise _UnprovenError("it is not the successor of a run that Temporal has")
+        await mark_resumed(self._temporal, before.id, before.run_id)
         self._check_queue(before.task_queue)
         state = await states.state_of(self._temporal, before)
         is_same = before.workflow_type == self._name and not state.plan.flow.dry_run

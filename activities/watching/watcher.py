@@ -16,6 +16,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, Describe
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.activities.watching.keeping import RunKeeping
 from catchflow.activities.watching.sweep import reported, sweep
 from catchflow.history.holders import restore_holders
 from catchflow.hosting.cluster import scope_of
@@ -43,12 +44,17 @@ async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
     # The first sweep tries again.
     with suppress(RPCError):
         await _remove_schedule(temporal, task_queue)
-    task = asyncio.create_task(_Watcher(temporal, task_queue).run())
+    keeping = RunKeeping(temporal, scope_of(task_queue))
+    tasks = [
+        asyncio.create_task(_Watcher(temporal, task_queue, keeping).run()),
+        asyncio.create_task(keeping.run()),
+    ]
     try:
         yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 def has_turn(worker: str, workers: set[str], round: int) -> bool:
@@ -68,8 +74,8 @@ async def is_my_turn(temporal: Client, task_queue: str) -> bool:
 
 
 class _Watcher:
-    def __init__(self, temporal: Client, task_queue: str) -> None:
-        self._temporal, self._task_queue = temporal, task_queue
+    def __init__(self, temporal: Client, task_queue: str, keeping: RunKeeping) -> None:
+        self._temporal, self._task_queue, self._keeping = temporal, task_queue, keeping
         self._swept_at: float | None = None
         self._known: set[str] = set()
         self._upgraded_by = time.time() + _UPGRADE_SECONDS
@@ -79,6 +85,7 @@ class _Watcher:
         while True:
             try:
                 if not self._swept_at or await is_my_turn(self._temporal, self._task_queue):
+                    self._keeping.wake()
                     await self._sweep()
             except Exception as error:
                 message = "The search for terminated runs failed, and will be repeated: %r"

@@ -1,6 +1,8 @@
+from msgspec.structs import asdict
 from pydantic import BaseModel
 from temporalio import workflow
 
+from catchflow.engine.causes import Cause, is_incident_id
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import stored_plan
@@ -10,7 +12,7 @@ from catchflow.workflows.shared_state.sending import start_handler
 
 # A digest goes early once it has this many runs, so that it can name every one.
 _RUNS_PER_DIGEST = 1000
-_MAX_GROUPS = 20
+_MAX_GROUPS = _MAX_CAUSES = 20
 
 
 class Group(BaseModel):
@@ -40,15 +42,23 @@ class Digest(BaseModel):
 
 
 class Alerts(StateKind):
-    """One flow's failures in a row, and the alerts that wait for a digest, by error code."""
+    """One flow's failures in a row, and the alerts that wait for a digest, by cause."""
 
     failures: int = 0
     has_alerted: bool = False
     groups: dict[str, Group] = {}
     unsent: list[Digest] = []
 
-    def failed(self, now: float, after: int, group: float | None, alert: Object, starts: list[Object]) -> str:
-        """`send`, or why not: `streak` or `digest`."""
+    def failed(
+        self,
+        now: float,
+        after: int,
+        group: float | None,
+        alert: Object,
+        starts: list[Object],
+        cause: str | None = None,
+    ) -> str:
+        """`send`, or why not: `streak` or `digest`. Up to 0.3.0 no `cause` was given, and the code stood for it."""
         is_failure = "event" not in alert
         self.failures += is_failure
         if is_failure and self.failures < after:
@@ -57,12 +67,15 @@ class Alerts(StateKind):
         if not group:
             return "send"
         run = alert["flow_run"]
-        code = run["error"]["code"] if is_failure else alert["event"]
-        if code not in self.groups:
-            if len(self.groups) < _MAX_GROUPS:
-                self.groups[code] = Group(seconds=group, since=now)
+        key = (cause or run["error"]["code"]) if is_failure else alert["event"]
+        # Past the limit, as when a crawl meets many hosts, further causes share their code's digest.
+        if cause and key not in self.groups and len(self.groups) >= _MAX_CAUSES:
+            key = run["error"]["code"]
+        if key not in self.groups:
+            if len(self.groups) < _MAX_GROUPS + (_MAX_CAUSES if cause else 0):
+                self.groups[key] = Group(seconds=group, since=now)
             return "send"
-        held = self.groups[code]
+        held = self.groups[key]
         held.run_ids.append(run["id"])
         held.alert, held.starts = alert, starts
         return "digest"
@@ -83,14 +96,16 @@ class Alerts(StateKind):
             self.unsent.pop(0)
 
     def _close_group(self, now: float) -> None:
-        code, held = min(self.groups.items(), key=lambda pair: pair[1].due)
+        key, held = min(self.groups.items(), key=lambda pair: pair[1].due)
         if not held.run_ids:
-            del self.groups[code]
+            del self.groups[key]
             return
         # While failures keep coming, so do digests.
-        self.groups[code] = Group(seconds=held.seconds, since=now)
+        self.groups[key] = Group(seconds=held.seconds, since=now)
         run = held.alert["flow_run"]
-        digest = {"flow": run["flow"], "code": code, "count": len(held.run_ids), "run_ids": held.run_ids}
+        digest = {"flow": run["flow"], "code": key, "count": len(held.run_ids), "run_ids": held.run_ids}
+        if is_incident_id(key):
+            digest |= asdict(Cause.of(run["flow"], run["error"])) | {"incident": key}
         body = held.alert | {"event": "digest", "digest": digest | {"since": timestamp(held.since)}}
         for number, start in enumerate(held.starts):
             run_id = ids.derived(workflow.info().workflow_id, run["id"], "digest", number, now)

@@ -100,6 +100,7 @@ def _body(alert: _Alert) -> str:
         "Latest run" if digest else "Run": run.get("id"),
         "Step": f"{step} ({error['name']})" if error.get("name") else step,
         "Error": error and f"{error.get('code')} ({error.get('type')})",
+        "Incident": digest.get("incident"),
         "Attempts": error.get("attempts") != 1 and error.get("attempts"),
         "Response": _fact(error.get("body"), _MAX_RESPONSE_BYTES),
         "Submission": (alert.submission or {}).get("id"),

@@ -4,7 +4,19 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from catchflow.api import dead_letters, docs, events, flows, hooks, login, refusals, runs, uploads, variables
+from catchflow.api import (
+    dead_letters,
+    docs,
+    events,
+    flows,
+    hooks,
+    incidents,
+    login,
+    refusals,
+    runs,
+    uploads,
+    variables,
+)
 from catchflow.api.access import Access
 from catchflow.api.guard import Guard
 from catchflow.api.sessions import Sessions
@@ -27,7 +39,7 @@ def create_app(deployment: Deployment, access: Access) -> FastAPI:
     app.add_middleware(Sessions, access=access, temporal=deployment.client.cluster.temporal)
     refusals.install(app, login.explain)
     docs.install(app)
-    for module in (flows, events, runs, dead_letters, variables, uploads, hooks, login):
+    for module in (flows, events, incidents, runs, dead_letters, variables, uploads, hooks, login):
         app.include_router(module.router)
     app.include_router(hooks.held_router)
     app.include_router(events.callback_router)

@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 from typing_extensions import TypedDict
 
 from catchflow.client.deployment import KeyReusedError
+from catchflow.client.incidents.dismissing import NotUnresolvedError
 from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
@@ -101,6 +102,8 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(409, "being_replayed", str(error), run=error.run_id)
         case ResumeError():
             return Refusal(409, "not_resumable", str(error))
+        case NotUnresolvedError():
+            return Refusal(409, "not_unresolved", str(error))
         case DecisionError():
             return Refusal(409, "not_waiting", str(error))
         case EventError():

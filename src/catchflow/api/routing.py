@@ -15,6 +15,7 @@ from catchflow.api.refusals import Refusal, Refused, refusal_of
 from catchflow.client.deployment import Deployment, read_json
 from catchflow.client.shapes import RunRecord
 from catchflow.engine.start import MAX_COMMENT_LENGTH, Author
+from catchflow.history import records
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, to_json
 
@@ -129,7 +130,9 @@ class Waiting:
     async def answer(self, run_id: str, created: bool = True) -> Response:
         path = f"/api/runs/{quote(run_id, safe='')}"
         if self.wait and await self.deployment.ends_within(run_id, self.timeout):
-            return answer(await self.deployment.client.record(run_id), 200, {"Location": path})
+            return answer(
+                await records.record(self.deployment.client.cluster.temporal, run_id), 200, {"Location": path}
+            )
         url = str(self.request.base_url).rstrip("/") + path
         return answer(Accepted(id=run_id, url=url, created=created), 202, {"Location": path})
 

@@ -121,6 +121,8 @@ def _next_step(record: Record) -> str | None:
         return f"To let it go on: temporal workflow unpause --workflow-id {shlex.quote(record['id'])}"
     if record["resumed_by"]:
         return f"Resumed as {record['resumed_by']}."
+    if dismissal := record.get("dismissal"):
+        return f"Dismissed by {dismissal['by']} at {dismissal['at']}: {dismissal['comment']}"
     if record["role"] not in ("run", "detached") or record["dry_run"]:
         return None
     if record["status"] == "failed" and not record["steps"] and record["error"]["code"] == "invalid_input":

@@ -1,6 +1,8 @@
 """Starting, inspecting and recovering runs. The command line is a thin layer over this."""
 
 from catchflow.client.api import Client, connect, run
+from catchflow.client.incidents.dismissing import NotUnresolvedError
+from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
@@ -27,10 +29,15 @@ __all__ = [
     "DeadLetter",
     "Decision",
     "DecisionError",
+    "Dismissed",
     "ErrorRecord",
     "EventError",
+    "Incident",
+    "IncidentDetails",
+    "IncidentResume",
     "LogLine",
     "NotFoundError",
+    "NotUnresolvedError",
     "RepeatsWritesError",
     "RunPage",
     "RunRecord",

@@ -7,6 +7,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
+from catchflow.client.incidents import dismissing
+from catchflow.client.incidents.listing import Incidents, with_standing
+from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, see_through
+from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
 from catchflow.client.operations import schedules, variables
 from catchflow.client.recovery import dead_letters, replays, resuming
@@ -85,7 +89,8 @@ class Client:
         return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission, start)
 
     async def record(self, run_id: str) -> RunRecord:
-        return await records.record(self.cluster.temporal, run_id)
+        temporal = self.cluster.temporal
+        return await with_standing(temporal, run_id, await records.record(temporal, run_id))
 
     async def runs(
         self,
@@ -238,6 +243,44 @@ class Client:
             return await self._see_through(
                 found, resumption.start(repeat_writes, Author(by=by, comment=comment))
             )
+
+    async def incidents(self, *, task_queue: str = TASK_QUEUE) -> list[Incident]:
+        """A project's unresolved runs and dead letters, grouped by cause, the largest first."""
+        return await Incidents(self.cluster.temporal, task_queue).listed()
+
+    async def incident(
+        self, incident_id: str, *, limit: int = 50, task_queue: str = TASK_QUEUE
+    ) -> IncidentDetails:
+        """With its newest `limit` failures. Raises NotFoundError."""
+        return await Incidents(self.cluster.temporal, task_queue).details(incident_id, limit)
+
+    async def resume_incident(
+        self,
+        incident_id: str,
+        *,
+        repeat_writes: Consents = False,
+        rate: float = RATE,
+        by: str = "a program",
+        comment: str | None = None,
+        project: Project | None = None,
+        task_queue: str = TASK_QUEUE,
+    ) -> IncidentResume:
+        """Try one run, resume the rest unless that fails the same way, and wait for them.
+
+        Those that need `repeat_writes` and lack it are `left_out`. Raises NotFoundError and ResumeError.
+        """
+        failures = await Incidents(self.cluster.temporal, task_queue).failures(incident_id)
+        async with targets(self.cluster, project) as found:
+            author = Author(by=by, comment=comment)
+            progress = await IncidentResumer(found, failures, author, repeat_writes, rate).run()
+            await see_through(found, progress)
+            return progress
+
+    async def dismiss(
+        self, id: str, *, comment: str, by: str = "a program", task_queue: str = TASK_QUEUE
+    ) -> Dismissed:
+        """Give up an incident or a failed run. An incident's dead letters are discarded."""
+        return await dismissing.dismiss(Incidents(self.cluster.temporal, task_queue), id, by, comment)
 
     async def dead_letters(
         self,

@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.api import Client
+from catchflow.client.incidents.background import BackgroundResumes
+from catchflow.client.incidents.listing import Incidents
+from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer
 from catchflow.client.leases import is_served
 from catchflow.client.operations import pauses
 from catchflow.client.recovery import dead_letters, replays, resuming
@@ -196,6 +200,23 @@ class Deployment:
         self._bulk_replays.add(task)
         task.add_done_callback(self._bulk_replays.discard)
         return task
+
+    @cached_property
+    def incidents(self) -> Incidents:
+        return Incidents(self.client.cluster.temporal, self.task_queue)
+
+    @cached_property
+    def incident_resumes(self) -> BackgroundResumes:
+        return BackgroundResumes(self.stopping)
+
+    async def resume_incident(
+        self, incident_id: str, author: Author, consents: Consents, rate: float = RATE
+    ) -> bool:
+        """Begin one of `incident_resumes`. False if it is under way already. Raises NotFoundError and ResumeError."""
+        if self.incident_resumes.is_going(incident_id):
+            return False
+        failures = await self.incidents.failures(incident_id)
+        return self.incident_resumes.begin(IncidentResumer(self._targets(), failures, author, consents, rate))
 
     def _targets(self) -> ResumeTargets:
         return _DeployedTargets(self.client.cluster, None, AsyncExitStack(), deployment=self)

@@ -12,6 +12,7 @@ from catchflow.console import (
     dead_letters,
     detours,
     flows,
+    incidents,
     items,
     matching_letters,
     resuming,
@@ -29,6 +30,7 @@ def install(app: FastAPI) -> None:
     app.state.bulk_replays = matching_letters.recent_replays()
     app.state.answers, app.state.explain = Answers(), detours.explain
     for pages in (
+        incidents,
         dashboard,
         runs,
         items,

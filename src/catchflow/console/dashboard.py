@@ -30,7 +30,7 @@ async def _period(request: Request, since: str, flow: str) -> Period:
     return period
 
 
-@router.get("/")
+@router.get("/dashboard")
 async def dashboard(request: Request, deployment: Deployed, since: str = "", flow: str = "") -> Response:
     period, attention = await asyncio.gather(
         _period(request, since, flow), banners.gather(deployment.client, deployment.task_queue)

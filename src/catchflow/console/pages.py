@@ -43,6 +43,8 @@ _NOTICES = {
     "kept": "The event is kept, for when the run is resumed.",
     "replaying": "Replaying. Dead letters that succeed leave the list.",
     "queued": "Queued. It begins when the replay of this run's other dead letters has ended.",
+    "joined": "It is being resumed already, so nothing more was started.",
+    "dismissed": "Dismissed.",
     "discarded": "Discarded.",
     "set": "The variable is set.",
     "deleted": "The variable is deleted.",

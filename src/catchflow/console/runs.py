@@ -12,6 +12,7 @@ from fastapi.responses import Response
 from catchflow.api.routing import Deployed
 from catchflow.client import Client
 from catchflow.client.deployment import Deployment
+from catchflow.client.incidents.listing import with_standing
 from catchflow.client.recovery import resuming
 from catchflow.client.runs import events, timeline
 from catchflow.client.shapes import RunSummary
@@ -88,9 +89,10 @@ async def _run_page(
         "run",
         422 if refused else 200,
         refused=refused,
+        asked_id=run_id,
         inputs_of=input_form.inputs_of,
         event_names=await events.names(deployment.client.cluster.temporal, record),
-        run=record,
+        run=await with_standing(deployment.client.cluster.temporal, run_id, record),
         drawing=diagram and drawing.drawn(diagram, Way.of(diagram, record)),
         events=timeline.events(record, items=True),
         points=starting_points(record),

@@ -8,6 +8,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, WorkflowExecutionDescription
 
 from catchflow.engine.start import Start
+from catchflow.history.kept.copies import events_of
 from catchflow.language.values import Json, from_json, to_json
 from catchflow.storage.payloads import UnreadableError
 from catchflow.temporal.histories import decoded
@@ -51,10 +52,8 @@ async def from_payloads(temporal: Client, payloads: Sequence[Payload]) -> Argume
 
 
 async def of_execution(temporal: Client, workflow_id: str, execution: str | None) -> Arguments:
-    events = temporal.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events(page_size=1)
-    return await from_payloads(
-        temporal, (await anext(events)).workflow_execution_started_event_attributes.input.payloads
-    )
+    first, *_ = await events_of(temporal, workflow_id, execution, only_first=True)
+    return await from_payloads(temporal, first.workflow_execution_started_event_attributes.input.payloads)
 
 
 async def arguments(temporal: Client, run: WorkflowExecutionDescription) -> Arguments:

@@ -17,6 +17,7 @@ from catchflow.engine.reporting import changes
 from catchflow.engine.reporting.needs import StepNeed
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.reports import Detached, End, Piece, Report, RunLog
+from catchflow.history.kept.copies import events_of
 from catchflow.language.values import from_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal import protocol
@@ -141,8 +142,7 @@ class RunHistory:
 
 
 async def read(temporal: Client, workflow_id: str, execution: str | None) -> RunHistory:
-    handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
-    history = RunHistory(temporal, workflow_id, [event async for event in handle.fetch_history_events()])
+    history = RunHistory(temporal, workflow_id, await events_of(temporal, workflow_id, execution))
     await history._fold()
     return history
 

@@ -13,18 +13,19 @@ from temporalio.client import Client, WorkflowExecution
 from catchflow.engine.causes import Cause, Diagnosis, Exemption
 from catchflow.history import dismissals, records
 from catchflow.history.dismissals import Dismissal
+from catchflow.history.kept.copies import find_anywhere
 from catchflow.language import ids
+from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.storage.payloads import UnreadableError
 from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal import visibility
-from catchflow.temporal.histories import find
+from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import DIAGNOSIS
 from catchflow.temporal.resets import was_reset
 
 Standing = Literal["unresolved", "resumed", "dismissed"] | Exemption
 
-FAILED = "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"
 _STATUSES = (
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_FAILED,
     WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED,
@@ -60,6 +61,17 @@ class FailedRun(Struct, frozen=True):
     def successor_id(self) -> str:
         """That of the run which has resumed it, or would."""
         return ids.successor_id(self.id, self.execution)
+
+
+def query(scope: str | None, since: float | None = None) -> str:
+    """A visibility query for a project's failed runs, or those that ended at `since` or later."""
+    terms = [
+        "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')",
+        "WorkflowType NOT STARTS_WITH 'catchflow:'",
+    ]
+    terms += [visibility.of_project(scope)] if scope else []
+    terms += [f"CloseTime >= {quoted(timestamp(since))}"] if since else []
+    return " AND ".join(terms)
 
 
 async def standings(temporal: Client, listed: Iterable[WorkflowExecution]) -> dict[str, FailedRun]:
@@ -100,7 +112,7 @@ def _failed_run(info: WorkflowExecutionInfo, diagnosis: Diagnosis) -> FailedRun:
 
 async def _from_history(temporal: Client, info: WorkflowExecutionInfo) -> Diagnosis | None:
     """For a run that Temporal cut off, or that an older release ran. None if it is no run, or has gone on."""
-    run = await find(temporal, info.execution.workflow_id, info.execution.run_id)
+    run = await find_anywhere(temporal, info.execution.workflow_id, info.execution.run_id)
     if not run or await was_reset(temporal, run):
         return None
     try:

@@ -12,6 +12,7 @@ from catchflow.engine.reporting.reports import End
 from catchflow.history import events, format1
 from catchflow.history.arguments import from_payloads
 from catchflow.history.events import RunHistory
+from catchflow.history.kept import copies
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
@@ -31,9 +32,14 @@ class NotFoundError(CatchflowError):
 
 
 async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescription:
+    """A halted run that Temporal has dropped comes from the store, until it is resumed or dismissed."""
     if run := await find(temporal, run_id):
         return run
-    raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
+    if not (run := await copies.described(temporal, run_id)):
+        raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
+    if how := await copies.resolution(temporal, run):
+        raise NotFoundError(f"{run_id} was {how}. Temporal's retention has ended, so it is kept no longer.")
+    return run
 
 
 async def history_of(temporal: Client, run: WorkflowExecutionDescription) -> RunHistory:

@@ -13,6 +13,7 @@ from catchflow.history import format1, late_reports, records
 from catchflow.history.arguments import Arguments, from_payloads
 from catchflow.history.events import RunHistory
 from catchflow.history.format1.carrying_on import old_execution
+from catchflow.history.kept.copies import find_anywhere
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.plan import FlowPlan, stored_plan
@@ -20,20 +21,19 @@ from catchflow.language.schemas import with_defaults
 from catchflow.language.values import Json, Object
 from catchflow.storage.payloads import UnreadableError
 from catchflow.storage.run_store import RunStore
-from catchflow.temporal.histories import find
 from catchflow.temporal.statuses import is_open, is_paused
 
 
 async def state(temporal: Client, run_id: str) -> State:
     """Raises ResumeError."""
-    if not (run := await find(temporal, run_id)):
+    if not (run := await find_anywhere(temporal, run_id)):
         raise ResumeError(f"Temporal no longer has {run_id}, so what it wrote is unknown.")
     return await state_of(temporal, run)
 
 
 async def subflow_state(temporal: Client, run_id: str) -> State | None:
     """None if it has left Temporal's retention, which its caller or a dead letter may outlast."""
-    run = await find(temporal, run_id)
+    run = await find_anywhere(temporal, run_id)
     return await state_of(temporal, run) if run else None
 
 
@@ -111,7 +111,7 @@ async def values_of(temporal: Client, run: WorkflowExecutionDescription) -> tupl
 
 async def predecessor(temporal: Client, run_id: str, resume: Resume) -> WorkflowExecutionDescription | None:
     """The run that `run_id` says it resumes, if Temporal has that and this is its one successor."""
-    found = await find(temporal, resume.run_id, resume.execution)
+    found = await find_anywhere(temporal, resume.run_id, resume.execution)
     return found if found and ids.successor_id(found.id, found.run_id) == run_id else None
 
 

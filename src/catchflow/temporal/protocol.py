@@ -13,6 +13,7 @@ DEAD_LETTERS = "catchflow:dead-letters"
 KEEPER = "catchflow:keeper"
 INBOX = "catchflow:inbox"
 AFTERMATH = "catchflow:aftermath"
+WATCHED_REPORT = "catchflow:watched"
 DISMISSAL = "catchflow:dismissal"
 # Only 0.1.0 to 0.3.0 started these.
 WATCHER = "catchflow:watcher"

@@ -17,6 +17,7 @@ from catchflow.client.deployment import Deployment, KeyReusedError, store_outage
 from catchflow.client.operations import held_webhooks
 from catchflow.client.operations.held_webhooks import Delivery, Reason
 from catchflow.client.recovery.dead_letters import keep_message
+from catchflow.history import records
 from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, StepError
@@ -202,7 +203,7 @@ class Webhooks:
         if not await self._deployment.ends_within(run_id, seconds):
             return None
         try:
-            record = await self._deployment.client.record(run_id)
+            record = await records.record(self._deployment.client.cluster.temporal, run_id)
         except (CatchflowError, RPCError):
             # The run has started, so the sender must not be told that it hasn't.
             return None

@@ -6,6 +6,7 @@ from catchflow.cli import options
 from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client
 from catchflow.client.operations import garbage
+from catchflow.history.kept.keeping import keep_all
 from catchflow.language.values import spoken_size
 from catchflow.language.wording import counted
 
@@ -15,10 +16,14 @@ from catchflow.language.wording import counted
     "--older-than", default="1h", show_default=True, help="Keep younger objects, needed or not."
 )
 @click.option("--dry-run", is_flag=True, help="Only count.")
+@options.task_queue
 @options.as_json
 @options.connected
-async def gc(client: Client, older_than: float, dry_run: bool, as_json: bool) -> None:
-    """Remove the stored values that no run or dead letter needs."""
+async def gc(client: Client, older_than: float, dry_run: bool, task_queue: str, as_json: bool) -> None:
+    """Remove the stored values that no run or dead letter needs. Unresolved runs stay, whatever their age."""
+    if not dry_run:
+        # In case no worker has.
+        await keep_all(client.cluster.temporal, task_queue)
     found = await garbage.collect(client.cluster, older_than, dry_run)
     if as_json:
         print_json(found)

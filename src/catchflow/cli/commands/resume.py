@@ -9,9 +9,11 @@ import click
 from catchflow.cli import options
 from catchflow.cli.consent import asked, is_given, print_effects, print_refusal
 from catchflow.cli.following import follow
+from catchflow.cli.incident_resume import preview_incident, resume_incident
 from catchflow.cli.reports import print_status
 from catchflow.cli.terminal import agreed, print_json, say
 from catchflow.client import Client, RepeatsWritesError
+from catchflow.client.incidents.listing import unresolved_records
 from catchflow.client.recovery import consent, resuming
 from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import ResumeTargets, targets
@@ -32,6 +34,7 @@ _LISTED = 20
 @click.option("--step", help="Resend this step, or this loop's failed items, and run all that follows.")
 @options.json_value("--input", "-i", help="Change these fields of the input.")
 @options.step_corrections
+@click.option("--incident", metavar="ID", help="All of an incident: one run first, then the rest.")
 @click.option("--flow-name", help="In bulk: failed runs of this flow.")
 @click.option("--code", help="In bulk: runs that failed with this error code.")
 @options.duration("--since", help="In bulk: runs that failed within this time.")
@@ -52,6 +55,7 @@ async def resume(
     input: Json,
     skip: tuple[str, ...],
     outputs: dict[str, Json],
+    incident: str | None,
     flow_name: str | None,
     code: str | None,
     since: float | None,
@@ -65,8 +69,10 @@ async def resume(
 ) -> int:
     """Go on from a run's failed step. Uses today's definition, and reuses all that the run has finished."""
     in_bulk = flow_name or code or since is not None
-    if bool(run_id) == bool(in_bulk) or (step and in_bulk):
-        raise click.UsageError("Give either a run's id, or any of --flow-name, --code and --since.")
+    if sum(map(bool, (run_id, incident, in_bulk))) != 1 or (step and not run_id):
+        raise click.UsageError(
+            "Give either a run's id, or --incident, or any of --flow-name, --code and --since."
+        )
     if not run_id and (input is not None or skip or outputs):
         raise click.UsageError("--input, --skip and --output correct one run. Give its id.")
     author = Author(by=by, comment=comment)
@@ -85,8 +91,11 @@ async def resume(
                 print_refusal(run_id)
                 return 1
             return await follow(client, started, as_json, found.leases)
-        matching = resuming.failed_runs(client.cluster.temporal, flow_name, code, since, task_queue)
-        failed = [record async for record in matching]
+        if incident and dry_run:
+            return await preview_incident(client, incident, task_queue, as_json)
+        if incident:
+            return await resume_incident(found, incident, task_queue, author, rate, yes, as_json)
+        failed = await unresolved_records(client.cluster.temporal, task_queue, flow_name, code, since)
         ready = await _preview(found, failed[::-1])
         if ready and not dry_run and not (yes or agreed(f"Resume {counted(len(ready), 'run')}?")):
             say("Nothing was resumed. Pass --yes to go on without the question.")

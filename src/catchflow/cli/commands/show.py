@@ -35,6 +35,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         "Flow": flow,
         "Dry run": "nothing was written or notified" if record["dry_run"] else None,
         "Started": record["started_at"],
+        "Incident": record.get("incident"),
         "Resumes": record["resumed_from"],
         "Parent": record["parent"],
         "Submission": record["submission"],

@@ -10,8 +10,10 @@ from catchflow.client.leases import Lease
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.ledger import MAX_LINKS
 from catchflow.history import records
+from catchflow.history.kept.keeping import keep_ended
 from catchflow.language import ids
 from catchflow.language.values import Record
+from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.resets import is_reset
 
 # How long to wait for on-error flows, whose notifiers may be retrying for hours.
@@ -56,7 +58,11 @@ async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Reco
 
 
 async def _wait_for_the_rest(temporal: Client, record: Record) -> bool:
-    """Wait for the subflows that an ended run didn't wait for. True if it then has nothing running."""
+    """Keep an ended run if it is halted, and wait for its detached subflows. True if nothing of it runs on."""
+    if record["status"] == "failed" and record["scope"]:
+        # The next worker, `incidents` or `gc` keeps it otherwise.
+        with suppress(StoreUnavailableError):
+            await keep_ended(temporal, record["scope"], record["id"])
     quiet = all(link["status"] not in ("running", "paused") for link in record["on_failure"])
     for link in [*(record["on_failure"] if quiet else ()), *record["detached"]]:
         quiet &= await _wait_for_the_rest(temporal, await final_record(temporal, link["id"]))

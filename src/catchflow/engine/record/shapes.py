@@ -107,6 +107,12 @@ class RepairRecord(TypedDict):
     summary: str
 
 
+class DismissalRecord(TypedDict):
+    by: str
+    at: str
+    comment: str
+
+
 class RunRecord(TypedDict):
     id: str
     flow: str
@@ -143,5 +149,8 @@ class RunRecord(TypedDict):
     format: int
     # Once a run that cost anything has ended, with its subflows and the runs that it resumes.
     cost: NotRequired[float]
+    # Of a failed run, when it is asked for by its id: the incident that it is in, or who has given it up.
+    incident: NotRequired[str]
+    dismissal: NotRequired[DismissalRecord]
     # In a flow test, the seconds of each wait.
     waits: NotRequired[list[float]]

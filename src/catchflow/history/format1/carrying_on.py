@@ -13,9 +13,9 @@ from catchflow.engine.state import RunState
 from catchflow.history import events, format1
 from catchflow.history.events import RunHistory
 from catchflow.history.format1.marks import reset_from
+from catchflow.history.kept.copies import find_anywhere
 from catchflow.language import ids
 from catchflow.language.errors import ResumeError
-from catchflow.temporal.histories import find
 from catchflow.temporal.resets import CARRIED_ON
 
 
@@ -26,7 +26,7 @@ async def old_execution(history: RunHistory, start: Start) -> WorkflowExecutionD
         execution = ids.located(str(start.resumed_from))[1] if start.carries_on(history.run_id) else None
     if not execution:
         return None
-    if not (old := await find(history.temporal, history.run_id, execution)):
+    if not (old := await find_anywhere(history.temporal, history.run_id, execution)):
         raise ResumeError(f"Temporal no longer has what {history.run_id} did before the upgrade.")
     return old
 

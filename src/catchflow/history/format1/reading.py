@@ -17,12 +17,13 @@ from catchflow.history.events import activity_ending, marker_type
 from catchflow.history.format1.marks import PART
 from catchflow.history.format1.stored import mend_errors, notes_in, standing, typed
 from catchflow.history.format1.timeline import Subflow, Timeline, Timer
+from catchflow.history.kept.copies import events_of, find_anywhere
 from catchflow.hosting.cluster import is_current
 from catchflow.language.plan import Node
 from catchflow.language.values import Json, Object, from_json, to_json
 from catchflow.temporal import protocol
 from catchflow.temporal.endings import ActivityEnding
-from catchflow.temporal.histories import decoded, find
+from catchflow.temporal.histories import decoded
 from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open
 
@@ -55,9 +56,9 @@ class HistoryReader:
             await self._event(event, event.event_time.ToNanoseconds() / 1e9)
         await self._pending(run)
         for part_id in [id for id, (kind, _) in self._given.items() if kind == PART]:
-            if part := await find(self._temporal, part_id):
-                history = await self._temporal.get_workflow_handle(part.id).fetch_history()
-                await HistoryReader(self._temporal, self._timeline).read(part, history.events)
+            if part := await find_anywhere(self._temporal, part_id):
+                events = await events_of(self._temporal, part.id, part.run_id)
+                await HistoryReader(self._temporal, self._timeline).read(part, events)
 
     async def _first(self, payloads: Iterable[Payload]) -> Json:
         return next(iter(await decoded(self._temporal, list(payloads)[:1])), None)
@@ -267,13 +268,13 @@ async def follow_subflows(temporal: Client, timeline: Timeline) -> None:
     for subflow in timeline.subflows.values():
         if subflow.answer:
             continue
-        if not (child := await find(temporal, subflow.id, subflow.execution)):
+        if not (child := await find_anywhere(temporal, subflow.id, subflow.execution)):
             # If it began, Temporal no longer has it, and it must not run again.
             if subflow.execution:
                 subflow.answer, subflow.ended = ChildAnswer(status="terminated"), 0
         elif is_open(child) or await was_reset(temporal, child):
             subflow.execution = child.run_id
         else:
-            history = await temporal.get_workflow_handle(child.id, run_id=child.run_id).fetch_history()
-            subflow.answer = await answer_in(temporal, history.events[-1])
+            events = await events_of(temporal, child.id, child.run_id)
+            subflow.answer = await answer_in(temporal, events[-1])
             subflow.ended = (child.close_time or child.start_time).timestamp()

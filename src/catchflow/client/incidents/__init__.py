@@ -1,0 +1,1 @@
+"""Incidents: a project's unresolved runs and dead letters, grouped by cause."""

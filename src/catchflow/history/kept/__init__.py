@@ -1,0 +1,1 @@
+"""Halted runs in the object store, which can be shown and resumed after Temporal has dropped them."""
