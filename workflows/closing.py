@@ -11,7 +11,7 @@ from catchflow.engine.record.building import first_error, record_of
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
 from catchflow.engine.reporting.reports import End, RunLog
-from catchflow.engine.reporting.summary import CleanupError, Link, LogLine, Note, Tally
+from catchflow.engine.reporting.summary import CleanupError, Link, LogLine, Note, Repair, Tally
 from catchflow.storage.payloads import for_other_sdks
 from catchflow.temporal import protocol
 from catchflow.workflows.dispatch.context import RunContext
@@ -65,6 +65,7 @@ def _tally(context: RunContext, log: RunLog, record: RunRecord, end: End) -> Tal
     ]
     notes += (Link(role="detached", id=link["id"], flow=link["flow"]) for link in record["detached"])
     notes += [note for note in log.summary.notes if isinstance(note, CleanupError)][:_MAX_CLEANUP_ERRORS]
+    notes += (note for note in log.summary.notes if isinstance(note, Repair))
     if context.plan.flow.dry_run:
         # A caller has a log of its own, but a dry run shows in one place all that it didn't send.
         notes += (note for note in log.summary.notes if isinstance(note, LogLine))

@@ -194,6 +194,10 @@ class Run:
     def slot_granted(self) -> None:
         self._slot.is_granted = True
 
+    @workflow.signal(name=protocol.RETRY_NOW)
+    def retry_now(self, hurry: RawValue) -> None:
+        self._needs.hurries.take_signal(hurry)
+
     @workflow.signal(name=protocol.DELIVERY)
     def event_delivered(self, delivery: RawValue) -> None:
         self._events.take_delivery(delivery)

@@ -19,9 +19,9 @@ from catchflow.activities.dispatch.opening import open_run
 from catchflow.activities.dispatch.progress import ProgressReporter
 from catchflow.activities.dispatch.stalls import FairShare
 from catchflow.activities.resources import Resources
-from catchflow.engine.calls.attempts import SHORT_WAIT_SECONDS
 from catchflow.engine.calls.call import Attempts, StepCall
 from catchflow.engine.calls.placement import suits_local_segment
+from catchflow.engine.calls.retry_waits import SHORT_WAIT_SECONDS
 from catchflow.engine.journal import Outcome
 from catchflow.engine.reporting.reports import GoOn, Next, Order, Position, Wait
 from catchflow.engine.run import Run

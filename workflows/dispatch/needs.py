@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Container
-from contextlib import suppress
 
 from temporalio import workflow
 
@@ -19,13 +18,17 @@ from catchflow.engine.reporting.needs import (
     QueueNeed,
     ReceiptNeed,
     SlotNeed,
+    StepAnswer,
     StepNeed,
+    WaitAnswer,
+    WaitNeed,
 )
 from catchflow.engine.reporting.reports import Report
 from catchflow.language.values import size
 from catchflow.workflows.dispatch.children import hold_letters, run_subflow
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.dispatch.foreign import ForeignCall
+from catchflow.workflows.dispatch.hurries import Hurries
 from catchflow.workflows.dispatch.single_step import run_step
 from catchflow.workflows.steps.approvals import Approvals
 from catchflow.workflows.steps.events import Events
@@ -44,6 +47,7 @@ class Needs:
     def __init__(self, approvals: Approvals, events: Events, slot: Slot) -> None:
         self._approvals, self._events, self._slot = approvals, events, slot
         self.answers: dict[str, Answer] = {}
+        self.hurries = Hurries()
         self._sizes: dict[str, int] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._withdrawn: set[str] = set()
@@ -97,15 +101,12 @@ class Needs:
             return await self._slot.acquire(context, need, is_withdrawn)
         if isinstance(need, QueueNeed):
             return await await_replays(need, is_withdrawn)
-        if (
-            isinstance(need, StepNeed)
-            and need.not_before
-            and (delay := need.not_before - workflow.time()) > 0
-        ):
-            with suppress(TimeoutError):
-                await workflow.wait_condition(
-                    is_withdrawn, timeout=delay, timeout_summary=f"{need.path}: wait to retry"
-                )
+        if isinstance(need, WaitNeed):
+            return WaitAnswer(hurry=await self.hurries.wait(need.id, need.until, need.summary, is_withdrawn))
+        if isinstance(need, StepNeed) and need.not_before:
+            summary = f"{need.path}: wait to retry"
+            if hurry := await self.hurries.wait(need.id, need.not_before, summary, is_withdrawn):
+                return StepAnswer(hurry=hurry)
         await self._turn(context, is_withdrawn)
         # A subflow that is carried on has begun already, and must get to clean up.
         if is_withdrawn() and not (isinstance(need, ChildNeed) and need.start.carries_on(need.id)):
@@ -113,7 +114,7 @@ class Needs:
         self._under_way += 1
         try:
             if isinstance(need, StepNeed):
-                return await run_step(context, need, is_withdrawn)
+                return await run_step(context, need, is_withdrawn, self.hurries)
             if isinstance(need, ChildNeed):
                 return await run_subflow(context, need, is_withdrawn)
             if isinstance(need, ForeignNeed):

@@ -1,5 +1,6 @@
 """Gives one step an activity of its own, with its retry policy."""
 
+import math
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -14,9 +15,15 @@ from catchflow.language.values import from_json
 from catchflow.temporal.endings import ending_of
 from catchflow.temporal.protocol import PENDING
 from catchflow.workflows.dispatch.context import LONGEST_ACTIVITY, RunContext
+from catchflow.workflows.dispatch.hurries import Hurries
+
+# A retry that is due sooner is left alone: it could begin between the look at its activity and the cancel.
+_HURRY_SECONDS = 4
 
 
-async def run_step(context: RunContext, need: StepNeed, is_withdrawn: Callable[[], bool]) -> StepAnswer:
+async def run_step(
+    context: RunContext, need: StepNeed, is_withdrawn: Callable[[], bool], hurries: Hurries
+) -> StepAnswer:
     handle = workflow.start_activity(
         need.kind,
         await context.argument(need.parcel),
@@ -35,14 +42,21 @@ async def run_step(context: RunContext, need: StepNeed, is_withdrawn: Callable[[
         if need.is_write
         else ActivityCancellationType.TRY_CANCEL,
     )
-    await workflow.wait_condition(lambda: handle.done() or is_withdrawn())
-    noted = StepAnswer()
+    noted, due = StepAnswer(), math.inf
+    while not (handle.done() or is_withdrawn() or noted.hurry):
+        await workflow.wait_condition(lambda: handle.done() or is_withdrawn() or need.id in hurries)
+        if (hurry := hurries.pop(need.id)) and not handle.done():
+            seen = await _note_attempts(need)
+            if not seen.is_unaccounted and hurry.due[need.id] > workflow.time() + _HURRY_SECONDS:
+                noted, due = StepAnswer(entry=seen.entry, hurry=hurry.repair), hurry.due[need.id]
     if not handle.done():
         # A read in a loop has no attempts to show, and can't be in doubt.
-        if need.is_write or "[" not in need.path:
+        if not noted.hurry and (need.is_write or "[" not in need.path):
             noted = await _note_attempts(need)
         handle.cancel()
         await workflow.wait_condition(handle.done)
+        # If the cancel took that long, an attempt may have come and gone unseen.
+        noted.is_unaccounted |= need.is_write and workflow.time() > due
     if handle.cancelled():
         return noted
     failure = handle.exception()

@@ -16,6 +16,7 @@ from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
 from catchflow.client.runs.events import EventError
+from catchflow.client.runs.retrying import NotRetryingError
 from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
@@ -104,7 +105,7 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(409, "not_resumable", str(error))
         case NotUnresolvedError():
             return Refusal(409, "not_unresolved", str(error))
-        case DecisionError():
+        case DecisionError() | NotRetryingError():
             return Refusal(409, "not_waiting", str(error))
         case EventError():
             return Refusal(_EVENT_STATUSES[error.code], error.code, str(error))

@@ -16,6 +16,7 @@ from catchflow.client.shapes import (
     ItemOutcome,
     ItemPage,
     LogLine,
+    Retried,
     RunPage,
     RunRecord,
     Status,
@@ -69,6 +70,10 @@ class Resume(Correcting):
     input: Json = Field(None, description="The fields of the input to change.", examples=[None])
 
 
+class RetryNow(Signed):
+    step: str | None = Field(None, description="Only this step, or those inside it.", examples=[None])
+
+
 class Verdict(Signed):
     step: str | None = Field(None, description="Which approval, if several are waiting.", examples=[None])
 
@@ -104,7 +109,7 @@ async def get_run(deployment: Deployed, id: str) -> Response:
 
 @router.post("/runs/{id:path}/cancel", **STARTS_A_RUN)
 async def cancel_run(deployment: Deployed, waiting: Waits, id: str) -> Response:
-    """Its `compensate` and `finally` steps run, and nobody is alerted."""
+    """Its `compensate` and `finally` steps run, and nobody is alerted. A subflow's caller fails, and does alert."""
     if not await deployment.client.cancel(id):
         raise Refusal(409, "ended", f"{id} has ended already.")
     return await waiting.answer(id, created=False)
@@ -127,6 +132,18 @@ async def resume_run(
     except AlreadyResumedError as error:
         raise Refusal(409, "already_resumed", str(error), run=error.successor) from None
     return await waiting.answer(successor)
+
+
+@router.post("/runs/{id:path}/retry-now", response_model=Retried)
+async def retry_now(
+    request: Request,
+    deployment: Deployed,
+    id: str,
+    asked: Annotated[RetryNow, Body(default_factory=RetryNow)],
+) -> Response:
+    """Ends the waits of the steps that are waiting to retry, in subflows too."""
+    by = asked.name(request)
+    return answer(await deployment.client.retry_now(id, step=asked.step, by=by, comment=asked.comment))
 
 
 @router.post("/runs/{id:path}/approve", response_model=Decision)

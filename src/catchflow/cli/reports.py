@@ -79,8 +79,9 @@ def print_trouble(record: Record, out: Print) -> None:
         )
     for line in _awaited(record):
         out(line)
-    if advice := _next_step(record):
-        out(advice)
+    print_advice(record, out)
+    if "advice" not in record and (standing := _standing(record)):
+        out(standing)
 
 
 def _print_causes(record: Record, out: Print) -> None:
@@ -108,43 +109,35 @@ def _awaited(record: Record) -> list[str]:
         until = f" until {awaited['expires_at']}" if awaited["expires_at"] else ""
         command = f"catchflow send {run_id} {awaited['event']}{step} --data JSON"
         lines.append(f"{awaited['step']} waits for {awaited['event']}{until}: {command}")
+    if retrying := record.get("retrying"):
+        first, others = retrying[0], f" (and {len(retrying) - 1:,} more)" * (len(retrying) > 1)
+        lines.append(
+            f"{first['step']}{others} waits to retry until {first['due_at']}: catchflow retry-now {run_id}"
+        )
     more = len(lines) - _SHOWN_WAITS
     return (
         [] if record["ended_at"] else lines[:_SHOWN_WAITS] + [f"And {more:,} more are waiting."] * (more > 0)
     )
 
 
-def _next_step(record: Record) -> str | None:
-    resume = f"catchflow resume {shlex.quote(record['id'])}"
-    continued = [step for step in record["steps"] if step["continued"]]
+def print_advice(advised: Record, out: Print) -> None:
+    for advice in advised.get("advice", ()):
+        out(f"{advice['text']}: {advice['command']}")
+
+
+def _standing(record: Record) -> str | None:
+    """For a run that has no advice."""
     if record["status"] == "paused":
         return f"To let it go on: temporal workflow unpause --workflow-id {shlex.quote(record['id'])}"
     if record["resumed_by"]:
         return f"Resumed as {record['resumed_by']}."
     if dismissal := record.get("dismissal"):
         return f"Dismissed by {dismissal['by']} at {dismissal['at']}: {dismissal['comment']}"
-    if record["role"] not in ("run", "detached") or record["dry_run"]:
+    if record["role"] not in ("run", "detached") or record["dry_run"] or "dead_letters" in record["counts"]:
         return None
-    if record["status"] == "failed" and not record["steps"] and record["error"]["code"] == "invalid_input":
-        return "No step has run. Start it again with the input corrected."
-    if record["status"] == "failed":
-        # A `fail` step that reacts to an earlier error would only fail again.
-        earlier = (
-            f" --step {continued[-1]['id']}" if continued and record["error"]["type"] == "raised" else ""
-        )
-        return f"Once the cause is fixed, go on from {'there' if not earlier else 'the first error'}: {resume}{earlier}"
-    if record["status"] == "completed_with_errors" and continued:
-        if continued[0].get("progress", {}).get("dead_letters"):
-            # Those that this run left have been named above.
-            return (
-                None
-                if "dead_letters" in record["counts"]
-                else "Its failed items are dead letters: catchflow dlq list"
-            )
-        return f"To resend what failed: {resume} --step {continued[0]['id']}"
-    if record["status"] == "completed_with_errors" and "dead_letters" not in record["counts"]:
-        return _passed_over(record)
-    return None
+    if any(step.get("progress", {}).get("dead_letters") for step in record["steps"]):
+        return "Its failed items are dead letters: catchflow dlq list"
+    return _passed_over(record) if record["status"] == "completed_with_errors" else None
 
 
 def _passed_over(record: Record) -> str:

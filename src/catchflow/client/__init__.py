@@ -7,11 +7,13 @@ from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.runs.approvals import DecisionError
 from catchflow.client.runs.events import EventError
+from catchflow.client.runs.retrying import NotRetryingError
 from catchflow.client.shapes import (
     DeadLetter,
     Decision,
     ErrorRecord,
     LogLine,
+    Retried,
     RunPage,
     RunRecord,
     RunSummary,
@@ -37,8 +39,10 @@ __all__ = [
     "IncidentResume",
     "LogLine",
     "NotFoundError",
+    "NotRetryingError",
     "NotUnresolvedError",
     "RepeatsWritesError",
+    "Retried",
     "RunPage",
     "RunRecord",
     "RunSummary",

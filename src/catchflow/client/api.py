@@ -13,11 +13,11 @@ from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer,
 from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
 from catchflow.client.operations import schedules, variables
-from catchflow.client.recovery import dead_letters, replays, resuming
+from catchflow.client.recovery import advice, dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import ResumeTargets, targets
-from catchflow.client.runs import approvals, endings, events, items, listing, submissions, timeline
+from catchflow.client.runs import approvals, endings, events, items, listing, retrying, submissions, timeline
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
     DeadLetter,
@@ -26,6 +26,7 @@ from catchflow.client.shapes import (
     ItemPage,
     LogLine,
     ReplayReport,
+    Retried,
     RunPage,
     RunRecord,
     ScheduleRecord,
@@ -90,7 +91,8 @@ class Client:
 
     async def record(self, run_id: str) -> RunRecord:
         temporal = self.cluster.temporal
-        return await with_standing(temporal, run_id, await records.record(temporal, run_id))
+        record, plan = await records.record_and_plan(temporal, run_id)
+        return await advice.advised(temporal, await with_standing(temporal, run_id, record), plan)
 
     async def runs(
         self,
@@ -149,7 +151,10 @@ class Client:
 
     async def wait(self, run_id: str, handlers: float = endings.HANDLER_SECONDS) -> RunRecord:
         """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
-        return await endings.final_record(self.cluster.temporal, run_id, handlers)
+        temporal = self.cluster.temporal
+        return await advice.advised(
+            temporal, *await endings.final_record_and_plan(temporal, run_id, handlers)
+        )
 
     async def cancel(self, run_id: str) -> bool:
         """Ask a run to stop and clean up. False if it has ended already."""
@@ -162,6 +167,12 @@ class Client:
         first = run.raw_info.first_run_id
         await self.cluster.temporal.get_workflow_handle(run.id, first_execution_run_id=first).cancel()
         return True
+
+    async def retry_now(
+        self, run_id: str, *, step: str | None = None, by: str = "a program", comment: str | None = None
+    ) -> Retried:
+        """End the waits of the steps that are waiting to retry, or only of `step`. Raises NotRetryingError."""
+        return await retrying.retry_now(self.cluster.temporal, run_id, Author(by=by, comment=comment), step)
 
     async def send(
         self, run_id: str, event: str, data: Json = None, *, id: str | None = None, step: str | None = None
@@ -297,7 +308,9 @@ class Client:
 
     async def dead_letter(self, letter_id: str) -> DeadLetter:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
-        return cast(DeadLetter, held.entries()[0])
+        return cast(
+            DeadLetter, held.entries()[0] | {"advice": await advice.for_letter(self.cluster.temporal, held)}
+        )
 
     async def replay(
         self,

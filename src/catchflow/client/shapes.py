@@ -5,6 +5,7 @@ from typing import Literal, NotRequired
 # pydantic can't read typing's own before Python 3.12.
 from typing_extensions import TypedDict
 
+from catchflow.engine.record.shapes import Advice
 from catchflow.engine.record.shapes import ItemOutcome as ItemOutcome
 from catchflow.engine.record.shapes import RunRecord as RunRecord
 from catchflow.engine.record.shapes import Status as Status
@@ -118,6 +119,13 @@ class SentEvent(TypedDict):
     is_halted: bool
 
 
+class Retried(TypedDict):
+    """The paths of the steps whose waits have been ended."""
+
+    run: str
+    steps: list[str]
+
+
 class DeadLetter(TypedDict):
     id: str
     kind: Literal["item", "notification", "message"]
@@ -128,6 +136,8 @@ class DeadLetter(TypedDict):
     item: Json
     error: ErrorRecord
     created_at: str
+    # Only where one letter is asked for.
+    advice: NotRequired[list[Advice]]
 
 
 class RefusedLetters(TypedDict):

@@ -169,6 +169,8 @@ class Entry(Outcome, kw_only=True):
     until: float | None = None
     # What a `temporal` step has been given, until it has been judged.
     reply: Reply | None = None
+    # The need that keeps the time of its wait to retry, if no activity of its own does.
+    retry_wait: str | None = None
     # The id of an event that it has been given, until its inbox has been told.
     event: str | None = None
     # When the current attempt of a group, a subflow or a `repeat` began.
@@ -288,5 +290,6 @@ def forget_run(journal: Journal) -> None:
             None
         )
         entry.is_checking, entry.reply = False, None
+        entry.retry_wait = None
         if entry.undo:
             entry.undo.has_failed = False

@@ -13,6 +13,7 @@ from catchflow.history import events, format1
 from catchflow.history.arguments import from_payloads
 from catchflow.history.events import RunHistory
 from catchflow.history.kept import copies
+from catchflow.history.retry_waits import retry_waits
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, Error, StepError
@@ -117,6 +118,8 @@ async def _reported(run: WorkflowExecutionDescription, history: RunHistory, whol
             step["attempt_history"] = [
                 {**made, "error": made["error"] and mask_error(made["error"], {})} for made in entry.attempts
             ]
+    if is_open(run) and (waits := retry_waits(run, log)):
+        found["retrying"] = [{"step": wait.path, "due_at": timestamp(wait.due)} for wait in waits]
     if whole and log.summary.input and log.summary.input.is_cut:
         found["input"] = _masked((await from_payloads(temporal, history.started.input.payloads)).input)
     if whole and isinstance(end := log.next, End) and end.output and end.shown and end.shown.is_cut:

@@ -39,6 +39,8 @@ class RulePlan(BaseModel):
     then: Literal["stop", "continue", "abort"] = "continue"
     goto: str | None = None
     fallback: Json = None
+    # Null is a fallback too.
+    has_fallback: bool = False
     cached: float | None = None
 
 

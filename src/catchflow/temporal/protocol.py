@@ -36,9 +36,11 @@ AWAIT_WORKFLOW = "await workflow"
 REPORT = "report"
 REPORT_PIECE = "report piece"
 SLOT_GRANTED = "slot granted"
+# A `Hurry`, which ends waits to retry.
+RETRY_NOW = "retry now"
 # An event that its inbox hands over. A signal by any other name is taken for an event of that name.
 DELIVERY = "event delivered"
-OWN_SIGNALS = (REPORT, REPORT_PIECE, SLOT_GRANTED, DELIVERY, "approve", "reject")
+OWN_SIGNALS = (REPORT, REPORT_PIECE, SLOT_GRANTED, RETRY_NOW, DELIVERY, "approve", "reject")
 # The signal to an inbox.
 POST = "post"
 # The signal to a holder of dead letters.

@@ -18,8 +18,8 @@ _CANCEL_SECONDS = 5
 @options.as_json
 @options.connected
 async def cancel(client: Client, run_id: str, as_json: bool) -> None:
-    """Stop a run. Its `compensate` and `finally` steps run, and nobody is alerted."""
-    if await client.cancel(run_id):
+    """Stop a run. Its `compensate` and `finally` steps run. Only a subflow's caller fails and alerts."""
+    if was_open := await client.cancel(run_id):
         with suppress(TimeoutError):
             await asyncio.wait_for(client.ended(run_id), _CANCEL_SECONDS)
     else:
@@ -31,5 +31,7 @@ async def cancel(client: Client, run_id: str, as_json: bool) -> None:
         say(
             f"Asked {run_id} to stop. It ends once a worker has finished its writes in flight and its clean-up."
         )
+    if was_open and record["role"] == "subflow":
+        say(f"It is a subflow, so its caller, {record['parent']}, fails and alerts.", fg="yellow")
     if as_json:
         print_json(record)

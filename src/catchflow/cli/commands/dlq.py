@@ -1,14 +1,15 @@
 """`dlq`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from catchflow.cli import options
 from catchflow.cli.consent import asked, print_refusal
-from catchflow.cli.reports import print_error
+from catchflow.cli.reports import print_advice, print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
 from catchflow.client import Client, RepeatsWritesError
 from catchflow.client.recovery import dead_letters, replays
@@ -17,6 +18,7 @@ from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.targets import targets
 from catchflow.engine.start import Author
 from catchflow.history.holders import Held
+from catchflow.language.errors import CatchflowError, Error
 from catchflow.language.loading.project import Project
 from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted, listed
@@ -110,7 +112,7 @@ async def list_(
 @options.connected
 async def show(client: Client, letter_id: str, as_json: bool) -> None:
     """Show one dead letter with its error."""
-    (entry,) = (await dead_letters.by_id(client.cluster.temporal, [letter_id]))[0].entries()
+    entry = await client.dead_letter(letter_id)
     if as_json:
         print_json(entry)
         return
@@ -119,7 +121,8 @@ async def show(client: Client, letter_id: str, as_json: bool) -> None:
     tell(
         f"  {entry['kind'].capitalize().replace('Notification', 'Alert'):<7} {text(bounded(entry['item'], 2000))}"
     )
-    print_error(entry["error"], tell)
+    print_error(cast(Error, entry["error"]), tell)
+    print_advice(entry, tell)
 
 
 @dlq.command()
@@ -167,6 +170,9 @@ async def replay(
     left = bulk.failed + await bulk.untried(client.cluster.temporal)
     for entry in left[:_LISTED]:
         say(f"  {entry['id']}: {entry['error']['message']}", fg="red")
+    if bulk.total == 1 and bulk.failed:
+        with suppress(CatchflowError):
+            print_advice(await client.dead_letter(bulk.failed[0]["id"]), say)
     summary = f"{bulk.replayed:,} replayed, {len(left):,} still dead."
     say(summary if bulk.total else "No dead letters match.", bold=True)
     if as_json:

@@ -12,6 +12,7 @@ from catchflow.engine.reporting.ledger import MAX_LINKS
 from catchflow.history import records
 from catchflow.history.kept.keeping import keep_ended
 from catchflow.language import ids
+from catchflow.language.plan import Plan
 from catchflow.language.values import Record
 from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.resets import is_reset
@@ -39,14 +40,20 @@ async def ended(temporal: Client, run_id: str) -> None:
 
 
 async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
+    return (await final_record_and_plan(temporal, run_id, handlers))[0]
+
+
+async def final_record_and_plan(
+    temporal: Client, run_id: str, handlers: float
+) -> tuple[RunRecord, Plan | None]:
     await records.describe(temporal, run_id)
     await ended(temporal, run_id)
-    record = await records.record(temporal, run_id)
+    record, plan = await records.record_and_plan(temporal, run_id)
     if running := [link["id"] for link in record["on_failure"] if link["status"] == "running"]:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(ended(temporal, id) for id in running)), handlers)
         record = await records.record(temporal, run_id)
-    return record
+    return record, plan
 
 
 async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Record]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from catchflow.engine.calls import doubt, foreign
 from catchflow.engine.calls.call import INTERRUPTED, StepCall
 from catchflow.engine.calls.placement import stretch, summary_of
+from catchflow.engine.calls.retry_waits import SHORT_WAIT_SECONDS, note_hurry, wait_to_retry
 from catchflow.engine.frame import Visit
 from catchflow.engine.host import Carrier
 from catchflow.engine.journal import Entry, Record
@@ -17,8 +18,6 @@ from catchflow.engine.stop import Stop, Stopped
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json
 
-# In a loop, a retry that is due sooner is made in the segment.
-SHORT_WAIT_SECONDS = 0.5
 # After an activity that no worker could begin.
 _PATIENCE_SECONDS = 2.0
 
@@ -91,6 +90,8 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
             await foreign.finish(visit, call)
         elif entry.need:
             await _in_own_activity(visit, call, entry.need)
+        elif entry.retry_wait:
+            await _wait(visit)
         elif entry.sending:
             await settle_lost(call, entry, run.host)
             visit.touch()
@@ -103,11 +104,7 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
             entry.need = run.activity_id(visit.path)
             visit.touch()
         elif entry.until:
-            why = "wait to retry" if entry.deferred is None else "wait for its limits"
-            await run.sleep_until(entry.until, frame.stop, f"{visit.path}: {why}")
-            entry.until = None
-            run.note_wait(entry.delay or 0)
-            visit.touch()
+            await _wait(visit)
         elif call.kind == foreign.KIND:
             await foreign.begin(visit, call)
         elif not run.host.admits(call):
@@ -117,6 +114,17 @@ async def _carry_out(visit: Visit, call: StepCall) -> None:
             await attempt(call, entry, run.host, frame.stop, visit.touch, must_save)
             if call.is_write:
                 frame.lane.written = run.changes.count
+
+
+async def _wait(visit: Visit) -> None:
+    entry, run = visit.entry, visit.run
+    if entry.deferred is None:
+        await wait_to_retry(visit, "wait to retry")
+    else:
+        await run.sleep_until(entry.until or 0, visit.frame.stop, f"{visit.path}: wait for its limits")
+    entry.until = None
+    run.note_wait(entry.delay or 0)
+    visit.touch()
 
 
 def _gets_own_activity(visit: Visit, call: StepCall) -> bool:
@@ -141,6 +149,9 @@ async def _in_own_activity(visit: Visit, call: StepCall, need_id: str) -> None:
             entry.sending = True
         elif not answer.entry:
             entry.until = run.now() + _PATIENCE_SECONDS
+        if answer.hurry:
+            entry.until = None
+            note_hurry(visit, answer.hurry)
         # It has a row in Temporal's UI.
         visit.is_shown = bool(answer.entry and answer.entry.is_final)
     visit.touch()

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from catchflow.engine import costs
+from catchflow.engine.calls.retry_waits import wait_to_retry
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.rules import Goto
 from catchflow.engine.frame import Visit
@@ -115,7 +116,7 @@ async def _wait(visit: Visit) -> None:
     if entry.until is None:
         entry.until = run.now() + entry.delay
         visit.touch()
-    await run.sleep_until(entry.until, stop, f"{visit.path}: wait to start over")
+    await wait_to_retry(visit, "wait to start over")
     stop.check()
     run.note_wait(entry.delay)
 

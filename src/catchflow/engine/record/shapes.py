@@ -113,6 +113,21 @@ class DismissalRecord(TypedDict):
     comment: str
 
 
+class RetryWaitRecord(TypedDict):
+    step: str
+    due_at: str
+
+
+class Advice(TypedDict):
+    """A way on. `JSON` in the command stands for a value that only a person knows."""
+
+    text: str
+    command: str
+    # The step that it goes on from, or the one whose output it asks for.
+    step: NotRequired[str]
+    output: NotRequired[str]
+
+
 class RunRecord(TypedDict):
     id: str
     flow: str
@@ -152,5 +167,9 @@ class RunRecord(TypedDict):
     # Of a failed run, when it is asked for by its id: the incident that it is in, or who has given it up.
     incident: NotRequired[str]
     dismissal: NotRequired[DismissalRecord]
+    # While any of its own steps are waiting to retry.
+    retrying: NotRequired[list[RetryWaitRecord]]
+    # Of one that has ended with something left to do, the likeliest first.
+    advice: NotRequired[list[Advice]]
     # In a flow test, the seconds of each wait.
     waits: NotRequired[list[float]]

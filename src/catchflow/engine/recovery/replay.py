@@ -51,16 +51,10 @@ async def plan_replay(
         loop, outside = held.plan.flow.by_key[job.key], {n: Known(v, v) for n, v in job.scope.items()}
         for index, value in values.items():
             letter, findings.prefix = held.letters[index], f"{loop.id}[{index}]/"
-            level = Level(
-                state,
-                loop.blocks["steps"],
-                letter.steps,
-                letter.error,
-                prefix=f"{job.path}[{index}]/",
-                holder=loop,
-            )
             own = {loop.body["as"]: Known(letter.shown_value, value), "index": Known(int(index), int(index))}
-            items[index] = Item(steps=await revised(level, Comparison(outside | own), today))
+            items[index] = Item(
+                steps=await revised(letter_level(held, job, index), Comparison(outside | own), today)
+            )
         state.journal = {job.key: Entry(digest="", items=items)}
     else:
         letter, plan, input, scope = held.letters["0"], _handler(today, held), values["0"], {}
@@ -72,6 +66,13 @@ async def plan_replay(
         lanes = plan.flow.steps[0].body["concurrency"]
         progress.journal[job.key].lanes = lanes if isinstance(lanes, int) else 1
     return PlannedReplay(plan, input, scope, progress, effects.without_repeats())
+
+
+def letter_level(held: Letters, job: Job, index: str) -> Level:
+    """The steps of one dead item."""
+    letter, loop = held.letters[index], held.plan.flow.by_key[job.key]
+    state, prefix = State(run={}, salt="", journal={}, plan=held.plan), f"{job.path}[{index}]/"
+    return Level(state, loop.blocks["steps"], letter.steps, letter.error, prefix=prefix, holder=loop)
 
 
 def _undelivered(journal: Journal) -> Journal:

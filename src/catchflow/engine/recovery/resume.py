@@ -264,7 +264,8 @@ class ResumePlanner:
         """The entry of a step that starts over. The writes that this repeats are added to the effects."""
         path = self.prefix + node.id
         if is_undone(entry):
-            self.effects.redone.append(path)
+            # Whether somebody has finished half a compensation by hand, only they know.
+            (self.effects.redone if entry.undo and entry.undo.done else self.effects.repeated).append(path)
             return Entry(generation=entry.generation + 1)
         if entry.given == "skipped":
             entry = structs.replace(entry, output=UNSET)

@@ -94,7 +94,9 @@ def _suspects(level: Level, node: Node | None, error: Error) -> list[Path]:
     """What the failed expression read."""
     if node and node.kind == "fail":
         around = (n for n in level.nodes.values() if n.kind in ("if", "switch") and node.key in n.block_keys)
-        return uses_of([outer.body for outer in around])
+        jumps = (n for n in level.nodes.values() if any(rule.goto for rule in n.rules))
+        jumped = [(n.id,) for n in jumps if level.journal.get(n.key, _NOTHING).handled]
+        return [*uses_of([outer.body for outer in around]), *jumped]
     entry = level.journal.get(node.key, _NOTHING) if node else _NOTHING
     if error["type"] == "raised" or (entry.attempts and error["code"] in _FROM_EXPRESSIONS):
         return []
@@ -144,7 +146,7 @@ class _Tracer:
     async def _behind(self, level: Level, node: Node, path: Path) -> tuple[Level, list[Path]]:
         """What a step's output was made from, where that passes through it unchanged or is only computed."""
         entry = level.journal.get(node.key, _NOTHING)
-        if entry.handled or entry.given:
+        if entry.handled or entry.given or (node.is_loop and entry.error):
             return level, []
         if node.kind in ("set", "validate"):
             return level, _uses_for(node.body if node.kind == "set" else node.body["value"], path[1:])
@@ -159,7 +161,7 @@ class _Tracer:
 
 
 def _kind_of_source(node: Node, entry: Entry) -> Literal["read", "write", "event", "continued"] | None:
-    if entry.handled:
+    if entry.handled or (node.is_loop and entry.finished and entry.error):
         return "continued"
     if node.is_loop:
         inner = list(node.inner())

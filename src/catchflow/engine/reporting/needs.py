@@ -5,7 +5,7 @@ from typing import Literal
 from catchflow.engine.events.messages import Event, Opening, Receipt, Want
 from catchflow.engine.journal import Address, Entry, Record, Reply
 from catchflow.engine.reporting.parcels import Parcel
-from catchflow.engine.reporting.summary import Tally
+from catchflow.engine.reporting.summary import Repair, Tally
 from catchflow.engine.start import Decision, Start
 from catchflow.language.errors import Error
 from catchflow.language.values import Json, Object
@@ -26,6 +26,23 @@ class StepNeed(Record, tag="step", kw_only=True):
     first_delay: float
     backoff: float
     max_delay: float
+
+
+class WaitNeed(Record, tag="wait", kw_only=True):
+    """The wait to retry of a step that has no activity of its own, such as a group."""
+
+    id: str
+    path: str
+    until: float
+    summary: str
+
+
+class Hurry(Record, kw_only=True):
+    """The signal of `retry-now`."""
+
+    repair: Repair
+    # By the need's id, when its wait would end.
+    due: dict[str, float]
 
 
 class ChildNeed(Record, tag="child", kw_only=True):
@@ -120,6 +137,7 @@ class LettersNeed(Record, tag="letters", kw_only=True):
 
 Need = (
     StepNeed
+    | WaitNeed
     | ChildNeed
     | ForeignNeed
     | ApprovalNeed
@@ -137,6 +155,12 @@ class StepAnswer(Record, tag="step", kw_only=True):
     entry: Entry | None = None
     # An attempt may have been made of which there is no report.
     is_unaccounted: bool = False
+    # Who ended its wait, if anybody did.
+    hurry: Repair | None = None
+
+
+class WaitAnswer(Record, tag="wait", kw_only=True):
+    hurry: Repair | None = None
 
 
 class ChildAnswer(Record, tag="child", kw_only=True):
@@ -174,5 +198,13 @@ class Done(Record, tag="done", kw_only=True):
 
 
 Answer = (
-    StepAnswer | ChildAnswer | ForeignAnswer | ApprovalAnswer | InboxAnswer | EventAnswer | SlotAnswer | Done
+    StepAnswer
+    | WaitAnswer
+    | ChildAnswer
+    | ForeignAnswer
+    | ApprovalAnswer
+    | InboxAnswer
+    | EventAnswer
+    | SlotAnswer
+    | Done
 )

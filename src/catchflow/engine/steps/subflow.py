@@ -10,7 +10,7 @@ from catchflow.engine.frame import Visit
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import ChildAnswer, ChildNeed
 from catchflow.engine.reporting.parcels import Parcel
-from catchflow.engine.reporting.summary import Link, LogLine, Tally
+from catchflow.engine.reporting.summary import Link, LogLine, Repair, Tally
 from catchflow.engine.start import Start
 from catchflow.engine.stop import Stopped
 from catchflow.language.errors import StepError
@@ -110,6 +110,8 @@ def _need(visit: Visit, child: str, input: Json) -> ChildNeed:
 def _absorb(visit: Visit, tally: Tally) -> None:
     run = visit.run
     for note in tally.notes:
+        if isinstance(note, Repair):
+            note.steps = [f"{visit.path}/{path}" for path in note.steps]
         run.ledger.note(
             replace(note, path=f"{visit.path}/{note.path}") if isinstance(note, LogLine) else note
         )

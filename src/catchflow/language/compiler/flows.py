@@ -419,5 +419,11 @@ class Compiler:
         # Steps alone don't settle an error: a failure is passed over only where the author says so.
         then = rule.then or ("continue" if rule.given("goto", "fallback", "cached") else "stop")
         return RulePlan(
-            when=when, steps=steps, then=then, goto=rule.goto, fallback=rule.fallback, cached=rule.cached
+            when=when,
+            steps=steps,
+            then=then,
+            goto=rule.goto,
+            fallback=rule.fallback,
+            has_fallback=bool(rule.given("fallback")),
+            cached=rule.cached,
         )

@@ -1,0 +1,35 @@
+"""Finds the steps of an open run that are waiting to retry."""
+
+import time
+from typing import NamedTuple
+
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import WorkflowExecutionDescription
+
+from catchflow.engine.reporting.needs import StepNeed, WaitNeed
+from catchflow.engine.reporting.reports import RunLog
+
+
+class RetryWait(NamedTuple):
+    due: float
+    path: str
+    need_id: str
+
+
+def retry_waits(run: WorkflowExecutionDescription, log: RunLog) -> list[RetryWait]:
+    """Soonest first. A wait is a timer of the workflow, or the backoff of a step's own activity."""
+    backoffs = {
+        pending.activity_id: max(pending.next_attempt_schedule_time.seconds, pending.scheduled_time.seconds)
+        for pending in run.raw_description.pending_activities
+        if pending.attempt > 1 and pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    }
+    found = [
+        RetryWait(
+            need.until if isinstance(need, WaitNeed) else backoffs.get(need.id, need.not_before or 0),
+            need.path,
+            need.id,
+        )
+        for need in log.needs.values()
+        if isinstance(need, WaitNeed | StepNeed)
+    ]
+    return sorted(wait for wait in found if wait.due > time.time())
