@@ -114,13 +114,13 @@ def _times(waits: list[float]) -> str:
 
 @dataclass
 class CaseRunner:
-    _client: Client
+    client: Client
     _stack: AsyncExitStack
     _workers: dict[Project, tuple[str, Resources]] = field(default_factory=dict)
 
     async def run(self, project: Project, flow: str, case: Case) -> Outcome:
         """Run one case at a time. Raises LoadError, and CatchflowError for a mock of no step."""
-        client, mocks = self._client, Mocks(case, project.plan(flow))
+        client, mocks = self.client, Mocks(case, project.plan(flow))
         if project not in self._workers:
             queue = OWN_QUEUE_PREFIX + secrets.token_hex(6)
             self._workers[project] = (

@@ -61,8 +61,10 @@ class Relay:
             while True:
                 source = client if ready.select()[0][0].fileobj is client else server
                 if not (data := source.recv(2**16)):
-                    return
-                if source is client:
+                    if source is client or not self.is_silent:
+                        return
+                    ready.unregister(server)
+                elif source is client:
                     asked += data
                     server.sendall(data)
                 elif self.hangs_up(asked):
