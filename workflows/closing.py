@@ -7,6 +7,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from catchflow.engine.causes import Diagnosis
+from catchflow.engine.failure import circuits
 from catchflow.engine.record.building import first_error, record_of
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildAnswer
@@ -27,9 +28,13 @@ async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
     ending = Ending(context, record, end, log.summary.totals.slot, workflow.info().first_execution_run_id)
     await ending.finish()
     memo: dict[str, object] = {protocol.HELD_ALERT: record["held_alert"]} if record["held_alert"] else {}
-    if record["counts"]:
+    counts = dict(Counter(record["counts"]).most_common(_MAX_COUNTS))
+    # It may have stopped a subflow, whose caller is the run to resume.
+    if circuit := circuits.count_of(end.error):
+        counts.setdefault(circuit, 1)
+    if counts:
         # Lists of workflows carry memos, so statistics need not read each run's history.
-        memo[protocol.COUNTS] = dict(Counter(record["counts"]).most_common(_MAX_COUNTS))
+        memo[protocol.COUNTS] = counts
     if end.error:
         memo[protocol.DIAGNOSIS] = Diagnosis.of(record, end.error)
     if memo:

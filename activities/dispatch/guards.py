@@ -234,6 +234,7 @@ def _open(circuit: Object, state: Object) -> StepError:
         f"Not sent: the circuit {circuit['name']} is open after {state['failures']} failures in a row. "
         f"The last: {state['last_error']}",
         type="connection",
+        body={"circuit": circuit["name"]},
         retry_after=max(pause, 0),
         suggestion=f"{when} To close it now: catchflow circuits --reset {circuit['name']}",
     )

@@ -128,7 +128,7 @@ async def test_runs_are_filtered_and_resumed_in_bulk(flows, service, console):
     successors = [(await flows.client.record(run))["resumed_by"] for run in (first, second, doubtful)]
     assert [bool(found) for found in successors] == [True, True, False]
     await lists(page, f"/submissions/{name}", successors[1])
-    await lists(page, f"/submissions/{name}", "Submission " + name + " Completed")
+    await lists(page, f"/submissions/{name}", "Submission " + name + " Halted")
     assert len(service.calls("/stock")) == 4
 
 

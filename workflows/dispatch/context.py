@@ -29,8 +29,11 @@ class RunContext:
         self._asked = self._task = self._task_bytes = 0
 
     def index(self, *updates: SearchAttributeUpdate[str]) -> None:
+        """Without search attributes they go in the memo, which lists show but can't search."""
         if self.environment.has_search_attributes:
             workflow.upsert_search_attributes([u.key.value_set(indexed(u.value or "")) for u in updates])
+        else:
+            workflow.upsert_memo({u.key.name: indexed(u.value or "") for u in updates})
 
     async def ask(
         self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json

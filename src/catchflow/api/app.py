@@ -9,6 +9,7 @@ from catchflow.api import (
     docs,
     events,
     flows,
+    guardrails,
     hooks,
     incidents,
     login,
@@ -39,7 +40,18 @@ def create_app(deployment: Deployment, access: Access) -> FastAPI:
     app.add_middleware(Sessions, access=access, temporal=deployment.client.cluster.temporal)
     refusals.install(app, login.explain)
     docs.install(app)
-    for module in (flows, events, incidents, runs, dead_letters, variables, uploads, hooks, login):
+    for module in (
+        flows,
+        events,
+        incidents,
+        runs,
+        dead_letters,
+        guardrails,
+        variables,
+        uploads,
+        hooks,
+        login,
+    ):
         app.include_router(module.router)
     app.include_router(hooks.held_router)
     app.include_router(events.callback_router)

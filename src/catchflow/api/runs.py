@@ -44,7 +44,7 @@ class Filters(BaseModel):
     code: str | None = Field(None, description="The error's code.")
     step: str | None = Field(None, description="The id of the step that failed.")
     submission: str | None = None
-    since: _Moment | None = Field(None, description="Started at or after this time, or within this duration.")
+    since: _Moment | None = Field(None, description="Still going, or ended since this time or duration.")
     until: _Moment | None = None
     task_queue: str | None = Field(None, description="Only this project's runs.")
     limit: int = Field(50, ge=1, le=MAX_PAGE)

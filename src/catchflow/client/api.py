@@ -12,7 +12,7 @@ from catchflow.client.incidents.listing import Incidents, with_standing
 from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, see_through
 from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
-from catchflow.client.operations import schedules, variables
+from catchflow.client.operations import guardrails, pauses, schedules, variables
 from catchflow.client.recovery import advice, dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.corrections import corrections_of
@@ -20,6 +20,7 @@ from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import approvals, endings, events, items, listing, retrying, submissions, timeline
 from catchflow.client.runs.starts import start_once
 from catchflow.client.shapes import (
+    Circuit,
     DeadLetter,
     Decision,
     DiscardReport,
@@ -108,7 +109,7 @@ class Client:
         page_token: str | None = None,
         task_queue: str | None = None,
     ) -> RunPage:
-        """A page of runs, newest first. `since` and `until` bound their start: a time, or how long ago.
+        """A page of runs, newest first. Each was going at some time between `since` and `until`.
 
         Without `task_queue`, of every project in the namespace.
         """
@@ -381,6 +382,18 @@ class Client:
         chosen, _ = await dead_letters.choose(temporal, task_queue, every=True, flow=flow, code=code, run=run)
         count, refusals = await dead_letters.discard_all(temporal, chosen)
         return {"discarded": count, "refused": refusals}
+
+    async def circuits(self, *, task_queue: str = TASK_QUEUE) -> list[Circuit]:
+        """A project's circuits that have had failures."""
+        return cast(list[Circuit], await guardrails.circuits(self.cluster, task_queue))
+
+    async def reset_circuit(self, name: str, *, task_queue: str = TASK_QUEUE) -> None:
+        """Close a circuit now. Raises NotFoundError if it has had no failures."""
+        await guardrails.reset_circuit(self.cluster, task_queue, name)
+
+    async def unpause(self, flow: str, *, task_queue: str = TASK_QUEUE) -> bool:
+        """Start a flow's triggers again, and clear its penalty points. False if it wasn't paused."""
+        return await pauses.unpause(self.cluster, task_queue, flow)
 
     async def variables(self, *, prefix: str = "", task_queue: str = TASK_QUEUE) -> list[Variable]:
         """A project's variables by name, or those whose names start with `prefix`."""

@@ -10,6 +10,7 @@ from catchflow.engine.record.shapes import ItemOutcome as ItemOutcome
 from catchflow.engine.record.shapes import RunRecord as RunRecord
 from catchflow.engine.record.shapes import Status as Status
 from catchflow.engine.record.shapes import StepRecord as StepRecord
+from catchflow.history.failures import Standing
 from catchflow.language.errors import Error, ErrorType
 from catchflow.language.values import Json
 
@@ -48,6 +49,11 @@ class RunSummary(TypedDict):
     task_queue: str
     started_at: str
     ended_at: str | None
+    # Temporal's run id.
+    execution: str
+    # Only on a run that has failed or been resumed. One that is `unresolved` is work to do.
+    standing: NotRequired[Standing]
+    resumed_by: NotRequired[str]
     # Only while it is waiting, such as ["approval review", "event done"].
     waiting_for: NotRequired[list[str]]
     # Only on a dry run that has ended.
@@ -89,13 +95,16 @@ class LogLine(TypedDict):
     level: str
 
 
+SubmissionState = Literal[
+    "running", "waiting", "paused", "halted", "cancelled", "completed", "completed_with_errors"
+]
+
+
 class SubmissionRecord(TypedDict):
-    """`state` is that of the submission's worst run that has not been resumed or started afresh."""
+    """It is `halted` while any of its runs is an unresolved failure."""
 
     id: str
-    state: Literal[
-        "running", "waiting", "paused", "halted", "cancelled", "completed", "completed_with_errors"
-    ]
+    state: SubmissionState
     runs: list[RunSummary]
 
 
@@ -159,6 +168,18 @@ class DiscardReport(TypedDict):
     discarded: int
     # Why others stay.
     refused: list[str]
+
+
+class Circuit(TypedDict):
+    """It is `half_open` once the next call would be a trial."""
+
+    name: str
+    task_queue: str
+    state: Literal["closed", "open", "half_open"]
+    failures: int
+    last_error: str | None
+    opened_at: str | None
+    open_until: str | None
 
 
 class ScheduleRecord(TypedDict):

@@ -8,6 +8,8 @@ from fastapi.staticfiles import StaticFiles
 from catchflow.client.monitoring.ended_runs import EndedRuns
 from catchflow.client.monitoring.letter_counts import LetterCounts
 from catchflow.console import (
+    banners,
+    bulk_resume,
     dashboard,
     dead_letters,
     detours,
@@ -16,6 +18,7 @@ from catchflow.console import (
     items,
     matching_letters,
     resuming,
+    run_lists,
     runs,
     variables,
 )
@@ -32,8 +35,11 @@ def install(app: FastAPI) -> None:
     for pages in (
         incidents,
         dashboard,
+        banners,
+        run_lists,
         runs,
         items,
+        bulk_resume,
         resuming,
         dead_letters,
         matching_letters,

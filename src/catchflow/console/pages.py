@@ -16,7 +16,7 @@ from temporalio.service import RPCError
 from catchflow.api.refusals import Refusal, is_browsing, refusal_of
 from catchflow.client.monitoring import statistics
 from catchflow.client.recovery import consent
-from catchflow.client.runs import timeline
+from catchflow.client.runs import standings, timeline
 from catchflow.language.durations import epoch, seconds, spoken, timestamp
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, bounded, to_json
@@ -46,6 +46,8 @@ _NOTICES = {
     "joined": "It is being resumed already, so nothing more was started.",
     "dismissed": "Dismissed.",
     "discarded": "Discarded.",
+    "reset": "The circuit is closed, so calls go through again. Runs that it stopped are yet to be resumed.",
+    "unpaused": "The flow's triggers start runs again.",
     "set": "The variable is set.",
     "deleted": "The variable is deleted.",
     "saved": "Saved to the flow's file.",
@@ -83,11 +85,8 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"link": link, "RANGES": RANGES, "epoch": epoch, "timestamp": timestamp}
-# A run that waits only for events needs nobody's attention.
-_templates.tests["awaiting_approval"] = lambda run: any(
-    what.startswith("approval") for what in run.get("waiting_for", ["approval"])
-)
 _templates.tests["troubled"] = lambda step: step["continued"] or step.get("causes")
+_templates.tests["unresolved"] = standings.is_unresolved
 _templates.filters |= {
     "shown": _shown,
     "preview": timeline.preview,
@@ -98,6 +97,7 @@ _templates.filters |= {
     "number": "{:,}".format,
     "percent": statistics.percent,
     "spoken": spoken,
+    "standing": standings.label,
     "took": timeline.took,
     "duration": timeline.duration,
     "progress": lambda step: timeline.progress(step, time.time()),

@@ -1,23 +1,17 @@
-"""The pages of runs and submissions."""
+"""A run's page."""
 
-import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Annotated
 
 from fastapi import Form, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.client import Client
 from catchflow.client.deployment import Deployment
 from catchflow.client.incidents.listing import with_standing
-from catchflow.client.recovery import resuming
 from catchflow.client.runs import events, timeline
-from catchflow.client.shapes import RunSummary
 from catchflow.console import drawing, input_form
-from catchflow.console.pages import PAGE_SIZE, Field, ago, go_to, link, new_router, page, typed_in
+from catchflow.console.pages import Field, go_to, link, new_router, page, typed_in
 from catchflow.console.resuming import starting_points
 from catchflow.history import records
 from catchflow.language.compiler.diagram import Diagram
@@ -37,39 +31,6 @@ class _RefusedForm:
     message: str
     # By the field's name.
     mistakes: dict[str, str]
-
-
-async def successors(client: Client, runs: Sequence[RunSummary]) -> dict[str, str]:
-    """For those of the runs that have been resumed, the run that took over. It also makes their ids exact."""
-    troubled = [run for run in runs if run["ended_at"] and run["status"] != "completed"]
-    traces = await asyncio.gather(*(resuming.traced(client.cluster.temporal, run) for run in troubled))
-    for run, (run_id, _) in zip(troubled, traces, strict=True):
-        run["id"] = run_id
-    return {run_id: successor for run_id, successor in traces if successor}
-
-
-@router.get("/runs")
-async def listed(request: Request, deployment: Deployed, since: str = "", after: str = "") -> Response:
-    names = ("status", "flow", "code", "step", "submission")
-    filters = {name: request.query_params.get(name, "").strip() or None for name in names}
-    start = None if (back := ago(since)) is None else timedelta(seconds=back)
-    found = await deployment.client.runs(
-        since=start,
-        until=None,
-        limit=PAGE_SIZE,
-        page_token=after,
-        task_queue=deployment.task_queue,
-        **filters,
-    )
-    return page(
-        request,
-        "runs",
-        runs=found["runs"],
-        resumed=await successors(deployment.client, found["runs"]),
-        next_page=found["next_page_token"],
-        filters=filters | {"since": since},
-        flows=sorted({*deployment.project.names, filters["flow"] or ""} - {""}),
-    )
 
 
 @router.get("/runs/{run_id:path}")
@@ -98,15 +59,6 @@ async def _run_page(
         points=starting_points(record),
         is_known=record["flow"] in deployment.project.names,
         temporal=ui and link(link(f"{ui}/namespaces/", namespace) + "/workflows/", run_id),
-    )
-
-
-@router.get("/submissions/{submission_id:path}")
-async def submission(request: Request, deployment: Deployed, submission_id: str) -> Response:
-    found = await deployment.client.submission(submission_id)
-    runs = found["runs"][:PAGE_SIZE]
-    return page(
-        request, "submission", submission=found, runs=runs, resumed=await successors(deployment.client, runs)
     )
 
 

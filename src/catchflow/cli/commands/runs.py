@@ -8,7 +8,7 @@ from catchflow.cli import options
 from catchflow.cli.tables import print_table
 from catchflow.cli.terminal import print_json, say
 from catchflow.client import Client
-from catchflow.client.runs import listing, timeline
+from catchflow.client.runs import listing, standings, timeline
 from catchflow.client.shapes import RunSummary, Status
 
 
@@ -26,7 +26,10 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> li
 @click.option("--step", help="The id of the step with that error.")
 @click.option("--submission", metavar="ID", help="Only runs of this submission.")
 @click.option(
-    "--since", metavar="WHEN", callback=_moment, help="Started since: 2h, or 2030-01-31T09:00 (UTC)."
+    "--since",
+    metavar="WHEN",
+    callback=_moment,
+    help="Still going, or ended since: 2h, or 2030-01-31T09:00 (UTC).",
 )
 @click.option("--until", metavar="WHEN", callback=_moment, help="Started before; written like --since.")
 @options.task_queue_filter
@@ -57,4 +60,5 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     error = " at ".join(filter(None, (run["code"], run["step"])))
     started = run["started_at"][:19].replace("T", " ")
     status = f"waiting for {', '.join(run['waiting_for'])}" if "waiting_for" in run else run["status"]
+    status += f" ({label})" if (label := standings.label(run)) else ""
     return run["id"], run["flow"], status, started, timeline.took(run), error

@@ -2,17 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client, WorkflowExecution
 
-from catchflow.client.runs import listing
+from catchflow.client.runs import listing, standings
 from catchflow.client.shapes import RunSummary
 from catchflow.language.durations import timestamp
 from catchflow.temporal.histories import memo_of, quoted
-from catchflow.temporal.protocol import COUNTS, STARTED
+from catchflow.temporal.protocol import COUNTS, STARTED, STATUS
 from catchflow.temporal.statuses import CLOSED
 
 MAX_RUNS = 50_000
@@ -21,6 +22,7 @@ _PAGE_SECONDS = 0.2
 # How late a run may appear in lists. One that is later still is noticed by the count.
 _LAG_SECONDS = 10
 _REREAD_SECONDS = 60
+_MEMOS = {COUNTS, STARTED, STATUS.name}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Ended:
     at: float
     # See `Ledger.counts`.
     counts: dict[str, int]
+    # Of a failed run, what Temporal lists. Serialized, since that takes a fraction of the memory.
+    listed: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -122,8 +126,18 @@ class EndedRuns:
 
 
 async def _ended(run: WorkflowExecution) -> Ended:
-    memo = await memo_of(run) if run.raw_info.memo.fields.keys() & {COUNTS, STARTED} else {}
+    memo = await memo_of(run) if run.raw_info.memo.fields.keys() & _MEMOS else {}
     counts = memo.get(COUNTS, {})
     # Another application in the namespace may have a memo of that name.
     counts = {k: n for k, n in counts.items() if isinstance(n, int)} if isinstance(counts, dict) else {}
-    return Ended(listing.summary(run, memo), (run.close_time or run.start_time).timestamp(), counts)
+    summary = listing.summary(run, memo)
+    listed = run.raw_info.SerializeToString() if summary["status"] == "failed" else b""
+    return Ended(summary, (run.close_time or run.start_time).timestamp(), counts, listed)
+
+
+async def with_standings(temporal: Client, chosen: Sequence[Ended]) -> list[RunSummary]:
+    """As lists of runs have them. That changes after a run's end, so it is never kept."""
+    runs = [ended.run.copy() for ended in chosen]
+    listed = (WorkflowExecutionInfo.FromString(ended.listed) for ended in chosen if ended.listed)
+    await standings.mark(temporal, runs, listed)
+    return runs

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from catchflow.client.monitoring.ended_runs import Ended, Period
+from catchflow.engine.failure.circuits import stopped_by
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.language.values import Object
@@ -44,6 +46,37 @@ def failures(ended: Ended) -> Iterator[tuple[str | None, str, int]]:
     code = ended.run["code"]
     if ended.run["status"] in TROUBLED and code and all(code != failure[1] for failure in found):
         yield None, code, 1
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One of the `figures`, as the choice of its runs. By default, those that the error rate counts."""
+
+    # Or `any`.
+    status: str = ""
+    code: str = ""
+    step: str = ""
+    circuit: str = ""
+    retried: bool = False
+    timeouts: bool = False
+    # Bounds of a run's end, in seconds since 1970. A `before` of 0 is none.
+    after: float = 0
+    before: float = 0
+
+    def runs(self, period: Period) -> list[Ended]:
+        """The last to end first."""
+        return sorted(filter(self._has, counted_runs(period)), key=lambda ended: -ended.at)
+
+    def _has(self, ended: Ended) -> bool:
+        if ended.at < self.after or 0 < self.before <= ended.at:
+            return False
+        if self.code or self.step:
+            return any(self.code in ("", c) and self.step in ("", s) for s, c, _ in failures(ended))
+        if self.circuit:
+            return stopped_by(self.circuit) in ended.counts
+        if self.retried or self.timeouts:
+            return ("retried" if self.retried else "timeouts") in ended.counts
+        return self.status == "any" or ended.run["status"] in ((self.status,) if self.status else TROUBLED)
 
 
 def figures(period: Period) -> Object:

@@ -2,30 +2,27 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from msgspec import UNSET, structs
-from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecutionDescription
 
-from catchflow.client.leases import of_project
 from catchflow.client.recovery.consent import Consent, check
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
+from catchflow.client.runs import listing, standings
 from catchflow.client.runs.starts import start_once
-from catchflow.client.shapes import RunSummary
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects
 from catchflow.engine.repair.planning import plan_resume
 from catchflow.engine.start import Author, Corrections, Resume, Start
-from catchflow.history import records, states
+from catchflow.history import failures, records, states
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
-from catchflow.language.durations import timestamp
-from catchflow.language.errors import CatchflowError, ResumeError
+from catchflow.language.errors import ResumeError
 from catchflow.language.masking.credentials import unmasked
 from catchflow.language.values import Json, Object, digest
-from catchflow.temporal import protocol
-from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.histories import find
 from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open, is_paused
 
@@ -132,46 +129,26 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
     return last
 
 
-async def traced(temporal: Client, run: RunSummary) -> tuple[str, str | None]:
-    """The id that names a listed run, exact if its own has been used again, and the run that has resumed it."""
-    run_id = run["id"]
-    found: WorkflowExecution | None = await find(temporal, run_id)
-    if found and timestamp(found.start_time.timestamp()) != run["started_at"]:
-        async for older in temporal.list_workflows(f"WorkflowId = {quoted(run_id)}"):
-            if timestamp(older.start_time.timestamp()) == run["started_at"]:
-                found, run_id = older, ids.exact(older.id, older.run_id)
-    successor = found and await find(temporal, ids.successor_id(found.id, found.run_id))
-    return run_id, successor.id if successor else None
+async def check_unresolved(temporal: Client, run_id: str) -> None:
+    """A bulk action takes no run that somebody has given up. Raises ResumeError."""
+    for failed in (await failures.standings(temporal, [await records.describe(temporal, run_id)])).values():
+        if failed.standing == "rejected":
+            raise ResumeError(f"{run_id} was rejected. To ask for approval again, resume it by itself.")
+        if failed.standing == "dismissed" and failed.dismissal:
+            raise ResumeError(f"{run_id} has been dismissed by {failed.dismissal.by}.")
 
 
 async def failed_runs(
     temporal: Client, flow: str | None, code: str | None, since: float | None, scope: str | None = None
 ) -> AsyncIterator[RunRecord]:
-    """The records of failed runs that can be resumed and have not been, newest first.
+    """The records of the unresolved runs in the list with these filters, newest first.
 
     A run whose id has been used again has its exact id. `scope` is a project's task queue. Without it, those of every project in the namespace match.
     """
-    terms = ["ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"]
-    terms += [f"WorkflowType = {quoted(flow)}"] if flow else []
-    terms += [of_project(scope)] if scope else []
-    if since is not None:
-        terms.append(f"CloseTime >= {quoted((datetime.now(UTC) - timedelta(seconds=since)).isoformat())}")
-    async for listed in temporal.list_workflows(" AND ".join(terms)):
-        indexed = listed.typed_search_attributes.get(protocol.ERROR_CODE)
-        if ":" in listed.workflow_type or (code and indexed not in (None, protocol.indexed(code))):
-            continue
-        if await find(temporal, ids.successor_id(listed.id, listed.run_id)) or await was_reset(
-            temporal, listed
-        ):
-            continue
-        newest, exact = await find(temporal, listed.id), ids.exact(listed.id, listed.run_id)
-        run_id = listed.id if newest and newest.run_id == listed.run_id else exact
-        try:
-            record = await records.record(temporal, exact, whole=False) | {"id": run_id}
-        except CatchflowError:
-            continue  # Another application's workflow.
-        if listed.task_queue != scope and scope not in (None, record["scope"]):
-            continue
-        if record["role"] in ("run", "detached") and record["status"] == "failed" and not record["dry_run"]:
-            if code in (None, record["error"] and record["error"]["code"]):
-                yield record
+    back = None if since is None else timedelta(seconds=since)
+    wanted = listing.Filter("failed", flow, code, since=back, task_queue=scope)
+    async for run in listing.every(temporal, wanted):
+        if standings.is_unresolved(run):
+            (named,) = await standings.with_exact_ids(temporal, [run])
+            exact = ids.exact(run["id"], run["execution"])
+            yield await records.record(temporal, exact, whole=False) | {"id": named["id"]}

@@ -3,16 +3,18 @@
 import asyncio
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import cast, get_args
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
+from temporalio.common import SearchAttributeKey
 from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.leases import of_project
+from catchflow.client.runs import standings
 from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.history import records
 from catchflow.language.durations import seconds, timestamp
@@ -22,7 +24,7 @@ from catchflow.temporal import protocol
 from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STARTED, STATUS, SUBMISSION
 from catchflow.temporal.resets import was_reset
-from catchflow.temporal.statuses import PAUSED
+from catchflow.temporal.statuses import OPEN, PAUSED
 
 MAX_PAGE = 1000
 _MAX_VALUE_LENGTH = 1000
@@ -64,7 +66,10 @@ def moment(written: str) -> Moment:
 
 @dataclass(frozen=True)
 class Filter:
-    """`since` and `until` bound a run's start. Each is a time, or how long ago."""
+    """`since` and `until` are each a time, or how long ago. A run matches if it was going at some time between.
+
+    So `since` goes by a run's end, as statistics and bulk actions do.
+    """
 
     status: str | None = None
     flow: str | None = None
@@ -75,6 +80,7 @@ class Filter:
     until: Moment | None = None
     # A project's. Without it, every workflow in the namespace matches.
     task_queue: str | None = None
+    needs_approval: bool = False
 
     def __post_init__(self) -> None:
         if self.status and self.status not in _IN_TEMPORAL:
@@ -93,7 +99,7 @@ class Filter:
         terms += [of_project(self.task_queue)] if self.task_queue else []
         terms += [_equals("WorkflowType", self.flow)] if self.flow else []
         terms += [_IN_TEMPORAL[self.status]] if self.status else []
-        terms += [f"StartTime >= {_time(self.since)}"] if self.since is not None else []
+        terms += [f"(CloseTime >= {_time(self.since)} OR {OPEN})"] if self.since is not None else []
         terms += [f"StartTime <= {_time(self.until)}"] if self.until is not None else []
         return " AND ".join(terms + (self._indexed_terms() if indexed else []))
 
@@ -113,6 +119,10 @@ class Filter:
         return terms
 
     def admits(self, run: RunSummary) -> bool:
+        # A run of an older release doesn't say what it waits for, but could wait for nothing else.
+        awaited = run.get("waiting_for", ["approval"])
+        if self.needs_approval and not any(what.startswith("approval") for what in awaited):
+            return False
         wanted = (self.flow, self.status, self.code, self.step, self.submission)
         found = (run["flow"], run["status"], run["code"], run["step"], run["submission"])
         pairs = zip(wanted, found, strict=True)
@@ -135,19 +145,26 @@ def _time(moment: Moment) -> str:
 
 
 def summary(run: WorkflowExecution, memo: Object) -> RunSummary:
-    attributes, started = run.typed_search_attributes, memo.get(STARTED)
-    status = records.status_of(run)
+    def indexed(key: SearchAttributeKey[str]) -> str | None:
+        """On a cluster that lacks our search attributes, a run puts them in its memo."""
+        kept = memo.get(key.name)
+        return run.typed_search_attributes.get(key) or (kept if isinstance(kept, str) else None)
+
+    status, started = records.status_of(run), memo.get(STARTED)
+    if indexed(STATUS) == _TWINS.get(status, status):
+        status = _TWINS.get(status, status)
     return {
         "id": run.id,
         "flow": run.workflow_type,
         "status": cast(Status, status),
-        "code": attributes.get(ERROR_CODE) or (_CUT_OFF[run.status][0] if run.status in _CUT_OFF else None),
-        "step": attributes.get(FAILED_STEP),
-        "submission": attributes.get(SUBMISSION),
+        "code": indexed(ERROR_CODE) or (_CUT_OFF[run.status][0] if run.status in _CUT_OFF else None),
+        "step": indexed(FAILED_STEP),
+        "submission": indexed(SUBMISSION),
         "parent": run.parent_id,
         "task_queue": run.task_queue,
         "started_at": timestamp(started if isinstance(started, float) else run.start_time.timestamp()),
         "ended_at": timestamp(run.close_time.timestamp()) if run.close_time else None,
+        "execution": run.run_id,
     }
 
 
@@ -191,6 +208,17 @@ async def page(temporal: Client, wanted: Filter, limit: int, page_token: str | N
     return await _page(temporal, wanted, limit, token, indexed=False)
 
 
+async def every(temporal: Client, wanted: Filter) -> AsyncIterator[RunSummary]:
+    """All the runs that the pages of a list have."""
+    token = None
+    while True:
+        found = await page(temporal, wanted, MAX_PAGE, token)
+        for run in found["runs"]:
+            yield run
+        if not (token := found["next_page_token"]):
+            return
+
+
 def _sealed(token: bytes) -> str:
     """With a checksum, since Temporal takes a damaged token for a fault of its own, and is retried for 10 s."""
     return digest(token.hex())[:8] + urlsafe_b64encode(token).decode().rstrip("=")
@@ -205,22 +233,34 @@ def _unsealed(page_token: str) -> bytes:
 
 async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | None, indexed: bool) -> RunPage:
     found: list[RunSummary] = []
+    seen: list[WorkflowExecution] = []
     for _ in range(_MAX_CALLS):
         listed = temporal.list_workflows(
             wanted.query(indexed), page_size=limit - len(found), next_page_token=token
         )
         await listed.fetch_next_page()
         current = await without_resets(temporal, listed.current_page or ())
-        runs = [await _marked(run) for run in current if ":" not in run.workflow_type]
-        found += filter(wanted.admits, runs if indexed else await _read(temporal, runs))
+        seen += (current := [run for run in current if ":" not in run.workflow_type])
+        runs = [await _marked(run) for run in current]
+        if not indexed:
+            await _read(
+                temporal, [run for run, listed in zip(runs, current, strict=True) if _is_silent(listed)]
+            )
+        found += filter(wanted.admits, runs)
         if not (token := listed.next_page_token) or len(found) >= limit:
             break
     # For a moment, a run that moves to a new history is listed with both.
-    once = {(run["id"], run["ended_at"]): run for run in found}
-    return {"runs": list(once.values()), "next_page_token": _sealed(token) if token else None}
+    once = list({(run["id"], run["ended_at"]): run for run in found}.values())
+    await standings.mark(temporal, once, (run.raw_info for run in seen))
+    return {"runs": once, "next_page_token": _sealed(token) if token else None}
 
 
-async def _read(temporal: Client, runs: list[RunSummary]) -> list[RunSummary]:
+def _is_silent(run: WorkflowExecution) -> bool:
+    """Whether its memo can't stand in for our search attributes, as that of a run of an older release can't."""
+    return STATUS.name not in run.raw_info.memo.fields
+
+
+async def _read(temporal: Client, runs: list[RunSummary]) -> None:
     """Where the cluster lacks our search attributes, take what they would hold from each run's record."""
     turns = asyncio.Semaphore(_READ_AT_ONCE)
 
@@ -238,4 +278,3 @@ async def _read(temporal: Client, runs: list[RunSummary]) -> list[RunSummary]:
             )
 
     await asyncio.gather(*map(complete, runs))
-    return runs

@@ -1,14 +1,20 @@
 """A submission's state, which follows from its runs."""
 
-from typing import Any
-
 from temporalio.client import Client
 
-from catchflow.client.runs import listing
-from catchflow.client.shapes import RunSummary, SubmissionRecord
+from catchflow.client.runs import listing, standings
+from catchflow.client.shapes import RunSummary, SubmissionRecord, SubmissionState
 from catchflow.history.records import NotFoundError
 
-_WORST_FIRST = ("failed", "paused", "waiting", "running", "cancelled", "completed_with_errors", "completed")
+_WORST_FIRST: tuple[SubmissionState, ...] = (
+    "halted",
+    "paused",
+    "waiting",
+    "running",
+    "cancelled",
+    "completed_with_errors",
+    "completed",
+)
 
 
 async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
@@ -25,9 +31,19 @@ async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
     return {"id": submission_id, "state": _state(runs), "runs": runs}
 
 
-def _state(runs: list[RunSummary]) -> Any:
-    """Of each flow only the newest run counts. Subflows, on-error flows and replays speak through it."""
+def _state(runs: list[RunSummary]) -> SubmissionState:
+    """Any unresolved failure halts it. Else its open runs count, and of each flow the newest that has ended.
+
+    Subflows, on-error flows and replays speak through the run that they belong to.
+    """
+    if any(map(standings.is_unresolved, runs)):
+        return "halted"
     own = [run for run in runs if not run["parent"] and "~replay-" not in run["id"]] or runs
-    newest = {run["flow"]: run["status"] for run in reversed(own)}
-    worst = min(newest.values(), key=_WORST_FIRST.index)
-    return "halted" if worst == "failed" else worst
+    listed = {run["id"] for run in runs}
+    # Lists lag, so a successor that has just started may be missing.
+    states = {"running" for run in own if "resumed_by" in run and run["resumed_by"] not in listed}
+    states.update(run["status"] for run in own if not run["ended_at"])
+    newest = {run["flow"]: run["status"] for run in reversed(own) if "resumed_by" not in run}
+    # A failure that was dismissed or rejected has been given up.
+    states.update("cancelled" if status == "failed" else status for status in newest.values())
+    return next(state for state in _WORST_FIRST if state in states)

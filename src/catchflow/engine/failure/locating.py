@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
+from catchflow.engine.failure import circuits
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.learning import without_echoes
 from catchflow.language.durations import timestamp
@@ -33,6 +34,8 @@ def located(error: Error, frame: Frame, place: Place | None) -> Error:
         error |= {"step": place.step, "name": place.name or place.step}
         error |= {"path": place.path, "input": place.input}
         run.ledger.count(f"failed {place.step} {error['code']}")
+        if circuit := circuits.count_of(error):
+            run.ledger.count(circuit)
     return worded(without_echoes(trimmed(error), frame), frame)
 
 
