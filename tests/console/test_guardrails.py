@@ -1,6 +1,6 @@
 """Approvals, open circuits and paused flows, in a browser."""
 
-import asyncio
+import threading
 
 import pytest
 from playwright.async_api import expect
@@ -9,6 +9,7 @@ from catchflow.api.access import Access, Caller
 from tests.support.console import has_status, lists, press, shows
 from tests.support.flows import ended, unique
 from tests.support.service import Reply
+from tests.support.waiting import until
 
 TOKEN = "o" * 20
 
@@ -71,7 +72,53 @@ async def test_an_open_circuit_and_a_paused_flow_have_banners(flows, service, co
     await expect(page.locator("tbody a.id")).to_have_text([record["id"]])
     penalties = flows.command("stats", "--flow", name, "--json").json["penalties"]
     assert penalties == [{"flow": name, "task_queue": flows.task_queue, "points": 1, "paused": True}]
-    for command in (("circuits", "--reset", name), ("unpause", name)):
-        await asyncio.to_thread(flows.command, *command)
     await page.goto("/")
-    await expect(page.locator(".banner", has_text=name)).to_have_count(0)
+    await page.get_by_role("link", name="See the runs that timed out").click()
+    await expect(page.locator("tbody a.id")).to_have_text([record["id"]])
+    await page.goto("/")
+    colleague = await page.context.new_page()
+    await colleague.goto("/")
+    for operator in (page, colleague):
+        await press(operator, "Reset")
+        await shows(operator, "The circuit is closed")
+    await page.goto("/")
+    await press(page, "Unpause")
+    await expect(page.locator("main .banner", has_text=name)).to_have_count(0)
+
+
+async def test_a_circuits_banner_leads_to_the_runs_that_it_stopped(flows, service, console):
+    call = "{http: {url: $URL/down}, retry: none, circuit: {name: %s, failures: 1, reset_after: 1h}}"
+    for name in ("shop", "bank"):
+        flows.write(name, f"steps: [{call % name}]")
+    flows.write("caller", "steps: [{flow: shop}]")
+    flows.write("batch", f"steps: [{{for_each: [1], on_item_error: continue, steps: [{call % 'shop'}]}}]")
+    service.on("/down", 503)
+    page = await console()
+    *_, bank, caller, batch = [
+        await ended(flows, name) for name in ("shop", "bank", "bank", "caller", "batch")
+    ]
+    for circuit, runs in (
+        ("bank", [bank["id"]]),
+        ("shop", [batch["id"], caller["id"], caller["steps"][0]["child"]]),
+    ):
+        await lists(page, "/", f"The circuit {circuit} is open.")
+        await lists(page, await page.locator(f"#circuit-{circuit} a").get_attribute("href"), runs[0])
+        await expect(page.locator("tbody a.id")).to_have_text(runs)
+
+
+@pytest.mark.parametrize("handler", ["{notify: %s}", "report"])
+async def test_an_alert_has_a_banner_after_three_failed_attempts(flows, service, console, handler):
+    send = "{http: {method: POST, url: $URL/alerts}, retry: {delays: [10ms, 10ms, 1h], on: [partner]}}"
+    flows.write("main", f"on_failure: {handler.replace('%s', send)}\nsteps: [{{fail: bad}}]")
+    flows.write("report", f"roles: [on_error]\nsteps: [{send}]")
+    service.on("/alerts", 503, 503, Reply(503, gate=(gate := threading.Event())))
+    page = await console()
+    await flows.start()
+    await until(lambda: len(service.requests) == 3)
+    await page.goto("/")
+    await expect(page.locator("#failing-alerts")).to_have_count(0)
+    gate.set()
+    await lists(page, "/", "1 alert keeps failing")
+    await expect(page.locator("#failing-alerts")).to_contain_text("/alerts answered 503")
+    await page.get_by_role("link", name="See its attempts").click()
+    await has_status(page, "Running")

@@ -4,6 +4,8 @@ from playwright.async_api import expect
 
 from tests.support.waiting import until
 
+DASHBOARD = "/"
+
 
 async def press(page, name, scope=None):
     """Click a button, and wait for the page that it leads to."""
