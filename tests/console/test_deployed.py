@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 import catchflow
 from catchflow.hosting import search_attributes
 from catchflow.hosting.supervisor import free_port
-from tests.support.console import DASHBOARD, has_status, lists, press, shows
+from tests.support.console import has_status, lists, press, shows
 from tests.support.flows import ended, unique
 from tests.support.mail import Mail
 from tests.support.server import publish, said
@@ -80,7 +80,7 @@ async def test_every_list_is_right_on_an_external_cluster(flows, service, serve,
         asking = await flows.start("orders", {"how": "ask"})
         assert await search_attributes.are_known(flows.client.cluster.temporal) == has_attributes
 
-    await lists(page, f"{DASHBOARD}?flow=orders", "Runs ended\n3")
+    await lists(page, "/dashboard?flow=orders", "Runs ended\n3")
     for words in ("Failed 1", "With errors 1", "1 run waiting for approval."):
         await shows(page, words)
     await page.get_by_role("link", name="With errors 1").click()

@@ -3,7 +3,7 @@
 from playwright.async_api import expect
 
 from tests.integration.test_standings import dismiss, listed, write_flow
-from tests.support.console import DASHBOARD, lists, press, shows
+from tests.support.console import lists, press, shows
 from tests.support.flows import ended
 
 
@@ -19,9 +19,9 @@ async def test_a_figure_its_list_and_resume_all_are_one_set_of_runs(flows, servi
     await dismiss(flows.client, runs["in/junk"])
     service.on("/in/*", 200)
     await flows.client.resume(runs["in/again"])
-    await lists(page, DASHBOARD, "Runs ended\n8")
+    await lists(page, "/dashboard", "Runs ended\n8")
     for figure, count in (("Runs ended 8", 8), ("Failed 6", 6), ("not_found 5 runs", 5)):
-        await page.goto(DASHBOARD)
+        await page.goto("/dashboard")
         await page.get_by_role("link", name=figure).click()
         await expect(page.locator("tbody tr")).to_have_count(count)
     await expect(page.locator("tbody .small")).to_have_text(["Subflow", "Dismissed", "Resumed"])

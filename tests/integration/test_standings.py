@@ -4,8 +4,6 @@ import asyncio
 import threading
 from datetime import UTC, datetime
 
-from catchflow.history import dismissals
-from catchflow.history.dismissals import Dismissal
 from tests.support.flows import ended, unique
 from tests.support.server import in_process
 from tests.support.service import Reply, paths
@@ -34,12 +32,11 @@ async def listed(client, count, **wanted):
 
 
 async def dismiss(client, run_id):
-    temporal = client.cluster.temporal
-    run = await temporal.get_workflow_handle(run_id).describe()
-    await dismissals.record(temporal, Dismissal("ann", "", "A test order"), run_id, [run.run_id])
+    flow = (await client.record(run_id))["flow"]
+    await client.dismiss(run_id, by="ann", comment="A test order")
 
     async def is_marked():
-        runs = (await client.runs(flow=run.workflow_type))["runs"]
+        runs = (await client.runs(flow=flow))["runs"]
         return any(run["id"] == run_id and run.get("standing") == "dismissed" for run in runs)
 
     await until(is_marked)

@@ -4,8 +4,6 @@ from playwright.async_api import expect
 
 from tests.support.waiting import until
 
-DASHBOARD = "/"
-
 
 async def press(page, name, scope=None):
     """Click a button, and wait for the page that it leads to."""

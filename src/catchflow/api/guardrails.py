@@ -1,4 +1,4 @@
-"""Routes for open circuits and paused flows. A circuit's name may hold a slash."""
+"""Routes for open circuits and paused flows."""
 
 from fastapi import Response
 from typing_extensions import TypedDict

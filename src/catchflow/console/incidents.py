@@ -28,9 +28,7 @@ async def incidents(request: Request, deployment: Deployed, skip: _Skip = 0) -> 
     if request.query_params.keys() & {"flow", "since"}:
         # Up to 0.3.0 the dashboard was here.
         return go_to(f"/dashboard?{request.url.query}")
-    found, attention = await asyncio.gather(
-        deployment.incidents.listed(skip), banners.gather(deployment.client, deployment.task_queue)
-    )
+    found, attention = await asyncio.gather(deployment.incidents.listed(skip), banners.gather(deployment))
     return page(
         request,
         "incidents",
@@ -39,7 +37,7 @@ async def incidents(request: Request, deployment: Deployed, skip: _Skip = 0) -> 
         failures=sum(incident["count"] for incident in found),
         next_skip=skip + SAMPLED if len(found) > skip + SAMPLED else None,
         is_going=deployment.incident_resumes.is_going,
-        **attention,
+        banners=attention,
         **_WORDS,
     )
 

@@ -1,8 +1,6 @@
 """Resumes runs."""
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
 from msgspec import UNSET, structs
@@ -10,7 +8,6 @@ from temporalio.client import Client, WorkflowExecutionDescription
 
 from catchflow.client.recovery.consent import Consent, check
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
-from catchflow.client.runs import listing, standings
 from catchflow.client.runs.starts import start_once
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects
@@ -136,19 +133,3 @@ async def check_unresolved(temporal: Client, run_id: str) -> None:
             raise ResumeError(f"{run_id} was rejected. To ask for approval again, resume it by itself.")
         if failed.standing == "dismissed" and failed.dismissal:
             raise ResumeError(f"{run_id} has been dismissed by {failed.dismissal.by}.")
-
-
-async def failed_runs(
-    temporal: Client, flow: str | None, code: str | None, since: float | None, scope: str | None = None
-) -> AsyncIterator[RunRecord]:
-    """The records of the unresolved runs in the list with these filters, newest first.
-
-    A run whose id has been used again has its exact id. `scope` is a project's task queue. Without it, those of every project in the namespace match.
-    """
-    back = None if since is None else timedelta(seconds=since)
-    wanted = listing.Filter("failed", flow, code, since=back, task_queue=scope)
-    async for run in listing.every(temporal, wanted):
-        if standings.is_unresolved(run):
-            (named,) = await standings.with_exact_ids(temporal, [run])
-            exact = ids.exact(run["id"], run["execution"])
-            yield await records.record(temporal, exact, whole=False) | {"id": named["id"]}
