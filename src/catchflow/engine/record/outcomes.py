@@ -29,7 +29,7 @@ def of_item(flow: FlowPlan, item: Item, path: str) -> Iterator[Found]:
 
 
 def _raised(flow: FlowPlan, item: Item, path: str, error: Error) -> Found:
-    """Follow an error down to where it began. A subflow's error has a path of its own run."""
+    """Follow an error down to the innermost item, and to the subflow that it came from, if any."""
     for key, entry in (item.steps or {}).items():
         if (node := flow.by_key.get(key)) and _is_same(entry.error, error):
             if index := _index_that_raised(entry):

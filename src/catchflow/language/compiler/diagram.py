@@ -213,7 +213,7 @@ def summary(node: Node) -> str:
             what = text(node.body.get("code"))
         case _:
             what = ""
-    attempts = f", {node.retry.max_attempts} attempts" if node.retry and node.retry.max_attempts > 1 else ""
+    attempts = f", up to {node.retry.max_attempts} attempts" if node.retry and node.retry.max_attempts > 1 else ""
     return f"{node.kind} {what}".strip() + attempts
 
 

@@ -66,7 +66,7 @@ class Way:
 
 
 def _visits(counts: Counter[str]) -> int:
-    return sum(counts[state] for state in _STATES if state != "continued")
+    return counts["completed"] + counts["failed"] + counts["cancelled"]
 
 
 def _counts_by_step(record: Record) -> dict[str, Counter[str]]:
