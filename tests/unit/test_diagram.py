@@ -4,6 +4,7 @@ import yaml
 
 from catchflow import Flow, Project
 from catchflow.language.compiler.diagram import Diagram
+from catchflow.language.compiler.way import Way
 
 HANDLER = Flow.model_validate({"name": "tell", "roles": ["on_error"], "steps": [{"log": "x"}]})
 
@@ -82,3 +83,20 @@ def test_names_stay_text_in_mermaid():
     mermaid = diagram("""steps: [{name: "a\\"]\\nclick <b>", fail: x}]""").mermaid()
     assert '  s1["a#34;#93;#10;click #60;b#62;<br>fail"]' in mermaid.splitlines()
     assert '  s1 -.->|"error"| failed' in mermaid.splitlines()
+
+
+def test_a_write_that_went_through_is_left_by_its_check():
+    found = diagram("""
+    steps:
+      - id: pay
+        http: {method: POST, url: "http://127.0.0.1/"}
+        in_doubt: {steps: [{id: look, http: {url: "http://127.0.0.1/"}}], happened: "{{ look.body }}"}
+    """)
+    done = {"status": "completed", "continued": False, "error": None}
+    steps = [
+        done | {"id": "pay", "attempt_history": [{"went_through": True}]},
+        done | {"id": "look", "attempt_history": []},
+    ]
+    record = {"status": "completed", "steps": steps, "error": None, "approvals": [], "events": []}
+    taken = {(arrow.source, arrow.label) for arrow in Way.of(found, record).arrows}
+    assert taken == {("start", ""), ("s1", "in doubt"), ("s2", "went through")}

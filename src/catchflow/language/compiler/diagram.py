@@ -46,6 +46,8 @@ class Arrow:
     target: str = ""
     # How its source must end: "completed", by "rule 1" and so on, or "unhandled". One that leads "inside" needs no end.
     when: str = "completed"
+    # The box that must end so, if not its source: the write whose `in_doubt` check it leaves.
+    of: str | None = None
     # Among the arrows that leave a box, it rises in the order of the file.
     order: int = 0
 
@@ -139,9 +141,13 @@ class Diagram:
             node.in_doubt.steps, [self._exit(box, "in doubt", "inside", True)], box.depth + 1, None
         )
         self._join(
-            [replace(arrow, label="if not, again", is_error=True, when="unknown") for arrow in last], box.key
+            [
+                replace(arrow, label="if not, again", is_error=True, when="sent again", of=box.key)
+                for arrow in last
+            ],
+            box.key,
         )
-        return [replace(arrow, label="went through", when="unknown") for arrow in last]
+        return [replace(arrow, label="went through", when="went through", of=box.key) for arrow in last]
 
     def _rules(self, node: Node, box: Box, catch: Arrow | None) -> list[Arrow]:
         going_on: list[Arrow] = []
@@ -213,7 +219,9 @@ def summary(node: Node) -> str:
             what = text(node.body.get("code"))
         case _:
             what = ""
-    attempts = f", up to {node.retry.max_attempts} attempts" if node.retry and node.retry.max_attempts > 1 else ""
+    attempts = (
+        f", up to {node.retry.max_attempts} attempts" if node.retry and node.retry.max_attempts > 1 else ""
+    )
     return f"{node.kind} {what}".strip() + attempts
 
 

@@ -46,8 +46,10 @@ class Way:
 
     def _may_take(self, arrow: Arrow) -> bool:
         """Whether its source ended in the way that it stands for."""
-        if not (counts := self.counts.get(arrow.source)):
+        if not (counts := self.counts.get(arrow.of or arrow.source)):
             return False
+        if arrow.when == "completed":
+            return counts["completed"] > counts["went through"]
         if arrow.when == "unhandled":
             return counts["failed"] > sum(count for name, count in counts.items() if name.startswith("rule "))
         return arrow.when == "inside" or bool(counts[arrow.when])
@@ -82,6 +84,8 @@ def _counts_by_step(record: Record) -> dict[str, Counter[str]]:
         counts["continued"] += step["continued"]
         counts["compensated"] += step.get("compensated", False)
         counts[f"rule {step.get('rule')}"] += "rule" in step
+        verdicts = (made["went_through"] for made in step["attempt_history"] if "went_through" in made)
+        counts.update("went through" if verdict else "sent again" for verdict in verdicts)
     for awaited in (*record["approvals"], *record["events"]):
         if "[" in awaited["step"] and not record["ended_at"]:
             for name in _ids(awaited["step"])[1:]:
