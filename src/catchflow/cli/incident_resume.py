@@ -8,7 +8,7 @@ from catchflow.client import Client
 from catchflow.client.incidents.listing import Incidents
 from catchflow.client.incidents.resuming import Consents, IncidentResumer, see_through
 from catchflow.client.incidents.shapes import IncidentResume, LeftOut, Started
-from catchflow.client.incidents.wording import cause_of, contents
+from catchflow.client.incidents.wording import cause_of, contents, effects_of
 from catchflow.client.recovery.targets import ResumeTargets
 from catchflow.engine.causes import Cause
 from catchflow.engine.record.shapes import RunRecord
@@ -79,7 +79,7 @@ def _is_fine(record: RunRecord) -> bool:
 def _print_left_out(found: LeftOut) -> None:
     if found["consent"]:
         say(f"  {found['source']} needs consent:", fg="yellow")
-        print_effects(Effects(in_doubt=found["in_doubt"], repeated=found["repeated"]), "    ")
+        print_effects(effects_of(found), "    ")
     else:
         say(f"  {found['source']} is left out: {found['reason']}", fg="red")
 

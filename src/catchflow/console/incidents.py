@@ -9,7 +9,7 @@ from fastapi.responses import Response
 from catchflow.api.routing import Deployed
 from catchflow.client.incidents import dismissing
 from catchflow.client.incidents.listing import SAMPLED
-from catchflow.client.incidents.wording import cause_of, contents
+from catchflow.client.incidents.wording import cause_of, contents, effects_of
 from catchflow.console import banners
 from catchflow.console.pages import PAGE_SIZE, Field, go_to, link, new_router, page, typed_in
 from catchflow.engine.causes import is_incident_id
@@ -20,7 +20,7 @@ from catchflow.temporal.histories import find
 
 router = new_router()
 _Skip = Annotated[int, Query(ge=0)]
-_WORDS = {"cause_of": cause_of, "contents": contents}
+_WORDS = {"cause_of": cause_of, "contents": contents, "effects_of": effects_of}
 
 
 @router.get("/")

@@ -68,8 +68,8 @@ class IncidentResumer:
             )
         if not self.rate > 0:
             raise CatchflowError(f"The rate is a number of runs a second above 0; found {self.rate}.")
-        # By source, the writes that may be sent again.
-        self._agreed: dict[str, Effects] = {}
+        # By source, the consequences that have been agreed to.
+        self._agreed: dict[str, set[tuple[str, str]]] = {}
         self._faults: list[str] = []
         self._dismissed: set[str] = set()
         self._dismissed_at = time.monotonic()
@@ -160,11 +160,16 @@ class IncidentResumer:
 
     def _check_consent(self, source: str, effects: Effects) -> None:
         """Raises RepeatsWritesError."""
-        agreed = self._agreed.get(source, Effects())
-        if {*effects.in_doubt} - {*agreed.in_doubt} or {*effects.repeated} - {*agreed.repeated}:
+        risks = {
+            (title, path)
+            for title, paths, is_risky in consent.consequences(effects)
+            if is_risky
+            for path in paths
+        }
+        if risks - self._agreed.get(source, set()):
             given = self.consents if isinstance(self.consents, bool) else self.consents.get(source, False)
             consent.check(effects, given)
-            self._agreed[source] = effects
+            self._agreed[source] = risks
 
     def _leave_out(self, source: str, count: int, error: CatchflowError, effects: Effects) -> None:
         left_out = LeftOut(
@@ -173,6 +178,7 @@ class IncidentResumer:
             reason=str(error),
             in_doubt=effects.in_doubt,
             repeated=effects.repeated,
+            stranded=effects.stranded,
             consent=consent.needed(effects) if isinstance(error, RepeatsWritesError) else None,
         )
         self.progress["left_out"].append(left_out)

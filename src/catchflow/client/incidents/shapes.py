@@ -73,9 +73,10 @@ class LeftOut(TypedDict):
     source: str
     count: int
     reason: str
-    # If it only lacks consent: the writes that it would send again, and the consent to exactly those.
+    # If it only lacks consent: the writes that it would send again or leave behind, and the consent to exactly those.
     in_doubt: list[str]
     repeated: list[str]
+    stranded: list[str]
     consent: str | None
 
 

@@ -1,6 +1,7 @@
 """How incidents read, in the terminal and in the console."""
 
-from catchflow.client.incidents.shapes import Dismissed, Incident
+from catchflow.client.incidents.shapes import Dismissed, Incident, LeftOut
+from catchflow.engine.recovery.resume import Effects
 from catchflow.language.wording import counted
 
 
@@ -8,6 +9,11 @@ def cause_of(incident: Incident) -> str:
     """Such as "server_error (503) from pay.example.com"."""
     status = f" ({incident['status']})" if incident["status"] else ""
     return f"{incident['code']}{status}" + (f" from {incident['host']}" if incident["host"] else "")
+
+
+def effects_of(found: LeftOut) -> Effects:
+    """Those that it needs consent for."""
+    return Effects(in_doubt=found["in_doubt"], repeated=found["repeated"], stranded=found["stranded"])
 
 
 def contents(found: Incident | Dismissed) -> str:
