@@ -6,11 +6,14 @@ import sqlite3
 import sys
 from contextlib import closing
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
 from catchflow import Project
+from catchflow.activities.kinds.sql.postgres_login import login_of
 from catchflow.activities.kinds.sql.statements import parsed
+from catchflow.kinds import Connection
 from catchflow.language.values import parse_json, to_json
 from catchflow.testing.conformance.relay import Relay
 from tests.support.flows import steps_of
@@ -276,6 +279,18 @@ async def test_a_commit_that_gets_no_answer_is_in_doubt_and_not_sent_again(db, p
 
 
 @only_postgres
+async def test_a_query_can_settle_the_doubt(db, postgres):
+    check = """in_doubt: {
+        after: 0s, steps: [{id: found, sql: {connection: db, query: select id from orders}}],
+        happened: "{{ found.rows is not empty }}", output: {count: 1}}"""
+    with Relay(postgres.address) as relay:
+        relay.hangs_up = lambda asked: b"COMMIT" in asked
+        db.connect(db.url.replace(postgres.address, relay.address) + "?sslmode=disable")
+        record = await db.run("execute", INSERT, orders(1), more=" ".join(check.split()))
+    assert (record["status"], record["output"], db.rows()) == ("completed", {"count": 1}, [1])
+
+
+@only_postgres
 async def test_a_kept_connection_carries_nothing_over_and_is_replaced_if_it_has_died(db, service):
     def end_idle_connections(request):
         db.own.execute(
@@ -323,6 +338,17 @@ async def test_a_certificate_is_verified_by_the_hosts_name(db, postgres):
     assert (await db.error("query", secure))["code"] == "tls_error"
     db.connect(f"{local}?sslmode=verify-full")
     assert (await db.error("query", secure))["code"] == "tls_error"
+
+
+@pytest.mark.parametrize(("query", "mode"), [("", "verify-full"), ("?sslmode=disable", "disable")])
+async def test_another_machine_needs_a_valid_certificate_unless_the_url_says_otherwise(query, mode):
+    async def addresses(host, port):
+        return ["192.0.2.1"]
+
+    # Nothing is looked up, and no connection is made.
+    attempt = SimpleNamespace(addresses=addresses, hide=lambda *_: None)
+    login = await login_of(Connection(url=f"postgresql://db.example.com/shop{query}"), attempt)
+    assert (login["host"], login["hostaddr"], login["sslmode"]) == ("db.example.com", "192.0.2.1", mode)
 
 
 @only_postgres

@@ -18,6 +18,7 @@ from catchflow.kinds import (
     StepKind,
     Templated,
     Text,
+    is_template,
     schema_mistake,
 )
 
@@ -78,7 +79,7 @@ class Llm(StepKind):
 
     @classmethod
     def diagram_label(cls, written: Object) -> str:
-        return f"{written.get('model', ''):.40}"
+        return "" if is_template(model := written.get("model", "")) else f"{model:.40}"
 
     async def perform(self, attempt: AttemptContext) -> Json:
         from catchflow.activities.kinds.llm.step import perform
