@@ -93,7 +93,7 @@ def test_a_quotient_is_the_same_in_a_later_step_as_after_a_resume():
         ("'1e999999999' | float", "over 1,233 digits"),
         ("['1'] | sum", "wanted a number, found the text '1'"),
         ("rows | sum(attribute='n')", "there is no field 'n'"),
-        ("price + 'a'", "'float' and 'str'"),
+        ("price + 'a'", "a number and text"),
         ("rows | batch(-1)", "1 or more"),
     ],
 )

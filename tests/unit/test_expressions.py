@@ -123,6 +123,6 @@ def test_the_root_of_a_negative_number_is_an_error_and_not_text():
 
 
 def test_a_slice_of_a_literal_number_fails_without_a_warning_from_python(recwarn):
-    with pytest.raises(StepError, match="not subscriptable"):
+    with pytest.raises(StepError, match="wanted a list, found a number"):
         render("{{ 1[1:] }}", {})
     assert not recwarn.list

@@ -10,9 +10,19 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client import Client
-from catchflow.client.recovery import consent, dead_letters, replays
+from catchflow.client.recovery import advice, consent, dead_letters, replays
 from catchflow.client.recovery.dead_letters import BeingReplayedError
-from catchflow.console.pages import PAGE_SIZE, as_json, go_to, link, new_router, page
+from catchflow.console.pages import (
+    MAX_EDITED_BYTES,
+    PAGE_SIZE,
+    as_json,
+    go_to,
+    link,
+    new_router,
+    page,
+    typed_in,
+)
+from catchflow.console.repair_form import RepairForm
 from catchflow.engine.start import Author
 from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError
@@ -20,7 +30,6 @@ from catchflow.language.values import Json, Object, parse_json, size
 from catchflow.language.wording import counted
 
 router = new_router()
-_MAX_EDITED_BYTES = 200_000
 # Then the page is sent with what has been counted, and fills in by itself.
 _PATIENCE_SECONDS = 0.3
 
@@ -63,21 +72,27 @@ def _with_replays(held: Held) -> list[Object]:
     return [entry | {"replay": held.replay_of(entry["id"].rpartition("/")[2])} for entry in held.entries()]
 
 
-def _letter_page(request: Request, held: Held, typed: str | None = None, mistake: str = "") -> Response:
+async def _letter_page(
+    request: Request, client: Client, held: Held, refused: RepairForm | None = None, typed: str | None = None
+) -> Response:
     (letter,) = _with_replays(held)
-    if typed is None and size(letter["item"]) <= _MAX_EDITED_BYTES:
+    letter["advice"] = await advice.for_letter(client.cluster.temporal, held)
+    form = refused or RepairForm.offered(
+        letter, (letter["error"]["path"] or "").partition(f"[{letter['index']}]/")[2]
+    )
+    if typed is None and size(letter["item"]) <= MAX_EDITED_BYTES:
         # A message is the text that arrived, which may be no JSON at all.
         typed = letter["item"] if letter["kind"] == "message" else as_json(letter["item"])
-    status = 422 if mistake else 200
-    return page(
-        request, "dead_letter", status, letter=letter, typed=typed, mistake=mistake, section="dead-letters"
-    )
+    status = 422 if refused else 200
+    return page(request, "dead_letter", status, letter=letter, typed=typed, form=form, section="dead-letters")
 
 
 @router.get("/dead-letters/{letter_id:path}")
 async def shown(request: Request, deployment: Deployed, letter_id: str) -> Response:
     (held,) = await dead_letters.by_id(temporal := deployment.client.cluster.temporal, [letter_id])
-    return _letter_page(request, await dead_letters.remaining(temporal, held) or held)
+    return await _letter_page(
+        request, deployment.client, await dead_letters.remaining(temporal, held) or held
+    )
 
 
 async def _chosen(request: Request, client: Client) -> tuple[list[Held], list[str]]:
@@ -92,22 +107,31 @@ async def _chosen(request: Request, client: Client) -> tuple[list[Held], list[st
 async def replay(request: Request, deployment: Deployed) -> Response:
     form, (chosen, gone) = await request.form(), await _chosen(request, deployment.client)
     corrected: list[Json] = []
+    typed = await typed_in(request)
+    repair = RepairForm.typed(typed)
+
+    async def again(error: CatchflowError) -> Response:
+        repair.refuse(error)
+        repair.refusal = repair.refusal.removesuffix(" Correct it with --item.")
+        return await _letter_page(request, deployment.client, chosen[0], repair, typed.get("item"))
+
     if "item" in form:
         if len(form.getlist("letter")) != 1:
             raise CatchflowError("An item corrects one dead letter.")
         try:
             corrected = [parse_json(str(form["item"]))]
         except ValueError as error:
-            return _letter_page(request, chosen[0], str(form["item"]), f"This is not valid JSON: {error}.")
+            return await again(CatchflowError(f"This is not valid JSON: {error}."))
     ready, rows = [], _refused(gone, dead_letters.GONE)
     for held in chosen:
         try:
-            ready.append(await deployment.replaying(held, corrected))
+            ready.append(
+                await deployment.replaying(held, corrected, repair.step or None, repair.corrections())
+            )
             rows += _refused(replays.left_out(held, ready[-1]), replays.TAKEN)
         except CatchflowError as error:
-            if corrected:
-                advice = str(error).removesuffix(" Correct it with --item.")
-                return _letter_page(request, held, str(form["item"]), advice)
+            if corrected or "comment" in form:
+                return await again(error)
             if len(chosen) == 1 and not isinstance(error, BeingReplayedError):
                 raise
             rows += _refused(held.letter_ids, str(error))
@@ -118,7 +142,7 @@ async def replay(request: Request, deployment: Deployed) -> Response:
         fields += [(f"agreed {holder}", value) for holder, value in needed.items()]
         effects = [replaying.effects for replaying in ready]
         return page(request, "replay", effects=effects, fields=fields)
-    author = Author(by=request.state.caller.name)
+    author = Author(by=request.state.caller.name, comment=repair.comment)
     for replaying in ready:
         try:
             started = await replaying.start(agreed[replaying.chosen.id], author)

@@ -24,6 +24,7 @@ from catchflow.language.wording import counted
 
 PAGE_SIZE = 50
 MAX_SHOWN_BYTES = 20_000
+MAX_EDITED_BYTES = 200_000
 RANGES = {
     "1h": "1 hour",
     "6h": "6 hours",
@@ -35,6 +36,8 @@ RANGES = {
 _NOTICES = {
     "resumed": "Resent. This is the new run; it reuses what the first one finished.",
     "taken": "That run had been resent already, so nothing more was sent. This is the run that took over.",
+    "retrying": "The wait has been ended.",
+    "not-retrying": "No step was waiting to retry any more.",
     "cancelling": "Asked the run to stop. Writes in flight and clean-up steps finish first.",
     "ended": "The run had ended already, so there was nothing to cancel.",
     "exists": "That form had been sent already, so nothing new was started. This is its run.",

@@ -9,10 +9,11 @@ from fastapi.responses import Response
 from catchflow.api.routing import Deployed
 from catchflow.client.deployment import Deployment
 from catchflow.client.incidents.listing import with_standing
+from catchflow.client.recovery import advice
 from catchflow.client.runs import events, timeline
 from catchflow.console import drawing, input_form
 from catchflow.console.pages import Field, go_to, link, new_router, page, typed_in
-from catchflow.console.resuming import starting_points
+from catchflow.console.repairing import starting_points
 from catchflow.history import records
 from catchflow.language.compiler.diagram import Diagram
 from catchflow.language.compiler.way import Way
@@ -42,6 +43,8 @@ async def _run_page(
     request: Request, deployment: Deployment, run_id: str, refused: _RefusedForm | None = None
 ) -> Response:
     record, plan = await records.record_and_plan(deployment.client.cluster.temporal, run_id)
+    temporal = deployment.client.cluster.temporal
+    record = await advice.advised(temporal, await with_standing(temporal, run_id, record), plan)
     diagram = Diagram.of(plan) if plan and plan.flow.steps else None
     ui = deployment.client.cluster.ui
     namespace = deployment.client.cluster.temporal.namespace
@@ -53,7 +56,8 @@ async def _run_page(
         asked_id=run_id,
         inputs_of=input_form.inputs_of,
         event_names=await events.names(deployment.client.cluster.temporal, record),
-        run=await with_standing(deployment.client.cluster.temporal, run_id, record),
+        run=record,
+        on_cancelling=advice.on_cancelling,
         drawing=diagram and drawing.drawn(diagram, Way.of(diagram, record)),
         events=timeline.events(record, items=True),
         points=starting_points(record),

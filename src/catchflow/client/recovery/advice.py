@@ -7,6 +7,7 @@ from functools import partial
 
 from temporalio.client import Client
 
+from catchflow.client.runs.retrying import add_subflows_waits
 from catchflow.engine.record.shapes import Advice, RunRecord, StepRecord
 from catchflow.engine.recovery.replay import letter_level, plan_replay
 from catchflow.engine.recovery.resume import HalfUndoneError, LoadState
@@ -77,7 +78,8 @@ class _Adviser:
 
 
 async def advised(temporal: Client, record: RunRecord, plan: Plan | None) -> RunRecord:
-    """The record with its `advice`, if there is any. The journal is read only if the record can't tell."""
+    """The record with what can be done about it. The journal is read only if the record can't tell."""
+    await add_subflows_waits(temporal, record)
     if found := await _for_run(temporal, record, plan):
         record["advice"] = found
     return record

@@ -10,6 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.lanes import in_lanes
 from catchflow.client.shapes import Retried
+from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildNeed, Hurry
 from catchflow.engine.reporting.summary import Repair
 from catchflow.engine.start import Author
@@ -22,6 +23,7 @@ from catchflow.temporal.statuses import is_open, is_paused
 
 _READ_AT_ONCE = 10
 _RECORDED_STEPS = 100
+_SHOWN_SUBFLOWS = 3
 
 
 class NotRetryingError(CatchflowError):
@@ -57,6 +59,17 @@ async def retry_now(temporal: Client, run_id: str, author: Author, step: str | N
             raise NotRetryingError(f"{step} is not waiting to retry. These are: {listed(others)}")
         raise NotRetryingError(f"No step of {run_id} is waiting to retry.")
     return {"run": run_id, "steps": retried}
+
+
+async def add_subflows_waits(temporal: Client, record: RunRecord) -> None:
+    """Add to `retrying` the waits in the first few subflows outside loops. A run can have a thousand going."""
+    for step in [s for s in record["steps"] if "child" in s and not s["ended_at"]][:_SHOWN_SUBFLOWS]:
+        with suppress(records.NotFoundError):
+            await add_subflows_waits(
+                temporal, child := await records.record(temporal, step["child"], whole=False)
+            )
+            for wait in child.get("retrying", ()):
+                record.setdefault("retrying", []).append({**wait, "step": f"{step['path']}/{wait['step']}"})
 
 
 def _is_named(path: str, step: str) -> bool:

@@ -11,6 +11,7 @@ from jinja2 import TemplateSyntaxError, Undefined, UndefinedError, nodes
 
 from catchflow.language.errors import StepError
 from catchflow.language.expressions.data import as_text, field, plain
+from catchflow.language.expressions.explaining import explained
 from catchflow.language.expressions.functions import Evaluation
 from catchflow.language.expressions.meter import Meter
 from catchflow.language.expressions.syntax import (
@@ -158,7 +159,7 @@ class Template:
         )
 
     def _failed(self, error: Exception) -> str:
-        return f"Could not evaluate `{self.source.strip():.200}`: {error}."
+        return f"Could not evaluate `{self.source.strip():.200}`: {explained(error, self.source)}."
 
 
 parse = lru_cache(maxsize=20_000)(Template)

@@ -85,9 +85,12 @@ def _minding_case(filter: Callable[..., Any], position: int) -> Callable[..., An
 
 def _of_text(filter: Callable[..., Any]) -> Callable[..., Any]:
     """Jinja's own would see Python's spelling of other values: None, 3e-07."""
-    return lambda value, *args, **kwargs: filter(
-        value if isinstance(value, str) else as_text(value), *args, **kwargs
-    )
+
+    @wraps(filter)
+    def of_text(value: Any, *args: Any, **kwargs: Any) -> Any:
+        return filter(value if isinstance(value, str) else as_text(value), *args, **kwargs)
+
+    return of_text
 
 
 @pass_environment

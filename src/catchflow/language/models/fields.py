@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -55,6 +55,18 @@ class Model(BaseModel):
         fields, written = self._names(), self.model_fields_set
         return [name for name in names if fields.get(name) in written]
 
+    @classmethod
+    def _hint_for(cls, key: str) -> str:
+        """For an unknown key: the key that it is nearly, the one that it belongs under, or else all."""
+        holders = [
+            f"`{field.alias or name}`"
+            for name, field in cls.model_fields.items()
+            for inner in get_args(field.annotation) or [field.annotation]
+            if isinstance(inner, type) and issubclass(inner, Model) and key in inner._names()
+        ]
+        below = f"; it belongs under {' or '.join(holders)}" if 0 < len(holders) < 3 else ""
+        return nearest(key, cls.keys()) or below or f"; the keys here are {', '.join(cls.keys())}"
+
     @model_validator(mode="wrap")
     @classmethod
     def _name_nearest_keys(cls, data: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -66,7 +78,7 @@ class Model(BaseModel):
                 kind, message = problem["type"], problem["msg"]
                 if kind == "extra_forbidden":
                     key = str(problem["loc"][-1])
-                    hint = nearest(key, cls.keys()) or f"; the keys here are {', '.join(cls.keys())}"
+                    hint = cls._hint_for(key)
                     kind, message = "unknown_key", f"unknown key {key!r}{hint}"
                 custom = PydanticCustomError(kind, "{message}", {"message": message})
                 details.append({"type": custom, "loc": problem["loc"], "input": problem["input"]})

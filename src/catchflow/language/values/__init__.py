@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping
 from decimal import MAX_PREC, Context, Decimal
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from typing import Any
 
 from catchflow.language.values.codec import canonical_json
@@ -112,5 +112,12 @@ def kind_of(value: Json) -> str:
 def nearest(name: str, known: Iterable[str]) -> str:
     """Suggest a known name, as ` (did you mean 'x'?)`, or nothing when none is close."""
     by_case = {candidate.lower(): candidate for candidate in known}
-    match = get_close_matches(name.lower()[:100], by_case, n=1)
-    return f" (did you mean {by_case[match[0]]!r}?)" if match else ""
+    name = name.lower()[:100]
+    match = next((near for near in get_close_matches(name, by_case) if _is_slip(name, near)), None)
+    return f" (did you mean {by_case[match]!r}?)" if match else ""
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Words that only share their ends, as `while` and `file` do, are other words."""
+    is_part = typed in name or name in typed
+    return is_part or typed[:1] == name[:1] or SequenceMatcher(None, typed, name).ratio() >= 0.75
