@@ -1,9 +1,11 @@
+import asyncio
 import threading
 
 import pytest
 
 from catchflow.client.recovery import dead_letters
-from tests.support.flows import unique
+from tests.support.flows import ended, unique
+from tests.support.server import in_process
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -150,3 +152,53 @@ async def test_a_deployments_failed_runs_are_resumed_in_bulk_after_a_preview(flo
     assert [record["status"] for record in resumed.json] == ["completed"] * 3
     assert sorted(request.path for request in service.calls("/new/*")) == ["/new/1", "/new/2", "/new/3"]
     assert flows.command(*bulk, "--yes").json == []
+
+
+ORDER = """
+inputs: {to: {type: string}}
+steps:
+  - {id: charge, http: {method: POST, url: $URL/charge}}
+  - {id: mail, http: {method: POST, url: "$URL/mail/{{ input.to }}", json: "{{ charge.body.id }}"}}
+  - {id: sync, http: {url: $URL/sync}, retry: {delays: [1h]}}
+"""
+
+
+async def test_the_advised_command_repairs_a_run_and_show_says_who_did(flows, service):
+    flows.write("main", ORDER)
+    service.on("/sync", 404)
+    failed = flows.command("run", "main.yaml", "-i", '{"to": "typo"}', "--json")
+    run = failed.json["id"]
+    assert f"catchflow resume {run} --output charge=JSON" in failed.stderr
+    refused = flows.command("resume", run, "--input", '{"to": 1}')
+    assert (refused.returncode, "to: " in refused.stderr) == (2, True)
+    assert "charge: wanted JSON" in flows.command("resume", run, "--output", "charge={").stderr
+    corrections = ("--output", 'charge={"body": {"id": 7}}', "-i", '{"to": "ann"}', "--skip", "sync")
+    resumed = flows.command("resume", run, *corrections, "--by", "bo", "--comment", "From the bank", "--json")
+    assert (resumed.returncode, [r.path for r in service.requests]) == (0, ["/charge", "/mail/ann"])
+    shown = flows.command("show", resumed.json["id"]).stdout
+    print(shown)
+    assert "changed input.to; skipped sync; gave the output of charge. By bo at " in shown
+    assert "From the bank" in shown
+
+
+async def test_the_api_corrects_a_run_and_the_command_hurries_it(flows, service):
+    flows.write("main", ORDER)
+    service.on("/sync", 503, 200)
+    async with in_process(flows) as http:
+        run = (await ended(flows, input={"to": "ann"}))["id"]
+        assert (await http.post(f"/api/runs/{run}/retry-now")).json()["error"]["code"] == "not_waiting"
+        refused = await http.post(f"/api/runs/{run}/resume", json={"outputs": {"charge": {"id": 7}}})
+        assert (refused.status_code, refused.json()["error"]["fields"][0]["field"]) == (422, "charge.body.id")
+        body = {"outputs": {"charge": {"body": {"id": 7}}}, "by": "bo", "comment": "Checked"}
+        run = (await http.post(f"/api/runs/{run}/resume", json=body)).json()["id"]
+
+        async def is_waiting():
+            return "retrying" in await flows.client.record(run)
+
+        await until(is_waiting)
+        assert f"catchflow retry-now '{run}'" in (await asyncio.to_thread(flows.command, "show", run)).stdout
+        hurried = await asyncio.to_thread(flows.command, "retry-now", run, "--by", "cy", "--json")
+        assert hurried.json == {"run": run, "steps": ["sync"]}
+        record = await flows.client.wait(run)
+    assert [(r["action"], r["by"]) for r in record["repairs"]] == [("resume", "bo"), ("retry_now", "cy")]
+    assert (record["status"], flows.command("retry-now", run).returncode) == ("completed", 1)

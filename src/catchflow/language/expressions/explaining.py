@@ -1,7 +1,6 @@
 """Words what Python has raised inside an expression in the terms of flows."""
 
 import re
-from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any
 
@@ -58,14 +57,11 @@ def explained(error: Exception, source: str) -> str:
 
 def _misuse(call: nodes.Node) -> str | None:
     assert isinstance(call, nodes.Filter | nodes.Test)
-    known: dict[str, Callable[..., Any]] = (
-        SANDBOX.filters if isinstance(call, nodes.Filter) else SANDBOX.tests
-    )  # type: ignore[assignment]
-    function = known[call.name]
+    function: Any = (SANDBOX.filters if isinstance(call, nodes.Filter) else SANDBOX.tests)[call.name]
     # Before its own arguments come the value, and for some Jinja's environment.
     own = list(signature(function).parameters.values())[1 + hasattr(function, "jinja_pass_arg") :]
     try:
-        signature(function).replace(parameters=own).bind(*call.args, **{k.key: k for k in call.kwargs})
+        signature(function).replace(parameters=own).bind(*call.args, **{str(k.key): k for k in call.kwargs})
     except TypeError:
         names = (
             p.name + " (required)" * (p.default is Parameter.empty and p.kind != p.VAR_POSITIONAL)
