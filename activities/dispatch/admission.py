@@ -164,7 +164,8 @@ class Admission:
             plan = plan.with_flow(FlowPlan(**dict(plan.flow) | {"concurrency": excerpts.queueing(plan.flow)}))
         if start.resume:
             return await self._resume(plan, start.resume, kept)
-        return Admitted(plan, kept)
+        # With an author, it is the replay of a queue message.
+        return Admitted(plan, kept, repair=self._repair("replay", None, Effects()) if start.author else None)
 
     async def _resume(self, plan: Plan, resume: Resume, kept: Start) -> Admitted:
         if not (before := await states.predecessor(self._temporal, self._run_id, resume)):

@@ -48,16 +48,17 @@ class Replaying:
         check(self.effects, consent)
         held = self.chosen.held
         cluster, queue = self._targets.cluster, self._target.task_queue
+        start = structs.replace(self._start, author=author)
         if held.kind == "message":
             if not await remaining(cluster.temporal, self.chosen):
                 raise _gone(self.chosen)
             # From here on it is a run like any other, which alerts if it fails and can be resumed.
-            await start_once(cluster, held.flow, held.run_id, queue, *envelope(self._input), self._start)
+            await start_once(cluster, held.flow, held.run_id, queue, *envelope(self._input), start)
             await holders.tell(
                 cluster.temporal, self.chosen.id, Settlement(letters=dict.fromkeys(held.letters))
             )
             return held.run_id
-        return await self._take_turn(structs.replace(self._start, author=author))
+        return await self._take_turn(start)
 
     async def _take_turn(self, start: Start) -> str:
         """The first that is free. Whoever took one since the letters were read must have left them alone."""
