@@ -76,6 +76,16 @@ async def test_bad_corrections_name_their_field_and_start_nothing(flows, service
     assert steps_of(record)["charge"]["status"] == "skipped"
 
 
+async def test_a_masked_credential_is_kept_and_no_refusal_shows_it(flows, service):
+    service.on("/send", 400, 200)
+    send = "{http: {method: POST, url: $URL/send, json: ['{{ input.password }}', '{{ input[input.pick] | int }}']}}"
+    failed = await flows.run(f"steps: [{send}]", {"password": "hunter2hunter2", "n": 1, "pick": "n"})
+    (message,) = (await refusal(flows, failed, input={"pick": "password"})).values()
+    assert "would fail" in message and "hunter2" not in message
+    await flows.resume(failed, input=failed["input"] | {"n": 2})
+    assert service.requests[-1].json == ["hunter2hunter2", 2]
+
+
 async def test_a_run_that_refused_its_input_takes_a_corrected_one(flows, service):
     service.on("/charge", {"id": 9})
     refused = await flows.run(ORDER, {"to": "ann"})
@@ -244,6 +254,7 @@ async def test_a_dead_letter_takes_a_step_a_skip_or_an_output(flows, service):
     ended = await flows.run(ROWS % "dead_letter", {"rows": ["bad", "bad"]})
     one, two = sorted(await letters_of(flows, ended))
     assert "dlq replay" in (await refusal(flows, ended, skip="rows[0]/send"))["skip rows[0]/send"]
+    assert "--item" in (await refusal(flows, ended, input={"rows": ["a", "bad"]}))["rows[0]"]
     with pytest.raises(RepeatsWritesError) as caught:
         await flows.client.replay(one, step="open")
     assert caught.value.repeated == ["rows[0]/open"]

@@ -82,6 +82,15 @@ async def test_a_step_can_be_named_and_other_waits_are_left_alone(flows, service
         await flows.client.retry_now(run)
 
 
+async def test_a_temporal_step_is_retried_now(flows):
+    call = f"temporal: {{activity: unserved, task_queue: {flows.task_queue}-none}}, timeout: 1s"
+    flows.write("main", f"steps: [{{id: call, {call}, retry: {{max_attempts: 2, delays: [1h]}}}}]")
+    async with flows.served():
+        run = await flows.start()
+        assert await hurried(flows, run, 0) == ["call"]
+        assert (await flows.client.wait(run))["error"]["attempts"] == 2
+
+
 async def test_a_request_waits_for_a_worker(flows, service):
     service.on("/call", 503, 200)
     flows.write("main", f"steps: [{{id: call, steps: [{BARE}], {RETRY}}}]")

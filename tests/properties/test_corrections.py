@@ -112,7 +112,8 @@ def is_among(path, listed):
     """A subflow stands for its steps, and a loop's many items are listed together."""
     ids = re.split(r"\[\d+\]/|/", path)
     counted = [each.partition(" (up to")[0].rpartition("/")[2] for each in listed if " (up to" in each]
-    return any(f"{path}/".startswith(f"{each}/") for each in listed) or any(id in ids for id in counted)
+    patterns = (re.escape(f"{each}/").replace(r"\*", r"\d+") for each in listed)
+    return any(re.match(pattern, f"{path}/") for pattern in patterns) or any(id in ids for id in counted)
 
 
 async def check(flows, world, case, name):

@@ -76,6 +76,8 @@ async def prepare(
     exact = ids.exact(run.id, run.run_id)
     record = await records.record(temporal, exact, whole=False) | {"id": run_id}
     corrections = corrections or Corrections()
+    if corrections.input is not UNSET and digest(corrections.input) == digest(record["input"]):
+        corrections = structs.replace(corrections, input=UNSET)
     _check_resumable(record, bool(step) or corrections != Corrections())
     if successor := await _last_successor(temporal, run):
         raise AlreadyResumedError(run_id, successor)

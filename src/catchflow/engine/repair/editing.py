@@ -18,6 +18,7 @@ from catchflow.engine.repair.instructions import (
     objections,
 )
 from catchflow.engine.repair.levels import Level, own_nodes, path_of
+from catchflow.language.masking.credentials import found_in, mask
 from catchflow.language.plan import Node
 from catchflow.language.values import Json, Object
 
@@ -141,7 +142,7 @@ class Editor:
         self.journal[key] = costs.keeping(self.journal.get(key, _NOTHING), entry)
 
     def know(self, node: Node, entry: Entry) -> None:
-        is_at_hand = entry.output is not UNSET and not is_undone(entry)
+        is_at_hand = entry.output is not UNSET and not (is_undone(entry) or node.secret)
         self.values.put(node.id, Known(entry.output, entry.output) if is_at_hand else None)
 
     # Where the run may take another way.
@@ -175,7 +176,13 @@ class Editor:
 
     def foresee(self, written: Json, step_id: str) -> None:
         if self.is_certain:
-            self.findings.mistakes += foreseen(written, self.prefix + step_id, self.values)
+            self.note_mistakes(list(foreseen(written, self.prefix + step_id, self.values)))
+
+    def note_mistakes(self, mistakes: list[Object]) -> None:
+        """They may quote the run's values."""
+        if mistakes:
+            known = found_in([value.new for value in self.values.known.values()])
+            self.findings.mistakes += mask(mistakes, known)
 
     def refuse(self, instructions: Instructions, message: str) -> None:
         self.findings.mistakes += (told.mistake(message) for told in instructions.values())

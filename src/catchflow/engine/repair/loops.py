@@ -3,8 +3,9 @@
 Each function that revises a loop returns whether its output may be another.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -15,8 +16,8 @@ from catchflow.engine.repair.instructions import (
     Instructions,
     by_first,
 )
-from catchflow.engine.repair.levels import EVERY
-from catchflow.language.plan import Node, walk
+from catchflow.engine.repair.levels import EVERY, own_nodes
+from catchflow.language.plan import Node
 from catchflow.language.values import Json, digest
 from catchflow.language.wording import counted
 
@@ -52,7 +53,18 @@ async def revise_for_each(outer: "Revision", node: Node, below: Instructions) ->
     for index, instructions in by_first(below).items():
         if count is not None and index != EVERY and int(index) >= count:
             outer.refuse(instructions, f"{node.id} has {counted(count, 'item')}, counted from 0")
-    return await _items(outer, node, below, entry.items or (), enter) or is_relisted
+    if lists and is_relisted:
+        _refuse_changed_letters(outer, node, lists)
+    is_any_touched = is_relisted or EVERY in by_first(below) or outer.values.touched(node.item_uses)
+    return await _items(outer, node, below, (is_any_touched and entry.items) or (), enter) or is_relisted
+
+
+def _refuse_changed_letters(outer: "Revision", node: Node, lists: Known) -> None:
+    """A dead letter has its own copy of its item, which a resume leaves alone."""
+    for index, item in (outer.entry(node).items or {}).items():
+        if item.letter and lists.map(itemgetter(int(index))).differs_at():
+            message = f"it is a dead letter. Correct it with `catchflow dlq replay {item.letter} --item JSON`"
+            outer.findings.mistakes.append({"field": f"{outer.prefix}{node.id}[{index}]", "message": message})
 
 
 async def _relist(outer: "Revision", node: Node, listed: list[Json]) -> None:
@@ -164,8 +176,16 @@ def _gives_anew_in(loop: Node, item: "Revision") -> bool:
 def _note_bare_items(outer: "Revision", node: Node, indexes: list[str]) -> None:
     """A completed item keeps no journal, so to do it again may repeat any of its writes."""
     path, effects = outer.prefix + node.id, outer.findings.effects
-    writes = [inner.id for inner in walk(node.blocks["steps"]) if inner.is_write]
+    writes = list(_writes_in(node))
     if len(indexes) > _NAMED_ITEMS:
         effects.repeated += (f"{path}/{write} (up to {counted(len(indexes), 'item')})" for write in writes)
     else:
         effects.repeated += (f"{path}[{index}]/{write}" for index in indexes for write in writes)
+
+
+def _writes_in(loop: Node) -> Iterator[str]:
+    for node in own_nodes(loop.blocks["steps"]):
+        if node.is_write:
+            yield node.id
+        elif node.is_loop:
+            yield from (f"{node.id}[{EVERY}]/{path}" for path in _writes_in(node))

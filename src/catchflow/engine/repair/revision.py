@@ -96,7 +96,7 @@ class Revision(Editor):
         self.changes += is_outdated and node.kind != "log"
         self.returns_anew |= is_outdated and node.kind == "return"
         if node.kind == "validate" and self.is_certain:
-            self.findings.mistakes += foreseen_mismatches(node, values)
+            self.note_mistakes(foreseen_mismatches(node, values))
         if node.kind in ("set", "validate"):
             values.bind(node.id, node.body if node.kind == "set" else node.body["value"], values)
         elif is_outdated and not is_plain:
