@@ -86,10 +86,15 @@ async def test_errors_handled_in_items_and_inner_loops_are_counted_listed_and_fo
     ]
     assert "orders[1]/lines[2]/send" in [line["path"] for line in await flows.client.logs(record["id"])]
 
-    async def is_found():
-        return (await flows.client.runs(flow=name, code="not_found", step="look"))["runs"]
+    async def found(**wanted):
+        return [(run["step"], run["code"]) for run in (await flows.client.runs(flow=name, **wanted))["runs"]]
 
-    await until(is_found)
+    async def is_listed():
+        return await found(status="completed_with_errors")
+
+    assert await until(is_listed) == [("look", "not_found")]
+    assert await found(code="bad_request") == await found(step="send") == [("send", "bad_request")]
+    assert await found(code="bad_request", step="look") == await found(code="timeout") == []
 
 
 async def test_an_error_that_leaves_an_inner_loop_or_a_subflow_is_listed_once(flows):

@@ -22,7 +22,7 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> li
 @click.command()
 @click.option("--status", type=click.Choice(get_args(Status)))
 @click.option("--flow", metavar="NAME", help="Only runs of this flow.")
-@click.option("--code", help="The code of the run's error, or of the first that it went on past.")
+@click.option("--code", help="The code of the run's error, or of any that it went on past.")
 @click.option("--step", help="The id of the step with that error.")
 @click.option("--submission", metavar="ID", help="Only runs of this submission.")
 @click.option(

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from catchflow.client.monitoring.ended_runs import Ended, Period
 from catchflow.engine.failure.circuits import stopped_by
+from catchflow.engine.reporting.ledger import failures_in
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
 from catchflow.language.values import Object
@@ -38,8 +39,7 @@ def standings(penalties: list[Object], flow: str | None) -> list[Object]:
 
 def failures(ended: Ended) -> Iterator[tuple[str | None, str, int]]:
     """Each step and code that failed in a run, handled or not, and how often."""
-    keys = ((key.split(" ", 2), count) for key, count in ended.counts.items())
-    found = [(words[1], words[2], count) for words, count in keys if len(words) == 3 and words[0] == "failed"]
+    found = failures_in(ended.counts)
     # A loop's own error only sums up those of its items.
     yield from [failure for failure in found if failure[1] != "items_failed"] or found
     # Such as bad input, which is no step's error, or the error of a subflow's step.

@@ -16,6 +16,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.client.leases import of_project
 from catchflow.client.runs import standings
 from catchflow.client.shapes import RunPage, RunSummary, Status
+from catchflow.engine.record.building import first_error
+from catchflow.engine.reporting.ledger import failures_in
 from catchflow.history import records
 from catchflow.language.durations import seconds, timestamp
 from catchflow.language.errors import CatchflowError
@@ -27,6 +29,8 @@ from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import OPEN, PAUSED
 
 MAX_PAGE = 1000
+# Only the first error that a run went on past is indexed. Its memo has the others.
+_OR_ANY = f" OR {STATUS.name} = 'completed_with_errors'"
 _MAX_VALUE_LENGTH = 1000
 _MAX_CALLS = 5
 # Temporal counts nanoseconds in 64 bits.
@@ -111,9 +115,9 @@ class Filter:
             terms.append(f"{STATUS.name} = '{self.status}'")
         if self.code:
             cut = [f" OR ExecutionStatus = '{how}'" for code, how in _CUT_OFF.values() if code == self.code]
-            terms.append(f"({_equals(ERROR_CODE.name, protocol.indexed(self.code))}{''.join(cut)})")
+            terms.append(f"({_equals(ERROR_CODE.name, protocol.indexed(self.code))}{''.join(cut)}{_OR_ANY})")
         if self.step:
-            terms.append(_equals(FAILED_STEP.name, protocol.indexed(self.step)))
+            terms.append(f"({_equals(FAILED_STEP.name, protocol.indexed(self.step))}{_OR_ANY})")
         if self.submission:
             terms.append(_equals(SUBMISSION.name, protocol.indexed(self.submission)))
         return terms
@@ -181,11 +185,15 @@ async def without_resets(temporal: Client, listed: Sequence[WorkflowExecution]) 
     return [run for run in listed if run.run_id not in gone]
 
 
-async def _marked(run: WorkflowExecution) -> RunSummary:
+async def _marked(run: WorkflowExecution, wanted: Filter) -> RunSummary:
     memo = await memo_of(run)
     found, counts = summary(run, memo), memo.get(COUNTS)
     if isinstance(counts, dict) and "dry_run" in counts:
         found["dry_run"] = True
+    if isinstance(counts, dict) and found["status"] == "completed_with_errors" and not wanted.admits(found):
+        # It is listed with the error that was asked for.
+        others = (found | {"step": step, "code": code} for step, code, _ in failures_in(counts))
+        found = next(filter(wanted.admits, others), found)
     if (
         found["status"] in ("running", "waiting")
         and isinstance(awaited := memo.get(protocol.WAITING_FOR), list)
@@ -241,7 +249,7 @@ async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | Non
         await listed.fetch_next_page()
         current = await without_resets(temporal, listed.current_page or ())
         seen += (current := [run for run in current if ":" not in run.workflow_type])
-        runs = [await _marked(run) for run in current]
+        runs = [await _marked(run, wanted) for run in current]
         if not indexed:
             await _read(
                 temporal, [run for run, listed in zip(runs, current, strict=True) if _is_silent(listed)]
@@ -269,8 +277,7 @@ async def _read(temporal: Client, runs: list[RunSummary]) -> None:
         with suppress(CatchflowError):
             async with turns:
                 record = await records.record(temporal, run["id"], whole=False)
-            errors = (record["error"], *(step["error"] for step in record["steps"]))
-            if error := next(filter(None, errors), None):
+            if error := first_error(record):
                 run["code"], run["step"] = error["code"], error["step"]
             run["status"] = record["status"]
             run["submission"] = (

@@ -71,5 +71,11 @@ class Ledger:
         self.first_new_note = len(self.summary.notes)
 
 
+def failures_in(counts: dict[str, int]) -> list[tuple[str, str, int]]:
+    """From a run's `counts`: each step and code that failed, handled or not, and how often."""
+    keys = ((key.split(" ", 2), count) for key, count in counts.items())
+    return [(words[1], words[2], count) for words, count in keys if len(words) == 3 and words[0] == "failed"]
+
+
 def _kind(note: Note) -> str:
     return note.role if isinstance(note, Link) else type(note).__name__
