@@ -122,6 +122,14 @@ async def test_an_answer_is_found_behind_a_load_balancer(flows):
     assert "Delete this variable for good?" in answer.text
 
 
+async def test_every_section_can_be_seen_on_a_phone(console):
+    page = await console(access=OPERATOR, viewport={"width": 340, "height": 700})
+    await page.goto("/variables")
+    await sign_in(page)
+    for section in await page.locator("nav a").all():
+        await expect(section).to_be_in_viewport(ratio=0.99)
+
+
 async def test_an_unknown_address_gets_a_page_and_the_api_stays_json(console):
     page = await console()
     for address in ("/nowhere", "/actions/cancel", "/assets/none.css"):

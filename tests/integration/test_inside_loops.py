@@ -76,7 +76,7 @@ async def test_errors_handled_in_items_and_inner_loops_are_counted_listed_and_fo
     assert orders["progress"] == {"total": 2, "done": 2, "failed": 0, "reused": 0, "with_errors": 1}
     assert causes(orders) == [("send", "bad_request", "handled", 2), ("look", "not_found", "handled", 1)]
     assert causes(poll) == [("ask", "not_found", "handled", 2)]
-    assert orders["inner"]["look"] == {"completed": 1, "failed": 1, "continued": 1}
+    assert orders["inner"]["look"] == {"completed": 1, "failed": 1, "rule 1": 1, "continued": 1}
     assert listed(await flows.client.items(record["id"])) == [
         ("orders[1]/look", "handled", ["gone", "bad", "fine", "bad"]),
         ("orders[1]/lines[0]/send", "handled", "bad"),

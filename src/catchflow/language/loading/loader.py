@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -92,7 +92,9 @@ def read_flow(file: Path, certain: bool) -> Definition | None:
     except LoadError as error:
         text = _start_of(file)
         is_flow = certain or b"steps" in text or _lacks_its_steps_line(text)
-        return Definition(None, Source.of(file), problems=error.problems) if is_flow else None
+        hint = "; its `steps:` line may be missing" * (b"\nsteps" not in text and _lacks_its_steps_line(text))
+        problems = [replace(problem, message=problem.message + hint) for problem in error.problems]
+        return Definition(None, Source.of(file), problems=problems) if is_flow else None
     if certain and data is None:
         return Definition(None, source, problems=[source.problem((), "the file is empty")])
     keys = data if isinstance(data, dict) else {}
