@@ -110,6 +110,11 @@ async def test_a_webhook_that_leads_to_a_web_page_has_not_delivered(flows, servi
     ("alert", "title", "says"),
     [
         ({"flow_run": RUN | {"error": ERROR}}, "sync failed at pay: server_error", "catchflow resume sync-1"),
+        (
+            {"flow_run": RUN | {"error": ERROR | {"outcome_unknown": True}}},
+            "sync failed at pay: server_error",
+            "and how to go on: catchflow show sync-1",
+        ),
         ({"test": True}, "[TEST] sync failed", "Nothing has failed"),
         ({"event": "recovered"}, "sync has recovered", "catchflow show sync-1"),
         ({"event": "stuck", "note": "No worker took it."}, "sync is stuck", "No worker took it."),

@@ -149,6 +149,15 @@ def _next_steps(alert: _Alert) -> list[str]:
             return []
         case "paused":
             return [f"To start its triggers again: catchflow unpause {flow}"]
+        case "failed" | "digest" if _may_need_correcting(alert.flow_run):
+            return [f"To see the run, and how to go on: catchflow show {run}"]
         case "failed" | "digest":
             return [show, f"To go on from the failed step: catchflow resume {run}"]
     return [show]
+
+
+def _may_need_correcting(run: Object) -> bool:
+    """Then a plain resume may fail the same way, or be refused. Only the run's journal tells."""
+    error = run["error"] if isinstance(run.get("error"), dict) else {}
+    is_from_data = error.get("type") == "data" or error.get("code") == "invalid_input"
+    return bool(is_from_data or error.get("outcome_unknown") or run.get("cleanup_errors"))
