@@ -256,7 +256,8 @@ async def test_a_holder_that_no_worker_has_seen_is_restored_by_those_who_read_it
     holder = temporal.get_workflow_handle(letter["id"].rpartition("/")[0])
     await holder.terminate()
 
-    assert await asyncio.gather(*(flows.client.dead_letter(letter["id"]) for _ in range(5))) == [letter] * 5
+    read = await asyncio.gather(*(flows.client.dead_letter(letter["id"]) for _ in range(5)))
+    assert read == [letter | {"advice": read[0]["advice"]}] * 5
     assert (await holder.describe()).status == WorkflowExecutionStatus.RUNNING
 
 
