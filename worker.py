@@ -23,6 +23,8 @@ from catchflow.activities.dispatch.single_step import step_activity
 from catchflow.activities.inboxes import looking_activity, opening_activity
 from catchflow.activities.resources import Resources
 from catchflow.activities.runs import run_activities
+from catchflow.activities.watching.examining_watched import examining_activity
+from catchflow.activities.watching.handwritten import watching_queues
 from catchflow.activities.watching.sweep import watch_activities
 from catchflow.activities.watching.watcher import watching
 from catchflow.history.format1.handing_back import HandBackOldSteps
@@ -42,9 +44,10 @@ from catchflow.workflows.late_report import LateReport
 from catchflow.workflows.planner import Planner
 from catchflow.workflows.run import Run
 from catchflow.workflows.shared_state.workflow import SharedStateWorkflow
+from catchflow.workflows.watched import WatchedReport
 from catchflow.workflows.watcher import CutOffRun
 
-RUN_WORKFLOWS = [Run, Planner, CutOffRun]
+RUN_WORKFLOWS = [Run, Planner, CutOffRun, WatchedReport]
 STATE_WORKFLOWS = [DeadLetterHolder, SharedStateWorkflow, LateReport, InboxWorkflow]
 DRAIN_SECONDS = 30.0
 
@@ -72,6 +75,7 @@ def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> 
             *run_activities(resources),
             *dispatch_activities(resources),
             *watch_activities(resources),
+            examining_activity(resources),
             opening_activity(resources.cluster.temporal),
             awaiting_activity(resources.cluster.temporal),
         ],
@@ -133,6 +137,7 @@ async def serving(
         await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await stack.enter_async_context(watching(cluster.temporal, task_queue))
+            await stack.enter_async_context(watching_queues(resources, task_queue))
         await stack.enter_async_context(run_worker(resources, task_queue, is_done))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await warn_if_old(cluster.temporal)

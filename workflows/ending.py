@@ -108,6 +108,11 @@ class Ending:
         counts = "overdue_after" in flow.alerting and self.context.setup.role != "test"
         return counts and bool(await self._ask(SILENCE, flow.name, "had_success"))
 
+    async def report(self, **occasion: Json) -> None:
+        """Only alert, of a workflow that holds nothing of ours."""
+        if self._handlers:
+            await self._send_or_hold(**occasion)
+
     async def _send_or_hold(self, **occasion: Json) -> None:
         context, flow = self.context, self.context.plan.flow
         after, group, verdict = flow.alerting.get("after", 1), flow.alerting.get("group"), None

@@ -14,6 +14,7 @@ from temporalio import activity
 from catchflow.activities.resources import Resources
 from catchflow.engine.journal import Progress, entries_of, items_of
 from catchflow.engine.recovery import excerpts
+from catchflow.engine.recovery.letters import plan_name_in
 from catchflow.engine.recovery.replay import plan_replay
 from catchflow.engine.recovery.resume import Effects, ResumePlanner
 from catchflow.engine.repair.planning import plan_resume
@@ -199,7 +200,7 @@ class Admission:
         values = replay.values if held.job else {"0": self._given.input}
         after = await self._replays_ahead(found, replay.number, set(values))
         await late_reports.settle_doubts(self._temporal, held.run_id, (held.letters[i].steps for i in values))
-        today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.flow)
+        today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.plan_name)
         planned = await plan_replay(held, values, today, self._load_state, replay.step, replay.corrections)
         repair = self._repair("replay", replay.step, planned.effects)
         replay = replace(replay, holder=holder.id, job=held.job, after=after, corrections=None)
@@ -225,7 +226,7 @@ class Admission:
 
     def _alert(self, start: Start) -> Admitted:
         """A digest, or the sample of `notify-test`."""
-        flow = _at(self._given.input, "flow_run", "flow")
+        flow = plan_name_in(self._given.input)
         if (
             start.role == "replay"
             or not isinstance(flow, str)

@@ -20,6 +20,7 @@ from catchflow.activities.resources import Resources
 from catchflow.activities.watching import examining
 from catchflow.engine.reporting.reports import Examined
 from catchflow.history.format1.marks import is_old
+from catchflow.history.handwritten.stuck import PROBLEMS
 from catchflow.hosting.cluster import scope_of
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
@@ -29,7 +30,6 @@ from catchflow.temporal.resets import was_reset
 from catchflow.temporal.shared_state import SharedState
 from catchflow.temporal.statuses import CUT_OFF, is_open
 
-_PROBLEMS = "TemporalReportedProblems"
 _log = logging.getLogger(__name__)
 
 
@@ -47,7 +47,7 @@ async def sweep(
     found = set()
     ours = f"TaskQueue = {quoted(task_queue)} AND WorkflowType NOT STARTS_WITH 'catchflow:'"
     closed = f"{ours} AND ExecutionStatus IN ('Terminated', 'TimedOut')"
-    stuck = f"{ours} AND ExecutionStatus = 'Running' AND {_PROBLEMS} IS NOT NULL"
+    stuck = f"{ours} AND ExecutionStatus = 'Running' AND {PROBLEMS} IS NOT NULL"
     for query in (closed + (f" AND CloseTime >= {quoted(timestamp(since))}" if since else ""), stuck):
         try:
             async for run in temporal.list_workflows(query):
@@ -82,7 +82,7 @@ def _report_id(run: WorkflowExecution) -> str:
 
 async def _start_report(temporal: Client, run: WorkflowExecution) -> WorkflowHandle[Any, Any]:
     is_stuck = run.status == WorkflowExecutionStatus.RUNNING
-    problem = ", ".join(map(str, run.search_attributes.get(_PROBLEMS, ()))) or "no cause given"
+    problem = ", ".join(map(str, run.search_attributes.get(PROBLEMS, ()))) or "no cause given"
     # A flow's name has no colon.
     if ":" not in run.workflow_type:
         with suppress(WorkflowAlreadyStartedError):

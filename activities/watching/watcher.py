@@ -30,7 +30,7 @@ _SWEEPS_A_ROUND = 2
 # A poll lasts a minute at most.
 _POLLER_SECONDS = 70
 # Temporal's list of workflows may lag, so each sweep looks this far behind the one before.
-_OVERLAP_SECONDS = 300
+OVERLAP_SECONDS = 300
 # Temporal may delete the workflow that reported a run a little before the run itself.
 _EXPIRY_SECONDS = 3600
 # By then the old workers of a rolling deploy are gone, and the runs that they left open have been taken over.
@@ -96,25 +96,27 @@ class _Watcher:
         """The first one covers all that Temporal keeps, since no worker may have run for a while."""
         temporal, task_queue, began = self._temporal, self._task_queue, time.time()
         if self._swept_at:
-            since: float | None = self._swept_at - _OVERLAP_SECONDS
+            since: float | None = self._swept_at - OVERLAP_SECONDS
         else:
-            since, self._known = await self._oldest_kept(), await reported(temporal, task_queue)
+            since, self._known = await oldest_kept(temporal), await reported(temporal, task_queue)
         self._known = await sweep(temporal, task_queue, since, self._known, began < self._upgraded_by)
         await restore_holders(temporal, scope_of(task_queue), self._swept_at and since)
         if not self._swept_at:
             await _remove_schedule(temporal, task_queue)
         self._swept_at = began
 
-    async def _oldest_kept(self) -> float | None:
-        request = DescribeNamespaceRequest(namespace=self._temporal.namespace)
-        try:
-            found = await self._temporal.workflow_service.describe_namespace(request, retry=True)
-        except RPCError as error:
-            if error.status == RPCStatusCode.PERMISSION_DENIED:
-                return None
-            raise
-        kept = found.config.workflow_execution_retention_ttl.seconds
-        return time.time() - max(kept - _EXPIRY_SECONDS, kept / 2) if kept else None
+
+async def oldest_kept(temporal: Client) -> float | None:
+    """From this time on, Temporal still has the report of whatever it still has. None if it won't say."""
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    try:
+        found = await temporal.workflow_service.describe_namespace(request, retry=True)
+    except RPCError as error:
+        if error.status == RPCStatusCode.PERMISSION_DENIED:
+            return None
+        raise
+    kept = found.config.workflow_execution_retention_ttl.seconds
+    return time.time() - max(kept - _EXPIRY_SECONDS, kept / 2) if kept else None
 
 
 async def _remove_schedule(temporal: Client, task_queue: str) -> None:

@@ -64,6 +64,7 @@ __all__ = [
     "Validate",
     "Variable",
     "WaitFor",
+    "Watch",
     "Webhook",
     "When",
 ]
@@ -121,6 +122,7 @@ if TYPE_CHECKING:
     from catchflow.language.models.triggers import Trigger as _Trigger
     from catchflow.language.models.waiting import Until as _Until
     from catchflow.language.models.waiting import WaitFor as _WaitFor
+    from catchflow.language.models.watches import Watch as _Watch
     from catchflow.language.models.webhooks import Hmac as _Hmac
     from catchflow.language.models.webhooks import Signature as _Signature
     from catchflow.language.models.webhooks import Token as _Token
@@ -594,6 +596,7 @@ if TYPE_CHECKING:
             policy: AccessPolicy | Mapping[str, Any] = ...,
             messages: Mapping[str, str | float] = ...,
             activities: Literal["shared", "per_step"] = ...,
+            watch: Sequence[Watch | Mapping[str, Any]] | Watch | Mapping[str, Any] = ...,
             modules: Sequence[str] | str = ...,
         ) -> None: ...
 
@@ -739,6 +742,16 @@ if TYPE_CHECKING:
             self, *, event: str, schema_: Mapping[str, Any] | type = ..., until: str | datetime | None = ...
         ) -> None: ...
 
+    class Watch(_Watch):
+        def __init__(
+            self,
+            *,
+            task_queue: str | float,
+            workflows: Sequence[str | float] | str | float = ...,
+            on_failure: OnFailure | Mapping[str, Any] | str | Flow | None = ...,
+            stuck_after_attempts: int = ...,
+        ) -> None: ...
+
     class Webhook(_Webhook):
         def __init__(
             self,
@@ -821,5 +834,6 @@ else:
     from catchflow.language.models.settings import ProjectOnFailure, Settings
     from catchflow.language.models.triggers import Trigger
     from catchflow.language.models.waiting import Until, WaitFor
+    from catchflow.language.models.watches import Watch
     from catchflow.language.models.webhooks import Hmac, Signature, Token, Webhook
     from catchflow.triggers.kinds import Queue

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 import aioftp
-import frostwork.encoding  # noqa: F401  # It registers the codec of _WIRE.
 from aioftp.client import BasicListInfo
 from aioftp.common import SSLSessionBoundContext
 

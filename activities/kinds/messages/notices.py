@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from catchflow.language.errors import invalid_input
 from catchflow.language.values import Json, Object, bounded, text
+from catchflow.language.wording import NOT_RESUMED
 
 _HEADLINES = {
     "failed": "{flow} failed",
@@ -149,6 +150,8 @@ def _next_steps(alert: _Alert) -> list[str]:
             return []
         case "paused":
             return [f"To start its triggers again: catchflow unpause {flow}"]
+        case "failed" | "digest" if alert.flow_run.get("role") == "workflow":
+            return [show, NOT_RESUMED]
         case "failed" | "digest" if _may_need_correcting(alert.flow_run):
             return [f"To see the run, and how to go on: catchflow show {run}"]
         case "failed" | "digest":

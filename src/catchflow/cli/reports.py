@@ -7,7 +7,7 @@ from typing import Any
 from catchflow.client.runs.timeline import Event, took
 from catchflow.language.errors import Error
 from catchflow.language.values import Record, bounded, text
-from catchflow.language.wording import counted
+from catchflow.language.wording import NOT_RESUMED, counted
 
 Print = Callable[..., None]
 _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -133,6 +133,8 @@ def _standing(record: Record) -> str | None:
         return f"Resumed as {record['resumed_by']}."
     if dismissal := record.get("dismissal"):
         return f"Dismissed by {dismissal['by']} at {dismissal['at']}: {dismissal['comment']}"
+    if record["role"] == "workflow" and record["status"] == "failed":
+        return NOT_RESUMED
     if record["role"] not in ("run", "detached") or record["dry_run"] or "dead_letters" in record["counts"]:
         return None
     if any(step.get("progress", {}).get("dead_letters") for step in record["steps"]):

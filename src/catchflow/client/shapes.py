@@ -58,6 +58,8 @@ class RunSummary(TypedDict):
     waiting_for: NotRequired[list[str]]
     # Only on a dry run that has ended.
     dry_run: NotRequired[bool]
+    # Only on a hand-written workflow that a `watch` has reported.
+    watched: NotRequired[bool]
 
 
 class RunPage(TypedDict):

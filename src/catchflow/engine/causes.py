@@ -61,6 +61,6 @@ class Diagnosis(Struct, frozen=True):
         cause = Cause.of(record["flow"], error)
         if record["dry_run"] or record["role"] == "test":
             return cls(cause, "dry_run")
-        if record["role"] not in ("run", "detached"):
+        if record["role"] not in ("run", "detached", "workflow"):
             return cls(cause, "part")
         return cls(cause, "rejected" if (error["type"], error["code"]) == ("approval", "rejected") else None)

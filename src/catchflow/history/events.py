@@ -156,10 +156,12 @@ async def read_latest(temporal: Client, run: WorkflowExecutionDescription) -> Ru
         else:
             history.steps.setdefault(activity_id, data)
     setup = history.log.setup
-    if history.continues and (not setup or setup.lacks_progress):
+    if history.continues and not history.is_foreign and (not setup or setup.lacks_progress):
         earlier = await read(temporal, run.id, history.continues)
-        earlier.log.next, earlier.handlers = history.log.next, history.handlers
-        return earlier
+        # A hand-written workflow may continue with as many arguments.
+        if earlier.log.setup:
+            earlier.log.next, earlier.handlers = history.log.next, history.handlers
+            return earlier
     return history
 
 

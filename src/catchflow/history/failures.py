@@ -13,6 +13,7 @@ from temporalio.client import Client, WorkflowExecution
 from catchflow.engine.causes import Cause, Diagnosis, Exemption
 from catchflow.history import dismissals, records
 from catchflow.history.dismissals import Dismissal
+from catchflow.history.handwritten import reports
 from catchflow.history.kept.copies import find_anywhere
 from catchflow.language import ids
 from catchflow.language.durations import timestamp
@@ -23,6 +24,7 @@ from catchflow.temporal import visibility
 from catchflow.temporal.histories import quoted
 from catchflow.temporal.protocol import DIAGNOSIS
 from catchflow.temporal.resets import was_reset
+from catchflow.temporal.statuses import FAILED
 
 Standing = Literal["unresolved", "resumed", "dismissed"] | Exemption
 
@@ -66,7 +68,7 @@ class FailedRun(Struct, frozen=True):
 def query(scope: str | None, since: float | None = None) -> str:
     """A visibility query for a project's failed runs, or those that ended at `since` or later."""
     terms = [
-        "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')",
+        FAILED,
         "WorkflowType NOT STARTS_WITH 'catchflow:'",
     ]
     terms += [visibility.of_project(scope)] if scope else []
@@ -123,6 +125,9 @@ async def _from_history(temporal: Client, info: WorkflowExecutionInfo) -> Diagno
     except StoreUnavailableError:
         raise
     except CatchflowError:
+        return None
+    # A hand-written workflow is the project's work only once a watch has reported its failure.
+    if record["role"] == "workflow" and not await reports.has_failed(temporal, run.run_id):
         return None
     return Diagnosis.of(record, record["error"]) if record["error"] else None
 

@@ -12,6 +12,7 @@ from catchflow.engine.reporting.reports import End
 from catchflow.history import events, format1
 from catchflow.history.arguments import from_payloads
 from catchflow.history.events import RunHistory
+from catchflow.history.handwritten import showing as handwritten
 from catchflow.history.kept import copies
 from catchflow.history.retry_waits import retry_waits
 from catchflow.language import ids
@@ -87,6 +88,8 @@ async def record_and_plan(temporal: Client, run_id: str, whole: bool = True) -> 
 
 
 async def own_record(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:
+    if await handwritten.is_handwritten(run, history):
+        return await handwritten.record(run, history, whole)
     if history.is_foreign:
         found = await format1.record(history.temporal, run, history, whole)
     elif not history.log.setup:

@@ -1,5 +1,7 @@
 """Words that the terminal and the console share."""
 
+NOT_RESUMED = "Catchflow doesn't resume hand-written workflows. Reset it in Temporal, or start it again."
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -10,11 +10,13 @@ OWN_QUEUE_PREFIX = "catchflow-own-"
 LATE_REPORT = "catchflow:late-report"
 PLANNER = "catchflow:plan"
 DEAD_LETTERS = "catchflow:dead-letters"
+WATCH = "catchflow:watch"
 KEEPER = "catchflow:keeper"
 INBOX = "catchflow:inbox"
 AFTERMATH = "catchflow:aftermath"
 WATCHED_REPORT = "catchflow:watched"
 DISMISSAL = "catchflow:dismissal"
+WATCHED_REPORT = "catchflow:watched"
 # Only 0.1.0 to 0.3.0 started these.
 WATCHER = "catchflow:watcher"
 
@@ -26,6 +28,7 @@ PENDING = "read attempts"
 ASK = "shared state"
 PAUSE = "pause schedules"
 EXAMINE = "examine run"
+EXAMINE_WATCHED = "examine workflow"
 RESTORE = "restore shared state"
 OPEN_INBOX = "open inbox"
 HAS_RUNS = "look for runs"
@@ -41,6 +44,8 @@ RETRY_NOW = "retry now"
 # An event that its inbox hands over. A signal by any other name is taken for an event of that name.
 DELIVERY = "event delivered"
 OWN_SIGNALS = (REPORT, REPORT_PIECE, SLOT_GRANTED, RETRY_NOW, DELIVERY, "approve", "reject")
+# The signal to the report of a stuck workflow.
+GONE_ON = "gone on"
 # The signal to an inbox.
 POST = "post"
 # The signal to a holder of dead letters.
@@ -66,6 +71,9 @@ COUNTS = "counts"
 DIAGNOSIS = "diagnosis"
 # Of a workflow on the project's task queue that reports a watched workflow's failure: its `FailedRun`.
 WATCHED_FAILURE = "watched_failure"
+# And its `Alerted`. Of one that reports a stuck workflow: that one's task queue, id and run id.
+WATCHED_ALERT = "watched_alert"
+STUCK = "stuck"
 # Of a run whose alert was held back: why.
 HELD_ALERT = "held_alert"
 # Of a run that has an inbox: its `Address`. Of one that waits for somebody: for what. Of an inbox: its `Usage`.
@@ -94,3 +102,8 @@ def inbox_id(inbox: str) -> str:
 def state_queue(scope: str) -> str:
     """For a project's workflows that outlive runs. Its workers serve it, and so do commands that bring their own."""
     return f"{scope}-state"
+
+
+def records_queue(task_queue: str) -> str:
+    """For workflows that only record something. No worker serves it."""
+    return f"{task_queue}-records"

@@ -6,6 +6,7 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 _ENDS = "('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'TimedOut')"
 OPEN = f"ExecutionStatus NOT IN {_ENDS}"
 CLOSED = f"ExecutionStatus IN {_ENDS}"
+FAILED = "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')"
 PAUSED = f"{OPEN} AND ExecutionStatus != 'Running'"
 # Temporal ends these without running any of the workflow's own code.
 CUT_OFF = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)

@@ -33,6 +33,9 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         flow += f" ({'; '.join(notes)})" if notes else ""
     facts = {
         "Flow": flow,
+        "Workflow": f"hand-written, on the task queue {record['task_queue']}"
+        if "task_queue" in record
+        else None,
         "Dry run": "nothing was written or notified" if record["dry_run"] else None,
         "Started": record["started_at"],
         "Incident": record.get("incident"),
@@ -57,8 +60,8 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         if undone := timeline.compensated(step):
             tell(f"  {step['path']}: {undone}")
         if "child" in step:
-            tell(f"  {step['path']}: subflow {step['child']}")
-    if not record["steps"] and not record["ended_at"]:
+            tell(f"  {step['path']}: {'subflow' if step['kind'] == 'flow' else 'child'} {step['child']}")
+    if not record["steps"] and not record["ended_at"] and record["role"] != "workflow":
         tell("  No worker has taken it up yet.")
     print_trouble(record, tell)
 

@@ -17,6 +17,7 @@ from catchflow.history.arguments import arguments
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json
 from catchflow.temporal.histories import find, memo_of, quoted
+from catchflow.temporal.protocol import records_queue
 from catchflow.temporal.statuses import OPEN, is_open
 
 _TYPE = "catchflow:held-webhook"
@@ -43,11 +44,6 @@ class HeldWebhook(TypedDict):
     # Why it was held.
     reason: Reason
     received_at: str
-
-
-def records_queue(task_queue: str) -> str:
-    """For workflows that only record something. No worker serves it."""
-    return f"{task_queue}-records"
 
 
 def _holder_id(run_id: str) -> str:

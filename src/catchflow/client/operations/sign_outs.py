@@ -9,9 +9,9 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from catchflow.client.operations.held_webhooks import records_queue
 from catchflow.language.values import digest
 from catchflow.temporal.histories import find
+from catchflow.temporal.protocol import records_queue
 
 _TYPE = "catchflow:signed-out"
 

@@ -92,7 +92,7 @@ class BulkReplay:
         """Those whose flow can run. Each flow is asked for once, before the lanes would all ask together."""
         by_flow: dict[tuple[str, str, str | None], list[Held]] = {}
         for one in self.chosen:
-            by_flow.setdefault((one.held.flow, one.held.task_queue, one.held.source), []).append(one)
+            by_flow.setdefault((one.held.plan_name, one.held.task_queue, one.held.source), []).append(one)
         unserved = set[str]()
         for place, group in by_flow.items():
             try:

@@ -119,7 +119,7 @@ async def prepare(
         raise _gone(chosen)
     chosen = _free_to_replay(left)
     held = chosen.held
-    target = await targets.of(held.flow, held.task_queue, held.source)
+    target = await targets.of(held.plan_name, held.task_queue, held.source)
     if corrected:
         # It was edited from what is shown, in which credentials are masked.
         (shown,), (kept,) = chosen.entries(), held.letters.values()

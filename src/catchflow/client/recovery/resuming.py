@@ -19,6 +19,7 @@ from catchflow.language import ids
 from catchflow.language.errors import ResumeError
 from catchflow.language.masking.credentials import unmasked
 from catchflow.language.values import Json, Object, digest
+from catchflow.language.wording import NOT_RESUMED
 from catchflow.temporal.histories import find
 from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open, is_paused
@@ -62,6 +63,11 @@ async def prepare(
     """Raises ResumeError, and StepError for corrections that can't work."""
     temporal = targets.cluster.temporal
     run = await records.describe(temporal, run_id)
+    # The id alone could come to mean another run between one call and the next.
+    exact = ids.exact(run.id, run.run_id)
+    record = await records.record(temporal, exact, whole=False) | {"id": run_id}
+    if record["role"] == "workflow":
+        raise ResumeError(f"Can't resume {run_id}. {NOT_RESUMED}")
     if is_paused(run):
         raise ResumeError(
             f"{run_id} is paused in Temporal. To let it go on, use `temporal workflow unpause`."
@@ -72,9 +78,6 @@ async def prepare(
         raise ResumeError(
             f"{run_id} was reset, by hand or by an upgrade, and has gone on. Show or resume {run.id}."
         )
-    # The id alone could come to mean another run between one call and the next.
-    exact = ids.exact(run.id, run.run_id)
-    record = await records.record(temporal, exact, whole=False) | {"id": run_id}
     corrections = corrections or Corrections()
     if corrections.input is not UNSET and digest(corrections.input) == digest(record["input"]):
         corrections = structs.replace(corrections, input=UNSET)

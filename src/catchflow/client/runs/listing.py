@@ -3,7 +3,7 @@
 import asyncio
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.leases import of_project
 from catchflow.client.runs import standings
+from catchflow.client.runs.watched import WatchedRuns
 from catchflow.client.shapes import RunPage, RunSummary, Status
 from catchflow.engine.record.building import first_error
 from catchflow.engine.reporting.ledger import failures_in
@@ -26,7 +27,7 @@ from catchflow.temporal import protocol
 from catchflow.temporal.histories import memo_of, quoted
 from catchflow.temporal.protocol import COUNTS, ERROR_CODE, FAILED_STEP, STARTED, STATUS, SUBMISSION
 from catchflow.temporal.resets import was_reset
-from catchflow.temporal.statuses import OPEN, PAUSED
+from catchflow.temporal.statuses import FAILED, OPEN, PAUSED
 
 MAX_PAGE = 1000
 # Only the first error that a run went on past is indexed. Its memo has the others.
@@ -42,7 +43,7 @@ _IN_TEMPORAL = {
     "paused": PAUSED,
     "completed": "ExecutionStatus = 'Completed'",
     "completed_with_errors": "ExecutionStatus = 'Completed'",
-    "failed": "ExecutionStatus IN ('Failed', 'Terminated', 'TimedOut')",
+    "failed": FAILED,
     "cancelled": "ExecutionStatus = 'Canceled'",
 }
 # Temporal can't tell these pairs apart: the first of each is what a run is unless it says otherwise.
@@ -97,15 +98,21 @@ class Filter:
         if self.task_queue and not self.task_queue.isprintable():
             raise CatchflowError("A task queue's name has no control characters.")
 
-    def query(self, indexed: bool = True) -> str:
-        """Without `indexed`, only the part that needs none of our search attributes."""
+    def query(self, indexed: bool = True, watched: Collection[str] = ()) -> str:
+        """Without `indexed`, only the part that needs none of our search attributes.
+
+        `watched` are Temporal's ids of hand-written workflows, which are known to fit what Temporal can't see.
+        """
         terms = ["WorkflowType NOT STARTS_WITH 'catchflow:'", "ExecutionStatus != 'ContinuedAsNew'"]
-        terms += [of_project(self.task_queue)] if self.task_queue else []
+        ours = [of_project(self.task_queue)] if self.task_queue else []
+        ours += self._indexed_terms() if indexed else []
+        if ours and watched:
+            ours = [f"(({' AND '.join(ours)}) OR RunId IN ({', '.join(map(quoted, watched))}))"]
         terms += [_equals("WorkflowType", self.flow)] if self.flow else []
         terms += [_IN_TEMPORAL[self.status]] if self.status else []
         terms += [f"(CloseTime >= {_time(self.since)} OR {OPEN})"] if self.since is not None else []
         terms += [f"StartTime <= {_time(self.until)}"] if self.until is not None else []
-        return " AND ".join(terms + (self._indexed_terms() if indexed else []))
+        return " AND ".join(terms + ours)
 
     def _indexed_terms(self) -> list[str]:
         terms = []
@@ -242,14 +249,17 @@ def _unsealed(page_token: str) -> bytes:
 async def _page(temporal: Client, wanted: Filter, limit: int, token: bytes | None, indexed: bool) -> RunPage:
     found: list[RunSummary] = []
     seen: list[WorkflowExecution] = []
+    watched = WatchedRuns(temporal, wanted.task_queue)
+    may_add = wanted.status in (None, "", "running", "failed") and not wanted.submission
+    added = await watched.fitting(wanted.code, wanted.step) if may_add else ()
     for _ in range(_MAX_CALLS):
         listed = temporal.list_workflows(
-            wanted.query(indexed), page_size=limit - len(found), next_page_token=token
+            wanted.query(indexed, added), page_size=limit - len(found), next_page_token=token
         )
         await listed.fetch_next_page()
         current = await without_resets(temporal, listed.current_page or ())
         seen += (current := [run for run in current if ":" not in run.workflow_type])
-        runs = [await _marked(run, wanted) for run in current]
+        runs = [await watched.marked(run, await _marked(run, wanted)) for run in current]
         if not indexed:
             await _read(
                 temporal, [run for run, listed in zip(runs, current, strict=True) if _is_silent(listed)]

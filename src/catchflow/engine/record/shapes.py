@@ -148,7 +148,7 @@ class RunRecord(TypedDict):
     ended_at: str | None
     url: str | None
     owner: str | None
-    role: Literal["run", "subflow", "detached", "on_error", "replay", "test"]
+    role: Literal["run", "subflow", "detached", "on_error", "replay", "test", "workflow"]
     log_level: str
     dry_run: bool
     approvals: list[Object]
@@ -171,5 +171,7 @@ class RunRecord(TypedDict):
     retrying: NotRequired[list[RetryWaitRecord]]
     # Of one that has ended with something left to do, the likeliest first.
     advice: NotRequired[list[Advice]]
+    # Of a hand-written workflow, whose role is `workflow`.
+    task_queue: NotRequired[str]
     # In a flow test, the seconds of each wait.
     waits: NotRequired[list[float]]

@@ -11,6 +11,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, too_large
 from catchflow.language.expressions import Path, Scope, pruned
 from catchflow.language.masking.credentials import IN_SCOPE
+from catchflow.language.models import watches
 from catchflow.language.plan import FORMAT, Plan
 from catchflow.language.values import Json, Object, size
 
@@ -50,6 +51,20 @@ class Letters(Record, kw_only=True):
     job: Job | None = None
     # By index.
     letters: dict[str, Letter]
+
+    @property
+    def plan_name(self) -> str:
+        """The name of today's plan for them."""
+        is_alert = self.kind == "notification" and "0" in self.letters
+        return (plan_name_in(self.letters["0"].shown_value) if is_alert else None) or self.flow
+
+
+def plan_name_in(alert: Json) -> str | None:
+    """The name of the plan that has an alert's on-error flow: its flow's, or its watch's."""
+    about = alert.get("flow_run") if isinstance(alert, dict) else None
+    if not isinstance(about, dict) or not isinstance(flow := about.get("flow"), str):
+        return None
+    return watches.plan_name(str(about.get("task_queue"))) if about.get("role") == "workflow" else flow
 
 
 class Settlement(Record, kw_only=True):

@@ -13,6 +13,7 @@ from catchflow.language.loading.problems import LoadError, Place, Problem, Sourc
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.flows import Defaults, Flow, Notifier, OnFailure
 from catchflow.language.models.settings import Settings
+from catchflow.language.models.watches import plan_name
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL, FlowPlan, Plan
 
 MAX_SUBFLOW_DEPTH = 20
@@ -58,6 +59,11 @@ class Linker:
     def _default_place(self) -> Place:
         return self._project.settings_place / "on_failure"
 
+    @property
+    def watches(self) -> dict[str, int]:
+        """The places in `watch`, by the names of their plans."""
+        return {plan_name(w.task_queue): number for number, w in enumerate(self._project.settings.watch)}
+
     def link(self, root: str) -> Plan:
         flows: dict[str, FlowPlan] = {}
         problems: list[Problem] = []
@@ -92,6 +98,8 @@ class Linker:
         return Plan(root=root, flows=flows)
 
     def _compile(self, key: str) -> tuple[FlowPlan, list[Problem]]:
+        if key not in self._compiled and key in self.watches:
+            self._compiled[key] = self._compile_watch(key, self.watches[key])
         if key not in self._compiled:
             definition, *others = self._project.definitions[key]
             place = Place(definition.source)
@@ -107,6 +115,18 @@ class Linker:
             )
             self._compiled[key] = plan, problems
         return self._compiled[key]
+
+    def _compile_watch(self, name: str, number: int) -> tuple[FlowPlan, list[Problem]]:
+        """A flow with no steps, for its on-error flow."""
+        own, default = self._project.settings.watch[number].on_failure, self._project.settings.on_failure
+        problems: list[Problem] = []
+        if own and (own.flow or own.notify or not own.group):
+            place = self._project.settings_place / "watch" / number / "on_failure"
+            handler, group = self._handler(name, f"on_failure of {name}", own, place, problems), own.group
+        else:
+            handler = self._handler(name, _DEFAULT_HANDLER, default, self._default_place, problems)
+            group = own.group if own else default.group
+        return FlowPlan(name=name, handler=handler, alerting={"group": group} if group else {}), problems
 
     def _compile_flow(self, flow: Flow, place: Place, problems: list[Problem]) -> FlowPlan:
         compiler = Compiler(

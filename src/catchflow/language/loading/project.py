@@ -154,7 +154,7 @@ class Project:
         for name in self.settings.on_failure.assign.keys() - set(self.names) if not self.entry else ():
             place = self.settings_place / "on_failure" / "assign" / name
             problems.append(place.problem(f"no flow is named {name!r}{nearest(name, names)}"))
-        for name in names:
+        for name in names if self.entry else [*names, *self._linker.watches]:
             problems += self.problems_of(name)
         return sorted(set(problems))
 
@@ -169,7 +169,7 @@ class Project:
     def plan(self, name: str) -> Plan:
         """Compile a flow with all that it can start. Raises LoadError."""
         if name not in self._plans:
-            if not self.flow(name) and name not in self.definitions:
+            if name not in self._linker.watches and not self.flow(name) and name not in self.definitions:
                 raise LoadError([Problem(Source.of(self.root).name, 0, self.not_found(name))])
             self._plans[name] = self._linker.link(name)
         return self._plans[name]

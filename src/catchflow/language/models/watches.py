@@ -1,0 +1,40 @@
+"""The task queues whose hand-written workflows a project looks after."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, StrictInt, model_validator
+
+from catchflow.language.models.fields import Model, OneOrMany
+from catchflow.language.models.flows import OnFailureSetting
+from catchflow.language.models.temporal_names import TaskQueue, TemporalName
+
+STUCK_AFTER_ATTEMPTS = 10
+_PREFIX = "watch:"
+
+
+class Watch(Model):
+    """Gives the workflows of a task queue an on-error flow and incidents."""
+
+    task_queue: TaskQueue
+    workflows: OneOrMany[TemporalName] = Field([], description="Only these workflow types. By default, all.")
+    on_failure: OnFailureSetting | None = Field(None, description="By default, the project's.")
+    stuck_after_attempts: Annotated[StrictInt, Field(ge=1)] = Field(
+        STUCK_AFTER_ATTEMPTS,
+        description="A workflow is stuck once an activity has failed this often in a row.",
+    )
+
+    def covers(self, workflow_type: str) -> bool:
+        return workflow_type in self.workflows or not (
+            self.workflows or workflow_type.startswith("catchflow:")
+        )
+
+    @model_validator(mode="after")
+    def _only_failures(self) -> Self:
+        for key in self.on_failure.written().keys() - {"flow", "notify", "group"} if self.on_failure else ():
+            raise ValueError(f"a watch sees no successes, so its `on_failure` can't have `{key}`")
+        return self
+
+
+def plan_name(task_queue: str) -> str:
+    """Under this name a project has the plan of a watch, which holds only its on-error flow."""
+    return _PREFIX + task_queue
