@@ -1,5 +1,6 @@
 """What a trigger turns away or drops leaves no run, so an alert, a metric and the log must tell of it."""
 
+import asyncio
 import hmac
 import logging
 
@@ -146,3 +147,19 @@ async def test_two_servers_tell_every_notifier_once_of_each_silence_in_its_own_w
         "no success for 2s",
     )
     assert all(said in mails[title] for title, said in zip(titles, words, strict=True))
+
+
+async def test_the_firings_that_were_due_while_temporal_was_down_alert_when_it_is_back(embedded):
+    """The embedded server is down while no command uses it."""
+    embedded.alert_to_service()
+    embedded.write(
+        "main", "triggers: [{every: 1s, catch_up: 10s, overlap: allow}]\nsteps: [{http: {url: $URL/ran}}]"
+    )
+    worker = embedded.worker()
+    await until(lambda: embedded.service.calls("/ran"), 120)
+    worker.terminate()
+    worker.wait(120)
+    await asyncio.sleep(15)
+    embedded.worker()
+    (alert,) = await until(lambda: embedded.alerts, 120)
+    assert (alert["event"], alert["dropped"]["reason"]) == ("firings_dropped", "missed")

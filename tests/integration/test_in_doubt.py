@@ -107,6 +107,29 @@ async def test_a_resume_goes_by_the_check_that_the_flow_has_today(flows, service
     assert paths(service) == ["/pay", "/find", "/find"]
 
 
+async def test_an_operators_word_stands_in_for_a_check_and_a_new_input_needs_consent(
+    flows, service, payments
+):
+    payments.script(LOST, LOST, 200)
+    service.on("/find", 403)
+    flow = f"steps: [{pay(order='{{ input.order }}')}, {SHIP}]"
+    first, second = [await flows.run(flow, {"order": order}) for order in "ab"]
+    assert (await flows.resume(first, outputs={"pay": {"body": "by hand"}}))["status"] == "completed"
+    assert (service.calls("/ship")[0].json, len(service.calls("/find"))) == (["by hand", None], 2)
+    service.on("/find", payments.find)
+    with pytest.raises(RepeatsWritesError):
+        await flows.resume(second, input={"order": "c"})
+    assert (await flows.resume(second, input={"order": "c"}, repeat_writes=True))["status"] == "completed"
+    assert payments.made == ["a", "b", "c"]
+
+
+async def test_an_on_error_flow_checks_its_own_writes(flows, service, payments):
+    payments.script(LOST)
+    flows.write("report", f"roles: on_error\nsteps: [{pay()}]")
+    record = await flows.run("on_failure: report\nsteps: [{fail: x}]")
+    assert (record["on_failure"][0]["status"], paths(service)) == ("completed", ["/pay", "/find"])
+
+
 async def test_dead_letters_in_doubt_are_checked_as_they_are_replayed(flows, service, payments):
     payments.script(LOST, NEVER_ARRIVES, 200)
     service.on("/find", 403, 403, payments.find)

@@ -87,12 +87,15 @@ async def test_a_flow_is_overdue_once_for_each_silence_however_many_workers_star
     assert (first["event"], first["overdue"]) == ("overdue", {"after": 1, "last_success": None})
     assert (first["flow_run"]["flow"], first["flow_run"]["status"]) == ("main", "not_started")
     assert (await flows.client.record(first["flow_run"]["id"]))["role"] == "on_error"
+    # What it knows outlasts even this.
+    state = shared_state_id(flows.task_queue, "silence", "main")
+    await flows.client.cluster.temporal.get_workflow_handle(state).terminate()
     async with deployed(flows):
         await flows.client.run(Project.load(flows.folder), "main", dry_run=True)
         assert (await watch_of(flows))["has_alerted"]
         record = await ended(flows)
         await until(lambda: len(flows.alerts) == 3)
-        assert await alerts_started(flows) == 2
+        assert await alerts_started(flows) == 1
     later = {alert["event"]: alert for alert in flows.alerts[1:]}
     assert later["recovered"]["flow_run"]["id"] == record["id"]
     assert later["overdue"]["overdue"]["last_success"] >= record["started_at"]

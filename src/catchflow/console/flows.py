@@ -80,6 +80,7 @@ def _flow_page(
         settings=settings_of(flow, plan.flow, project.settings),
         handler=key and plan.flows[key].name,
         handlers=handlers,
+        overdue_after=plan.flow.alerting.get("overdue_after"),
         notifiers=_notifiers(project, name),
         is_assigned=name in project.settings.on_failure.assign,
         policies=list(PRESETS | project.settings.retry_policies),
