@@ -28,7 +28,8 @@ class WatchedReport:
             protocol.EXAMINE_WATCHED,
             args=[workflow_id, execution, is_stuck],
             result_type=Examined,
-            start_to_close_timeout=timedelta(seconds=30),
+            start_to_close_timeout=timedelta(minutes=10),
+            heartbeat_timeout=timedelta(seconds=20),
             schedule_to_close_timeout=timedelta(days=7),
             retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=5)),
         )

@@ -23,6 +23,7 @@ from catchflow.temporal.histories import find
 from catchflow.temporal.protocol import EXAMINE_WATCHED
 
 _NAME_LENGTH = 200
+_EVENTS_A_BEAT = 100
 
 
 def examining_activity(resources: Resources) -> Callable[[str, str, bool], Awaitable[Examined | None]]:
@@ -37,8 +38,12 @@ def examining_activity(resources: Resources) -> Callable[[str, str, bool], Await
         if not (watch := next((w for w in watches if w.task_queue == run.task_queue), None)):
             # In a rolling deploy, another worker has the watch.
             raise ApplicationError(f"This worker's project doesn't watch {run.task_queue!r}.")
-        history = await temporal.get_workflow_handle(workflow_id, run_id=execution).fetch_history()
-        reading = Reading(temporal, run, history.events)
+        events = []
+        async for event in temporal.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events():
+            events.append(event)
+            if len(events) % _EVENTS_A_BEAT == 0:
+                activity.heartbeat()
+        reading = Reading(temporal, run, events)
         record = await reading.record()
         at = run.close_time.timestamp() if run.close_time else time.time()
         if is_stuck:

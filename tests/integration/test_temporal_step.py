@@ -1,5 +1,6 @@
 """The `temporal` step, against a worker that doesn't import Catchflow."""
 
+import asyncio
 import base64
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import catchflow
 from catchflow import LoadError, Project
 from catchflow.workflows.dispatch import foreign
-from tests.support.flows import ended, steps_of, unique
+from tests.support.flows import ended, letters_of, steps_of, unique
 from tests.support.foreign import foreign_worker
 from tests.support.waiting import until
 
@@ -86,6 +87,39 @@ async def test_a_payload_that_is_no_json_is_an_error_and_holds_nothing_up(
 ):
     error = (await flows.run(f"steps: [{step(f'workflow: Binary, args: [{fails}]')}]"))["error"]
     assert (error["code"], error["outcome_unknown"]) == (code, is_unknown)
+
+
+async def test_it_compensates_and_its_dead_letters_are_replayed(flows, service, step):
+    service.on("/book/1", 409, 200)
+    undo = step("activity: call, args: [$URL/undo]").replace("id: ship", "id: undo")
+    record = await flows.run(f"steps: [{step('workflow: Echo', f'compensate: [{undo}]')}, {{fail: Stop}}]")
+    assert steps_of(record)["ship"]["compensated"] and len(service.calls("/undo")) == 1
+    call = step("workflow: Ship, args: ['$URL/book/{{ item }}']")
+    record = await flows.run(f"steps: [{{for_each: [0, 1], on_item_error: dead_letter, steps: [{call}]}}]")
+    (letter,) = await letters_of(flows, record)
+    assert (await flows.client.replay(letter))["status"] == "completed"
+    assert [len(service.calls(f"/book/{item}")) for item in (0, 1)] == [1, 2]
+
+
+async def test_a_terminated_run_is_in_doubt_and_its_resume_joins_the_workflow(flows, service, step):
+    flows.write("main", f"steps: [{step('workflow: Stubborn, args: [$URL]')}]")
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.calls("/begun"))
+        child = await child_of(flows, run)
+        await flows.client.cluster.temporal.get_workflow_handle(run).terminate()
+        assert (await flows.client.record(run))["error"]["outcome_unknown"]
+        await until(lambda: service.calls("/cancelled"))
+        resuming = asyncio.create_task(flows.client.resume(run, repeat_writes=True))
+
+        async def has_joined():
+            successor = (await flows.client.record(run))["resumed_by"]
+            return successor and "await workflow" in (await flows.history(successor)).to_json()
+
+        await until(has_joined)
+        await child.signal("release")
+        assert (await resuming)["output"] == "released"
+    assert len(service.calls("/begun")) == 1
 
 
 async def test_expect_cost_and_circuits_apply(flows, step):

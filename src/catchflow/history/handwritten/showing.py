@@ -44,7 +44,7 @@ async def record(run: WorkflowExecutionDescription, history: RunHistory, whole: 
     if obstacle := stuck.obstacle(run):
         error = await reading.stuck_error(obstacle, now := timestamp(time.time()))
         found["log"].append(
-            {"at": now, "path": "stuck", "message": f"{error['message']} {error['suggestion']}"}
+            {"at": now, "path": "stuck", "message": f"{error['message'].rstrip('.')}. {error['suggestion']}"}
         )
     for alerted in reversed(await reports.of_execution(history.temporal, run.run_id)) if whole else ():
         found["on_failure"] += (running(*handler) for handler in alerted.handlers)
