@@ -8,11 +8,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from catchflow.activities.dispatch.admission import plan_today
 from catchflow.activities.resources import Resources
+from catchflow.engine.recovery.letters import Settlement
+from catchflow.history import holders
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object
 from catchflow.temporal.histories import find, has_workers
 from catchflow.temporal.pausing import set_schedules_paused
-from catchflow.temporal.protocol import ASK, AWAIT_REPLAYS, LOAD, PAUSE
+from catchflow.temporal.protocol import ASK, AWAIT_REPLAYS, LOAD, PAUSE, TELL_HOLDER
 from catchflow.temporal.statuses import is_open
 
 
@@ -45,4 +47,8 @@ def run_activities(resources: Resources) -> list[Callable[..., Any]]:
             if (run := await find(resources.cluster.temporal, run_id)) and is_open(run):
                 raise ApplicationError(f"{run_id} has not ended.", category=ApplicationErrorCategory.BENIGN)
 
-    return [load, ask, pause, await_replays]
+    @activity.defn(name=TELL_HOLDER)
+    async def tell_holder(holder: str, changes: Settlement) -> None:
+        await holders.tell(resources.cluster.temporal, holder, changes)
+
+    return [load, ask, pause, tell_holder, await_replays]

@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from temporalio import workflow
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from catchflow.engine.causes import Cause
@@ -22,7 +23,7 @@ from catchflow.language.errors import Error
 from catchflow.language.values import Json
 from catchflow.storage.payloads import raw
 from catchflow.telemetry.observer import EndedRun, workflow_observers
-from catchflow.temporal.protocol import PAUSE, SETTLE
+from catchflow.temporal.protocol import PAUSE, TELL_HOLDER
 from catchflow.workflows.dispatch.children import hold_letters
 from catchflow.workflows.dispatch.context import RunContext
 
@@ -74,10 +75,14 @@ class Ending:
     async def _settle_dead_letters(self) -> None:
         context, end, setup = self.context, self.end, self.context.setup
         if end.settlement and setup.replay:
-            settlement = await context.argument(end.settlement)
-            # The holder is gone if its letters were discarded meanwhile.
+            # A signal from here would cost one more workflow task. If this fails, the holder's next turn tells it.
             with suppress(FailureError):
-                await workflow.get_external_workflow_handle(setup.replay.holder).signal(SETTLE, settlement)
+                await workflow.execute_local_activity(
+                    TELL_HOLDER,
+                    args=[setup.replay.holder, end.settlement],
+                    start_to_close_timeout=timedelta(seconds=_PATIENCE_SECONDS),
+                    retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=1), maximum_attempts=20),
+                )
         if (held := end.undelivered) and not context.plan.flow.dry_run:
             about = {"flow": held.flow, "run": held.run_id, "kind": held.kind}
             await hold_letters(context, ids.derived(setup.run_id, end.execution, "dlq"), raw(held), 1, about)

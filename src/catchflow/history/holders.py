@@ -68,6 +68,11 @@ class Held:
         return max((0, *self.ended_turns, *self.open_turns)) + 1
 
     @property
+    def is_at_rest(self) -> bool:
+        """Whether every turn before the next has ended."""
+        return self.ended_turns.issuperset(range(1, self.next_turn))
+
+    @property
     def letter_ids(self) -> list[str]:
         return [f"{self.id}/{index}" for index in self.held.letters]
 

@@ -32,6 +32,7 @@ EXAMINE_WATCHED = "examine workflow"
 RESTORE = "restore shared state"
 OPEN_INBOX = "open inbox"
 HAS_RUNS = "look for runs"
+TELL_HOLDER = "settle dead letters"
 AWAIT_REPLAYS = "wait for earlier replays"
 AWAIT_WORKFLOW = "await workflow"
 

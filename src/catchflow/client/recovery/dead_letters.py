@@ -215,6 +215,10 @@ async def remaining(temporal: Client, chosen: Held) -> Held | None:
 
 async def discard(temporal: Client, chosen: Held) -> Discarded:
     """Remove those that are still there, but for any that a replay has."""
+    # Each change to a letter takes a turn, so to get the next one proves that what was read still holds.
+    if chosen.held.kind != "message" and chosen.is_at_rest:
+        if await _discard_in_turn(temporal, chosen, chosen.held.letters):
+            return Discarded(len(chosen.held.letters))
     while left := await remaining(temporal, chosen):
         idle = left.idle().held.letters
         if not idle or await _discard_in_turn(temporal, left, idle):
