@@ -9,10 +9,13 @@ from catchflow.client.runs.approvals import DecisionError
 from catchflow.client.runs.events import EventError
 from catchflow.client.runs.retrying import NotRetryingError
 from catchflow.client.shapes import (
+    Circuit,
     DeadLetter,
     Decision,
+    DiscardReport,
     ErrorRecord,
     LogLine,
+    ReplayReport,
     Retried,
     RunPage,
     RunRecord,
@@ -27,10 +30,12 @@ from catchflow.history.records import NotFoundError
 
 __all__ = [
     "BeingReplayedError",
+    "Circuit",
     "Client",
     "DeadLetter",
     "Decision",
     "DecisionError",
+    "DiscardReport",
     "Dismissed",
     "ErrorRecord",
     "EventError",
@@ -42,6 +47,7 @@ __all__ = [
     "NotRetryingError",
     "NotUnresolvedError",
     "RepeatsWritesError",
+    "ReplayReport",
     "Retried",
     "RunPage",
     "RunRecord",

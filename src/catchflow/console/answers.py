@@ -18,7 +18,7 @@ _ALL_PAGES_BYTES, _ALL_UNSENT_BYTES = 32 * 2**20, 8 * 2**20
 # What an entry costs besides its body.
 _ENTRY_BYTES = 1000
 # Browsers follow 20 redirects.
-_MAX_HOPS = 15
+MAX_HOPS = 15
 _COOKIE = "catchflow_unsent"
 
 
@@ -42,6 +42,11 @@ class UnsentForm:
 
 def _size(kept: KeptPage | UnsentForm) -> int:
     return len(kept.body) + _ENTRY_BYTES
+
+
+def ask_again(path: str, hops: int) -> Response:
+    """On a new connection, which a load balancer may take to another server."""
+    return RedirectResponse(f"{path}?hops={hops + 1}", 303, {"Connection": "close"})
 
 
 class Answers:
@@ -76,10 +81,10 @@ class Answers:
 
     def ask_elsewhere(self, key: str, hops: int) -> Response:
         """Have the browser ask again, so that a load balancer takes it to the server that has the answer."""
-        if key.startswith(self._server) or hops >= _MAX_HOPS:
+        if key.startswith(self._server) or hops >= MAX_HOPS:
             message = "The answer to that form is no longer kept. Nothing was sent again."
             raise Refusal(410, "not_found", message)
-        return RedirectResponse(f"{PATH}{quote(key)}?hops={hops + 1}", 303, {"Connection": "close"})
+        return ask_again(PATH + quote(key), hops)
 
     def _new_key(self) -> str:
         return self._server + secrets.token_hex(16)

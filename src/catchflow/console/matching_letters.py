@@ -8,13 +8,14 @@ from typing import Annotated, Literal
 from cachetools import TTLCache
 from fastapi import Form, Request
 from fastapi.responses import Response
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
 from catchflow.api.refusals import refusal_of
 from catchflow.api.routing import Deployed
 from catchflow.client.recovery import dead_letters
 from catchflow.client.recovery.bulk_replay import AT_ONCE, BulkReplay
 from catchflow.client.recovery.consent import RepeatsWritesError
+from catchflow.console.answers import MAX_HOPS, ask_again
 from catchflow.console.dead_letters import discard_chosen
 from catchflow.console.pages import PAGE_SIZE, go_to, link, new_router, page
 from catchflow.engine.start import Author
@@ -65,14 +66,18 @@ async def act(request: Request, deployment: Deployed, asked: Annotated[_Matching
         return await discard_chosen(deployment.client, chosen)
     bulk, key = BulkReplay.of(chosen), secrets.token_hex(8)
     task = deployment.replay_in_bulk(bulk, False, Author(by=request.state.caller.name))
+    # Its page needs only the report.
+    task.add_done_callback(lambda _: chosen.clear())
     request.app.state.bulk_replays[key] = bulk, task
     return go_to(link("/replays/", key))
 
 
 @router.get("/replays/{key}")
-async def progress(request: Request, key: str) -> Response:
+async def progress(request: Request, key: str, hops: NonNegativeInt = 0) -> Response:
     if not (found := request.app.state.bulk_replays.get(key)):
-        raise NotFoundError("This server knows of no such replay. The list of dead letters has what is left.")
+        if hops < MAX_HOPS:
+            return ask_again(link("/replays/", key), hops)
+        raise NotFoundError("No server knows of that replay. The list of dead letters has what is left.")
     bulk, task = found
     error = task.exception() if task.done() and not task.cancelled() else None
     risky = [refused for refused in bulk.refused if isinstance(refused.error, RepeatsWritesError)]
