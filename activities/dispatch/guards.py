@@ -18,6 +18,7 @@ from catchflow.hosting.cluster import Cluster
 from catchflow.language.durations import spoken
 from catchflow.language.errors import Error, StepError
 from catchflow.language.values import Json, Object, digest, from_json, to_json
+from catchflow.language.wording import counted
 from catchflow.temporal.shared_state import is_refusal
 
 __all__ = ["AttemptGuards", "Deferred", "cache_prefix"]
@@ -231,7 +232,7 @@ def _open(circuit: Object, state: Object) -> StepError:
     when = f"It lets one call through in {spoken(pause)}." if pause > 0 else "A trial call is under way."
     return StepError(
         "circuit_open",
-        f"Not sent: the circuit {circuit['name']} is open after {state['failures']} failures in a row. "
+        f"Not sent: the circuit {circuit['name']} is open after {counted(state['failures'], 'failure')} in a row. "
         f"The last: {state['last_error']}",
         type="connection",
         body={"circuit": circuit["name"]},

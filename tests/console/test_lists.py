@@ -58,3 +58,12 @@ async def test_every_filter_bounds_resume_all_and_a_colleagues_work_is_left_alon
         await shows(ann, words)
     assert (await flows.client.record(c))["resumed_by"]
     await lists(bob, f"/submissions/{name}s", f"Submission {name}s Completed")
+
+
+async def test_a_run_whose_input_would_be_refused_again_is_left_out(flows, console):
+    flows.write("main", "inputs: {n: {type: integer}}\nsteps: [{set: 1}]")
+    page = await console()
+    await lists(page, "/runs?status=failed", (await ended(flows, input={"n": "x"}))["id"])
+    await press(page, "Resume all that match…")
+    for words in ("0 runs can be resumed", "needs a corrected input"):
+        await shows(page, words)

@@ -175,6 +175,8 @@ async def test_in_bulk_what_is_gone_or_refused_does_not_stop_the_rest(flows, ser
     async with in_process(flows) as http:
         runs = [await ended(flows, name, {"ids": [id]}) for id in ("a", "b", "c", "d", "bad", "doubtful")]
         a, b, c, _, bad, doubtful = [(await letters_of(flows, run))[0] for run in runs]
+        assert (await http.get("/api/dead-letters?limit=1&total=true")).json()["total"] == 6
+        assert "of 6." in (await asyncio.to_thread(flows.command, "dlq", "list", "--limit", 2)).stderr
         for id in "abcd":
             service.on(f"/send/{id}", 200)
         answer = await http.post("/api/dead-letters/discard", json={"ids": [a, "none/0"]})
@@ -190,6 +192,15 @@ async def test_in_bulk_what_is_gone_or_refused_does_not_stop_the_rest(flows, ser
         assert [refused["ids"] for refused in report["refused"]] == [[doubtful]]
         assert await client.discard_all(flow=name, task_queue=queue) == {"discarded": 2, "refused": []}
     assert paths(service)[6:8] == ["/send/b", "/send/c"] and len(service.calls("/send/doubtful")) == 1
+
+
+async def test_a_discard_from_an_old_reading_counts_only_what_is_still_there(flows, service):
+    service.on("/send/*", 422, 422, 200)
+    temporal = flows.client.cluster.temporal
+    a, b = await letters_of(flows, await flows.run(SEND, {"ids": ["a", "b"]}))
+    chosen = await dead_letters.by_id(temporal, [a, b])
+    await flows.client.replay(a)
+    assert [await dead_letters.discard_all(temporal, chosen) for _ in range(2)] == [(1, []), (0, [])]
 
 
 async def test_replays_share_the_slots_of_their_flows_runs(flows, service):
@@ -267,7 +278,7 @@ async def test_a_letter_that_has_outlasted_its_subflow_is_replayed_with_consent(
     record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{flow: inner}]}]")
     (letter,) = await letters_of(flows, record)
     # Temporal takes most of a minute to delete a run.
-    monkeypatch.setattr("catchflow.history.states.find", AsyncMock(return_value=None))
+    monkeypatch.setattr("catchflow.history.states.find_anywhere", AsyncMock(return_value=None))
     with pytest.raises(RepeatsWritesError, match="may have gone through"):
         await flows.client.replay(letter)
     assert (await flows.client.replay(letter, repeat_writes=True))["status"] == "completed"

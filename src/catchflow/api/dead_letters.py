@@ -1,7 +1,7 @@
 """Routes for dead letters. Their ids hold a slash."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from fastapi import Body, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -36,11 +36,13 @@ class LetterFilters(BaseModel):
     code: str | None = None
     run: str | None = None
     limit: int = Field(50, ge=1, le=10_000)
+    total: bool = Field(False, description="Also count all that match, which reads them all.")
 
 
 class DeadLetterList(TypedDict):
     dead_letters: list[DeadLetter]
     more: bool
+    total: NotRequired[int]
 
 
 class Replay(Correcting):
@@ -78,7 +80,12 @@ async def list_dead_letters(deployment: Deployed, filters: Annotated[LetterFilte
         limit=filters.limit + 1,
         task_queue=deployment.task_queue,
     )
-    return answer({"dead_letters": found[: filters.limit], "more": len(found) > filters.limit})
+    listed = DeadLetterList(dead_letters=found[: filters.limit], more=len(found) > filters.limit)
+    if filters.total:
+        listed["total"] = await deployment.client.count_dead_letters(
+            flow=filters.flow, code=filters.code, run=filters.run, task_queue=deployment.task_queue
+        )
+    return answer(listed)
 
 
 @router.post("/dead-letters/replay", response_model=ReplayReport)

@@ -12,6 +12,7 @@ from catchflow.client.incidents.listing import Incidents, with_standing
 from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, see_through
 from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
+from catchflow.client.monitoring.letter_counts import LetterCounts
 from catchflow.client.operations import guardrails, pauses, schedules, variables
 from catchflow.client.recovery import advice, dead_letters, replays, resuming
 from catchflow.client.recovery.bulk_replay import BulkReplay
@@ -306,6 +307,17 @@ class Client:
         """The newest `limit` dead letters that match. Without `task_queue`, of every project in the namespace."""
         holders = dead_letters.matching(self.cluster.temporal, flow, code, run, task_queue)
         return cast(list[DeadLetter], await dead_letters.first(holders, limit))
+
+    async def count_dead_letters(
+        self,
+        *,
+        flow: str | None = None,
+        code: str | None = None,
+        run: str | None = None,
+        task_queue: str | None = None,
+    ) -> int:
+        """How many `dead_letters` would give without a limit. It reads them all."""
+        return (await LetterCounts(self.cluster.temporal, task_queue).total(flow, code, run)).count
 
     async def dead_letter(self, letter_id: str) -> DeadLetter:
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])

@@ -32,9 +32,11 @@ async def _ticked(request: Request) -> list[str]:
 
 
 async def _prepared(deployment: Deployment, run_id: str) -> resuming.Resumption:
-    """A colleague may have dismissed it since the list was loaded."""
+    # A colleague may have dismissed it since the list was loaded.
     await resuming.check_unresolved(deployment.client.cluster.temporal, run_id)
-    return await deployment.resumption(run_id)
+    ready = await deployment.resumption(run_id)
+    ready.check_input()
+    return ready
 
 
 async def _row(deployment: Deployment, run_id: str) -> Object:

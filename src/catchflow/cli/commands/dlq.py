@@ -12,6 +12,7 @@ from catchflow.cli.consent import asked, print_refusal
 from catchflow.cli.reports import print_advice, print_error
 from catchflow.cli.terminal import agreed, print_json, say, tell
 from catchflow.client import Client, RepeatsWritesError
+from catchflow.client.monitoring.letter_counts import LetterCounts
 from catchflow.client.recovery import dead_letters, replays
 from catchflow.client.recovery.bulk_replay import BulkReplay
 from catchflow.client.recovery.corrections import corrections_of
@@ -24,6 +25,7 @@ from catchflow.language.values import Json, bounded, text
 from catchflow.language.wording import counted, listed
 
 _LISTED = 5
+_COUNTING_SECONDS = 2
 
 
 @click.group()
@@ -88,7 +90,10 @@ async def list_(
     holders = dead_letters.matching(client.cluster.temporal, flow_name, code, run, task_queue)
     entries = await dead_letters.first(holders, limit + 1 if limit else None)
     if len(entries) > limit > 0:
-        say(f"Only the first {limit} are listed. Filter them, or pass --limit 0.", dim=True)
+        counts = LetterCounts(client.cluster.temporal, task_queue)
+        total = await counts.total(flow_name, code, run, patience=_COUNTING_SECONDS)
+        of = f"{'at least ' * total.is_counting}{max(total.count, len(entries)):,}"
+        say(f"Only the first {limit} are listed, of {of}. Filter them, or pass --limit 0.", dim=True)
         del entries[limit:]
     if as_json:
         print_json(entries)

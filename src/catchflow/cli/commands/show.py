@@ -61,7 +61,8 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
             tell(f"  {step['path']}: {undone}")
         if "child" in step:
             tell(f"  {step['path']}: {'subflow' if step['kind'] == 'flow' else 'child'} {step['child']}")
-    if not record["steps"] and not record["ended_at"] and record["role"] != "workflow":
+    # One that is queued has said so in its log.
+    if not (record["steps"] or record["ended_at"] or record["log"]) and record["role"] != "workflow":
         tell("  No worker has taken it up yet.")
     print_trouble(record, tell)
 

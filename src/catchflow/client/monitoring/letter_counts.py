@@ -31,7 +31,7 @@ class _Counted:
 
 
 class LetterCounts:
-    def __init__(self, temporal: Client, scope: str) -> None:
+    def __init__(self, temporal: Client, scope: str | None) -> None:
         self._temporal, self._scope = temporal, scope
         self._known: dict[str, _Counted] = {}
         self._reading: asyncio.Task[object] | None = None

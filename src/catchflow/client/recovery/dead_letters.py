@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -25,6 +26,7 @@ from catchflow.language.errors import CatchflowError, Error, trimmed
 from catchflow.language.plan import FlowPlan
 from catchflow.language.values import Object, digest
 from catchflow.language.wording import counted
+from catchflow.temporal import visibility
 from catchflow.temporal.histories import memo_of
 from catchflow.temporal.protocol import DEAD_LETTERS, state_queue
 from catchflow.temporal.statuses import OPEN
@@ -81,17 +83,23 @@ async def listed_holders(
 ) -> AsyncGenerator[str, None]:
     """The ids of the holders that may have such letters, newest first. None of them is read."""
     seen: set[str] = set()
-    async for holder in temporal.list_workflows(holders.unemptied(scope)):
-        memo = await memo_of(holder)
-        if (
-            memo
-            and holder.id not in seen
-            and flow in (None, memo["flow"])
-            and run in (None, memo["run"])
-            and kind in (None, memo["kind"])
-        ):
-            seen.add(holder.id)
-            yield holder.id
+    # The flow is always read: a holder whose memo this process can't decrypt is another project's.
+    wanted = {"flow": flow} | {
+        name: value for name, value in (("run", run), ("kind", kind)) if value is not None
+    }
+
+    async def matches(info: WorkflowExecutionInfo) -> bool:
+        for name, value in wanted.items():
+            own = await visibility.memo_entry(temporal, info, name, str)
+            if own is None or value not in (None, own):
+                return False
+        return True
+
+    async for page in visibility.pages(temporal, holders.unemptied(scope)):
+        for info in page:
+            if (holder := info.execution.workflow_id) not in seen and await matches(info):
+                seen.add(holder)
+                yield holder
 
 
 async def matching(

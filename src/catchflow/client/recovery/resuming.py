@@ -16,8 +16,9 @@ from catchflow.engine.start import Author, Corrections, Resume, Start
 from catchflow.history import failures, records, states
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
-from catchflow.language.errors import ResumeError
+from catchflow.language.errors import ResumeError, StepError
 from catchflow.language.masking.credentials import unmasked
+from catchflow.language.schemas import checked_input
 from catchflow.language.values import Json, Object, digest
 from catchflow.language.wording import NOT_RESUMED
 from catchflow.temporal.histories import find
@@ -43,6 +44,13 @@ class Resumption:
     _resume: Resume
     _input: Json
     _submission: Object | None
+
+    def check_input(self) -> None:
+        """Raises ResumeError if today's flow would refuse the run's input, so that only a correction can help."""
+        try:
+            checked_input({} if self._input is None else self._input, self._target.plan.flow.inputs)
+        except StepError as error:
+            raise ResumeError(f"{self.record['id']} needs a corrected input. {error}") from None
 
     async def start(self, consent: Consent = False, author: Author | None = None) -> str:
         """Return the new run's id. Raises RepeatsWritesError, or AlreadyResumedError if another came first."""
