@@ -1,10 +1,12 @@
 """Times the list of incidents, with 10,000 unresolved runs of three causes.
 
-It reads only Temporal's visibility table, so 100 real runs are copied there. The server has Temporal's default
+It reads only Temporal's visibility table and the store's index, so 100 real runs are copied there.
+ The server has Temporal's default
 limit of ten visibility calls a second. `python -m benchmarks.incidents 500` takes another number of runs.
 """
 
 import asyncio
+import shutil
 import sqlite3
 import sys
 import time
@@ -84,8 +86,9 @@ async def measure(stage: Stage, runs: int) -> None:
         worker.kill()
         time.sleep(1)
         copy_runs(stage.folder / "temporal.db", runs)
+        shutil.rmtree(stage.folder / "store" / "halted", ignore_errors=True)
         heading(f"{runs:,} unresolved runs, ms", "Python client", "Console's page", "Command, with its start")
-        await report(client, http, "Only in Temporal", runs)
+        await report(client, http, "Only in Temporal: no store, or not yet copied", runs)
         temporal = client.cluster.temporal
         kept = KeptRuns.of(temporal)
         assert kept
@@ -93,7 +96,8 @@ async def measure(stage: Stage, runs: int) -> None:
             temporal, await visibility.listed(temporal, failures.query(TASK_QUEUE))
         ):
             await index.add(kept, TASK_QUEUE, run)
-        await report(client, http, "In the store as well", runs)
+        await index.mark_complete(kept, TASK_QUEUE, time.time())
+        await report(client, http, "Kept in the store", runs)
 
 
 if __name__ == "__main__":

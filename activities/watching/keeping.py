@@ -9,17 +9,15 @@ import random
 import time
 
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from catchflow.history import failures
 from catchflow.history.failures import FailedRun
-from catchflow.history.kept import keeping
-from catchflow.language.errors import CatchflowError
+from catchflow.history.kept import index, keeping
 from catchflow.storage.kept_runs import KeptRuns
 from catchflow.temporal import visibility
 
-# Temporal's list of workflows may lag, so each pass looks this far behind the one before.
-_OVERLAP_SECONDS = 300
+# How often a pass covers all that Temporal has, as the first one does.
+_THOROUGH_SECONDS = 6 * 3600
 # It rests nine times as long as it works, so that in a bad hour the alerts go first.
 _REST = 9
 _LONGEST_REST_SECONDS = 1.0
@@ -32,7 +30,7 @@ class RunKeeping:
     def __init__(self, temporal: Client, scope: str) -> None:
         self._temporal, self._scope = temporal, scope
         self._is_due = asyncio.Event()
-        self._looked_at: float | None = None
+        self._looked_at = self._thorough_at = 0.0
         # Temporal's ids of the runs that the last pass listed, and the runs that it could not keep yet.
         self._seen: set[str] = set()
         self._postponed: list[FailedRun] = []
@@ -45,22 +43,28 @@ class RunKeeping:
         while (kept := KeptRuns.of(self._temporal)) and await self._is_due.wait():
             self._is_due.clear()
             try:
-                await self._keep(kept, await self._wanted(kept))
+                await self._pass(kept)
             except Exception as error:
                 message = "The search for failed runs to keep has failed, and will be repeated: %r"
                 _log.warning(message, error, extra={"event": "keeping_failed"})
 
+    async def _pass(self, kept: KeptRuns) -> None:
+        had_failures = bool(self._seen or self._postponed)
+        await self._keep(kept, await self._wanted(kept))
+        # While nothing fails, it writes nothing.
+        if (had_failures or self._thorough_at == self._looked_at) and not self._postponed:
+            await index.mark_complete(kept, self._scope, self._looked_at)
+
     async def _wanted(self, kept: KeptRuns) -> list[FailedRun]:
-        """The first pass covers all that Temporal has, the runs of older releases too."""
         temporal, began = self._temporal, time.time()
-        if self._looked_at:
-            query = failures.query(self._scope, self._looked_at - _OVERLAP_SECONDS)
+        if began < self._thorough_at + _THOROUGH_SECONDS:
+            query = failures.query(self._scope, self._looked_at - index.LAG_SECONDS)
             listed = {info.execution.run_id: info for info in await visibility.listed(temporal, query)}
             new = await failures.diagnosed(temporal, (listed[id] for id in listed.keys() - self._seen))
             runs = await failures.with_resolutions(temporal, [*self._postponed, *new])
             self._seen = set(listed)
         else:
-            runs = await keeping.unkept(temporal, kept, self._scope)
+            runs, self._thorough_at = await keeping.unkept(temporal, kept, self._scope), began
         self._looked_at, self._postponed = began, []
         return [run for run in runs if run.is_unresolved]
 
@@ -72,7 +76,7 @@ class RunKeeping:
             began, is_kept = time.monotonic(), False
             try:
                 is_kept = await keeping.keep(self._temporal, kept, self._scope, run)
-            except (CatchflowError, RPCError) as error:
+            except Exception as error:  # Whatever it is, the run must be tried again, and the others go on.
                 problem = error
             if not is_kept:
                 self._postponed.append(run)

@@ -10,7 +10,7 @@ import pytest
 from catchflow import CatchflowError, ResumeError
 from catchflow.client import NotFoundError, NotUnresolvedError
 from catchflow.client.incidents import resuming, trial
-from catchflow.client.incidents.listing import Incidents
+from catchflow.client.incidents.listing import Incidents, incident_of
 from catchflow.engine.causes import Cause
 from catchflow.history.failures import FailedRun
 from catchflow.hosting.cluster import Cluster
@@ -77,7 +77,7 @@ async def test_failures_are_grouped_by_step_status_and_host(
     assert (found[0]["sample"]["id"], found[0]["sample"]["body"]) == (runs[2]["id"], {"why": "disk full"})
     details = await flows.client.incident(found[0]["id"], limit=2, task_queue=flows.task_queue)
     assert [member["id"] for member in details["members"]] == [runs[2]["id"], runs[1]["id"]]
-    assert (await flows.client.record(runs[0]["id"]))["incident"] == found[0]["id"]
+    assert incident_of(await flows.client.record(runs[0]["id"])) == found[0]["id"]
     assert queries and not any("Catchflow" in query for query in queries)
 
 

@@ -8,7 +8,12 @@ import pytest
 from catchflow.activities.watching import watcher
 from catchflow.client import NotFoundError
 from catchflow.client.operations import garbage
+from catchflow.history import failures
+from catchflow.history.kept import index, keeping
+from catchflow.storage.kept_runs import KeptRuns
 from catchflow.storage.payloads import folder_of
+from catchflow.storage.store import StoreUnavailableError
+from catchflow.temporal import visibility
 from tests.support.flows import ended
 from tests.support.incidents import incidents_of
 from tests.support.retention import expire, kept_ids
@@ -77,6 +82,49 @@ async def test_a_run_is_shown_and_resumed_after_temporal_has_dropped_it_and_only
     for _ in range(2):
         await garbage.collect(client.cluster, 0, dry_run=False)
     assert objects_of(client, failed["id"]) == []
+
+
+async def test_what_the_store_has_is_listed_and_resolved_without_temporal_s_lists(
+    halting, service, monkeypatch
+):
+    flows, temporal = halting, halting.client.cluster.temporal
+    monkeypatch.setattr(index, "LAG_SECONDS", 0)
+    kept = KeptRuns.of(temporal)
+    async with flows.served():
+        runs = [await ended(flows) for _ in range(3)]
+        await incidents_of(flows, 3)
+    await keeping.keep_all(temporal, flows.task_queue, is_thorough=True)
+    since = await index.complete_until(kept, flows.task_queue)
+    assert not await visibility.listed(temporal, failures.query(flows.task_queue, since))
+    await flows.client.dismiss(runs[0]["id"], comment="a test")
+    await incidents_of(flows, 2)
+    service.on("/charge", 400)
+    async with flows.served():
+        await flows.resume(runs[1])
+    assert {incident["status"] for incident in await incidents_of(flows, 1, 1)} == {400, 503}
+
+
+async def test_a_worker_keeps_runs_once_the_store_is_back_and_only_then_calls_its_list_complete(
+    halting, monkeypatch
+):
+    flows, temporal = halting, halting.client.cluster.temporal
+    kept, add, tries = KeptRuns.of(temporal), index.add, []
+
+    async def away_twice(*args):
+        tries.append(await index.complete_until(kept, flows.task_queue))
+        if len(tries) < 3:
+            raise StoreUnavailableError("It is away.")
+        await add(*args)
+
+    monkeypatch.setattr(index, "add", away_twice)
+    async with flows.served():
+        await until_kept(flows, (await ended(flows))["id"])
+
+        async def has_moved_on():
+            return await index.complete_until(kept, flows.task_queue) != tries[0]
+
+        await until(has_moved_on)
+    assert tries == tries[:1] * 3
 
 
 async def test_a_terminated_run_is_kept_until_it_is_dismissed(halting, service):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from catchflow.client.incidents import dismissing
-from catchflow.client.incidents.listing import Incidents, with_standing
+from catchflow.client.incidents.listing import Incidents, with_dismissal
 from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, see_through
 from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
@@ -94,7 +94,7 @@ class Client:
     async def record(self, run_id: str) -> RunRecord:
         temporal = self.cluster.temporal
         record, plan = await records.record_and_plan(temporal, run_id)
-        return await advice.advised(temporal, await with_standing(temporal, run_id, record), plan)
+        return await advice.advised(temporal, await with_dismissal(temporal, run_id, record), plan)
 
     async def runs(
         self,

@@ -8,7 +8,6 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client.deployment import Deployment
-from catchflow.client.incidents.listing import with_standing
 from catchflow.client.recovery import advice
 from catchflow.client.runs import events, timeline
 from catchflow.console import drawing, input_form
@@ -44,7 +43,7 @@ async def _run_page(
 ) -> Response:
     record, plan = await records.record_and_plan(deployment.client.cluster.temporal, run_id)
     temporal = deployment.client.cluster.temporal
-    record = await advice.advised(temporal, await with_standing(temporal, run_id, record), plan)
+    record = await advice.advised(temporal, await with_dismissal(temporal, run_id, record), plan)
     diagram = Diagram.of(plan) if plan and plan.flow.steps else None
     ui = deployment.client.cluster.ui
     namespace = deployment.client.cluster.temporal.namespace
@@ -54,6 +53,7 @@ async def _run_page(
         422 if refused else 200,
         refused=refused,
         asked_id=run_id,
+        incident=incident_of(record),
         inputs_of=input_form.inputs_of,
         event_names=await events.names(deployment.client.cluster.temporal, record),
         run=record,

@@ -1,7 +1,7 @@
 """The one definition of an unresolved run: it failed, is somebody's work, and was neither resumed nor dismissed."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Literal
 
 from msgspec import Struct
@@ -132,16 +132,16 @@ async def _from_history(temporal: Client, info: WorkflowExecutionInfo) -> Diagno
     return Diagnosis.of(record, record["error"]) if record["error"] else None
 
 
-async def with_resolutions(temporal: Client, runs: Sequence[FailedRun]) -> list[FailedRun]:
-    """Mark those that have been resumed or dismissed since."""
-    successors = {
-        run.execution: run.successor_id for run in runs if run.standing in ("unresolved", "rejected")
-    }
-    if not successors:
+async def with_resolutions(
+    temporal: Client, runs: Sequence[FailedRun], unresumed: Set[str] = frozenset()
+) -> list[FailedRun]:
+    """Mark those that have been resumed or dismissed since. The executions in `unresumed` are known not to be resumed."""
+    if not (open_runs := [run for run in runs if run.standing in ("unresolved", "rejected")]):
         return list(runs)
+    successors = {run.execution: run.successor_id for run in open_runs if run.execution not in unresumed}
     started, dismissed = await asyncio.gather(
         visibility.existing(temporal, successors.values()),
-        dismissals.since(temporal, min(run.ended for run in runs if run.execution in successors)),
+        dismissals.since(temporal, min(run.ended for run in open_runs)),
     )
 
     def marked(run: FailedRun) -> FailedRun:

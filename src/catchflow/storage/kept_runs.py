@@ -2,6 +2,7 @@
 
     copies/FAMILY/WORKFLOW/START.EXECUTION   what Temporal had of a run, or of a subflow
     unresolved/PROJECT/NAME                  an entry for each kept run that is still to be dealt with
+    complete/PROJECT                         the time up to which every unresolved run has an entry
     resolved/FAMILY.EXECUTION                how one was dealt with, so that it is never resumed twice
 
 FAMILY is the name of the run's folder of payloads.
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from obstore import ObjectMeta
     from obstore.store import ObjectStore
 
-COPIES, UNRESOLVED, RESOLVED = "copies", "unresolved", "resolved"
+COPIES, UNRESOLVED, COMPLETE, RESOLVED = "copies", "unresolved", "complete", "resolved"
 _LISTED_AT_ONCE = 1000
 
 

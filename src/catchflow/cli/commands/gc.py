@@ -23,7 +23,7 @@ async def gc(client: Client, older_than: float, dry_run: bool, task_queue: str, 
     """Remove the stored values that no run or dead letter needs. Unresolved runs stay, whatever their age."""
     if not dry_run:
         # In case no worker has.
-        await keep_all(client.cluster.temporal, task_queue)
+        await keep_all(client.cluster.temporal, task_queue, is_thorough=True)
     found = await garbage.collect(client.cluster, older_than, dry_run)
     if as_json:
         print_json(found)

@@ -52,7 +52,7 @@ async def incidents(
     else:
         tell(f"No incidents: nothing is unresolved on the task queue {task_queue!r}.")
     if found and not is_served(client.cluster, task_queue):
-        await keep_all(client.cluster.temporal, task_queue)
+        await keep_all(client.cluster.temporal, task_queue, is_thorough=False)
 
 
 def _print_incident(incident: Incident) -> None:

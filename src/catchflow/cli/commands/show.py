@@ -8,6 +8,7 @@ from catchflow.cli import options
 from catchflow.cli.reports import print_event, print_status, print_trouble
 from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client
+from catchflow.client.incidents.listing import incident_of
 from catchflow.client.operations import pauses
 from catchflow.client.runs import timeline
 from catchflow.language.values import Record
@@ -38,7 +39,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
         else None,
         "Dry run": "nothing was written or notified" if record["dry_run"] else None,
         "Started": record["started_at"],
-        "Incident": record.get("incident"),
+        "Incident": incident_of(record),
         "Resumes": record["resumed_from"],
         "Parent": record["parent"],
         "Submission": record["submission"],

@@ -13,6 +13,7 @@ from catchflow.client.incidents.shapes import Incident, IncidentDetails, Member,
 from catchflow.client.incidents.unresolved import FailedLetter, Failures, Unresolved
 from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import dead_letters
+from catchflow.engine.causes import Diagnosis
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import failures, records
 from catchflow.history.failures import FailedRun
@@ -140,18 +141,23 @@ async def standing(temporal: Client, run_id: str) -> FailedRun | None:
     return (await failures.standings(temporal, [run])).get(run.run_id)
 
 
-async def with_standing(temporal: Client, run_id: str, record: RunRecord) -> RunRecord:
-    """Add to a failed run's record its incident, or who has dismissed it. That costs a call to Temporal's lists."""
+async def with_dismissal(temporal: Client, run_id: str, record: RunRecord) -> RunRecord:
+    """Add to a failed run's record who has dismissed it. That costs a call to Temporal's lists."""
     if (
         record["status"] == "failed"
-        and not record["resumed_by"]
         and (run := await standing(temporal, run_id))
+        and (found := run.dismissal)
     ):
-        if run.is_unresolved:
-            record["incident"] = run.cause.id
-        elif dismissal := run.dismissal:
-            record["dismissal"] = {"by": dismissal.by, "at": dismissal.at, "comment": dismissal.comment}
+        record["dismissal"] = {"by": found.by, "at": found.at, "comment": found.comment}
     return record
+
+
+def incident_of(record: RunRecord) -> str | None:
+    """The id of the incident that a run is in, from its record `with_dismissal`."""
+    if record["status"] != "failed" or not record["error"] or record["resumed_by"] or "dismissal" in record:
+        return None
+    diagnosis = Diagnosis.of(record, record["error"])
+    return None if diagnosis.exemption else diagnosis.cause.id
 
 
 async def unresolved_records(

@@ -104,23 +104,25 @@ class Unresolved:
 
     async def runs(self) -> list[FailedRun]:
         """Oldest first, with watched workflows."""
-        listed, watched = await asyncio.gather(self._in_temporal(), self._watched())
-        # The store last, since Temporal drops a run only after it has been kept.
         store = KeptRuns.of(self.temporal)
+        since = await index.complete_until(store, self.scope) if store else None
+        listed, watched = await asyncio.gather(self._in_temporal(since), self._watched())
+        # The store last, since Temporal drops a run only after it has been kept.
         kept = list((await index.unresolved(store, self.scope)).values()) if store else []
         self.kept = {run.execution for run in kept}
         once = {run.execution: run for run in (*kept, *listed, *watched)}
-        runs = await failures.with_resolutions(self.temporal, list(once.values()))
+        # A resume leaves a mark in the store, so Temporal need not be asked about those.
+        runs = await failures.with_resolutions(self.temporal, list(once.values()), unresumed=self.kept)
         resolved = {run.execution for run in runs if not run.is_unresolved}
         self._listed |= dict.fromkeys(resolved & self._listed.keys())
         return sorted((run for run in runs if run.is_unresolved), key=lambda run: run.ended)
 
-    async def _in_temporal(self) -> list[FailedRun]:
-        began, query = time.time(), failures.query(self.scope)
+    async def _in_temporal(self, since: float | None) -> list[FailedRun]:
+        began, query = time.time(), failures.query(self.scope, since)
         if self._listed_at:
             await self._read(failures.query(self.scope, self._listed_at - _LAG_SECONDS))
         if not self._listed_at or (await self.temporal.count_workflows(query)).count != len(self._listed):
-            # Some have expired, or were listed late.
+            # Some have expired, were listed late, or are now left to the store.
             self._listed = {id: self._listed[id] for id in await self._read(query)}
         self._listed_at = began
         return [run for run in self._listed.values() if run]

@@ -1,5 +1,6 @@
 """Resumes runs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from catchflow.engine.recovery.resume import Effects
 from catchflow.engine.repair.planning import plan_resume
 from catchflow.engine.start import Author, Corrections, Resume, Start
 from catchflow.history import failures, records, states
+from catchflow.history.kept.copies import mark_resumed
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
 from catchflow.language.errors import ResumeError, StepError
@@ -21,6 +23,7 @@ from catchflow.language.masking.credentials import unmasked
 from catchflow.language.schemas import checked_input
 from catchflow.language.values import Json, Object, digest
 from catchflow.language.wording import NOT_RESUMED
+from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.histories import find
 from catchflow.temporal.resets import was_reset
 from catchflow.temporal.statuses import is_open, is_paused
@@ -62,6 +65,9 @@ class Resumption:
             self._cluster, flow, self._successor, queue, self._input, self._submission, start
         ):
             raise AlreadyResumedError(run_id, self._successor)
+        # So that it leaves its incident now. Its worker does the same before the first step.
+        with suppress(StoreUnavailableError):
+            await mark_resumed(self._cluster.temporal, self._resume.run_id, self._resume.execution)
         return self._successor
 
 

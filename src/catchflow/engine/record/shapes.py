@@ -164,8 +164,7 @@ class RunRecord(TypedDict):
     format: int
     # Once a run that cost anything has ended, with its subflows and the runs that it resumes.
     cost: NotRequired[float]
-    # Of a failed run, when it is asked for by its id: the incident that it is in, or who has given it up.
-    incident: NotRequired[str]
+    # Of a failed run, when it is asked for by its id: who has given it up.
     dismissal: NotRequired[DismissalRecord]
     # While any of its own steps are waiting to retry.
     retrying: NotRequired[list[RetryWaitRecord]]

@@ -10,11 +10,13 @@ from collections.abc import Iterable
 from catchflow.engine.causes import Cause
 from catchflow.history.failures import FailedRun
 from catchflow.language.values import digest, from_json, to_json
-from catchflow.storage.kept_runs import RESOLVED, UNRESOLVED, KeptRuns, resolution_of
+from catchflow.storage.kept_runs import COMPLETE, RESOLVED, UNRESOLVED, KeptRuns, resolution_of
 
 # A file's name has 255 bytes at most. A longer id is only inside its entry.
 _MAX_NAMED_BYTES = 130
 _AT_ONCE = 32
+# How late a run may appear in Temporal's lists. One that is later still is found by the next thorough pass.
+LAG_SECONDS = 300
 
 
 def _folder(scope: str) -> str:
@@ -37,6 +39,17 @@ async def add(kept: KeptRuns, scope: str, run: FailedRun) -> None:
 
 async def has(kept: KeptRuns, scope: str, run: FailedRun) -> bool:
     return await kept.get(_key(scope, run)) is not None
+
+
+async def complete_until(kept: KeptRuns, scope: str) -> float | None:
+    """Runs that failed before this time need not be looked for in Temporal's lists, which are ten times as slow."""
+    written = await kept.get(f"{COMPLETE}/{digest(scope)}")
+    return float(written) if written else None
+
+
+async def mark_complete(kept: KeptRuns, scope: str, listed_at: float) -> None:
+    """Say that all the unresolved runs which Temporal listed at that time have been kept."""
+    await kept.put(f"{COMPLETE}/{digest(scope)}", str(listed_at - LAG_SECONDS).encode())
 
 
 async def unresolved(kept: KeptRuns, scope: str | None) -> dict[str, FailedRun]:

@@ -24,21 +24,26 @@ _COMPLETED_SUBFLOWS = 100
 _STOPPING_SECONDS = 3600
 
 
-async def unkept(temporal: Client, kept: KeptRuns, scope: str) -> list[FailedRun]:
-    """A project's unresolved runs that only Temporal has. Those that were resolved meanwhile are released."""
+async def unkept(temporal: Client, kept: KeptRuns, scope: str, is_thorough: bool = True) -> list[FailedRun]:
+    """A project's unresolved runs that only Temporal has.
+
+    If it `is_thorough`, it takes no word of an earlier pass, and releases the kept runs that Temporal knows to be resolved.
+    """
+    since = None if is_thorough else await index.complete_until(kept, scope)
+    ended = await visibility.listed(temporal, failures.query(scope, since))
     listed = {run.execution: run for run in (await index.unresolved(kept, scope)).values()}
-    ended = await visibility.listed(temporal, failures.query(scope))
+    if is_thorough:
+        await index.release(kept, scope, await failures.with_resolutions(temporal, list(listed.values())))
     new = await failures.diagnosed(temporal, (info for info in ended if info.execution.run_id not in listed))
-    runs = await failures.with_resolutions(temporal, [*listed.values(), *new])
-    await index.release(kept, scope, (run for run in runs if run.execution in listed))
-    return [run for run in runs if run.is_unresolved and run.execution not in listed]
+    return [run for run in await failures.with_resolutions(temporal, new) if run.is_unresolved]
 
 
-async def keep_all(temporal: Client, scope: str) -> None:
+async def keep_all(temporal: Client, scope: str, is_thorough: bool) -> None:
     """For a command, where there may be no worker to do it."""
     if kept := KeptRuns.of(temporal):
-        for run in await unkept(temporal, kept, scope):
-            await keep(temporal, kept, scope, run)
+        began, runs = time.time(), await unkept(temporal, kept, scope, is_thorough)
+        if all([await keep(temporal, kept, scope, run) for run in runs]):
+            await index.mark_complete(kept, scope, began)
 
 
 async def keep_ended(temporal: Client, scope: str, run_id: str) -> None:
