@@ -29,11 +29,19 @@ class RunContext:
         self._asked = self._task = self._task_bytes = 0
 
     def index(self, *updates: SearchAttributeUpdate[str]) -> None:
-        """Without search attributes they go in the memo, which lists show but can't search."""
+        """Sets or clears search attributes. Without them, the values go in the memo, which lists show."""
+        values = {u.key: u.value and indexed(u.value) for u in updates}
         if self.environment.has_search_attributes:
-            workflow.upsert_search_attributes([u.key.value_set(indexed(u.value or "")) for u in updates])
-        else:
-            workflow.upsert_memo({u.key.name: indexed(u.value or "") for u in updates})
+            known = workflow.info().typed_search_attributes
+            changes = [
+                key.value_set(value) if value else key.value_unset()
+                for key, value in values.items()
+                if value or known.get(key)
+            ]
+            if changes:
+                workflow.upsert_search_attributes(changes)
+        elif memo := {key.name: value for key, value in values.items() if value or key.name in workflow.memo()}:
+            workflow.upsert_memo(memo)
 
     async def ask(
         self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json
