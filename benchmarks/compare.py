@@ -1,4 +1,7 @@
-"""Times every contender in turns, on one machine and one service. Arguments: [WORK ...] [CONTENDER ...]"""
+"""Times every contender in turns, on one machine and one service.
+
+Arguments: [WORK ...] [CONTENDER ...] [instant | slow]
+"""
 
 import asyncio
 import statistics
@@ -15,6 +18,7 @@ from benchmarks.works import WORKS, Work
 
 CONTENDERS = ["catchflow", "baseline", "tuned", "dbos", "restate"]
 CAN_PAGE = ("catchflow", "baseline")
+SERVICES = {"instant": "an instant service", "slow": "a service that takes 100 ms"}
 Run = Callable[[Work], Awaitable[None]]
 
 
@@ -40,18 +44,23 @@ async def measure(stage: Stage, works: list[Work], names: list[str]) -> None:
     temporal = await Client.connect(stage.address)
     async with aiohttp.ClientSession() as http:
         runs = {name: started(name, stage, temporal, http) for name in names}
-        heading("Work", *names)
-        for work in works:
-            seconds: dict[str, list[float]] = {name: [] for name in names}
-            able = {name: run for name, run in runs.items() if not work.pages or name in CAN_PAGE}
-            for _ in range(ROUNDS + 1):
-                for name, run in able.items():
-                    seconds[name].append(await timed(partial(run, work), work.runs, work.at_once))
-                    stage.check_calls(work.calls)
-                    # What a server still does after a run's end must not slow the next contender.
-                    await asyncio.sleep(0.3)
-            # The first round warms up.
-            report(work, [found[1:] for found in seconds.values()])
+        for service in [name for name in SERVICES if name in sys.argv] or SERVICES:
+            heading(f"Work, with {SERVICES[service]}", *names)
+            for work in works:
+                await take_turns(stage, work.slowed() if service == "slow" else work, runs)
+
+
+async def take_turns(stage: Stage, work: Work, runs: dict[str, Run]) -> None:
+    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    able = {name: run for name, run in runs.items() if not work.pages or name in CAN_PAGE}
+    # Thousands of pages take the baseline over a minute.
+    for turn in (work.warm_up(), *[work] * (1 if work.pages > 1000 else ROUNDS)):
+        for name, run in able.items():
+            seconds[name].append(await timed(partial(run, turn), turn.runs, turn.at_once))
+            stage.check_calls(turn.calls)
+            # What a server still does after a run's end must not slow the next contender.
+            await asyncio.sleep(0.3)
+    report(work, [found[1:] for found in seconds.values()])
 
 
 def report(work: Work, seconds: list[list[float]]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from functools import partial
+from typing import Any
 
 from temporalio.client import Client
 
@@ -11,6 +12,7 @@ from benchmarks.works import call, loop
 
 ALERTS, TOGETHER, ITEMS = 30, 1000, 2000
 CONTENDERS = ("catchflow", "baseline")
+NOTIFIERS = (1, 3)
 # With the calls that each makes for an item.
 LOOPS = [
     (loop("none-fail", ["POST"]), 1),
@@ -19,29 +21,40 @@ LOOPS = [
 ]
 
 
-async def fail(stage: Stage, temporal: Client, contender: str, count: int) -> dict[str, list[float]]:
+def refused(stage: Stage, notifiers: int) -> dict[str, Any]:
+    notify = [{"http": {"url": f"{stage.url}/alerts?to={number}"}} for number in range(notifiers)]
+    steps = [call(0, "POST", "0?fail=1")]
+    return {"name": f"refused-{notifiers}", "steps": steps, "on_failure": {"notify": notify}}
+
+
+async def fail(
+    stage: Stage, temporal: Client, contender: str, count: int, notifiers: int = 1
+) -> dict[str, list[float]]:
     """Fail so many runs at once, and return when each was refused and each alert arrived."""
-    await timed(
-        lambda: run_workflow(temporal, "refused", {"url": stage.url}, contender, "failed"), count, count
-    )
-    seen = await stage.await_calls(2 * count)
-    assert len(seen["alerts"]) == count
+    kind = "refused" if contender == "baseline" else f"refused-{notifiers}"
+    given = {"url": stage.url, "notifiers": notifiers}
+    await timed(partial(run_workflow, temporal, kind, given, contender, "failed"), count, count)
+    seen = await stage.await_calls((1 + notifiers) * count)
+    assert len(seen["alerts"]) == notifiers * count
     return seen
 
 
 async def alerts(stage: Stage, temporal: Client) -> None:
-    delays, rates = ({name: [] for name in CONTENDERS} for _ in range(2))
+    delays: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     for _ in range(ALERTS + 1):
         for name in CONTENDERS:
             seen = await fail(stage, temporal, name, 1)
             delays[name].append(1000 * (seen["alerts"][0] - seen["refused"][0]))
     heading("Failures", *CONTENDERS)
     row("From the refusal to its alert, ms", *(spread(found[1:]) for found in delays.values()))
-    for number in range(ROUNDS):
-        # Each turn meets a larger database, and the timers that the last one left.
-        for name in CONTENDERS if number % 2 else reversed(CONTENDERS):
-            rates[name].append(TOGETHER / await timed(partial(fail, stage, temporal, name, TOGETHER)))
-    row(f"{TOGETHER:,} runs failing together, alerts/s", *map(spread, rates.values()))
+    for notifiers in NOTIFIERS:
+        rates: dict[str, list[float]] = {name: [] for name in CONTENDERS}
+        for number in range(ROUNDS):
+            # Each turn meets a larger database, and the timers that the last one left.
+            for name in CONTENDERS if number % 2 else reversed(CONTENDERS):
+                seconds = await timed(partial(fail, stage, temporal, name, TOGETHER, notifiers))
+                rates[name].append(TOGETHER / seconds)
+        row(f"{TOGETHER:,} runs failing together, {notifiers} notified, runs/s", *map(spread, rates.values()))
 
 
 async def items(stage: Stage, temporal: Client) -> None:
@@ -58,10 +71,7 @@ async def items(stage: Stage, temporal: Client) -> None:
 
 
 async def measure(stage: Stage) -> None:
-    notify = [{"http": {"url": f"{stage.url}/alerts"}}]
-    stage.write(
-        [{"name": "refused", "steps": [call(0, "POST", "0?fail=1")], "on_failure": {"notify": notify}}]
-    )
+    stage.write([refused(stage, count) for count in NOTIFIERS])
     stage.worker()
     stage.start(sys.executable, HERE / "contenders" / "baseline.py", stage.address)
     temporal = await Client.connect(stage.address)

@@ -1,7 +1,7 @@
 """The service that every contender calls. It counts requests, so that none can skip any.
 
 `?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, `?bytes=N` pads the answer,
-`?ms=N` delays it, and `?pages=N` has it name the `next` of N pages.
+`?ms=N` delays it, and `?pages=N` has it name the `next` of N pages. All under `/slow` takes 100 ms.
 """
 
 import asyncio
@@ -17,8 +17,12 @@ flaked: set[str] = set()
 times: dict[str, list[float]] = {"refused": [], "alerts": []}
 
 
+def number_of(request: web.BaseRequest) -> int:
+    return int(request.path.rpartition("/")[2])
+
+
 def is_chosen(request: web.BaseRequest, option: str) -> bool:
-    return option in request.query and int(request.path[1:]) % int(request.query[option]) == 0
+    return option in request.query and number_of(request) % int(request.query[option]) == 0
 
 
 async def answer(request: web.BaseRequest) -> web.Response:
@@ -33,8 +37,8 @@ async def answer(request: web.BaseRequest) -> web.Response:
     calls += 1
     async for _ in request.content.iter_any():
         pass
-    if "ms" in request.query:
-        await asyncio.sleep(int(request.query["ms"]) / 1000)
+    if delay := 100 if request.path.startswith("/slow/") else int(request.query.get("ms", 0)):
+        await asyncio.sleep(delay / 1000)
     if request.path == "/alerts":
         times["alerts"].append(time.time())
     if is_chosen(request, "fail"):
@@ -44,7 +48,7 @@ async def answer(request: web.BaseRequest) -> web.Response:
         flaked.add(request.path)
         return web.json_response({"error": "busy"}, status=503)
     if "pages" in request.query:
-        after = int(request.path[1:]) + 1
+        after = number_of(request) + 1
         return web.json_response(
             {"rows": [calls], "next": after if after < int(request.query["pages"]) else None}
         )

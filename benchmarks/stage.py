@@ -34,6 +34,8 @@ class Stage:
     address: str
     url: str
     processes: ExitStack
+    # The port of the server's own metrics.
+    metrics: int
     # Temporal's server, and the service.
     servers: list[subprocess.Popen] = field(default_factory=list)
 
@@ -69,15 +71,16 @@ class Stage:
 @contextmanager
 def staged(flows: list[dict[str, Any]], settings: dict[str, Any] | None = None) -> Iterator[Stage]:
     """Also points this process's settings, and so its children's, at the server."""
-    port, ui, service = (supervisor.free_port() for _ in range(3))
+    port, ui, service, metrics = (supervisor.free_port() for _ in range(4))
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as processes:
-        stage = Stage(Path(scratch), f"127.0.0.1:{port}", f"http://127.0.0.1:{service}", processes)
+        stage = Stage(Path(scratch), f"127.0.0.1:{port}", f"http://127.0.0.1:{service}", processes, metrics)
         os.environ.update(
             TEMPORAL_ADDRESS=stage.address, CATCHFLOW_STORE=f"{scratch}/store", CATCHFLOW_HOME=scratch
         )
         stage.write(flows)
+        temporal = supervisor.command("temporal", stage.folder / "temporal.db", port, ui, settings)
         stage.servers = [
-            stage.start(*supervisor.command("temporal", stage.folder / "temporal.db", port, ui, settings)),
+            stage.start(*temporal, "--metrics-port", metrics),
             stage.start(sys.executable, HERE / "service.py", service),
         ]
         await_port(port)

@@ -1,6 +1,6 @@
 """The jobs that every contender is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -13,6 +13,8 @@ class Work:
     items: int = 0
     # Each names the next, so they are fetched one after another.
     pages: int = 0
+    # Whether the service takes 100 ms to answer.
+    is_slow: bool = False
 
     @property
     def kind(self) -> str:
@@ -23,7 +25,17 @@ class Work:
         return self.runs * len(self.methods) * (self.items or self.pages or 1)
 
     def given(self, url: str) -> dict[str, Any]:
+        url += "/slow" * self.is_slow
         return {"url": url, "methods": self.methods, "items": list(range(self.items)), "pages": self.pages}
+
+    def slowed(self) -> "Work":
+        """The same with a slow service, at a size that takes some seconds."""
+        runs = self.runs if self.at_once > 1 else min(self.runs, 2)
+        return replace(self, is_slow=True, runs=runs, items=self.items // 4, pages=self.pages // 200)
+
+    def warm_up(self) -> "Work":
+        runs = min(self.runs, self.at_once)
+        return replace(self, is_slow=False, runs=runs, items=self.items // 10, pages=min(self.pages, 20))
 
     def flow(self) -> dict[str, Any]:
         if self.pages:

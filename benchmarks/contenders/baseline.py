@@ -93,8 +93,8 @@ class Pages:
 @workflow.defn(name="alert")
 class Alert:
     @workflow.run
-    async def run(self, url: str) -> None:
-        await call("POST", f"{url}/alerts")
+    async def run(self, given: dict[str, Any]) -> None:
+        await asyncio.gather(*(call("POST", f"{given['url']}/alerts") for _ in range(given["notifiers"])))
 
 
 @workflow.defn(name="refused")
@@ -105,7 +105,7 @@ class Refused:
             await call("POST", f"{given['url']}/0?fail=1", retry_policy=RetryPolicy(maximum_attempts=1))
         except ActivityError:
             abandon = workflow.ParentClosePolicy.ABANDON
-            await workflow.start_child_workflow(Alert.run, given["url"], parent_close_policy=abandon)
+            await workflow.start_child_workflow(Alert.run, given, parent_close_policy=abandon)
             raise
 
 

@@ -1,21 +1,16 @@
-"""The call that the baseline and the peers make, on one shared httpx client.
+"""The call that every contender makes, on one shared aiohttp pool. Catchflow's `http` step uses such a pool too."""
 
-With TRANSPORT=aiohttp it goes over the pool that Catchflow uses, which shows how much of a gap is the pool's.
-"""
-
-import os
 from functools import cache
 from typing import Any
 
-import httpx
-from httpx_aiohttp import HttpxAiohttpClient
+import aiohttp
 
 
 @cache
-def client() -> httpx.AsyncClient:
-    return HttpxAiohttpClient() if os.environ.get("TRANSPORT") == "aiohttp" else httpx.AsyncClient()
+def session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
 
 
 async def call(method: str, url: str) -> dict[str, Any]:
-    response = await client().request(method, url, json={"n": 1} if method == "POST" else None)
-    return response.raise_for_status().json()
+    async with session().request(method, url, json={"n": 1} if method == "POST" else None) as response:
+        return await response.json()

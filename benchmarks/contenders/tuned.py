@@ -1,6 +1,6 @@
 """The ceiling: the least that Temporal allows while each write is durable before the next call.
 
-No sandbox, uvloop, aiohttp, and one activity for the whole job, with a heartbeat that the server acknowledges
+No sandbox, uvloop, and one activity for the whole job, with a heartbeat that the server acknowledges
 after each write. It has no steps to inspect, no retry per step, no record, and no way to resume.
 """
 
@@ -9,7 +9,7 @@ import sys
 from datetime import timedelta
 from typing import Any
 
-import aiohttp
+import calls
 import uvloop
 from temporalio import activity, workflow
 from temporalio.client import Client
@@ -21,7 +21,7 @@ BATCH = 500
 
 class Calls:
     def __init__(self, temporal: Client) -> None:
-        self.temporal, self.http = temporal, aiohttp.ClientSession()
+        self.temporal = temporal
 
     @activity.defn
     async def rows(self, rows: list[list[list[str]]]) -> list[Any]:
@@ -40,14 +40,12 @@ class Calls:
 
         async def lane() -> None:
             has_written = False
-            for index, calls in todo:
-                for method, url in calls:
+            for index, requests in todo:
+                for method, url in requests:
                     if has_written:
                         await commit()
                     has_written = method == "POST"
-                    body = {"n": 1} if has_written else None
-                    async with self.http.request(method, url, json=body, raise_for_status=True) as response:
-                        results[index] = await response.json()
+                    results[index] = await calls.call(method, url)
 
         await asyncio.gather(*(lane() for _ in rows[:20]))
         return results
@@ -57,10 +55,10 @@ class Calls:
 class Chain:
     @workflow.run
     async def run(self, given: dict[str, Any]) -> Any:
-        calls = [[method, f"{given['url']}/{number}"] for number, method in enumerate(given["methods"])]
+        requests = [[method, f"{given['url']}/{number}"] for number, method in enumerate(given["methods"])]
         writes = "POST" in given["methods"]
         execute = workflow.execute_activity if writes else workflow.execute_local_activity
-        return (await execute("rows", [calls], start_to_close_timeout=TIMEOUT))[0]
+        return (await execute("rows", [requests], start_to_close_timeout=TIMEOUT))[0]
 
 
 @workflow.defn(name="loop")
