@@ -56,9 +56,7 @@ async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
 
 
 def _index(context: RunContext, record: RunRecord) -> None:
-    # Temporal's own status says as much for a plain success, which spares most runs a write to its index.
-    status = None if record["status"] == "completed" else record["status"]
-    updates = [protocol.STATUS.value_set(status) if status else protocol.STATUS.value_unset()]
+    updates = [protocol.STATUS.value_set(record["status"])]
     if error := first_error(record):
         updates.append(protocol.ERROR_CODE.value_set(error["code"]))
         updates += [protocol.FAILED_STEP.value_set(error["step"])] if error["step"] else []

@@ -13,7 +13,7 @@ from catchflow.engine.start import Setup, Start
 from catchflow.language import ids
 from catchflow.language.values import Json
 from catchflow.storage.payloads import raw, raw_json, stored_payload
-from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, indexed
+from catchflow.temporal.protocol import ASK, OFFLOAD_BYTES, STATUS, indexed
 
 ONCE = RetryPolicy(maximum_attempts=1)
 # Steps have deadlines of their own, and heartbeats catch a worker that is gone.
@@ -29,19 +29,19 @@ class RunContext:
         self._asked = self._task = self._task_bytes = 0
 
     def index(self, *updates: SearchAttributeUpdate[str]) -> None:
-        """Sets or clears search attributes. Without them, the values go in the memo, which lists show."""
-        values = {u.key: u.value and indexed(u.value) for u in updates}
-        if self.environment.has_search_attributes:
-            known = workflow.info().typed_search_attributes
-            changes = [
-                key.value_set(value) if value else key.value_unset()
-                for key, value in values.items()
-                if value or known.get(key)
-            ]
-            if changes:
-                workflow.upsert_search_attributes(changes)
-        elif memo := {key.name: value for key, value in values.items() if value or key.name in workflow.memo()}:
-            workflow.upsert_memo(memo)
+        """Sets search attributes. Without them the values go in the memo, which lists show but can't search."""
+        values = {update.key: indexed(update.value or "") for update in updates}
+        if not self.environment.has_search_attributes:
+            workflow.upsert_memo({key.name: value for key, value in values.items()})
+            return
+        changes = {key: key.value_set(value) for key, value in values.items()}
+        # Temporal's own status says as much for a plain success, which spares most runs a write to its index.
+        if values.get(STATUS) == "completed":
+            del changes[STATUS]
+            if workflow.info().typed_search_attributes.get(STATUS):
+                changes[STATUS] = STATUS.value_unset()
+        if changes:
+            workflow.upsert_search_attributes(list(changes.values()))
 
     async def ask(
         self, kind: str, name: str, operation: str, patience: float | None = None, **arguments: Json

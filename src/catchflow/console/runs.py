@@ -8,6 +8,7 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client.deployment import Deployment
+from catchflow.client.incidents.listing import incident_of, with_dismissal
 from catchflow.client.recovery import advice
 from catchflow.client.runs import events, timeline
 from catchflow.console import drawing, input_form
