@@ -18,7 +18,7 @@ from catchflow.testing.cases import CaseFile
 from tests.support.server import said
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES)
 
@@ -122,6 +122,6 @@ async def test_the_python_client_runs_the_starter_flow(embedded):
 
 
 def test_every_test_that_the_docs_name_exists():
-    named = re.findall(r"`([\w/]+\.py)::(\w+)`", text("docs/proof.md"))
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", text("docs/internals/proof.md"))
     missing = [test for file, test in named if f"def {test}(" not in text(f"tests/{file}")]
     assert named and not missing
