@@ -7,22 +7,15 @@ from fastapi.staticfiles import StaticFiles
 
 from catchflow.client.monitoring.ended_runs import EndedRuns
 from catchflow.client.monitoring.letter_counts import LetterCounts
-from catchflow.console import (
-    banners,
-    bulk_resume,
-    dashboard,
-    dead_letters,
-    detours,
-    flows,
-    incidents,
-    items,
-    matching_letters,
-    repairing,
-    run_lists,
-    runs,
-    variables,
-)
-from catchflow.console.answers import Answers
+from catchflow.console import variables
+from catchflow.console.dead_letters import letters, matching
+from catchflow.console.flows import details as flow_details
+from catchflow.console.overview import banners, dashboard, incidents
+from catchflow.console.repair import many_runs, one_run
+from catchflow.console.runs import details as run_details
+from catchflow.console.runs import items, lists
+from catchflow.console.site import detours
+from catchflow.console.site.answers import Answers
 
 
 def install(app: FastAPI) -> None:
@@ -30,21 +23,21 @@ def install(app: FastAPI) -> None:
     deployment = app.state.deployment
     app.state.ended_runs = EndedRuns(deployment.client.cluster.temporal, task_queue=deployment.task_queue)
     app.state.letter_counts = LetterCounts(deployment.client.cluster.temporal, deployment.task_queue)
-    app.state.bulk_replays = matching_letters.recent_replays()
+    app.state.bulk_replays = matching.recent_replays()
     app.state.answers, app.state.explain = Answers(), detours.explain
     for pages in (
         incidents,
         dashboard,
         banners,
-        run_lists,
-        runs,
+        lists,
+        run_details,
         items,
-        bulk_resume,
-        repairing,
-        dead_letters,
-        matching_letters,
+        many_runs,
+        one_run,
+        letters,
+        matching,
         variables,
-        flows,
+        flow_details,
         detours,
     ):
         app.include_router(pages.router)

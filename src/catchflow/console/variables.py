@@ -6,7 +6,7 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
-from catchflow.console.pages import PAGE_SIZE, Field, as_json, go_to, link, new_router, page
+from catchflow.console.site.pages import PAGE_SIZE, Field, as_json, go_to, link, new_router, page
 from catchflow.language.errors import StepError
 from catchflow.language.values import parse_json
 
@@ -20,7 +20,7 @@ async def listed(
     found = await deployment.client.variables(prefix=prefix, task_queue=deployment.task_queue)
     end = skip + PAGE_SIZE
     next_skip = end if len(found) > end else None
-    return page(request, "variables", variables=found[skip:end], prefix=prefix, next_skip=next_skip)
+    return page(request, "variables/variables", variables=found[skip:end], prefix=prefix, next_skip=next_skip)
 
 
 @router.get("/variables/edit")
@@ -28,7 +28,7 @@ async def shown(request: Request, deployment: Deployed, name: str = "") -> Respo
     """Without a name, the form for a new one."""
     found = await deployment.client.variable(name, task_queue=deployment.task_queue) if name else None
     typed = as_json(found["value"]) if found else ""
-    return page(request, "variable", found=found, name=name, typed=typed, ttl="", mistake="")
+    return page(request, "variables/variable", found=found, name=name, typed=typed, ttl="", mistake="")
 
 
 @router.post("/actions/set-variable")
@@ -47,12 +47,12 @@ async def put(
     else:
         return go_to(link("/variables", done="set"))
     typed = {"name": name, "typed": value, "ttl": ttl}
-    return page(request, "variable", 422, found=None, mistake=mistake, section="variables", **typed)
+    return page(request, "variables/variable", 422, found=None, mistake=mistake, section="variables", **typed)
 
 
 @router.post("/actions/delete-variable")
 async def delete(request: Request, deployment: Deployed, name: Field, agreed: Field = "") -> Response:
     if not agreed:
-        return page(request, "delete_variable", name=name, section="variables")
+        return page(request, "variables/delete_variable", name=name, section="variables")
     await deployment.client.delete_variable(name, task_queue=deployment.task_queue)
     return go_to(link("/variables", done="deleted"))

@@ -1,0 +1,1 @@
+"""The pages that list, replay and discard dead letters."""

@@ -1,0 +1,1 @@
+"""What every page relies on: rendering, links, forms and their answers, and refusals."""
