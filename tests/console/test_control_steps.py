@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.acceptance.test_control_steps import FLOW, serve
+from tests.acceptance.commands.test_control_steps import FLOW, serve
 from tests.support.flows import ended
 
 

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.integration.test_standings import dismiss, listed, write_flow
+from tests.integration.operations.test_standings import dismiss, listed, write_flow
 from tests.support.console import lists, press, shows
 from tests.support.flows import ended
 

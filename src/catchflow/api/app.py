@@ -4,22 +4,20 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from catchflow.api import (
+from catchflow.api import docs, login, refusals
+from catchflow.api.access import Access
+from catchflow.api.guard import Guard
+from catchflow.api.routes import (
     dead_letters,
-    docs,
     events,
     flows,
     guardrails,
     hooks,
     incidents,
-    login,
-    refusals,
     runs,
     uploads,
     variables,
 )
-from catchflow.api.access import Access
-from catchflow.api.guard import Guard
 from catchflow.api.sessions import Sessions
 from catchflow.client.deployment import Deployment
 from catchflow.triggers.webhooks import Webhooks

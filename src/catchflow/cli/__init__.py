@@ -3,7 +3,6 @@
 import gc
 import os
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
 
 import click
@@ -17,7 +16,7 @@ from catchflow.language.values import nearest, whole_text
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name.replace("_", "-") for module in iter_modules(commands.__path__)]
+        return sorted(commands.modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -26,7 +25,7 @@ class _Commands(click.Group):
         # Imports make much and free nothing. Frozen, what they made is spared later walks too, and one at exit.
         gc.disable()
         try:
-            command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+            command: click.Command = getattr(import_module(commands.modules()[cmd_name]), name)
         except CatchflowError as error:  # A broken installation. `--help` comes here outside `invoke`.
             say(str(error), fg="red")
             ctx.exit(error.exit_code)

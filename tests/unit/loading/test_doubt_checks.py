@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.unit.test_diagram import arrows
-from tests.unit.test_loading import mistakes, write
+from tests.unit.loading.test_diagram import arrows
+from tests.unit.loading.test_loading import mistakes, write
 
 GET, POST = "http: {url: 'https://a.example'}", "http: {method: POST, url: 'https://a.example'}"
 

@@ -13,7 +13,7 @@ from tests.support.server import spawned
 from tests.support.service import Reply
 from tests.support.waiting import until
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.support.flows import unique
 from tests.support.foreign import plain_client
 from tests.support.waiting import until
 
-EXAMPLE = Path(__file__).parents[2] / "examples/existing-temporal"
+EXAMPLE = Path(__file__).parents[3] / "examples/existing-temporal"
 
 
 async def test_a_teams_worker_is_called_and_watched(flows, service):

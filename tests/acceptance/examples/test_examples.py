@@ -14,7 +14,7 @@ from tests.support.mail import Mail
 from tests.support.server import said
 from tests.support.waiting import until
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"
 
 

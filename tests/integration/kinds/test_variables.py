@@ -21,7 +21,7 @@ from catchflow.temporal.histories import find
 from catchflow.temporal.shared_state import SharedState, shared_state_id
 from catchflow.temporal.variables import HOLDER, ProjectVariables
 from catchflow.workflows.shared_state import workflow as holder_workflow
-from tests.integration.test_shared_state_restored import cut_off
+from tests.integration.execution.test_shared_state_restored import cut_off
 from tests.support.flows import ended, steps_of
 from tests.support.server import in_process
 from tests.support.waiting import until

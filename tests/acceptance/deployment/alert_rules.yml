@@ -1,5 +1,5 @@
 # For `promtool test rules`: each case names every alert that fires.
-rule_files: [../../deploy/prometheus/alerts.yml]
+rule_files: [../../../deploy/prometheus/alerts.yml]
 tests:
   - name: a healthy deployment, whose notifier needs a retry now and then
     interval: 1m

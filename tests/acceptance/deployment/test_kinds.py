@@ -20,7 +20,7 @@ from tests.support.flows import unique
 from tests.support.server import said, spawned
 from tests.support.waiting import until
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def install(flows, name, **groups):

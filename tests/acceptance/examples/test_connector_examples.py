@@ -9,7 +9,7 @@ from tests.support.certificates import server_tls
 from tests.support.models import completion
 from tests.support.service import Reply
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def copy_example(name, flows, replacements):

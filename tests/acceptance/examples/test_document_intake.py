@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 async def test_a_submission_from_the_queue_halts_alerts_and_is_resumed(embedded, rabbit, service):
     shutil.copytree(
-        Path(__file__).parents[2] / "examples/document-intake", embedded.folder, dirs_exist_ok=True
+        Path(__file__).parents[3] / "examples/document-intake", embedded.folder, dirs_exist_ok=True
     )
     async with await aio_pika.connect(rabbit.url) as connection:
         await (await connection.channel()).declare_queue("documents.halted", durable=True)

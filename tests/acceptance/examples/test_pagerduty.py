@@ -13,7 +13,7 @@ from tests.support.flows import unique
 from tests.support.server import spawned
 from tests.support.service import Reply
 
-EXAMPLE = Path(__file__).parents[2] / "examples/pagerduty"
+EXAMPLE = Path(__file__).parents[3] / "examples/pagerduty"
 KEY = "0123456789abcdef0123456789abcdef"
 NOTIFIER = "pagerduty: {connection: events, routing_key: '{{ secrets.PAGERDUTY_KEY }}'}"
 

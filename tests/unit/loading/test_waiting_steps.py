@@ -3,7 +3,7 @@
 import pytest
 
 from catchflow import Flow, Project, Step
-from tests.unit.test_loading import mistakes, write
+from tests.unit.loading.test_loading import mistakes, write
 
 ASKS = """{http: {url: "https://example.com/", query: {to: "{{ callback_url('done') }}"}}}"""
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.unit.test_diagram import arrows
-from tests.unit.test_loading import mistakes, write
+from tests.unit.loading.test_diagram import arrows
+from tests.unit.loading.test_loading import mistakes, write
 
 ONE = "steps: [{id: inner, set: 1}]"
 

@@ -20,7 +20,7 @@ from tests.support.server import said
 from tests.support.status import log_entries, status_of
 from tests.support.waiting import until
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[3] / "deploy"
 UNIT = DEPLOY / "systemd/catchflow-worker@.service"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ")
 MANIFESTS = [

@@ -1,0 +1,1 @@
+"""Commands that deal with failed runs and dead letters."""

@@ -1,0 +1,1 @@
+"""Commands that start runs, or host the workers that carry them."""

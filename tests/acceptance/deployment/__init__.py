@@ -1,0 +1,1 @@
+"""Installing, extending, serving, securing and observing a deployment."""

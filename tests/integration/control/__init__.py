@@ -1,0 +1,1 @@
+"""Steps that steer a flow: cases, groups, loops, rounds and waits."""

@@ -1,0 +1,1 @@
+"""How runs and shared state are carried on Temporal."""

@@ -1,0 +1,1 @@
+"""What a run does about a failure, and who is told."""

@@ -1,0 +1,1 @@
+"""The built-in step kinds and notifiers, against real local servers."""

@@ -1,0 +1,1 @@
+"""Lists, incidents and statistics of runs."""

@@ -1,0 +1,1 @@
+"""Resuming and repairing runs, and replaying dead letters."""

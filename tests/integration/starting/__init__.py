@@ -1,0 +1,1 @@
+"""The ways in: the API, triggers, Python and Temporal's own clients."""

@@ -1,0 +1,1 @@
+"""Values on their way through a run: exact, large, encrypted or secret."""

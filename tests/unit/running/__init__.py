@@ -1,0 +1,1 @@
+"""Rules that apply while flows run: errors, retries, limits and shared state."""

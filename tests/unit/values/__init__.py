@@ -1,0 +1,1 @@
+"""Expressions, and the encoding and masking of values."""
