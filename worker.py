@@ -56,7 +56,10 @@ DRAIN_SECONDS = 30.0
 async def run_worker(
     resources: Resources, task_queue: str, is_done: Callable[[], bool] = lambda: False
 ) -> AsyncIterator[None]:
-    """On leaving, waits some seconds for tasks on their way here, unless `is_done` says that none can be."""
+    """Run a worker for flows on a task queue, inside the block.
+
+    On leaving, waits some seconds for tasks on their way here, unless `is_done` says that none can be.
+    """
     async with _run_worker(resources, task_queue, slots := ActivitySlots()):
         try:
             yield
@@ -100,6 +103,7 @@ def _run_worker(resources: Resources, task_queue: str, slots: ActivitySlots) -> 
 
 @asynccontextmanager
 async def state_worker(cluster: Cluster, scope: str) -> AsyncIterator[None]:
+    """Run a worker for the workflows that outlive runs: dead letters, shared state and inboxes."""
     # The SDK allows a connection only one worker on a queue, and a process may need several on this one.
     settings = cluster.temporal.config()
     try:

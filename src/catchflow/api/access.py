@@ -23,7 +23,7 @@ _TOKEN = re.compile(r"(?:([^:\s]{1,100}):)?([!-9;-~]{16,500})")
 
 @dataclass(frozen=True)
 class Caller:
-    """Each request that was let in has one, as `request.state.caller`."""
+    """Who made a request. Each request that was let in has one, as `request.state.caller`."""
 
     name: str
     may_operate: bool
@@ -31,7 +31,10 @@ class Caller:
 
 @dataclass(frozen=True)
 class Access:
-    """Without tokens, whoever reaches the server on loopback is an operator."""
+    """A server's access rules: its tokens, its host names and the largest body that it takes.
+
+    Without tokens, whoever reaches the server on loopback is an operator.
+    """
 
     tokens: dict[str, Caller] = field(default_factory=dict, repr=False)
     # Host names besides localhost.
@@ -53,15 +56,19 @@ class Access:
         return cls(tokens, frozenset(names - {""}), max_body)
 
     def knows_host(self, header: str) -> bool:
-        """Another site can point its own name at this server, but it can't pass for an IP address."""
+        """Whether a Host header names this server.
+
+        Another site can point its own name at this server, but it can't pass for an IP address.
+        """
         name = host_name(header)
         return _is_loopback(name) or name in self.hosts or bool(self.tokens and _address(name))
 
     def token_holder(self, given: str) -> Caller | None:
+        """Whose token it is, or None if it is not valid."""
         return next((caller for token, caller in self.tokens.items() if _same(token, given)), None)
 
     def session_holder(self, session: str) -> Caller | None:
-        """Whose session it is, unless it has expired. `api/sessions.py` sees to those that were signed out."""
+        """Whose session it is, unless it has expired. `api/sessions.py` stops those that were signed out."""
         if not (found := _SESSION.match(session)) or int(found["expiry"]) < time.time():
             return None
         held = (caller for token, caller in self.tokens.items() if _same(_session(token, found[0]), session))
@@ -69,7 +76,10 @@ class Access:
 
 
 def new_session(token: str) -> str:
-    """Proves the token without holding it, so it ends when it expires or the token is withdrawn."""
+    """Make a session cookie's value.
+
+    It proves the token without holding it, so it ends when it expires or the token is withdrawn.
+    """
     return _session(token, f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(16)}")
 
 

@@ -24,7 +24,7 @@ from catchflow.triggers.webhooks import Webhooks
 
 
 def create_app(deployment: Deployment, access: Access) -> FastAPI:
-    """Routes that are added to it later pass the same guard."""
+    """Build the HTTP API for a deployment. Routes that are added to it later pass the same guard."""
     app = FastAPI(
         title="Catchflow",
         version=version("catchflow"),

@@ -27,6 +27,8 @@ ENCODE = "/codec/encode"
 
 
 class CodecEndpoint:
+    """Middleware that answers the codec's two paths, and passes all other requests on."""
+
     def __init__(self, app: ASGIApp, access: Access, cluster: Cluster) -> None:
         codec = cluster.temporal.data_converter.payload_codec
         assert isinstance(codec, Codec)

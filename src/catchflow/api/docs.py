@@ -21,6 +21,8 @@ _START = f'SwaggerUIBundle({{url: "{SPECIFICATION}", dom_id: "#page", validatorU
 
 
 def install(app: FastAPI) -> None:
+    """Add the OpenAPI page to the app."""
+
     @app.get("/api/docs", include_in_schema=False)
     async def page() -> Response:
         return HTMLResponse(_PAGE)

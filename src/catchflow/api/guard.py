@@ -35,7 +35,10 @@ _HEADERS = {
 
 
 class Guard:
-    """GET and HEAD need any token, and other methods an operator's. So no GET may change anything."""
+    """Middleware that checks each request's host, origin, token and size.
+
+    GET and HEAD need any token, and other methods an operator's. So no GET may change anything.
+    """
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -73,11 +76,16 @@ class Guard:
         request.state.caller = self.check_caller(request, operates=request.method not in _READING)
 
     def check_host(self, request: Request) -> None:
+        """Raise Refusal unless the request names this server as its host."""
         if not self._access.knows_host(host := request.headers.get("host", "")):
             message = f"This server does not go by the name {host!r:.100}. Add it with --allow-host."
             raise Refusal(403, "foreign_host", message)
 
     def check_caller(self, request: Request, operates: bool) -> Caller:
+        """Return who made the request.
+
+        Raises Refusal if they are unknown, or if it `operates` and they may only read.
+        """
         if not (caller := self._caller(request)):
             message = (
                 "Send a valid token in the header `Authorization: Bearer TOKEN`, or sign in to the console."
@@ -116,6 +124,7 @@ def _is_cross_site(request: Request) -> bool:
 
 
 def capped(request: Request, receive: Receive, limit: int) -> Receive:
+    """Wrap `receive`, so that a body over `limit` bytes raises Refusal."""
     too_large = Refusal(413, "too_large", f"The request's body is over the limit of {spoken_size(limit)}.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

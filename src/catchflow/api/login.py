@@ -43,7 +43,10 @@ input, button {{ font: inherit; box-sizing: border-box; width: 100%; padding: .5
 
 
 def _own_path(target: str) -> str:
-    """Browsers read `//host` and `/\\host` as another site."""
+    """The target if it is a path on this site, or else `/`.
+
+    Browsers read `//host` and `/\\host` as another site.
+    """
     return target if re.fullmatch(r"/(?![/\\])[!-~]*", target) else "/"
 
 

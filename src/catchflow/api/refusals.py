@@ -35,11 +35,15 @@ _PLAINER = {
 
 
 class BadField(TypedDict):
+    """A field of the request, and what is wrong with it."""
+
     field: str
     message: str
 
 
 class Reason(TypedDict):
+    """Why a request was refused."""
+
     code: str
     message: str
     fields: NotRequired[list[BadField]]
@@ -53,11 +57,13 @@ class Reason(TypedDict):
 
 
 class Refused(TypedDict):
+    """The body of every error."""
+
     error: Reason
 
 
 class Refusal(HTTPException):
-    """Raise it in any route. `more` goes into the error beside its code and message."""
+    """An error answer, which any route may raise. `more` goes into the error beside its code and message."""
 
     def __init__(
         self, status: int, code: str, message: str, headers: dict[str, str] | None = None, **more: Any
@@ -76,6 +82,7 @@ def _bad_field(found: dict[str, Any]) -> BadField:
 
 
 def refusal_of(error: Exception) -> Refusal:
+    """The error answer that an exception leads to."""
     match error:
         case Refusal():
             return error
@@ -125,7 +132,7 @@ def is_browsing(request: Request) -> bool:
 
 
 async def refuse(request: Request, error: Exception) -> Response:
-    """A page for a browser, and JSON for a program."""
+    """Answer an error: with a page for a browser, and with JSON for a program."""
     explain: Explain = request.app.state.explain
     refusal = refusal_of(error)
     is_api = request.scope["path"].startswith(("/api/", "/hooks/")) and refusal.status_code != 401
@@ -133,6 +140,7 @@ async def refuse(request: Request, error: Exception) -> Response:
 
 
 def install(app: FastAPI, explain: Explain) -> None:
+    """Have the app answer exceptions as refusals. `explain` makes the page for a browser."""
     app.state.explain = explain
     for kind in (HTTPException, RequestValidationError, CatchflowError, RPCError):
         app.add_exception_handler(kind, refuse)

@@ -35,7 +35,7 @@ class Signed(Fields):
     comment: str | None = Field(None, max_length=MAX_COMMENT_LENGTH)
 
     def name(self, request: Request) -> str:
-        """With tokens, the record always shows whose token it was."""
+        """The name to record. With tokens, the record always shows whose token it was."""
         caller: str = request.state.caller.name
         return (
             f"{self.by} (via {caller})" if self.by and request.app.state.access.tokens else self.by or caller
@@ -59,6 +59,8 @@ class Correcting(Signed):
 
 
 class Accepted(TypedDict):
+    """A run that has been started, and where to read its record."""
+
     id: str
     url: str
     created: bool
@@ -96,6 +98,7 @@ class _JsonRoute(APIRoute):
 
 
 def api_router(tag: str, takes_json: bool = True) -> APIRouter:
+    """A router under /api, with the token scheme and the error shape declared for the OpenAPI page."""
     return APIRouter(
         prefix="/api",
         tags=[tag],
@@ -114,12 +117,17 @@ Deployed = Annotated[Deployment, Depends(_deployment)]
 
 
 def answer(value: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """As it is. A route's `response_model` is for the OpenAPI page, and would drop fields that it lacks."""
+    """Answer with a value as JSON.
+
+    A route's `response_model` is for the OpenAPI page, and would drop fields that it lacks.
+    """
     return Response(to_json(value), status, headers, "application/json")
 
 
 @dataclass
 class Waiting:
+    """The `wait` and `timeout` parameters of a route that starts a run."""
+
     request: Request
     deployment: Deployed
     wait: Annotated[bool, Query(description="Answer with the run's record once it has ended.")] = False
@@ -128,6 +136,7 @@ class Waiting:
     ] = 60
 
     async def answer(self, run_id: str, created: bool = True) -> Response:
+        """Answer with the run's record if it was waited for and has ended, or else with 202 and its address."""
         path = f"/api/runs/{quote(run_id, safe='')}"
         if self.wait and await self.deployment.ends_within(run_id, self.timeout):
             return answer(

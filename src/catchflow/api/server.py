@@ -15,7 +15,7 @@ _DRAIN_SECONDS = 10
 
 
 def listener(host: str, port: int) -> socket.socket:
-    """Opened before all else, so that a port in use stops the command at once."""
+    """Open the server's socket. Do so first, so that a port in use stops the command at once."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -34,12 +34,13 @@ def url_of(listening: socket.socket) -> str:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command handles them, since it has a worker to stop as well."""
+        """Leave signals to the command, which has a worker to stop as well."""
         yield
 
 
 @asynccontextmanager
 async def answering(app: FastAPI, listening: socket.socket) -> AsyncIterator[None]:
+    """Serve the app on an open socket inside the block."""
     config = uvicorn.Config(
         app,
         log_config=None,

@@ -27,6 +27,8 @@ async def drop_ended_session(scope: Scope, access: Access, temporal: Client) -> 
 
 
 class Sessions:
+    """Middleware that takes the cookies off requests whose session was signed out."""
+
     def __init__(self, app: ASGIApp, access: Access, temporal: Client) -> None:
         self._app, self._access, self._temporal = app, access, temporal
 

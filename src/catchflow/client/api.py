@@ -52,7 +52,7 @@ from catchflow.temporal.statuses import is_open
 
 @dataclass(frozen=True)
 class Client:
-    """Get one from `catchflow.connect()`. Runs are named by id, and described by their records."""
+    """Starts, inspects and recovers runs. Get one from `catchflow.connect()`."""
 
     cluster: Cluster
 
@@ -92,6 +92,7 @@ class Client:
         return run_id, await start_once(self.cluster, flow, run_id, task_queue, input, submission, start)
 
     async def record(self, run_id: str) -> RunRecord:
+        """Return a run's record as it stands now, with advice on what to do next. Raises NotFoundError."""
         temporal = self.cluster.temporal
         record, plan = await records.record_and_plan(temporal, run_id)
         return await advice.advised(temporal, await with_dismissal(temporal, run_id, record), plan)
@@ -145,6 +146,7 @@ class Client:
         return await items.page(self.cluster.temporal, run_id, wanted, skip, limit)
 
     async def schedules(self, task_queue: str = TASK_QUEUE) -> list[ScheduleRecord]:
+        """List a project's schedules, with their next firings."""
         return await schedules.records(self.cluster.temporal, task_queue)
 
     async def ended(self, run_id: str) -> None:
@@ -264,7 +266,7 @@ class Client:
     async def incident(
         self, incident_id: str, *, limit: int = 50, task_queue: str = TASK_QUEUE
     ) -> IncidentDetails:
-        """With its newest `limit` failures. Raises NotFoundError."""
+        """Describe one incident, with its newest `limit` failures. Raises NotFoundError."""
         return await Incidents(self.cluster.temporal, task_queue).details(incident_id, limit)
 
     async def resume_incident(
@@ -320,6 +322,7 @@ class Client:
         return (await LetterCounts(self.cluster.temporal, task_queue).total(flow, code, run)).count
 
     async def dead_letter(self, letter_id: str) -> DeadLetter:
+        """Return one dead letter, with advice on what to do about it. Raises NotFoundError."""
         (held,) = await dead_letters.by_id(self.cluster.temporal, [letter_id])
         return cast(
             DeadLetter, held.entries()[0] | {"advice": await advice.for_letter(self.cluster.temporal, held)}
@@ -412,7 +415,7 @@ class Client:
         return await variables.listed(self.cluster, task_queue, prefix)
 
     async def variable(self, name: str, *, task_queue: str = TASK_QUEUE) -> Variable:
-        """Raises NotFoundError if it is not set."""
+        """Return one of a project's variables. Raises NotFoundError if it is not set."""
         return await variables.get(self.cluster, task_queue, name)
 
     async def set_variable(
@@ -424,11 +427,14 @@ class Client:
         by: str = "a program",
         task_queue: str = TASK_QUEUE,
     ) -> None:
-        """Once it returns, every `get` sees the value. Raises StepError for a bad name or at a limit."""
+        """Set one of a project's variables.
+
+        Once it returns, every `get` sees the value. Raises StepError for a bad name or at a limit.
+        """
         await variables.put(self.cluster, task_queue, name, value, ttl, by)
 
     async def delete_variable(self, name: str, *, task_queue: str = TASK_QUEUE) -> None:
-        """Raises NotFoundError if it is not set."""
+        """Remove one of a project's variables. Raises NotFoundError if it is not set."""
         await variables.delete(self.cluster, task_queue, name)
 
     async def upload(self, name: str, data: bytes, *, content_type: str = "") -> Object:

@@ -50,6 +50,8 @@ _OPTIONS_BYTES = 1000
 
 
 class KeyReusedError(CatchflowError):
+    """An idempotency key came again with another input or submission."""
+
     def __init__(self, run_id: str) -> None:
         super().__init__(f"That key has started {run_id} already, with another input or submission.")
         self.run_id = run_id
@@ -57,6 +59,8 @@ class KeyReusedError(CatchflowError):
 
 @dataclass
 class Deployment:
+    """A project, the task queue that serves it, and the client that starts its runs."""
+
     client: Client
     # `dev` replaces it on each save, so read it anew for each request.
     project: Project
@@ -70,7 +74,7 @@ class Deployment:
     _bulk_replays: set[asyncio.Task[None]] = field(default_factory=set, init=False)
 
     def flow(self, name: str) -> Flow:
-        """Raises NotFoundError, or LoadError if the flow has mistakes."""
+        """Return the flow of this name. Raises NotFoundError, or LoadError if the flow has mistakes."""
         project = self.project
         if name not in project.names:
             raise NotFoundError(f"No flow is named {name!r:.100}{nearest(name, project.names)}.")
@@ -80,7 +84,7 @@ class Deployment:
         return flow
 
     def flows(self) -> list[Flow]:
-        """Those that have no mistakes."""
+        """List the flows that have no mistakes."""
         found = []
         for name in self.project.names:
             with suppress(CatchflowError):
@@ -97,7 +101,10 @@ class Deployment:
         }
 
     async def temporal_answers(self) -> bool:
-        """Asks within the namespace, since a Temporal Cloud API key may not call the server's health check."""
+        """Whether Temporal can be reached.
+
+        Asks within the namespace, since a Temporal Cloud API key may not call the server's health check.
+        """
         temporal = self.client.cluster.temporal
         request = DescribeNamespaceRequest(namespace=temporal.namespace)
         try:
@@ -108,7 +115,7 @@ class Deployment:
         return True
 
     async def is_paused(self, flow: Flow) -> bool:
-        """Whether its triggers must start nothing."""
+        """Whether a flow is paused, so that its triggers must start nothing."""
         cluster = self.client.cluster
         return bool(flow.pause_after) and await pauses.is_paused(cluster, self.task_queue, flow.name)
 
@@ -122,7 +129,9 @@ class Deployment:
         key: tuple[str, ...] | None = None,
         dry_run: bool = False,
     ) -> tuple[str, bool]:
-        """The run's id, and whether this call started it. One `key` starts one run.
+        """Start a run, and return its id and whether this call started it.
+
+        One `key` starts one run.
 
         Bad input starts nothing, and raises StepError. An outage raises UnreachableError or RPCError.
         """
@@ -160,28 +169,32 @@ class Deployment:
             stopping.cancel()
 
     def run_id(self, flow: str, key: tuple[str, ...], dry_run: bool = False) -> str:
-        """Of the run that a key starts. A rehearsal does not use up the real run's key."""
+        """The id of the run that an idempotency key starts.
+
+        A rehearsal does not use up the real run's key.
+        """
         return f"{flow}-{digest(self.task_queue, key, dry_run)[:20]}"
 
     def check(self, flow: str, input: Json, submission: Json) -> None:
-        """Raises StepError if these can't start the flow."""
+        """Check that an input and a submission can start the flow. Raises StepError."""
         checked_input({} if input is None else input, self.flow(flow).inputs)
         _check_submission(submission)
         self.check_size(input, submission)
 
     @property
     def max_bytes(self) -> int:
-        """Of a run's input or a dead letter."""
+        """The largest size of a run's input or of a dead letter."""
         return MAX_STORED_BYTES if self.client.cluster.store else MAX_INLINE_BYTES - _OPTIONS_BYTES
 
     def check_size(self, *values: Json) -> None:
+        """Raise StepError if these values together are over `max_bytes`."""
         if sum(size(value) for value in values if value is not None) > self.max_bytes:
             raise too_large("The run's input", self.max_bytes)
 
     async def resumption(
         self, run_id: str, step: str | None = None, corrections: Corrections | None = None
     ) -> resuming.Resumption:
-        """Look at its `effects`, then `start` it. Raises ResumeError."""
+        """Prepare to resume a run. Look at its `effects`, then `start` it. Raises ResumeError."""
         return await resuming.prepare(self._targets(), run_id, step, corrections)
 
     async def replaying(
@@ -191,11 +204,14 @@ class Deployment:
         step: str | None = None,
         corrections: Corrections | None = None,
     ) -> replays.Replaying:
-        """As `resumption`, for dead letters."""
+        """Prepare to replay dead letters. Look at the result's `effects`, then `start` it."""
         return await replays.prepare(self._targets(), held, corrected, step, corrections)
 
     def replay_in_bulk(self, bulk: BulkReplay, consent: bool, author: Author) -> asyncio.Task[None]:
-        """It goes on after the request that asked for it. If the server stops, what it had not begun stays as it is."""
+        """Begin a bulk replay in the background, so that it outlasts the request that asked for it.
+
+        If the server stops, what it had not begun stays as it is.
+        """
         task = asyncio.create_task(bulk.run(self._targets(), lambda ready: ready.start(consent, author)))
         self._bulk_replays.add(task)
         task.add_done_callback(self._bulk_replays.discard)
@@ -212,7 +228,10 @@ class Deployment:
     async def resume_incident(
         self, incident_id: str, author: Author, consents: Consents, rate: float = RATE
     ) -> bool:
-        """Begin one of `incident_resumes`. False if it is under way already. Raises NotFoundError and ResumeError."""
+        """Begin resuming an incident's runs in the background.
+
+        False if it is under way already. Raises NotFoundError and ResumeError.
+        """
         if self.incident_resumes.is_going(incident_id):
             return False
         failures = await self.incidents.failures(incident_id)
@@ -224,7 +243,10 @@ class Deployment:
 
 @dataclass(kw_only=True)
 class _DeployedTargets(ResumeTargets):
-    """Starts no worker, and loads no file that a run names: a run without workers moves to this deployment."""
+    """Finds today's definitions for a server.
+
+    Starts no worker, and loads no file that a run names: a run without workers moves to this deployment.
+    """
 
     deployment: Deployment
 
@@ -240,7 +262,11 @@ class _DeployedTargets(ResumeTargets):
 
 @contextmanager
 def store_outages() -> Iterator[None]:
-    """Around calls to Temporal with checked values. All that can still go wrong on our side is the store."""
+    """Report a failure of the object store as UnreachableError.
+
+    Put it around calls to Temporal whose values have been checked, where nothing else can go wrong on our
+    side.
+    """
     try:
         yield
     except CatchflowError as error:
@@ -248,7 +274,10 @@ def store_outages() -> Iterator[None]:
 
 
 def read_json(body: bytes, content_type: str | None = None) -> Json:
-    """The body of a request or a message, in the encoding that it declares. Raises StepError."""
+    """Parse the body of a request or a message as JSON, in the encoding that it declares.
+
+    Raises StepError.
+    """
     try:
         return parse_json(decode_text(body, content_type))
     except ValueError as error:
@@ -256,6 +285,7 @@ def read_json(body: bytes, content_type: str | None = None) -> Json:
 
 
 def unreadable_body(format: str, error: ValueError) -> StepError:
+    """The error for a body that can't be parsed in its format."""
     why = f"can't be read as {format}: {str(error).rstrip('.')}"
     return StepError.of(invalid_input(f"The body {why}.").error, body=[{"field": "body", "message": why}])
 

@@ -9,7 +9,10 @@ R = TypeVar("R")
 
 
 async def in_lanes(do: Callable[[T], Awaitable[R]], values: Iterable[T], lanes: int) -> list[R]:
-    """The results, in order. After an error nothing more is begun, and it is raised once the rest has ended."""
+    """Call `do` on each value, `lanes` at a time, and return the results in order.
+
+    After an error nothing more is begun, and it is raised once the rest has ended.
+    """
     left, results, errors = enumerate(values), dict[int, R](), list[Exception]()
 
     async def lane() -> None:

@@ -36,6 +36,11 @@ _OWN_DRAIN_SECONDS = 0.5
 
 @dataclass
 class Lease:
+    """A command's own task queue.
+
+    Set `is_done` when no work is left on it, so that nobody has to adopt it.
+    """
+
     queue: str
     # Set it once nothing is left running on the queue.
     is_done: bool = False
@@ -50,6 +55,7 @@ def _folder(cluster: Cluster) -> Path:
 
 @asynccontextmanager
 async def own_worker(cluster: Cluster, project: Project) -> AsyncIterator[Lease]:
+    """Serve a project on a new task queue inside the block."""
     lease = Lease(own_queue_prefix(scope_of(OWN_QUEUE_PREFIX)) + secrets.token_hex(6))
     file = _folder(cluster) / lease.queue
     with file.open("w") as held:

@@ -16,6 +16,8 @@ from catchflow.language.values import Json
 
 
 class ErrorRecord(TypedDict):
+    """An error, as records and alerts show it."""
+
     step: str | None
     name: str | None
     path: str | None
@@ -63,6 +65,8 @@ class RunSummary(TypedDict):
 
 
 class RunPage(TypedDict):
+    """One page of a list of runs. Pass `next_page_token` back for the next."""
+
     runs: list[RunSummary]
     next_page_token: str | None
 
@@ -84,12 +88,16 @@ class ItemRecord(TypedDict):
 
 
 class ItemPage(TypedDict):
+    """One page of a run's `ItemRecord`s, and how many match in all."""
+
     items: list[ItemRecord]
     # How many match.
     total: int
 
 
 class LogLine(TypedDict):
+    """One line of a run's log: something that happened to the step at `path`."""
+
     at: str
     path: str
     name: str
@@ -103,7 +111,10 @@ SubmissionState = Literal[
 
 
 class SubmissionRecord(TypedDict):
-    """It is `halted` while any of its runs is an unresolved failure."""
+    """All the runs that share a submission, and their joint state.
+
+    It is `halted` while any of its runs is an unresolved failure.
+    """
 
     id: str
     state: SubmissionState
@@ -111,7 +122,10 @@ class SubmissionRecord(TypedDict):
 
 
 class Decision(TypedDict):
-    """`run` is the one that was waiting, which may be a subflow."""
+    """An approval or a rejection that has been recorded.
+
+    `run` is the one that was waiting, which may be a subflow.
+    """
 
     run: str
     step: str
@@ -123,7 +137,10 @@ class Decision(TypedDict):
 
 
 class SentEvent(TypedDict):
-    """`run` is the one that was named, or its last successor. If that `is_halted`, the event waits for a resume."""
+    """The receipt for an event that a run has accepted.
+
+    `run` is the one that was named, or its last successor. If that `is_halted`, the event waits for a resume.
+    """
 
     run: str
     event: str
@@ -131,13 +148,15 @@ class SentEvent(TypedDict):
 
 
 class Retried(TypedDict):
-    """The paths of the steps whose waits have been ended."""
+    """The result of `retry_now`: the paths of the steps whose waits have been ended."""
 
     run: str
     steps: list[str]
 
 
 class DeadLetter(TypedDict):
+    """A failed item, an undelivered alert or an unusable message, kept until it is replayed or discarded."""
+
     id: str
     kind: Literal["item", "notification", "message"]
     flow: str
@@ -152,12 +171,16 @@ class DeadLetter(TypedDict):
 
 
 class RefusedLetters(TypedDict):
+    """Dead letters that a bulk replay did not try, and why."""
+
     ids: list[str]
     reason: str
 
 
 class ReplayReport(TypedDict):
-    """Of many dead letters: how many have left, those that `failed` again, and those that were not tried."""
+    """The result of a bulk replay: how many succeeded, those that `failed` again, and those that were not
+    tried.
+    """
 
     replayed: int
     failed: list[DeadLetter]
@@ -167,13 +190,18 @@ class ReplayReport(TypedDict):
 
 
 class DiscardReport(TypedDict):
+    """The result of a bulk discard: how many were removed, and why others were not."""
+
     discarded: int
     # Why others stay.
     refused: list[str]
 
 
 class Circuit(TypedDict):
-    """It is `half_open` once the next call would be a trial."""
+    """The state of a circuit, which stops calls to a service that keeps failing.
+
+    It is `half_open` once the next call would be a trial.
+    """
 
     name: str
     task_queue: str
@@ -185,7 +213,10 @@ class Circuit(TypedDict):
 
 
 class ScheduleRecord(TypedDict):
-    """Firings are `skipped` while the last run is still going, and `missed` while Temporal is down."""
+    """A flow's schedule and what it has done.
+
+    Firings are `skipped` while the last run is still going, and `missed` while Temporal is down.
+    """
 
     id: str
     flow: str
@@ -200,7 +231,10 @@ class ScheduleRecord(TypedDict):
 
 
 class Variable(TypedDict):
-    """`set_by` is a run's id or a person's name. Credentials in `value` are masked."""
+    """A value that outlives runs.
+
+    `set_by` is a run's id or a person's name. Credentials in `value` are masked.
+    """
 
     name: str
     value: Json

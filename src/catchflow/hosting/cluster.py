@@ -42,7 +42,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_current(identity: str) -> bool:
-    """Whether a worker's identity is that of one which runs flows in segments."""
+    """Whether a worker's identity is that of Catchflow 0.4.0 or later."""
     return identity.endswith(_SIGNATURE)
 
 
@@ -54,6 +54,8 @@ class UnreachableError(CatchflowError):
 
 @dataclass(frozen=True)
 class Cluster:
+    """A connection to Temporal, with the object store and the local folder that go with it."""
+
     temporal: Client
     address: str
     is_embedded: bool
@@ -66,6 +68,7 @@ class Cluster:
     vouched: set[str] = field(default_factory=set)
 
     async def facts(self, task_queue: str = TASK_QUEUE) -> Environment:
+        """Find out what the runs on a task queue need to know about where they run."""
         url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
         if console := os.environ.get("CATCHFLOW_CONSOLE_URL"):
             url = f"{console.rstrip('/')}/runs/{{id}}"
@@ -96,7 +99,10 @@ def _worker_timeout() -> float:
 
 
 def scope_of(task_queue: str) -> str:
-    """A command with a worker of its own shares its state with the project's deployment."""
+    """The project that a task queue belongs to, named by its deployment's queue.
+
+    A command with a worker of its own shares its state with the project's deployment.
+    """
     is_own = task_queue.startswith(OWN_QUEUE_PREFIX)
     return os.environ.get("CATCHFLOW_TASK_QUEUE", TASK_QUEUE) if is_own else task_queue
 
@@ -137,7 +143,10 @@ async def _reach(
 
 @asynccontextmanager
 async def connect(patience: float = 0, interceptors: Sequence[Interceptor] = ()) -> AsyncIterator[Cluster]:
-    """`patience` is how many seconds to wait for a cluster, or its namespace, that is not there yet."""
+    """Connect to Temporal and the object store inside the block.
+
+    `patience` is how many seconds to wait for a cluster, or its namespace, that is not there yet.
+    """
     keys = Keyring.configured()
     home = Path(os.environ.get("CATCHFLOW_HOME") or ".catchflow").resolve()
     location, ui = os.environ.get("CATCHFLOW_STORE"), os.environ.get("CATCHFLOW_UI_URL", "").rstrip("/")

@@ -25,11 +25,14 @@ from catchflow.language.errors import CatchflowError
 
 @dataclass(frozen=True)
 class Server:
+    """The addresses of the embedded server and of its web UI."""
+
     address: str
     ui: str
 
 
 def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
+    """Lock a file without waiting. False if another process has it."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -43,12 +46,14 @@ async def _lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> None:
 
 
 def is_held(path: Path) -> bool:
+    """Whether any process has a lock on this file."""
     with path.open("a") as file:
         return not try_lock(file)
 
 
 @asynccontextmanager
 async def shared_server(home: Path) -> AsyncIterator[Server]:
+    """Use the embedded server in `home` inside the block, and start it if no other command has."""
     folder = home / "temporal"
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -21,12 +21,16 @@ _PAUSE_SECONDS = 0.5
 
 
 async def are_known(temporal: Client) -> bool:
+    """Whether the namespace has all of Catchflow's search attributes."""
     query = " AND ".join(f"{key.name} = 'none'" for key in SEARCH_ATTRIBUTES)
     return await _status(partial(temporal.count_workflows, query)) == RPCStatusCode.OK
 
 
 async def register(temporal: Client) -> bool:
-    """False if Temporal refuses. Otherwise waits until its caches have them, since runs would stall till then."""
+    """Add the search attributes to the namespace.
+
+    False if Temporal refuses. It waits until Temporal's caches have them, since runs would stall till then.
+    """
     for key in SEARCH_ATTRIBUTES:
         request = AddSearchAttributesRequest(
             namespace=temporal.namespace,

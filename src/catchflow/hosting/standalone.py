@@ -8,6 +8,8 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 
 class OnlyForWorkflows(Interceptor):
+    """A worker's interceptor that refuses activities which no run has started for itself."""
+
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Refusing(next)
 

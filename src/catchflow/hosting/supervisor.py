@@ -42,7 +42,7 @@ _SEARCH_ATTRIBUTES = ("CatchflowStatus", "CatchflowFailedStep", "CatchflowErrorC
 def command(
     binary: str, database: Path, port: int, ui_port: int, settings: dict[str, object] | None = None
 ) -> list[str]:
-    """The tuned server. Tests and benchmarks start theirs with it too."""
+    """The command line of the tuned server. Tests and benchmarks start theirs with it too."""
     settings = _SETTINGS | (settings or {})
     return [
         *(binary, "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"),
@@ -54,6 +54,7 @@ def command(
 
 
 def free_port(preferred: int = 0) -> int:
+    """A port that nothing listens on: `preferred` if that is free."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -111,6 +112,7 @@ def listens(port: int) -> bool:
 
 
 def supervise(binary: str, folder: Path) -> None:
+    """Run the server, start it again if it dies, and stop it when no command uses it."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as files:
         gate, users = (files.enter_context((folder / name).open("a")) for name in ("gate.lock", "users.lock"))

@@ -18,7 +18,10 @@ _log = logging.getLogger(__name__)
 
 
 async def warn_if_old(temporal: Client) -> None:
-    """A server that doesn't give its version, or won't say, is taken to be current."""
+    """Log what won't work on this version of Temporal.
+
+    A server that doesn't give its version, or won't say, is taken to be current.
+    """
     version = ""
     with suppress(RPCError):
         version = (await temporal.workflow_service.get_system_info(GetSystemInfoRequest())).server_version

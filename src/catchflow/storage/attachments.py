@@ -22,7 +22,10 @@ _CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.ASCII | re.IGNORECASE
 
 
 def key_of(cluster: "Cluster", stored: Reference) -> str:
-    """No payload's key has either form, so a reference from outside can't name one."""
+    """The object store's key for a file or an attachment.
+
+    No payload's key has either form, so a reference from outside can't name one.
+    """
     if stored.id is None:
         return f"{FILES}/{stored.path}"
     folder, _, fingerprint = stored.id.partition("-")
@@ -30,7 +33,10 @@ def key_of(cluster: "Cluster", stored: Reference) -> str:
 
 
 def attachment_id(run_id: str, data: bytes) -> str:
-    """In the run's folder, so that `gc` removes it with the run."""
+    """Name an attachment by its content.
+
+    It goes in the run's folder, so that `gc` removes it with the run.
+    """
     return f"{folder_of(run_id)}-{hashlib.sha256(data).hexdigest()}"
 
 
@@ -52,6 +58,7 @@ def plain_type(content_type: str | None, name: str) -> str:
 
 
 def reference(stored: Reference, size: int) -> Object:
+    """The value that stands for a stored file in a run's data."""
     name = plain_name(stored.name or stored.path)
     place = {"path": stored.path} if stored.id is None else {"id": stored.id}
     about = {"name": name, "content_type": plain_type(stored.content_type, name), "size": size}

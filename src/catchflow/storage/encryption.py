@@ -38,7 +38,10 @@ _AT_ONCE = 32
 
 
 class Keyring:
-    """The first key encrypts, and any of them decrypts. With none, nothing is encrypted."""
+    """The encryption keys, by name.
+
+    The first key encrypts, and any of them decrypts. With none, nothing is encrypted.
+    """
 
     def __init__(self, keys: dict[bytes, bytes]) -> None:
         self._ciphers: dict[bytes, Any] = {}
@@ -50,6 +53,7 @@ class Keyring:
 
     @classmethod
     def configured(cls) -> "Keyring":
+        """Read the keys from the environment."""
         keys: dict[bytes, bytes] = {}
         for number, entry in enumerate(os.environ.get(KEYS, "").replace(",", " ").split(), 1):
             name, key = b"", b""
@@ -73,12 +77,16 @@ class Keyring:
         return next(iter(self._ciphers), b"").decode()
 
     def seal(self, data: bytes, place: str = "") -> bytes:
-        """It opens only with the same `place`, so that one stored object can't pass for another."""
+        """Encrypt data.
+
+        It opens only with the same `place`, so that one stored object can't pass for another.
+        """
         name, nonce = next(iter(self._ciphers)), os.urandom(_NONCE_BYTES)
         head = _MARK + name + b"\n"
         return b"".join((head, nonce, self._ciphers[name].encrypt(nonce, data, head + place.encode())))
 
     def open(self, sealed: bytes, place: str = "") -> bytes:
+        """Decrypt what `seal` gave for this `place`. Raises CatchflowError."""
         from cryptography.exceptions import InvalidTag
 
         if not (head := sealed[: _head_length(sealed)]).startswith(_MARK):
@@ -98,6 +106,7 @@ class Keyring:
         return data
 
     def encrypted(self, payloads: Sequence[Payload]) -> list[Payload]:
+        """Encrypt payloads, if there are keys."""
         if not self:
             return list(payloads)
         return [
@@ -105,7 +114,10 @@ class Keyring:
         ]
 
     def decrypted(self, payload: Payload) -> Payload:
-        """One in the clear passes: it may be from before encryption, or from a client in another language."""
+        """Decrypt a payload.
+
+        One in the clear passes: it may be from before encryption, or from a client in another language.
+        """
         is_encrypted = payload.metadata.get("encoding") == ENCRYPTED
         return Payload.FromString(self.open(payload.data)) if is_encrypted else payload
 
@@ -132,7 +144,7 @@ class _Pieces:
 
     @property
     def width(self) -> int:
-        """Of a full piece, once sealed."""
+        """The size of a full piece, once sealed."""
         return _PIECE_BYTES + self.head[len(_SPLIT)]
 
     def plain_size(self, stored: int) -> int:
@@ -207,7 +219,10 @@ class _Download:
 
 @dataclass(frozen=True)
 class EncryptingStore:
-    """Stands in for the store. With keys it encrypts all that is written. Objects in the clear stay readable."""
+    """Wraps the object store, to encrypt and decrypt its objects.
+
+    With keys it encrypts all that is written. Objects in the clear stay readable.
+    """
 
     _store: "ObjectStore"
     _keys: Keyring
@@ -239,7 +254,10 @@ class EncryptingStore:
         return _Download(meta, _chained(start, chunks))
 
     async def get_range_async(self, path: str, *, start: int, end: int) -> bytes:
-        """Fetches from the object's beginning, in one request: it is for headers."""
+        """Read part of an object.
+
+        It fetches from the object's beginning, in one request, so it suits only headers.
+        """
         count = (end - 1) // _PIECE_BYTES + 1
         most = (
             _HEAD_BYTES + count * (_PIECE_BYTES + _MAX_ADDED_BYTES) if self._keys else max(end, _HEAD_BYTES)
@@ -252,7 +270,11 @@ class EncryptingStore:
         return data[start:end]
 
     async def list_async(self, prefix: str, chunk_size: int = 50) -> AsyncIterator[list["ObjectMeta"]]:
-        """Users' files have the sizes of their content, which costs a request each. Others have their stored size."""
+        """List objects, a page at a time.
+
+        Users' files have the sizes of their content, which costs a request each. Others have their stored
+        size.
+        """
         async for page in self._store.list_async(prefix, chunk_size=chunk_size):
             for at in range(0, len(page) if self._keys and prefix.startswith(_FILES) else 0, _AT_ONCE):
                 await asyncio.gather(*map(self._correct_size, page[at : at + _AT_ONCE]))

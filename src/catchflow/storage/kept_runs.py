@@ -30,14 +30,17 @@ _LISTED_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class KeptRuns:
-    """Its keys are relative to the folder. Every method raises StoreUnavailableError in an outage."""
+    """Reads and writes the store's folder for halted runs.
+
+    Its keys are relative to the folder. Every method raises StoreUnavailableError in an outage.
+    """
 
     _store: "ObjectStore"
     _prefix: str
 
     @classmethod
     def of(cls, temporal: Client) -> Self | None:
-        """None without a store."""
+        """The folder in a client's object store, or None if it has no store."""
         codec = temporal.data_converter.payload_codec
         if not isinstance(codec, Codec) or not codec.store:
             return None
@@ -70,10 +73,12 @@ class KeptRuns:
 
 
 def copies_of(workflow_id: str) -> str:
+    """The folder that holds the copies of a workflow's executions."""
     return f"{COPIES}/{folder_of(workflow_id)}/{digest(workflow_id)}"
 
 
 def resolution_of(workflow_id: str, execution: str) -> str:
+    """The key that records how an execution was dealt with."""
     return f"{RESOLVED}/{folder_of(workflow_id)}.{execution}"
 
 

@@ -55,6 +55,7 @@ def raw(value: Json) -> RawValue:
 
 
 def raw_json(data: bytes) -> RawValue:
+    """Wrap JSON that is serialized already as a payload."""
     return RawValue(Payload(metadata={"encoding": _JSON}, data=data))
 
 
@@ -63,19 +64,24 @@ def is_plain_json(value: RawValue) -> bool:
 
 
 def for_other_sdks(value: RawValue, is_clear: bool = False) -> RawValue:
-    """Keep it out of the store if Temporal can carry it. With `is_clear`, it is not encrypted either."""
+    """Mark a value for a worker that lacks our codec.
+
+    It stays out of the store if Temporal can carry it. With `is_clear`, it is not encrypted either.
+    """
     if is_clear or len(value.payload.data) > OFFLOAD_BYTES - _ENVELOPE_BYTES:
         value.payload.metadata[_FOR_OTHERS] = _CLEAR if is_clear else b"inline"
     return value
 
 
 def stored_payload(prefix: str, workflow_id: str, name: str) -> RawValue:
-    """One that stands for an object which is in the run's folder already."""
+    """A payload that stands for an object which is in the run's folder already."""
     key = f"{prefix}/{folder_of(workflow_id)}/{name}"
     return RawValue(Payload(metadata={"encoding": _STORED}, data=to_json({"stored": key})))
 
 
 class JsonConverter(PayloadConverter):
+    """Converts values to and from JSON payloads, keeping every digit and the order of keys."""
+
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         return [(value if isinstance(value, RawValue) else raw(value)).payload for value in values]
 
@@ -101,12 +107,17 @@ class JsonConverter(PayloadConverter):
 
 
 def folder_of(workflow_id: str) -> str:
-    """A run shares a folder with all that descends from it, so `gc` keeps or removes them together."""
+    """The name of a run's folder in the object store.
+
+    A run shares a folder with all that descends from it, so `gc` keeps or removes them together.
+    """
     return digest(family(workflow_id))
 
 
 @dataclass(frozen=True)
 class Codec(PayloadCodec, WithSerializationContext):
+    """Moves large payloads to the object store, and encrypts payloads if there are keys."""
+
     store: "ObjectStore | None"
     prefix: str
     keys: Keyring
@@ -149,6 +160,7 @@ class Codec(PayloadCodec, WithSerializationContext):
             return Payload(metadata={"encoding": UNREADABLE}, data=str(error).encode())
 
     async def write(self, key: str, payload: Payload) -> None:
+        """Put a payload in the store. Raises StoreUnavailableError."""
         assert self.store
         try:
             await self.store.put_async(key, payload.SerializeToString())
@@ -175,6 +187,7 @@ class Codec(PayloadCodec, WithSerializationContext):
         return await self.read(key)
 
     async def read(self, key: str) -> Payload:
+        """Fetch a payload from the store. Raises StoreUnavailableError if trying again may help."""
         if not self.store:
             raise CatchflowError("This run keeps large values in an object store. Set CATCHFLOW_STORE to it.")
         if not key.startswith("payloads/"):
@@ -194,7 +207,10 @@ class Codec(PayloadCodec, WithSerializationContext):
 
 
 class _DetailsConverter(JsonConverter):
-    """A failure from another SDK may have details that are no JSON. That must not hold up the run that meets it."""
+    """Reads a failure's details.
+
+    A failure from another SDK may have details that are no JSON. That must not hold up the run that meets it.
+    """
 
     @staticmethod
     def _value(payload: Payload, hint: Any) -> Any:
@@ -218,7 +234,10 @@ class _Failures(DefaultFailureConverter):
 
 
 class _EncodedFailures(_Failures):
-    """Otherwise a failure's message and stack trace are no payload, and pass no codec."""
+    """Encodes failures as payloads.
+
+    Otherwise a failure's message and stack trace are no payload, and pass no codec.
+    """
 
     def __init__(self) -> None:
         super().__init__(encode_common_attributes=True)
@@ -226,7 +245,10 @@ class _EncodedFailures(_Failures):
 
 class _Converter(DataConverter):
     def with_context(self, context: SerializationContext) -> Self:
-        """Only the codec has one. The SDK would build all the parts anew, some twenty times a run."""
+        """Bind only the codec to the context.
+
+        The SDK would build all the parts anew, some twenty times a run.
+        """
         if not isinstance(self.payload_codec, Codec):
             return super().with_context(context)
         bound = object.__new__(type(self))
@@ -237,6 +259,7 @@ class _Converter(DataConverter):
 def data_converter(
     store: "ObjectStore | None", prefix: str, keys: Keyring | None = None, payload_bytes: int = 0
 ) -> DataConverter:
+    """The data converter of Catchflow's own clients and workers."""
     return _Converter(
         payload_converter_class=JsonConverter,
         payload_codec=Codec(store, prefix, keys or Keyring({}), payload_bytes=payload_bytes or PAYLOAD_BYTES),

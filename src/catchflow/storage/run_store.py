@@ -21,7 +21,10 @@ _log = logging.getLogger(__name__)
 
 
 class RunStore:
-    """With `is_patient`, it sits out an outage: what it holds may be a finished write's result."""
+    """Keeps and fetches a run's large values.
+
+    With `is_patient`, it sits out an outage: what it holds may be a finished write's result.
+    """
 
     def __init__(self, temporal: Client, run_id: str, is_patient: bool = False) -> None:
         codec = temporal.data_converter.payload_codec
@@ -41,9 +44,11 @@ class RunStore:
         return (await self._sitting_out(lambda: self._codec.read(self._key(name)))).data
 
     async def json_of(self, parcel: Parcel) -> bytes:
+        """The JSON in a parcel, wherever it is kept."""
         return await self.get(parcel.stored) if parcel.stored else bytes(parcel.json)
 
     async def load(self, stored: Stored) -> Json:
+        """Fetch a stored value, which may be one of several in its object."""
         name, place = stored
         if place is None:
             return from_json(await self.get(name))

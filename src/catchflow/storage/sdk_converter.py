@@ -33,7 +33,10 @@ def data_converter(base: DataConverter = DataConverter.default, *, encrypt: bool
 
 @dataclass(frozen=True)
 class _OuterCodec(PayloadCodec, WithSerializationContext):
-    """It puts nothing in the store, where a program's own payloads would be out of its other readers' reach."""
+    """Reads Catchflow's payloads around a program's own codec.
+
+    It puts nothing in the store, where a program's own payloads would be out of its other readers' reach.
+    """
 
     reader: Codec
     keys: Keyring

@@ -26,7 +26,7 @@ def lenient(temporal: Client) -> Client:
 
 
 class StrictRunner(UnsandboxedWorkflowRunner):
-    """Still fails the task for a child's arguments, and for a signal, which the SDK would drop."""
+    """Fails the workflow task if a child's arguments can't be decoded, or a signal, which the SDK would drop."""
 
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         instance = super().create_instance(det)

@@ -33,7 +33,10 @@ class _Formatter(logging.Formatter):
 
 
 def log_as_json(level: str, redact: Callable[[Json], Json]) -> None:
-    """For the whole process, and before it connects. Libraries stay at warnings: below, they log URLs."""
+    """Send the whole process's logs to standard error as JSON.
+
+    Call it before connecting. Libraries stay at warnings: below, they log URLs.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(redact))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -46,7 +49,10 @@ def log_as_json(level: str, redact: Callable[[Json], Json]) -> None:
 
 
 class RunLog:
-    """No inputs or outputs: a log is kept and read under other rules than a run."""
+    """An observer that logs the end of each attempt and run.
+
+    It logs no inputs or outputs: a log is kept and read under other rules than a run.
+    """
 
     def attempt_ended(self, attempt: EndedAttempt) -> None:
         call, level = attempt.call, logging.WARNING if attempt.error else logging.INFO

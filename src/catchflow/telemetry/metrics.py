@@ -29,7 +29,10 @@ M = TypeVar("M", Counter, Histogram)
 
 
 class _Bounded(Generic[M]):
-    """Past the limit, new combinations of labels share one series."""
+    """A metric with a limit on its number of series.
+
+    Past the limit, new combinations of labels share one series.
+    """
 
     def __init__(self, metric: M) -> None:
         self._metric: M = metric
@@ -43,6 +46,8 @@ class _Bounded(Generic[M]):
 
 
 class Metrics:
+    """An observer that counts runs, attempts, notifications and triggers for Prometheus."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -68,12 +73,16 @@ class Metrics:
                 self._notifications.of(notifier, result)
 
     def expect(self, flows: Iterable[str]) -> None:
-        """Prometheus sees no increase in a series that begins at 1, so would miss a flow's first failure."""
+        """Create the flows' series at zero.
+
+        Prometheus sees no increase in a series that begins at 1, so would miss a flow's first failure.
+        """
         for flow in flows:
             for status in _STATUSES:
                 self._runs.of(flow, status)
 
     def expect_triggers(self, flows: Iterable[Flow]) -> None:
+        """Create the series of the flows' triggers at zero."""
         for flow in flows:
             for kind in {"schedule" if trigger.is_schedule else trigger.kind for trigger in flow.triggers}:
                 for result in _TRIGGER_RESULTS[kind]:
@@ -102,7 +111,10 @@ class Metrics:
             self._run_errors.of(flow, run.error["type"], self._code(run.error["code"])).inc()
 
     def _code(self, code: str) -> str:
-        """A `fail` step or a custom step can make its code from data."""
+        """An error's code as a label, or `other` once there are too many.
+
+        A `fail` step or a custom step can make its code from data.
+        """
         if len(self._codes) < MAX_CODES and len(code) <= _MAX_CODE_LENGTH:
             self._codes.add(code)
         return code if code in self._codes else OTHER

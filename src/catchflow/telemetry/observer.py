@@ -24,6 +24,8 @@ _observers: ContextVar["Observers | None"] = ContextVar("observers", default=Non
 
 @dataclass(frozen=True, slots=True)
 class EndedAttempt:
+    """An attempt of a step, as observers are told of it."""
+
     call: StepCall
     number: int
     started: float
@@ -38,6 +40,8 @@ class EndedAttempt:
 
 @dataclass(frozen=True, slots=True)
 class EndedRun:
+    """A run, as observers are told of it."""
+
     id: str
     flow: str
     status: str
@@ -50,13 +54,18 @@ class EndedRun:
 
 
 class Observer(Protocol):
+    """Anything that is told of the end of each attempt and each run."""
+
     def attempt_ended(self, attempt: EndedAttempt) -> None: ...
 
     def run_ended(self, run: EndedRun) -> None: ...
 
 
 class Observers(Interceptor):
-    """As a worker's interceptor it reaches that worker's workflows, and never those of a replayer."""
+    """Tells all of a worker's observers, and keeps their errors from the run.
+
+    As a worker's interceptor it reaches that worker's workflows, and never those of a replayer.
+    """
 
     def __init__(
         self, observers: Sequence[Observer], traceparent: Callable[[str], str | None] = lambda run_id: None

@@ -46,7 +46,10 @@ class _GivenIds(IdGenerator):
 
 
 class Traces(Interceptor):
-    """As a client's interceptor, it adds a span for each run that a trigger starts."""
+    """An observer that exports a span for each run and each attempt.
+
+    As a client's interceptor, it adds a span for each run that a trigger starts.
+    """
 
     def __init__(self) -> None:
         self._ids = _GivenIds()
@@ -56,12 +59,12 @@ class Traces(Interceptor):
         self._tracer = self._provider.get_tracer("catchflow")
 
     def _is_sampled(self, trace_id: int) -> bool:
-        """The standard samplers go by the trace's id, so all workers agree."""
+        """Whether a trace is recorded. The standard samplers go by the trace's id, so all workers agree."""
         verdict = self._provider.sampler.should_sample(Context(), trace_id, "run")
         return verdict.decision is Decision.RECORD_AND_SAMPLE
 
     def traceparent(self, run_id: str) -> str:
-        """For one attempt of the run, whose span gets the id in it."""
+        """A `traceparent` header for one attempt of the run, whose span gets the id in it."""
         trace_id = _trace_id(run_id)
         return f"00-{trace_id:032x}-{secrets.token_hex(8)}-{self._is_sampled(trace_id):02x}"
 
@@ -96,7 +99,7 @@ class Traces(Interceptor):
         error: Error | None,
         **options: Any,
     ) -> None:
-        """Only names and codes go into it: no URL, message or value."""
+        """Export one span. Only names and codes go into it: no URL, message or value."""
         trace_id, context = _trace_id(run_id), Context()
         if not self._is_sampled(trace_id):
             return

@@ -7,6 +7,8 @@ from temporalio.api.failure.v1 import Failure
 
 
 class ActivityEnding(NamedTuple):
+    """How an activity ended, and the last report of progress that it made."""
+
     # Its result, the details of its failure, or its last heartbeat.
     report: Payload | None = None
     is_cancelled: bool = False
@@ -17,6 +19,7 @@ class ActivityEnding(NamedTuple):
 
 
 def ending_of(end: Payload | Failure | None) -> ActivityEnding:
+    """Read an activity's result or failure."""
     if not isinstance(end, Failure):
         return ActivityEnding(end)
     match end.WhichOneof("failure_info"):

@@ -49,9 +49,11 @@ def shown_value(payload: Payload) -> Json:
 
 
 def root_cause(outermost: Failure, raised_type: ErrorType) -> RootCause:
-    """Temporal wraps a failure once for each activity and child that it leaves. This looks below the last of those.
+    """Find what a chain of failures comes down to.
 
-    The code is that of the first failure there, which its author chose. The message goes on to the deepest one.
+    Temporal wraps a failure once for each activity and child that it leaves, so this looks below the last of
+    those. The code is that of the first failure there, which its author chose. The message goes on to the
+    deepest one.
     """
     chain = list(_chain(outermost))
     wrappers = [place for place, failure in enumerate(chain) if _source(failure)]

@@ -23,6 +23,7 @@ async def decoded(temporal: Client, payloads: Iterable[Payload]) -> list[Json]:
 async def find(
     temporal: Client, workflow_id: str, run_id: str | None = None
 ) -> WorkflowExecutionDescription | None:
+    """Describe a workflow, or return None if Temporal has none of that id."""
     workflow_id, run_id = (workflow_id, run_id) if run_id else ids.located(workflow_id)
     try:
         return await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
@@ -33,7 +34,7 @@ async def find(
 
 
 async def has_workers(temporal: Client, task_queue: str, or_activities: bool = False) -> bool:
-    """Whether one has polled the queue in the last few minutes."""
+    """Whether a worker has polled the queue in the last few minutes."""
     request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=task_queue))
     pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
     if or_activities and not pollers:
@@ -48,7 +49,10 @@ def quoted(value: str) -> str:
 
 
 async def memo_of(listed: WorkflowExecution) -> Object:
-    """Empty if it can't be read: lists include other projects' workflows, which may have other keys."""
+    """A listed workflow's memo.
+
+    Empty if it can't be read: lists include other projects' workflows, which may have other keys.
+    """
     try:
         return dict(await listed.memo())
     except (CatchflowError, ValueError):

@@ -19,6 +19,8 @@ from catchflow.temporal.statuses import is_open
 
 @dataclass(frozen=True)
 class FoundInbox:
+    """An inbox as Temporal has it now, open or ended."""
+
     temporal: Client
     described: WorkflowExecutionDescription
     opening: Opening
@@ -36,12 +38,12 @@ class FoundInbox:
         return convert(await self.described.memo_value(protocol.USAGE, {}), Usage)
 
     async def took(self, event_id: str) -> bool:
-        """Of one that has completed."""
+        """Whether an inbox that has completed had accepted this event."""
         handle = self.temporal.get_workflow_handle(self.described.id, run_id=self.described.run_id)
         return event_id in await handle.result()
 
     async def restored(self, opening: Opening) -> Mailroom:
-        """What one that has ended held: its history has all that it was told."""
+        """Rebuild what an ended inbox held, from its history."""
         history = await self.temporal.get_workflow_handle(
             self.described.id, run_id=self.described.run_id
         ).fetch_history()
@@ -69,6 +71,7 @@ class FoundInbox:
 
 
 async def read(temporal: Client, inbox: str) -> FoundInbox | None:
+    """Look an inbox up. None if it has never been opened."""
     if not (found := await find(temporal, protocol.inbox_id(inbox))):
         return None
     handle = temporal.get_workflow_handle(found.id, run_id=found.run_id)

@@ -8,7 +8,7 @@ PAUSE_NOTE = "Paused by Catchflow: too many timeouts. See `catchflow unpause`."
 
 
 async def set_schedules_paused(temporal: Client, task_queue: str, flow: str, paused: bool) -> None:
-    """A schedule that an operator has paused stays as it is."""
+    """Pause or unpause all of a flow's schedules. A schedule that an operator has paused stays as it is."""
     prefix = schedule_id(task_queue, flow, 0).removesuffix("0")
     async for listed in await temporal.list_schedules():
         if listed.id.startswith(prefix) and listed.id.removeprefix(prefix).isdecimal():

@@ -101,10 +101,13 @@ def inbox_id(inbox: str) -> str:
 
 
 def state_queue(scope: str) -> str:
-    """For a project's workflows that outlive runs. Its workers serve it, and so do commands that bring their own."""
+    """The task queue of a project's workflows that outlive runs.
+
+    Its workers serve it, and so do commands that bring their own.
+    """
     return f"{scope}-state"
 
 
 def records_queue(task_queue: str) -> str:
-    """For workflows that only record something. No worker serves it."""
+    """The task queue of workflows that only record something. No worker serves it."""
     return f"{task_queue}-records"

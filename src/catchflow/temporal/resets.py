@@ -15,13 +15,19 @@ CARRIED_ON = "Catchflow was upgraded. The run goes on under the same id."
 
 
 def is_reset(last: HistoryEvent) -> bool:
-    """`last` is the event that closed an execution."""
+    """Whether an execution was ended by a reset or an upgrade.
+
+    `last` is the event that closed an execution.
+    """
     terminated = last.workflow_execution_terminated_event_attributes
     return terminated.identity == _RESETTER or terminated.reason == CARRIED_ON
 
 
 async def was_reset(temporal: Client, listed: WorkflowExecution) -> bool:
-    """Lists don't say, so it costs a call for an execution that was terminated."""
+    """Whether a listed execution was ended by a reset or an upgrade.
+
+    Lists don't say, so it costs a call for one that was terminated.
+    """
     if listed.status != WorkflowExecutionStatus.TERMINATED:
         return False
     handle = temporal.get_workflow_handle(listed.id, run_id=listed.run_id)

@@ -51,6 +51,7 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def shared_state_id(scope: str, kind: str, name: str) -> str:
+    """The id of the workflow that holds a piece of shared state."""
     readable = f"catchflow:{kind}:{scope}:{name}"
     is_usable = len(readable) < 180 and "~" not in readable and "\0" not in readable
     return readable if is_usable else f"catchflow:{kind}:{digest(readable)}"
@@ -58,6 +59,11 @@ def shared_state_id(scope: str, kind: str, name: str) -> str:
 
 @dataclass
 class SharedState:
+    """The client of the workflows that hold shared state.
+
+    A piece of state is named by project, kind and name.
+    """
+
     temporal: Client
     _waiting: dict[str, list[tuple[Object, "asyncio.Future[Json]"]]] = field(default_factory=dict)
     _senders: set["asyncio.Task[None]"] = field(default_factory=set)
@@ -103,7 +109,10 @@ class SharedState:
         del self._waiting[workflow_id]
 
     async def _deliver(self, workflow_id: str, identity: Object, requests: list[Object]) -> Json:
-        """Every try has the same id, so that Temporal applies the update once."""
+        """Send requests to a workflow, until Temporal answers or refuses.
+
+        Every try has the same id, so that Temporal applies the update once.
+        """
         update_id = secrets.token_hex(8)
         while True:
             try:
@@ -179,7 +188,11 @@ class SharedState:
                 yield found | {"scope": memo["scope"], "name": memo["name"]}
 
     async def serve(self, request: Object) -> Json:
-        """A workflow's request. Two kinds of them can use a look at Temporal first."""
+        """Apply a workflow's request.
+
+        It skips a success that would change no circuit, and frees the slots of runs that have ended before it
+        refuses one.
+        """
         where = request["scope"], request["kind"], request["name"]
         operation = request["operation"]
         if operation == "succeeded" and not (await self.summary(*where) or {}).get("failures"):

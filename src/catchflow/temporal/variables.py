@@ -19,7 +19,10 @@ _LIMITS = {"number": f"{MAX_VARIABLES:,} variables", "size": f"{spoken_size(MAX_
 
 @dataclass(frozen=True)
 class ProjectVariables:
-    """A `VariableStore`. `ask` applies an operation of the holder's."""
+    """A `VariableStore` on shared state.
+
+    `ask` applies an operation to the workflow that holds the variables.
+    """
 
     ask: Callable[..., Awaitable[Json]]
 

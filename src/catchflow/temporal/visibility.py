@@ -23,7 +23,7 @@ _ASKED_SINGLY = 50
 
 
 def own_queue_prefix(scope: str) -> str:
-    """Of the task queues of a project's commands that bring their own worker."""
+    """What the task queues of a project's commands that bring their own worker start with."""
     return f"{OWN_QUEUE_PREFIX}for-{digest(scope)[:8]}-"
 
 
@@ -33,7 +33,10 @@ def of_project(scope: str) -> str:
 
 
 async def pages(temporal: Client, query: str) -> AsyncIterator[Sequence[WorkflowExecutionInfo]]:
-    """As Temporal sends them. The SDK's own objects take longer to build than a page takes to fetch."""
+    """Yield the pages of a visibility query as Temporal sends them.
+
+    The SDK's own objects take longer to build than a page takes to fetch.
+    """
     request = ListWorkflowExecutionsRequest(namespace=temporal.namespace, query=query, page_size=_PAGE)
     while True:
         page = await temporal.workflow_service.list_workflow_executions(request, retry=True)
@@ -65,7 +68,10 @@ def _batches(values: list[str], size: int) -> list[list[str]]:
 
 
 async def memo_entry(temporal: Client, info: WorkflowExecutionInfo, name: str, kind: type[T]) -> T | None:
-    """None if it has none, or one that can't be read: another project may have other keys."""
+    """Decode one entry of a listed workflow's memo.
+
+    None if it has none, or one that can't be read: another project may have other keys.
+    """
     if name not in info.memo.fields:
         return None
     payload, codec = info.memo.fields[name], temporal.data_converter.payload_codec

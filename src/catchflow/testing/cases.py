@@ -76,7 +76,7 @@ Moment = Annotated[float, BeforeValidator(_moment), WithJsonSchema({"type": "str
 
 
 class Expectation(Model):
-    """Mappings need only name the fields that matter; `output` must be equal."""
+    """What a case must lead to. Mappings need only name the fields that matter; `output` must be equal."""
 
     status: Literal["completed", "completed_with_errors", "failed", "cancelled"] | None = None
     output: Value = None
@@ -91,6 +91,8 @@ class Expectation(Model):
 
 
 class Case(Model):
+    """One run of a flow: its input, its mocks and what is expected of it."""
+
     name: Text = "the case"
     input: Json = None
     submission: Object | None = None
@@ -103,5 +105,7 @@ class Case(Model):
 
 
 class CaseFile(Model):
+    """A `*.test.yaml` file: the cases of one flow."""
+
     flow: Name | None = Field(None, description="By default, the flow in the file of the same name.")
     cases: Annotated[list[Case], Field(min_length=1)]

@@ -24,13 +24,15 @@ from catchflow.testing.variables import CaseVariables
 
 
 class StandInSecrets(Secrets):
-    """A test needs none of the real ones."""
+    """Gives a made-up value for every secret, so that a test needs none of the real ones."""
 
     def __getitem__(self, name: str) -> str:
         return f"secret-{name}"
 
 
 class Mocks:
+    """A case's mocks, and a record of the calls that the run made to them."""
+
     def __init__(self, case: Case, plan: Plan) -> None:
         self._answers, self._turns = case.mocks, Turns(plan)
         ids = {
@@ -60,6 +62,7 @@ class Mocks:
 
     @property
     def decisions(self) -> dict[str, Decision]:
+        """The mocked approvals and rejections, by the mock's key."""
         return {
             key: Decision(
                 approved=answer.decision != "reject",
@@ -72,9 +75,11 @@ class Mocks:
         }
 
     def requests(self, key: str) -> list[Object]:
+        """The fields of each attempt of the steps that `key` names."""
         return [fields for path, fields in self.calls if key in names_of(path)]
 
     def stand_in(self, attempt: Attempt) -> Callable[[Any, Attempt], Awaitable[Json]] | None:
+        """Record an attempt, and return what performs it in place of the step. None if it really runs."""
         call = attempt.call
         self.calls.append((call.path, call.fields))
         self.variables.skipped = max(self.variables.skipped, call.skipped or 0)

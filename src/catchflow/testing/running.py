@@ -57,6 +57,7 @@ class Outcome:
         return self._mocks.requests(step)
 
     def mismatches(self, expect: Expectation) -> list[str]:
+        """A sentence for each way in which the run differs from what was expected."""
         record, error = self.record, self.record["error"]
         # A failure that the case doesn't mention is never taken for a pass.
         status = expect.status or ("failed" if expect.error else "completed" if error else record["status"])
@@ -114,6 +115,8 @@ def _times(waits: list[float]) -> str:
 
 @dataclass
 class CaseRunner:
+    """Runs test cases, with one worker for each project."""
+
     client: Client
     _stack: AsyncExitStack
     _workers: dict[Project, tuple[str, Resources]] = field(default_factory=dict)
@@ -149,6 +152,7 @@ class CaseRunner:
 
 @asynccontextmanager
 async def rehearsal() -> AsyncIterator[CaseRunner]:
+    """Give a `CaseRunner` on a temporary embedded server, whatever cluster the environment names."""
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="catchflow-test-")))
         (home / "none.toml").touch()

@@ -10,7 +10,10 @@ _INDEXED = re.compile(r"([\w-]+)\[\d+\]")
 
 
 class Turns:
-    """The count goes on when a step is run again, and begins anew for another item or another subflow's run."""
+    """Counts the calls of each step.
+
+    The count goes on when a step is run again, and begins anew for another item or another subflow's run.
+    """
 
     def __init__(self, plan: Plan) -> None:
         nodes = [(flow.name, node) for flow in plan.flows.values() for node in flow.nodes()]

@@ -9,6 +9,8 @@ from catchflow.workflows.shared_state.variables import Variables
 
 
 class CaseVariables:
+    """The variables of one case. `skipped` is the time that its waits have added to the clock."""
+
     def __init__(self, given: Object) -> None:
         self._state = Variables()
         # The seconds of waiting that the run has skipped, which count towards a `ttl`.

@@ -20,7 +20,10 @@ _STARTS_AS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 
 
 def read_body(data: bytes, content_type: str | None, unwraps_payload: bool = False) -> Json:
-    """Raises StepError. With `unwraps_payload`, a form whose only field is `payload` stands for the JSON in it."""
+    """Parse a webhook's body.
+
+    Raises StepError. With `unwraps_payload`, a form whose only field is `payload` stands for the JSON in it.
+    """
     media = media_type(content_type)
     read: Callable[[bytes, str | None], Json]
     if _LINES.search(media):
@@ -64,7 +67,7 @@ def _text(data: bytes | None, content_type: str | None) -> str:
 
 
 def _multipart(data: bytes, content_type: str | None) -> Object:
-    """A file becomes `{name, content_type, body_base64}`."""
+    """Parse a multipart form. A file becomes `{name, content_type, body_base64}`."""
     pairs: list[tuple[str, Json]] = []
     ends: list[bool] = []
 
@@ -96,7 +99,7 @@ def _multipart(data: bytes, content_type: str | None) -> Object:
 
 
 def _by_name(pairs: Iterable[tuple[str, Json]]) -> Object:
-    """A name that comes more than once gives a list."""
+    """Turn a form's fields into an object. A name that comes more than once gives a list."""
     found: dict[str, list[Json]] = {}
     for name, value in pairs:
         found.setdefault(name, []).append(value)

@@ -26,6 +26,10 @@ _Block = tuple[frozenset[int], ...]
 
 
 def cron_spec(expression: str, timezone: str, year: int) -> ScheduleSpec:
+    """The schedule for a cron expression in a time zone.
+
+    Where clocks change, it covers `YEARS` from `year`.
+    """
     zone, start = ZoneInfo(timezone), datetime(year, 1, 1, tzinfo=UTC)
     days = [start + n * _DAY for n in range((start.replace(year=year + YEARS) - start).days)]
     if len({day.astimezone(zone).utcoffset() for day in days}) == 1:

@@ -22,7 +22,7 @@ _DELAYS = (0.5, 1, 2, 5, 10)
 
 
 class Listeners:
-    """One task for each such trigger of the deployment's flows."""
+    """Runs one task for each listening trigger of the deployment's flows."""
 
     def __init__(self, deployment: Deployment, resources: Resources) -> None:
         self._deployment, self._resources = deployment, resources

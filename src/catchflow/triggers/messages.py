@@ -101,6 +101,7 @@ class MessageDelivery:
 
     @property
     def is_near_its_limit(self) -> bool:
+        """Whether the broker has redelivered it so often that it may soon drop it."""
         returns = self.message.headers.get(_RETURNS)
         return isinstance(returns, int) and returns >= _MOST_RETURNS
 
@@ -137,7 +138,7 @@ def _header_value(value: object) -> Json:
 
 
 async def opened(connection: AbstractConnection, name: str) -> tuple[AbstractQueue, bool]:
-    """A queue on a new channel, and whether it had to be declared."""
+    """Open a queue on a new channel. Return it, and whether it had to be declared."""
     try:
         # Not declared outright, which fails for a queue that was made with other arguments.
         return await (await connection.channel(on_return_raises=True)).get_queue(name), False

@@ -19,6 +19,7 @@ _CLOSE_SECONDS = 2
 
 
 async def consume(source: Queue, trigger: TriggerContext) -> None:
+    """Connect to the broker, and start a run for each message until the connection ends."""
     try:
         address = broker_address(None, source.connection, trigger)
         connection = await asyncio.wait_for(connect_to_broker(address, trigger), _CONNECT_SECONDS)

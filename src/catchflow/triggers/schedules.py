@@ -42,6 +42,8 @@ _OVERLAP = {
 
 
 class Schedules:
+    """Creates, updates and deletes the Temporal Schedules of a deployment's flows."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._temporal = deployment, deployment.client.cluster.temporal
         # Temporal's list may not have these yet.
@@ -118,7 +120,10 @@ class Schedules:
                 await self._temporal.create_schedule(id, replace(schedule, state=state or ScheduleState()))
 
     async def _retire(self, found: ScheduleDescription, prune: bool) -> None:
-        """A flow with mistakes keeps its schedules: its runs then fail and alert, and don't silently stop."""
+        """Delete a schedule that no trigger asks for any more.
+
+        A flow with mistakes keeps its schedules: its runs then fail and alert, and don't silently stop.
+        """
         project, flow = self._deployment.project, schedules.flow_of(found)
         origin = await schedules.origin(self._temporal, found)
         if flow in project.names:

@@ -29,7 +29,10 @@ class BadSignatureError(CatchflowError):
 
 
 def verify(webhook: Webhook, secret: str, headers: Headers, body: bytes) -> None:
-    """Raises BadSignatureError, or StepError if the secret can't be one of this kind."""
+    """Check a request's signature.
+
+    Raises BadSignatureError, or StepError if the secret can't be one of this kind.
+    """
     if not isinstance(signature := webhook.signature, Signature):
         _PROVIDERS[signature](secret, headers, body)
     elif signature.hmac:
@@ -40,7 +43,7 @@ def verify(webhook: Webhook, secret: str, headers: Headers, body: bytes) -> None
 
 
 def delivery_id(webhook: Webhook, headers: Headers, data: bytes, body: Json) -> str:
-    """What is the same each time that a verified delivery is sent.
+    """Identify a verified delivery by what is the same each time that it is sent.
 
     A delivery id that is not signed doesn't count, since a replay could bring a new one.
     """

@@ -48,6 +48,8 @@ class NotNowError(CatchflowError):
 
 
 class Delivered(TypedDict):
+    """The answer to a delivery: its run's id, and whether this delivery started or held that run."""
+
     id: str
     created: bool
     # Only if the run has yet to start, because its flow is paused or has mistakes.
@@ -71,7 +73,7 @@ def _webhooks_of(flow: Flow | None) -> list[Trigger]:
 
 
 def _first_to_want(triggers: list[Trigger], headers: Headers, body: Callable[[], Json]) -> Trigger | None:
-    """Raises StepError."""
+    """The first trigger whose `if` accepts the delivery. Raises StepError."""
     return next((trigger for trigger in triggers if trigger.wants(headers, body)), None)
 
 
@@ -81,7 +83,7 @@ def _without_credentials(headers: Headers, triggers: list[Trigger]) -> dict[str,
 
 
 def _slack_challenge(body: Json) -> Reply | None:
-    """Slack asks for it back once, when its app is given the URL."""
+    """The reply to the challenge that Slack sends once, when its app is given the URL."""
     if isinstance(body, dict) and body.get("type") == "url_verification":
         return Reply(200, {"challenge": body.get("challenge")}, "ignored")
     return None
@@ -102,6 +104,8 @@ def _key(delivery: Delivery) -> tuple[str, str]:
 
 
 class Webhooks:
+    """Receives a deployment's webhooks."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._secrets = deployment, Secrets()
         self._temporal = deployment.client.cluster.temporal
@@ -120,7 +124,7 @@ class Webhooks:
                 log.info("Webhook: POST %s/hooks/%s", base_url, flow.name, extra={"event": "webhook_open"})
 
     async def receive(self, name: str, headers: Headers, body: bytes) -> Reply:
-        """The names of `headers` are in lower case."""
+        """Verify a delivery, and start or hold its run. The names of `headers` are in lower case."""
         try:
             reply = await self._receive(name, headers, body)
         except NotFoundError:
@@ -199,7 +203,10 @@ class Webhooks:
         return outcome or Reply(202, delivered)
 
     async def _outcome(self, run_id: str, seconds: float) -> Reply | None:
-        """Of a run that ends in time. The sender is an outsider, so of an error it learns only the code."""
+        """The reply for a run that ends within `seconds`.
+
+        The sender is an outsider, so of an error it learns only the code.
+        """
         if not await self._deployment.ends_within(run_id, seconds):
             return None
         try:
@@ -214,7 +221,7 @@ class Webhooks:
         )
 
     def _triggers(self, name: str) -> list[Trigger]:
-        """Of a flow with mistakes, those that can be read."""
+        """A flow's webhook triggers. If it has mistakes, those that can still be read."""
         project = self._deployment.project
         if name in project.names and (triggers := _webhooks_of(project.flow(name))):
             return triggers

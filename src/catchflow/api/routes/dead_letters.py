@@ -50,7 +50,7 @@ class Replay(Correcting):
 
 
 class Choice(Fields):
-    """Either `ids`, or any of the others."""
+    """Which dead letters to act on. Either `ids`, or any of the others."""
 
     ids: list[str] = Field([], max_length=10_000)
     flow: str | None = None
@@ -95,7 +95,10 @@ async def replay_dead_letters(
     choice: ReplayMany,
     timeout: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 60,
 ) -> Response:
-    """Answers once all have been tried. After `timeout` seconds it answers 202, and those `pending` go on."""
+    """Replays the chosen dead letters.
+
+    Answers once all have been tried. After `timeout` seconds it answers 202, and those `pending` go on.
+    """
     bulk = BulkReplay.of(*await choice.chosen(deployment))
     replaying = deployment.replay_in_bulk(bulk, choice.repeat_writes, choice.author(request))
     if (await asyncio.wait([replaying], timeout=timeout))[0]:

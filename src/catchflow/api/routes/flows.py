@@ -50,7 +50,7 @@ def _summary(flow: Flow) -> FlowSummary:
 
 @router.get("/flows", response_model=FlowList)
 async def list_flows(deployment: Deployed) -> Response:
-    """Flows with mistakes are left out."""
+    """The project's flows. Flows with mistakes are left out."""
     return answer({"flows": [_summary(flow) for flow in deployment.flows()]})
 
 
@@ -67,7 +67,10 @@ async def start_run(
     start: Annotated[Start, Body(default_factory=Start)],
     key: Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)] = None,
 ) -> Response:
-    """Bad input starts nothing. A request that is repeated under its `Idempotency-Key` gets the first one's run."""
+    """Starts a run.
+
+    Bad input starts nothing. A request that is repeated under its `Idempotency-Key` gets the first one's run.
+    """
     started = await deployment.start(
         name, start.input, start.submission, key=("api", key) if key else None, dry_run=start.dry_run
     )

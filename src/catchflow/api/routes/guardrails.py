@@ -16,7 +16,7 @@ class CircuitList(TypedDict):
 
 @router.get("/circuits", response_model=CircuitList)
 async def list_circuits(deployment: Deployed) -> Response:
-    """Those that have had failures."""
+    """The circuits that have had failures."""
     return answer({"circuits": await deployment.client.circuits(task_queue=deployment.task_queue)})
 
 
@@ -27,6 +27,6 @@ async def reset_circuit(deployment: Deployed, name: str) -> None:
 
 @router.post("/flows/{name}/unpause", status_code=204)
 async def unpause_flow(deployment: Deployed, name: str) -> None:
-    """Its triggers start runs again, and its penalty points are cleared."""
+    """Unpauses a flow. Its triggers start runs again, and its penalty points are cleared."""
     if not await deployment.client.unpause(name, task_queue=deployment.task_queue):
         raise Refusal(409, "not_paused", f"{name} is not paused.")

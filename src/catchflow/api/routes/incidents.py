@@ -83,7 +83,7 @@ async def get_incident_resume(deployment: Deployed, id: str) -> Response:
 
 @router.delete("/incidents/{id}/resume", response_model=IncidentResume)
 async def stop_incident_resume(request: Request, deployment: Deployed, id: str) -> Response:
-    """Starts no more of its runs. Those that have been started go on."""
+    """Stops an incident's resume from starting more runs. Those that have been started go on."""
     deployment.incident_resumes.stop(id, request.state.caller.name)
     return await get_incident_resume(deployment, id)
 

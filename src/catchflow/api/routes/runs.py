@@ -109,7 +109,10 @@ async def get_run(deployment: Deployed, id: str) -> Response:
 
 @router.post("/runs/{id:path}/cancel", **STARTS_A_RUN)
 async def cancel_run(deployment: Deployed, waiting: Waits, id: str) -> Response:
-    """Its `compensate` and `finally` steps run, and nobody is alerted. A subflow's caller fails, and does alert."""
+    """Asks a run to stop.
+
+    Its `compensate` and `finally` steps run, and nobody is alerted. A subflow's caller fails, and does alert.
+    """
     if not await deployment.client.cancel(id):
         raise Refusal(409, "ended", f"{id} has ended already.")
     return await waiting.answer(id, created=False)

@@ -22,7 +22,7 @@ class NewValue(Fields):
 
 @router.get("/variables", response_model=VariableList)
 async def list_variables(deployment: Deployed, prefix: str = "") -> Response:
-    """Credentials are masked."""
+    """The project's variables. Credentials are masked."""
     found = await deployment.client.variables(prefix=prefix, task_queue=deployment.task_queue)
     return answer({"variables": found})
 

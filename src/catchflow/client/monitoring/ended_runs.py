@@ -27,6 +27,8 @@ _MEMOS = {COUNTS, STARTED, STATUS.name}
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """An ended run, with what statistics need of it."""
+
     run: RunSummary
     at: float
     # See `Ledger.counts`.
@@ -48,6 +50,8 @@ class Period:
 
 
 class EndedRuns:
+    """A cache of the runs that have ended, read from Temporal's list and topped up on each use."""
+
     def __init__(
         self, temporal: Client, flow: str | None = None, limit: int = MAX_RUNS, task_queue: str | None = None
     ) -> None:
@@ -60,7 +64,10 @@ class EndedRuns:
         self._reading: asyncio.Task[None] | None = None
 
     async def period(self, seconds: float, flow: str | None, patience: float | None = None) -> Period:
-        """After `patience` seconds, give what has been read, and go on reading for the next call."""
+        """Return the runs that ended in the last `seconds`.
+
+        After `patience` seconds, it gives what has been read, and goes on reading for the next call.
+        """
         end, began = time.time(), time.monotonic()
         start = max(0.0, end - seconds)
         total = (await self._temporal.count_workflows(self._query(flow, start, end))).count
@@ -136,7 +143,10 @@ async def _ended(run: WorkflowExecution) -> Ended:
 
 
 async def with_standings(temporal: Client, chosen: Sequence[Ended]) -> list[RunSummary]:
-    """As lists of runs have them. That changes after a run's end, so it is never kept."""
+    """Add to each run whether it has been resumed, dismissed or is still unresolved.
+
+    That changes after a run's end, so it is never cached.
+    """
     runs = [ended.run.copy() for ended in chosen]
     listed = (WorkflowExecutionInfo.FromString(ended.listed) for ended in chosen if ended.listed)
     await standings.mark(temporal, runs, listed)

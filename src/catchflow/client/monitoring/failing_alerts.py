@@ -21,6 +21,8 @@ _MAX_READ = 20
 
 @dataclass(frozen=True)
 class FailingAlert:
+    """A run that is sending an alert, and has failed at it several times."""
+
     # The run that is sending it.
     run: str
     attempts: int
@@ -29,13 +31,15 @@ class FailingAlert:
 
 @dataclass(frozen=True)
 class FailingAlerts:
+    """The oldest of a project's failing alerts. With `is_cut`, there may be more."""
+
     oldest: list[FailingAlert]
     # There are more under way than were looked at.
     is_cut: bool
 
 
 async def find(temporal: Client, scope: str, on_error_flows: Iterable[str] = ()) -> FailingAlerts:
-    """Among the open runs of the included flows that tell people, and of the project's `on_error_flows`."""
+    """Find failing alerts among the open runs of the included notifying flows and of `on_error_flows`."""
     flows = ", ".join(map(quoted, (INCLUDED_HANDLER, OWNER_MAIL, APPROVAL_NOTICE, *on_error_flows)))
     query = f"WorkflowType IN ({flows}) AND ExecutionStatus = 'Running' AND {visibility.of_project(scope)}"
     sending = [

@@ -30,6 +30,8 @@ _log = logging.getLogger(__name__)
 
 
 class Gauges:
+    """The gauges of a task queue: its workers, backlog, circuits, dead letters, held webhooks and firings."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"catchflow_{name}", meaning, labels, registry=registry)
@@ -48,7 +50,10 @@ class Gauges:
         self._read_at = 0.0
 
     def refresh(self, deployment: Deployment) -> "asyncio.Task[None]":
-        """Once a minute at most, since visibility calls are rationed, and never for a process that nobody scrapes."""
+        """Start reading the gauges' values, and return that task.
+
+        It reads once a minute at most, since visibility calls are rationed.
+        """
         if not self._reading or (self._reading.done() and time.monotonic() > self._read_at + _FRESH_SECONDS):
             self._reading, self._read_at = asyncio.create_task(self._read(deployment)), time.monotonic()
         return self._reading

@@ -19,6 +19,8 @@ _READ_AT_ONCE = 10
 
 @dataclass(frozen=True)
 class Total:
+    """A number of dead letters. While `is_counting`, some holders have not been read yet."""
+
     count: int
     # Some holders are yet to be read, so there may be more.
     is_counting: bool
@@ -31,6 +33,8 @@ class _Counted:
 
 
 class LetterCounts:
+    """Counts a project's dead letters, and caches each holder's count for a minute."""
+
     def __init__(self, temporal: Client, scope: str | None) -> None:
         self._temporal, self._scope = temporal, scope
         self._known: dict[str, _Counted] = {}
@@ -46,7 +50,11 @@ class LetterCounts:
         shown: Collection[str] = (),
         patience: float | None = None,
     ) -> Total:
-        """The holders that are `shown` are read anew. After `patience` seconds, others are read for the next call."""
+        """Count the dead letters that match.
+
+        The holders that are `shown` are read anew. After `patience` seconds, others are read for the next
+        call.
+        """
         listing = dead_letters.listed_holders(self._temporal, flow, run, self._scope, kind)
         listed = [holder async for holder in listing]
         if not (flow or run or kind):

@@ -22,7 +22,10 @@ _INTERVALS = (1, 10, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7
 
 
 def counted_runs(period: Period) -> list[Ended]:
-    """Notifications are left out unless their flow is asked for: each would lower the rate that caused it."""
+    """The runs of a period that statistics count.
+
+    Notifications are left out unless their flow is asked for: each would lower the rate that caused it.
+    """
     real = (ended for ended in period.runs if "dry_run" not in ended.counts)
     return [ended for ended in real if period.flow or not _is_notification(ended)]
 
@@ -32,7 +35,7 @@ def _is_notification(ended: Ended) -> bool:
 
 
 def standings(penalties: list[Object], flow: str | None) -> list[Object]:
-    """Paused flows first, then by their points."""
+    """Sort flows' penalty points for display: paused flows first, then by their points."""
     chosen = (row for row in penalties if flow in (None, row["flow"]))
     return sorted(chosen, key=lambda row: (not row["paused"], -row["points"], row["flow"]))
 
@@ -50,7 +53,7 @@ def failures(ended: Ended) -> Iterator[tuple[str | None, str, int]]:
 
 @dataclass(frozen=True)
 class Figure:
-    """One of the `figures`, as the choice of its runs. By default, those that the error rate counts."""
+    """Chooses the runs behind one of the `figures`. By default, those that the error rate counts."""
 
     # Or `any`.
     status: str = ""
@@ -64,7 +67,7 @@ class Figure:
     before: float = 0
 
     def runs(self, period: Period) -> list[Ended]:
-        """The last to end first."""
+        """The period's runs that match, the last to end first."""
         return sorted(filter(self._has, counted_runs(period)), key=lambda ended: -ended.at)
 
     def _has(self, ended: Ended) -> bool:
@@ -80,6 +83,9 @@ class Figure:
 
 
 def figures(period: Period) -> Object:
+    """Compute a period's statistics: outcomes, the error rate over time, failures by code and step, and
+    retries.
+    """
     runs = counted_runs(period)
     codes: list[Counter[str]] = []
     steps: list[Counter[tuple[str, str]]] = []
@@ -128,7 +134,10 @@ def _over_time(runs: list[Ended], start: float, end: float, interval: int) -> li
 
 
 def _ranked(per_run: list[Counter[K]]) -> list[tuple[K, Object]]:
-    """By the runs affected first, so that one large loop doesn't hide all else."""
+    """Rank codes or steps by how much they failed.
+
+    By the runs affected first, so that one large loop doesn't hide all else.
+    """
     runs = Counter(key for counts in per_run for key in counts)
     times: Counter[K] = Counter()
     for counts in per_run:
@@ -138,7 +147,7 @@ def _ranked(per_run: list[Counter[K]]) -> list[tuple[K, Object]]:
 
 
 def percent(rate: float | None) -> str:
-    """Rounding never hides that something failed, or that something didn't."""
+    """Format a rate as a percentage. Rounding never hides that something failed, or that something didn't."""
     if rate is None:
         return "-"
     if 0 < rate < 0.001 or 0.999 < rate < 1:

@@ -22,7 +22,10 @@ _ALWAYS = datetime.min.replace(tzinfo=UTC)
 
 
 async def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Object:
-    """Younger objects stay: an input is stored before its run exists, and Temporal's list lags."""
+    """Delete the unneeded objects that are `older_than` so many seconds, and report on them.
+
+    Younger objects stay: an input is stored before its run exists, and Temporal's list lags.
+    """
     if not cluster.store or not (kept := KeptRuns.of(cluster.temporal)):
         raise CatchflowError("There is no object store to clean. Set CATCHFLOW_STORE to the workers' store.")
     before = datetime.now(UTC) - timedelta(seconds=older_than)
@@ -64,7 +67,10 @@ def _released(
     needed: set[str],
     before: datetime,
 ) -> "list[ObjectMeta]":
-    """What is kept of resolved runs. A mark stays for one more collection than the copy that it guards."""
+    """The objects of resolved runs that can be deleted.
+
+    A mark stays for one more collection than the copy that it guards.
+    """
     resolved = {key.rpartition(".")[2] for key in marks}
     listed = {index.execution_of(key): entry for key, entry in entries.items()}
     guarded = needed | {key.split("/")[1] for key in copies}

@@ -15,7 +15,10 @@ from catchflow.workflows.shared_state.credits import period_of
 async def change(
     cluster: Cluster, scope: str, kind: str, name: str, operation: str, **arguments: Json
 ) -> None:
-    """Shared state needs no project, so this serves the change itself and works with every worker down."""
+    """Apply an operation to a piece of shared state.
+
+    Shared state needs no project, so this serves the change itself and works with every worker down.
+    """
     async with state_worker(cluster, scope):
         try:
             await SharedState(cluster.temporal).ask(scope, kind, name, operation, **arguments)
@@ -24,7 +27,10 @@ async def change(
 
 
 async def circuits(cluster: Cluster, task_queue: str) -> list[Object]:
-    """Those in use. `state` is `closed`, `open`, or `half_open` once the next call would be a trial."""
+    """List the circuits that are in use.
+
+    `state` is `closed`, `open`, or `half_open` once the next call would be a trial.
+    """
     return [
         {
             "name": found["name"],
@@ -42,13 +48,17 @@ async def circuits(cluster: Cluster, task_queue: str) -> list[Object]:
 
 
 async def reset_circuit(cluster: Cluster, task_queue: str, name: str) -> None:
+    """Close a circuit now. Raises NotFoundError if it has had no failures."""
     if not await SharedState(cluster.temporal).summary(task_queue, "circuit", name):
         raise NotFoundError(f"No circuit named {name!r} has had failures. `catchflow circuits` lists them.")
     await change(cluster, task_queue, "circuit", name, "reset")
 
 
 async def credits(cluster: Cluster, task_queue: str, setting: Credits | None = None) -> Object:
-    """The limit is that of `setting`, or else the one that the workers last applied."""
+    """Report the credits spent and left in the current period.
+
+    The limit is that of `setting`, or else the one that the workers last applied.
+    """
     kept = await SharedState(cluster.temporal).summary(task_queue, "credits", "project") or {}
     limit, period = (
         (setting.limit, setting.period) if setting else (kept.get("limit"), kept.get("period", "month"))
@@ -67,4 +77,5 @@ async def credits(cluster: Cluster, task_queue: str, setting: Credits | None = N
 
 
 async def top_up(cluster: Cluster, task_queue: str, amount: float) -> None:
+    """Add credits beyond the period's limit."""
     await change(cluster, task_queue, "credits", "project", "top_up", amount=amount)

@@ -38,6 +38,8 @@ class Delivery(BaseModel):
 
 
 class HeldWebhook(TypedDict):
+    """A held delivery, as lists show it. `id` is the id that its run will have."""
+
     # The id that its run will have.
     id: str
     flow: str
@@ -56,7 +58,7 @@ def _query(task_queue: str) -> str:
 
 
 async def hold(temporal: Client, task_queue: str, run_id: str, delivery: Delivery, reason: Reason) -> bool:
-    """False if it is held already."""
+    """Keep a delivery for later. False if it is held already."""
     with suppress(WorkflowAlreadyStartedError):
         await temporal.start_workflow(
             _TYPE,
@@ -71,7 +73,7 @@ async def hold(temporal: Client, task_queue: str, run_id: str, delivery: Deliver
 
 
 async def listed(temporal: Client, task_queue: str) -> list[HeldWebhook]:
-    """Oldest first."""
+    """List a project's held deliveries, oldest first."""
     holders = [holder async for holder in temporal.list_workflows(_query(task_queue))]
     return [
         HeldWebhook(
@@ -90,7 +92,7 @@ async def count(temporal: Client, task_queue: str) -> int:
 
 
 async def read(temporal: Client, run_id: str) -> Delivery | None:
-    """None if it is no longer held, which Temporal's list may not know yet."""
+    """Return a held delivery. None if it is no longer held, which Temporal's list may not know yet."""
     holder = await find(temporal, _holder_id(run_id))
     if not holder or not is_open(holder):
         return None
@@ -98,6 +100,7 @@ async def read(temporal: Client, run_id: str) -> Delivery | None:
 
 
 async def release(temporal: Client, run_id: str, outcome: str) -> None:
+    """Stop holding a delivery. `outcome` says what became of it."""
     try:
         await temporal.get_workflow_handle(_holder_id(run_id)).terminate(reason=outcome)
     except RPCError as error:

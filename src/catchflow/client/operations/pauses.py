@@ -16,6 +16,7 @@ def _standing(task_queue: str, flow: str, kept: Object) -> Object:
 
 
 async def penalty(cluster: Cluster, task_queue: str, flow: str) -> Object:
+    """A flow's penalty points, and whether they have paused it."""
     return _standing(
         task_queue, flow, await SharedState(cluster.temporal).summary(task_queue, "penalties", flow) or {}
     )

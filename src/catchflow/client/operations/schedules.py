@@ -19,13 +19,16 @@ _NEXT_FIRINGS = 5
 
 
 async def listed_ids(temporal: Client, task_queue: str) -> set[str]:
-    """From visibility, so one that was just made or deleted may be missing or still there."""
+    """The ids of a task queue's schedules.
+
+    From visibility, so one that was just made or deleted may be missing or still there.
+    """
     prefix = schedule_prefix(task_queue)
     return {found.id async for found in await temporal.list_schedules() if found.id.startswith(prefix)}
 
 
 async def described(temporal: Client, schedule_ids: Iterable[str]) -> dict[str, ScheduleDescription]:
-    """Those that exist."""
+    """Describe the schedules with these ids, leaving out any that don't exist."""
     turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def describe(schedule_id: str) -> ScheduleDescription | None:
@@ -41,6 +44,7 @@ async def described(temporal: Client, schedule_ids: Iterable[str]) -> dict[str, 
 
 
 async def origin(temporal: Client, schedule: ScheduleDescription) -> Object:
+    """What a schedule's memo says of the trigger and the folder that it was made from."""
     memo = schedule.raw_description.schedule.action.start_workflow.memo.fields
     return (await decoded(temporal, [memo[ORIGIN]]))[0] if ORIGIN in memo else {}
 
@@ -51,6 +55,7 @@ def flow_of(schedule: ScheduleDescription) -> str:
 
 
 async def records(temporal: Client, task_queue: str) -> list[ScheduleRecord]:
+    """List a task queue's schedules, as the client returns them."""
     found = await described(temporal, await listed_ids(temporal, task_queue))
     return [_record(schedule, await origin(temporal, schedule)) for schedule in found.values()]
 

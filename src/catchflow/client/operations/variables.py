@@ -28,6 +28,7 @@ _MAX_BY_LENGTH = 200
 
 
 async def listed(cluster: Cluster, task_queue: str, prefix: str) -> list[Variable]:
+    """List the variables whose names start with `prefix`."""
     found = await _read(cluster, task_queue, "listed", prefix=prefix) or {}
     return [_shown(name, Held(*held)) for name, held in found.items()]
 
@@ -41,7 +42,7 @@ async def get(cluster: Cluster, task_queue: str, name: str) -> Variable:
 async def put(
     cluster: Cluster, task_queue: str, name: str, value: Json, ttl: timedelta | float | str | None, by: str
 ) -> None:
-    """Where the value is masked as `get` gave it, the credential stays. Raises StepError."""
+    """Set a variable. Where the value is masked as `get` gave it, the credential stays. Raises StepError."""
     value = json_of(value)
     if REDACTED in text(value) and (held := await _read(cluster, task_queue, "get", variable=name)):
         value = unmasked(value, _shown(name, Held(*held))["value"], Held(*held).value)
@@ -87,13 +88,19 @@ async def _are_any(cluster: Cluster, task_queue: str) -> bool:
 
 
 async def _read(cluster: Cluster, task_queue: str, operation: str, **arguments: Json) -> Json:
-    """None if the project has no variables, for which no workflow is started."""
+    """Apply an operation that only reads.
+
+    None if the project has no variables, for which no workflow is started.
+    """
     are_any = await _are_any(cluster, task_queue)
     return await _ask(cluster, task_queue, operation, **arguments) if are_any else None
 
 
 async def _ask(cluster: Cluster, task_queue: str, operation: str, **arguments: Json) -> Json:
-    """If no worker of the project answers, this process serves the request itself."""
+    """Apply an operation to the project's variables.
+
+    If no worker of the project answers, this process serves the request itself.
+    """
     asking = asyncio.create_task(
         SharedState(cluster.temporal).ask(task_queue, *HOLDER, operation, **arguments)
     )

@@ -55,7 +55,7 @@ class _Adviser:
         ]
 
     async def for_data(self, top: Level, load_state: LoadState) -> list[Advice]:
-        """For a failure that came from an answer or from the input."""
+        """Advise on a failure that came from a service's answer or from the input."""
         levels = [level async for level in troubled_levels(top, load_state)]
         sources = await blame.sources_of(levels, top.state.plan, load_state)
         found: list[Advice] = []
@@ -122,7 +122,7 @@ async def _from_journal(
 
 
 async def for_letter(temporal: Client, chosen: Held) -> list[Advice]:
-    """`chosen` has one letter."""
+    """Advise on a dead letter. `chosen` holds exactly one."""
     held, ((index, letter),) = chosen.held, chosen.held.letters.items()
     adviser = _Adviser(
         f"catchflow dlq replay {shlex.quote(f'{chosen.id}/{index}')}", "--item", "item", "replay"
@@ -145,7 +145,10 @@ def _loader(temporal: Client) -> LoadState:
 
 
 def _is_left_undone(step: StepRecord, plan: Plan | None) -> bool:
-    """Not if the flow had an answer of its own to the error, or has made dead letters of it."""
+    """Whether a step that the run went on past is worth resending.
+
+    Not if the flow had an answer of its own to the error, or has made dead letters of it.
+    """
     if step.get("progress", {}).get("dead_letters") or step["path"].startswith("finally/"):
         return False
     node = plan and next((node for node in plan.flow.nodes() if node.id == step["id"]), None)

@@ -30,13 +30,15 @@ _AS_THEY_ARE: Prepare = partial(replays.prepare, corrected=[])
 
 @dataclass(frozen=True)
 class Refused:
+    """Dead letters that were not replayed, with the error that refused them."""
+
     letter_ids: list[str]
     error: CatchflowError
 
 
 @dataclass
 class BulkReplay:
-    """It can be read while it runs."""
+    """The replay of many dead letters. Its `report` can be read while it runs."""
 
     chosen: list[Held]
     total: int
@@ -48,7 +50,7 @@ class BulkReplay:
 
     @classmethod
     def of(cls, chosen: list[Held], gone: Sequence[str] = ()) -> "BulkReplay":
-        """`gone` are ids that were asked for, and name no letter."""
+        """Prepare to replay the chosen letters. `gone` are ids that were asked for, and name no letter."""
         refused = [Refused(list(gone), CatchflowError(dead_letters.GONE))] if gone else []
         return cls(chosen, dead_letters.count(chosen) + len(gone), refused=refused)
 
@@ -63,7 +65,7 @@ class BulkReplay:
         }
 
     async def run(self, targets: ResumeTargets, begin: Begin, prepare: Prepare = _AS_THEY_ARE) -> None:
-        """Return when every replay has ended."""
+        """Replay them all, and return when every replay has ended."""
 
         async def replay(held: Held) -> None:
             try:
@@ -89,7 +91,10 @@ class BulkReplay:
         return []
 
     async def _with_targets(self, targets: ResumeTargets) -> list[Held]:
-        """Those whose flow can run. Each flow is asked for once, before the lanes would all ask together."""
+        """The chosen letters whose flow can run.
+
+        Each flow is asked for once, before the lanes would all ask together.
+        """
         by_flow: dict[tuple[str, str, str | None], list[Held]] = {}
         for one in self.chosen:
             by_flow.setdefault((one.held.plan_name, one.held.task_queue, one.held.source), []).append(one)

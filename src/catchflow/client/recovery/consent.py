@@ -30,12 +30,14 @@ class RepeatsWritesError(ResumeError):
 
 
 def needed(effects: Effects) -> str:
-    """The consent to exactly these writes. Empty if none would be repeated."""
+    """A token that stands for consent to exactly these writes. Empty if none would be repeated."""
     writes = (effects.in_doubt, effects.repeated, effects.stranded)
     return digest(*writes) if any(writes) else ""
 
 
 class Consequence(NamedTuple):
+    """One kind of effect of a resume, under its heading, with the steps that it applies to."""
+
     title: str
     paths: list[str]
     needs_consent: bool = False
@@ -60,6 +62,6 @@ def consequences(effects: Effects) -> list[Consequence]:
 
 
 def check(effects: Effects, consent: Consent) -> None:
-    """Raises RepeatsWritesError."""
+    """Raise RepeatsWritesError unless `consent` covers the writes that would be repeated."""
     if consent is not True and needed(effects) not in ("", consent):
         raise RepeatsWritesError(effects, is_outdated=isinstance(consent, str))

@@ -1,4 +1,4 @@
-"""Takes corrections as programs give them."""
+"""Turns the `input`, `skip` and `outputs` arguments of a resume or a replay into `Corrections`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +12,7 @@ from catchflow.language.values import Json, json_of
 def corrections_of(
     input: Json = None, skip: str | Iterable[str] = (), outputs: Mapping[str, Json] | None = None
 ) -> Corrections:
-    """Raises StepError for a value that is not JSON."""
+    """Build the corrections from Python values. Raises StepError for a value that is not JSON."""
     return Corrections(
         input=UNSET if input is None else _json("input", input),
         skip=[skip] if isinstance(skip, str) else list(skip),

@@ -47,13 +47,15 @@ class BeingReplayedError(CatchflowError):
 
 @dataclass
 class Discarded:
+    """How many dead letters a discard removed, and the replays that kept it from removing others."""
+
     count: int = 0
     # Why others stay.
     refusals: list[BeingReplayedError] = field(default_factory=list)
 
 
 async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
-    """Raises NotFoundError unless all of them are there."""
+    """Read dead letters by their ids. Raises NotFoundError unless all of them are there."""
     found, gone = await still_there(temporal, letter_ids)
     if gone:
         raise _not_found(gone[0])
@@ -61,7 +63,10 @@ async def by_id(temporal: Client, letter_ids: Iterable[str]) -> list[Held]:
 
 
 async def still_there(temporal: Client, letter_ids: Iterable[str]) -> tuple[list[Held], list[str]]:
-    """Those that are, and the ids of the others. Raises NotFoundError if none is."""
+    """Read dead letters by their ids, and also return the ids that name none.
+
+    Raises NotFoundError if none is.
+    """
     wanted: dict[str, list[str]] = {}
     for letter_id in (asked := list(dict.fromkeys(letter_ids))):
         holder, _, index = letter_id.rpartition("/")
@@ -110,7 +115,9 @@ async def matching(
     scope: str | None = None,
     kind: str | None = None,
 ) -> AsyncGenerator[Held, None]:
-    """Newest first. Holders are read as they are needed, so a page costs the same however many there are.
+    """Yield the dead letters that match, by holder, newest first.
+
+    Holders are read as they are needed, so a page costs the same however many there are.
 
     `scope` is a project's task queue. Without it, those of every project in the namespace match.
     """
@@ -149,7 +156,10 @@ async def choose(
     run: str | None = None,
     kind: str | None = None,
 ) -> tuple[list[Held], list[str]]:
-    """For a bulk action: the letters with these ids, or else all that match, oldest first. Also the ids that are gone."""
+    """Select dead letters for a bulk action: those with these ids, or else all that match, oldest first.
+
+    It also returns the ids that are gone.
+    """
     if bool(letter_ids) == bool(every or flow or code or run or kind):
         raise CatchflowError("Choose dead letters either by their ids, or by a flow, a code, a run or all.")
     if letter_ids:
@@ -172,7 +182,10 @@ async def first(found: AsyncGenerator[Held, None], limit: int | None) -> list[Ob
 
 
 async def undelivered_alerts(temporal: Client, scope: str) -> Object:
-    """Their `count` among the newest holders, of which none is read. `is_cut` if there may be more."""
+    """Count the alerts that became dead letters, among the newest holders and without reading them.
+
+    `is_cut` if there may be more.
+    """
     listed = temporal.list_workflows(f"{holders.unemptied(scope)} AND {OPEN}", page_size=_COUNTED_HOLDERS)
     await listed.fetch_next_page()
     kinds = [(await memo_of(holder)).get("kind") for holder in listed.current_page or ()]
@@ -222,7 +235,7 @@ async def remaining(temporal: Client, chosen: Held) -> Held | None:
 
 
 async def discard(temporal: Client, chosen: Held) -> Discarded:
-    """Remove those that are still there, but for any that a replay has."""
+    """Discard the chosen letters, except those that are being replayed."""
     # Each change to a letter takes a turn, so to get the next one proves that what was read still holds.
     if chosen.held.kind != "message" and chosen.is_at_rest:
         if await _discard_in_turn(temporal, chosen, chosen.held.letters):
@@ -244,7 +257,7 @@ async def discard(temporal: Client, chosen: Held) -> Discarded:
 
 
 async def discard_all(temporal: Client, chosen: Iterable[Held]) -> tuple[int, list[str]]:
-    """How many were removed, and why others were not."""
+    """Discard the letters of many holders. Return how many were removed, and why others were not."""
     each = await in_lanes(partial(discard, temporal), chosen, _AT_ONCE)
     return sum(done.count for done in each), [str(why) for done in each for why in done.refusals]
 

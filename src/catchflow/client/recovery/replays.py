@@ -41,7 +41,9 @@ class Replaying:
     _start: Start
 
     async def start(self, consent: Consent = False, author: Author | None = None) -> str:
-        """Return the id of the replay's run. Raises RepeatsWritesError.
+        """Start the replay, and return its run's id.
+
+        Raises RepeatsWritesError.
 
         A holder's replays run one at a time, so it is queued behind those in `chosen.open_turns`.
         """
@@ -61,7 +63,10 @@ class Replaying:
         return await self._take_turn(start)
 
     async def _take_turn(self, start: Start) -> str:
-        """The first that is free. Whoever took one since the letters were read must have left them alone."""
+        """Start the replay under the holder's first free turn.
+
+        Whoever took one since the letters were read must have left them alone.
+        """
         cluster, chosen, queue = self._targets.cluster, self.chosen, self._target.task_queue
         replay = start.replay
         assert replay
@@ -87,7 +92,7 @@ def left_out(asked: Held, replaying: Replaying) -> list[str]:
 
 
 def _free_to_replay(left: Held) -> Held:
-    """Those that no replay has. Raises BeingReplayedError."""
+    """The letters that no replay is working on. Raises BeingReplayedError."""
     if not (idle := left.idle()).held.letters:
         raise _being_replayed(str(left.replay_of(next(iter(left.held.letters)))))
     if len(left.open_turns) >= MAX_QUEUED:
@@ -113,7 +118,10 @@ async def prepare(
     step: str | None = None,
     corrections: Corrections | None = None,
 ) -> Replaying:
-    """`corrected` is empty, or holds the item to use in place of the letter's."""
+    """Plan the replay of dead letters on today's definition.
+
+    `corrected` is empty, or holds the item to use in place of the letter's.
+    """
     temporal = targets.cluster.temporal
     if not (left := await remaining(temporal, chosen)):
         raise _gone(chosen)

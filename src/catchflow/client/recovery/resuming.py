@@ -30,6 +30,8 @@ from catchflow.temporal.statuses import is_open, is_paused
 
 
 class AlreadyResumedError(ResumeError):
+    """The run has been resumed before, as `successor`."""
+
     def __init__(self, run_id: str, successor: str) -> None:
         super().__init__(f"{run_id} has been resumed already, as {successor}. Show or resume that run.")
         self.successor = successor
@@ -56,7 +58,10 @@ class Resumption:
             raise ResumeError(f"{self.record['id']} needs a corrected input. {error}") from None
 
     async def start(self, consent: Consent = False, author: Author | None = None) -> str:
-        """Return the new run's id. Raises RepeatsWritesError, or AlreadyResumedError if another came first."""
+        """Start the resumed run, and return its id.
+
+        Raises RepeatsWritesError, or AlreadyResumedError if another came first.
+        """
         check(self.effects, consent)
         run_id, flow, queue = self.record["id"], self.record["flow"], self._target.task_queue
         # The worker works the progress out itself, as `prepare` has done for the effects.
@@ -74,7 +79,10 @@ class Resumption:
 async def prepare(
     targets: ResumeTargets, run_id: str, step: str | None = None, corrections: Corrections | None = None
 ) -> Resumption:
-    """Raises ResumeError, and StepError for corrections that can't work."""
+    """Plan the resume of a run on today's definition.
+
+    Raises ResumeError, and StepError for corrections that can't work.
+    """
     temporal = targets.cluster.temporal
     run = await records.describe(temporal, run_id)
     # The id alone could come to mean another run between one call and the next.
@@ -112,7 +120,10 @@ async def prepare(
 
 
 def _as_sent(corrections: Corrections, shown: Json, real: Json) -> Corrections:
-    """With only the fields that change. They may have been edited from a record, whose credentials are masked."""
+    """Reduce a corrected input to the fields that change.
+
+    They may have been edited from a record, whose credentials are masked.
+    """
     if corrections.input is UNSET:
         return corrections
     input = unmasked(corrections.input, shown, real)
@@ -146,7 +157,7 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
 
 
 async def check_unresolved(temporal: Client, run_id: str) -> None:
-    """A bulk action takes no run that somebody has given up. Raises ResumeError."""
+    """Raise ResumeError for a run that somebody has rejected or dismissed, which bulk actions leave alone."""
     for failed in (await failures.standings(temporal, [await records.describe(temporal, run_id)])).values():
         if failed.standing == "rejected":
             raise ResumeError(f"{run_id} was rejected. To ask for approval again, resume it by itself.")

@@ -23,13 +23,18 @@ _PLANNER_TIMEOUT = timedelta(seconds=10)
 
 @dataclass(frozen=True)
 class ResumeTarget:
+    """Today's plan of a flow, and the task queue that will run it."""
+
     plan: Plan
     task_queue: str
 
 
 @dataclass
 class ResumeTargets:
-    """A deployment's runs go back to its workers. For others, a worker is started here, and kept until exit."""
+    """Finds the `ResumeTarget` of each flow.
+
+    A deployment's runs go back to its workers. For others, a worker is started here, and kept until exit.
+    """
 
     cluster: Cluster
     # Today's definitions, in place of the file that a run came from. A deployment's workers must have the same.
@@ -40,9 +45,11 @@ class ResumeTargets:
 
     @property
     def leases(self) -> list[Lease]:
+        """The task queues of the workers that have been started here."""
         return list(self._leases.values())
 
     async def of(self, flow: str, task_queue: str, source: str | None) -> ResumeTarget:
+        """Today's target for a flow that ran on `task_queue` and came from the file `source`."""
         served = is_served(self.cluster, task_queue)
         key = (flow, task_queue if served else source)
         if key not in self._found:
@@ -106,5 +113,6 @@ def _project_of(flow: str, source: str | None) -> Project:
 
 @asynccontextmanager
 async def targets(cluster: Cluster, project: Project | None = None) -> AsyncIterator[ResumeTargets]:
+    """Give `ResumeTargets` inside the block, and stop any workers that it has started on leaving."""
     async with AsyncExitStack() as stack:
         yield ResumeTargets(cluster, project, stack)

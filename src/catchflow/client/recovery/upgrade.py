@@ -43,7 +43,7 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def upgrading(temporal: Client, task_queue: str) -> AsyncIterator[None]:
-    """Carry old runs on beside a worker."""
+    """Inside the block, carry on the task queue's old runs in the background."""
     task = asyncio.create_task(carry_on_old_runs(temporal, task_queue))
     try:
         yield
@@ -52,7 +52,10 @@ async def upgrading(temporal: Client, task_queue: str) -> AsyncIterator[None]:
 
 
 async def carry_on_old_runs(temporal: Client, task_queue: str) -> None:
-    """Return once the queue has no old worker and no old run. An old worker would begin a reset run anew."""
+    """Carry on old runs, until the queue has no old worker and no old run.
+
+    An old worker would begin a reset run anew.
+    """
     while True:
         try:
             await _outlast_old_workers(temporal, task_queue)
@@ -92,7 +95,7 @@ async def _old_workers(temporal: Client, task_queue: str) -> set[str]:
 
 
 async def _carry_on_all(temporal: Client, task_queue: str) -> bool:
-    """False if one is left for later."""
+    """Carry on each old run that is open. False if one is left for later."""
     count, is_done = 0, True
     async for listed in temporal.list_workflows(f"TaskQueue = {quoted(task_queue)} AND {OPEN}"):
         try:
@@ -136,7 +139,10 @@ async def _is_awaited(temporal: Client, run: WorkflowExecution) -> bool:
 
 
 async def _carry_on(temporal: Client, run: WorkflowExecutionDescription) -> bool:
-    """False if another worker is at it. Raises CatchflowError, and has then changed nothing."""
+    """Reset an old run, so that today's workers take it up.
+
+    False if another worker is at it. Raises CatchflowError, and has then changed nothing.
+    """
     if run.workflow_type != AFTERMATH:
         await _check_readable(temporal, run)
     task = await _first_task(temporal, run)

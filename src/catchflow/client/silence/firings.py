@@ -27,13 +27,15 @@ class _Schedule:
 
 
 class DroppedFirings:
+    """Reports the firings that a deployment's schedules have skipped or missed."""
+
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self._temporal = reporter, reporter.deployment.client.cluster.temporal
         self._project: Project | None = None
         self._schedules: dict[str, _Schedule] = {}
 
     async def look(self) -> None:
-        """At the schedules that have been due to fire since the last look, if it is this worker's turn."""
+        """Check the schedules that have been due to fire since the last look, if it is this worker's turn."""
         deployment, now = self._reporter.deployment, time.time()
         if is_new := deployment.project is not self._project:
             self._project = deployment.project

@@ -22,7 +22,10 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def looking_out(deployment: Deployment, works: bool = True) -> AsyncIterator[None]:
-    """A process that has no worker only reports what its own triggers refuse."""
+    """Inside the block, look for overdue flows and dropped triggers.
+
+    A process that has no worker only reports what its own triggers refuse.
+    """
     reporter = Reporter(deployment, SharedState(deployment.client.cluster.temporal))
     refusals = Refusals(reporter)
     deployment.note_refusal = refusals.note

@@ -10,6 +10,8 @@ _log = logging.getLogger(__name__)
 
 
 class OverdueFlows:
+    """Reports the flows that have not completed within their `overdue_after`."""
+
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._project: Project | None = None
@@ -18,6 +20,7 @@ class OverdueFlows:
         self._due: dict[str, float] = {}
 
     async def look(self) -> None:
+        """Check each flow that may have become overdue by now."""
         if (project := self._reporter.deployment.project) is not self._project:
             await self._take_up(project)
         for flow, seconds in self._seconds.items():
@@ -25,7 +28,11 @@ class OverdueFlows:
                 self._due[flow] = await self._look_at(flow, seconds) + time.time()
 
     async def _take_up(self, project: Project) -> None:
-        """Only on a change, or old and new workers would keep undoing each other during a deploy."""
+        """Start and stop watches to match a project's flows.
+
+        It is done only when the project changes, or old and new workers would keep undoing each other during
+        a deploy.
+        """
         deployment = self._reporter.deployment
         sound = {flow.name: project.plan(flow.name).flow for flow in deployment.flows()}
         scheduled = {flow.name for flow, _ in deployment.schedules().values()}
@@ -44,7 +51,10 @@ class OverdueFlows:
         self._project, self._seconds, self._due = project, wanted, {}
 
     async def _look_at(self, flow: str, seconds: float) -> float:
-        """Returns the seconds in which it can't become overdue. Its summary mostly tells, at no cost."""
+        """Check one flow, and return the seconds in which it can't become overdue.
+
+        Its summary mostly tells, at no cost.
+        """
         if not (audience := self._reporter.audience(flow)):
             about = {"event": "overdue_unheard", "about": {"flow": flow}}
             _log.warning(

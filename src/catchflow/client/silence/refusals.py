@@ -24,18 +24,23 @@ class _Tally:
 
 
 class Refusals:
+    """Tallies refused deliveries and messages by flow and reason, until they are reported."""
+
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._tallies: dict[tuple[str, Reason], _Tally] = {}
 
     def note(self, flow: str, reason: Reason, why: CatchflowError) -> None:
-        """It only counts. The flow must be one of the project's, which bounds the memory."""
+        """Count one refusal. The flow must be one of the project's, which bounds the memory."""
         tally = self._tallies.setdefault((flow, reason), _Tally())
         tally.since = tally.since if tally.count else time.time()
         tally.count, tally.detail = tally.count + 1, _detail(why)
 
     async def report(self, is_last: bool = False) -> None:
-        """What can't be reported stays counted."""
+        """Report the tallies that are due, or with `is_last` all of them.
+
+        What can't be reported stays counted.
+        """
         for (flow, reason), tally in list(self._tallies.items()):
             if (count := tally.count) and (is_last or tally.held_until <= time.time()):
                 await self._report(flow, reason, tally)
@@ -58,7 +63,10 @@ class Refusals:
 
 
 def _detail(why: CatchflowError) -> str:
-    """An error about input may quote a credential, so of that only the fields are named."""
+    """Say why something was refused.
+
+    An error about input may quote a credential, so of that only the fields are named.
+    """
     if not isinstance(why, StepError):
         return str(bounded(str(why), _DETAIL_BYTES))
     findings = why.error["body"] if isinstance(why.error["body"], list) else []

@@ -1,4 +1,4 @@
-"""The way to a flow's shared state, which groups these alerts and sends each once."""
+"""Reports overdue flows and dropped triggers to each flow's shared state, which groups the alerts."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -16,11 +16,13 @@ _GROUP_SECONDS = 3600
 
 @dataclass
 class Reporter:
+    """Reads and changes the shared state in which a deployment's flows keep these alerts."""
+
     deployment: Deployment
     shared_state: SharedState
 
     def audience(self, flow: str) -> Object | None:
-        """None if the flow's failures alert nobody."""
+        """Who is told of a flow's alerts. None if the flow's failures alert nobody."""
         plan = self._plan(flow)
         keys = filter(None, (plan.flow.handler or plan.flow.default_handler, plan.flow.owner_mail))
         handlers = {key: plan.flows[key].name for key in keys}
@@ -29,7 +31,10 @@ class Reporter:
         return audience.model_dump() if handlers else None
 
     def wishes(self, flow: str, reason: Reason) -> Object | None:
-        """How to alert of a drop, as arguments for `ask`. None if nobody wants to know."""
+        """How to group and address the alert of a dropped trigger, as arguments for `ask`.
+
+        None if nobody wants to know.
+        """
         alerting = self._plan(flow).flow.alerting
         if event_of(reason) in alerting.get("mute", ()) or not (audience := self.audience(flow)):
             return None
@@ -42,14 +47,14 @@ class Reporter:
             return self.deployment.project.fallback_plan(flow)
 
     async def ask(self, flow: str, operation: str, **arguments: Json) -> Json:
-        """Raises ConnectionError."""
+        """Apply an operation to a flow's state. Raises ConnectionError."""
         return await self.shared_state.ask(self.deployment.task_queue, SILENCE, flow, operation, **arguments)
 
     async def summary(self, flow: str) -> Object:
         return await self.shared_state.summary(self.deployment.task_queue, SILENCE, flow) or {}
 
     async def summaries(self) -> AsyncIterator[Object]:
-        """Each has its flow as `name`."""
+        """Yield the summary of each flow's state, with the flow as `name`."""
         async for found in self.shared_state.summaries(SILENCE):
             if found["scope"] == self.deployment.task_queue:
                 yield found

@@ -22,7 +22,7 @@ def afresh(node: Node, entry: Entry) -> Entry:
 
 
 def is_undone(entry: Entry) -> bool:
-    """Whether its compensation has had any effect, or may have."""
+    """Whether a step's compensation has had any effect, or may have."""
     undo = entry.undo
     steps = (undo.steps or {}).values() if undo else ()
     return bool(undo and undo.done) or any(step.has_output or step.is_in_doubt for step in steps)

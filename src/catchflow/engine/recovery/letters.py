@@ -20,6 +20,8 @@ _SMALL_BYTES = 16_000
 
 
 class Letter(Record, kw_only=True):
+    """One dead letter: the value that failed, its error, and the steps that had been done for it."""
+
     # The item, the alert or the message. An item that fits no payload has none.
     value: Json = UNSET
     # In a settlement, None leaves it as it was.
@@ -35,7 +37,10 @@ class Letter(Record, kw_only=True):
 
 
 class Letters(Record, kw_only=True):
-    """The argument of a holder, which is a workflow that stays open until the last of them has left."""
+    """Dead letters of one run, as the argument of their holder.
+
+    A holder is a workflow that stays open until the last of them has left.
+    """
 
     format: int = FORMAT
     kind: Literal["item", "notification", "message"]
@@ -77,7 +82,10 @@ class Settlement(Record, kw_only=True):
 
 
 def ample(scope: Scope, uses: Iterable[Path]) -> Object:
-    """What a loop uses today, and whatever else is small: a replay may run on an edited flow."""
+    """The values to keep with a loop's dead letters.
+
+    They are what it uses today and whatever else is small, since a replay may run on an edited flow.
+    """
     uses = list(uses)
     paths = [*uses, *((name,) for name, value in scope.items() if size(value) <= _SMALL_BYTES)]
     for name, value in scope.items():
@@ -87,6 +95,7 @@ def ample(scope: Scope, uses: Iterable[Path]) -> Object:
 
 
 def of_item(item: Item, value: Json) -> Letter:
+    """The dead letter of a failed item."""
     return Letter(value=value, error=item.error, steps=item.steps or {})
 
 
@@ -123,7 +132,10 @@ def holders(setup: Setup, now: float, job: Job, failed: dict[str, Letter]) -> It
 
 
 def _without_results(letter: Letter, index: str, limit: int) -> Letter:
-    """Its writes can't be reused, so they are sent again only with consent."""
+    """Shrink a letter that is too large, by dropping its steps' results.
+
+    Its writes can't be reused, so they are sent again only with consent.
+    """
     writes = {
         key: Entry(
             sending=entry.write or entry.keeps_key,
@@ -177,7 +189,7 @@ def _settlement(replay: Replay, state: State, error: Error | None, is_cancelled:
 
 
 def _notification(state: State, error: Error) -> Letter:
-    """Its error is that of the first notifier that failed."""
+    """The dead letter of an alert. Its error is that of the first notifier that failed."""
     first = next((entry.error for entry in state.journal.values() if entry.error), error)
     error = first if error["code"] == "undelivered" else error
     return Letter(value=state.input, error=error, steps=state.journal, run=state.run, salt=state.salt)

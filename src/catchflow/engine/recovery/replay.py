@@ -24,6 +24,8 @@ from catchflow.language.values import Json, Object
 
 @dataclass(frozen=True)
 class PlannedReplay:
+    """What a replay's run starts from, and the effects that it will have."""
+
     plan: Plan
     input: Json
     scope: Object
@@ -39,7 +41,9 @@ async def plan_replay(
     step: str | None = None,
     corrections: Corrections | None = None,
 ) -> PlannedReplay:
-    """`values` are those of the chosen items or of the alert, corrected or not.
+    """Plan the replay of dead letters.
+
+    `values` are those of the chosen items or of the alert, corrected or not.
 
     Raises ResumeError, and StepError for corrections that can't work.
     """

@@ -42,6 +42,7 @@ class Effects:
     given: list[str] = field(default_factory=list)
 
     def without_repeats(self) -> "Effects":
+        """The same effects, with each path named once."""
         once = Effects(**{name: list(dict.fromkeys(paths)) for name, paths in vars(self).items()})
         repeated = set(once.repeated)
         return replace(once, stranded=[path for path in once.stranded if path not in repeated])
@@ -80,7 +81,10 @@ class ResumePlanner:
         return self.state.plan.flow
 
     async def progress(self, step: str | None = None) -> Progress:
-        """Raises ResumeError."""
+        """What the resumed run starts from. With `step`, that step and all after it are done again.
+
+        Raises ResumeError.
+        """
         planner = self
         if step:
             nodes = {node.id: node for node in walk(self._old.steps)}
@@ -139,7 +143,10 @@ class ResumePlanner:
         return self._target is not None and any(inner is self._target for inner in walk([node]))
 
     def _stays_given(self, node: Node, entry: Entry) -> bool:
-        """An operator's word holds until a run has acted on it, and a skip until `--step` goes back over it."""
+        """Whether a step keeps the output or the skip that an operator gave it.
+
+        An operator's word holds until a run has acted on it, and a skip until `--step` goes back over it.
+        """
         if not entry.given or (node is self._target and entry.phase):
             return False
         return not entry.phase or (entry.given == "skipped" and node.key not in self._after)
@@ -227,7 +234,10 @@ class ResumePlanner:
         return Item(steps=await inner._journal(steps))
 
     async def _repeat(self, node: Node, entry: Entry, rounds: Rounds) -> Entry:
-        """It goes on in the round that it had reached, or in the first that could have been compensated."""
+        """The entry of a `repeat`.
+
+        It goes on in the round that it had reached, or in the first that could have been compensated.
+        """
         recorded, reached, finished = entry.items or {}, rounds.count, entry.finished
         may_be_aimed = node is not self._target and self._aims_at(node)
         if rounds.undoable and any(_has_undone(item.steps or {}) for item in recorded.values()):
@@ -314,7 +324,7 @@ def _may_choose_anew(node: Node, entry: Entry, carried: Journal) -> bool:
 
 
 def _is_read(node: Node) -> bool:
-    """A poll is one read, however many rounds it took."""
+    """Whether a step only reads. A poll is one read, however many rounds it took."""
     if node.kind == "repeat":
         return not any(inner.is_write for inner in node.inner())
     return not (node.is_write or node.blocks)
@@ -325,7 +335,7 @@ def _resuming(node: Node, entry: Entry, child: str, progress: Progress) -> Entry
 
 
 def _all_entries(journal: Journal) -> Iterator[Entry]:
-    """Those of subflows that are yet to be resumed, too."""
+    """Every entry of a journal, and of the subflows that are yet to be resumed."""
     for _, entry in entries_of(journal):
         yield entry
         if entry.resume:

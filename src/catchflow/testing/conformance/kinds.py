@@ -28,7 +28,10 @@ print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
 
 
 class KindTests:
-    """A subclass names its `kind`, and has a fixture `sample` that gives a Sample."""
+    """The tests that step kinds and trigger kinds share.
+
+    A subclass names its `kind`, and has a fixture `sample` that gives a Sample.
+    """
 
     kind: ClassVar[str]
     _installed: ClassVar[Mapping[str, type[Model]]]
