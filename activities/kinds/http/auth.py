@@ -11,6 +11,8 @@ from urllib.parse import quote_plus
 import aiohttp
 import httpx
 
+from catchflow.activities.kinds.http.body import encoded
+from catchflow.activities.kinds.http.messages import Request
 from catchflow.activities.kinds.http.response import body_fields, content, status_error
 from catchflow.activities.kinds.http.transport import Transports, connection_error
 from catchflow.language.errors import StepError
@@ -83,29 +85,29 @@ async def _fetch(grant: OAuth2, connection: Connection, attempt: AttemptContext)
     asking.doing = f"The token request to {grant.token_url}"
     attempt.hide(grant.client_secret)
     form = {"grant_type": "client_credentials", "scope": grant.scope, "audience": grant.audience}
-    headers = {"accept": "application/json"}
+    headers = {"accept": "application/json", "content-type": "application/x-www-form-urlencoded"}
     if grant.credentials_in_body:
         form |= {"client_id": grant.client_id, "client_secret": grant.client_secret}
     else:
         headers["authorization"] = basic(
             quote_plus(grant.client_id), quote_plus(grant.client_secret), attempt
         )
-    request = httpx.Request(
-        "POST", grant.token_url, data={k: v for k, v in form.items() if v}, headers=headers
+    request = Request(
+        "POST", httpx.URL(grant.token_url), headers, encoded({k: v for k, v in form.items() if v}).encode()
     )
     try:
         response = await attempt.pool(Transports).send(request, connection, asking)
         try:
-            if response.status_code >= 400:
+            if response.status >= 400:
                 raise await status_error(response, asking)
             body = body_fields(await content(response, asking, _MAX_TOKEN_BYTES), response, asking)["body"]
         finally:
-            await response.aclose()
-    except (httpx.TransportError, aiohttp.ClientError) as error:
+            response.close()
+    except aiohttp.ClientError as error:
         raise connection_error(error, asking) from None
     with suppress(AttributeError, TypeError, ValueError):
         lifetime = float(body.get("expires_in") or _DEFAULT_TOKEN_SECONDS)
         if token := text(body.get("access_token")):
             return _Token(token, time.monotonic() + 0.9 * lifetime)
-    message = f"{asking.doing} answered {response.status_code} with no access_token."
+    message = f"{asking.doing} answered {response.status} with no access_token."
     raise StepError("parse_error", message, type="data")

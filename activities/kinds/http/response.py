@@ -2,18 +2,19 @@
 
 import asyncio
 import base64
+import io
 import re
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
-from typing import cast
 
-import httpx
+import aiohttp
 
 from catchflow.activities.kinds.http.codings import decompressed
 from catchflow.activities.kinds.http.cookies import cookies_in
 from catchflow.activities.kinds.http.kind import BodyFormat
 from catchflow.activities.kinds.http.links import links_in
+from catchflow.activities.kinds.http.messages import Response
 from catchflow.language.errors import StepError, too_large
 from catchflow.language.kinds.context import AttemptContext
 from catchflow.language.kinds.contract import Answer
@@ -36,8 +37,6 @@ _SUGGESTIONS = {
 _MAX_ERROR_BODY_BYTES = 2**20
 # From this size, decompressing or parsing in Python would hold up the worker's other steps.
 THREAD_BYTES = 2**16
-# These are no lists, so a comma can't join two of them. The last one counts.
-_SINGLE = ("content-type", "content-length", "content-disposition", "location", "retry-after", "set-cookie")
 _READERS: dict[BodyFormat, tuple[str, Callable[[str], Json]]] = {
     "json": ("JSON", parse_json),
     "xml": ("XML", parse_xml),
@@ -45,41 +44,16 @@ _READERS: dict[BodyFormat, tuple[str, Callable[[str], Json]]] = {
 }
 
 
-def headers_of(response: httpx.Response) -> dict[str, str]:
-    """Decoded once: httpx would decode them all for each look-up."""
-    if "headers" not in response.extensions:
-        found: dict[str, str] = {}
-        for raw_name, raw_value in response.headers.raw:
-            name, value = raw_name.decode("latin-1").lower(), _header_text(raw_value)
-            found[name] = f"{found[name]}, {value}" if name in found and name not in _SINGLE else value
-        response.extensions["headers"] = found
-    return cast(dict[str, str], response.extensions["headers"])
-
-
-def _header_text(value: bytes) -> str:
-    """Servers write UTF-8 today, and HTTP's own encoding is Latin-1."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return decode_text(value, encoding="latin1")
-
-
-def head_fields(response: httpx.Response) -> Object:
+def head_fields(response: Response) -> Object:
     """A step's output before its body is read."""
-    headers: Object = headers_of(response)
-    cookies: list[str] = []
-    if "set-cookie" in headers:
-        cookies = [
-            _header_text(value) for name, value in response.headers.raw if name.lower() == b"set-cookie"
-        ]
-        headers = headers | {"set-cookie": cookies if len(cookies) > 1 else cookies[0]}
-    links = links_in(headers["link"], str(response.request.url)) if "link" in headers else {}
-    status = response.status_code
+    headers: Object = response.headers
+    if len(response.cookies) > 1:
+        headers = headers | {"set-cookie": response.cookies}
     return {
-        "status": status,
+        "status": response.status,
         "headers": headers,
-        "links": links,
-        "cookies": cookies_in(cookies),
+        "links": links_in(headers["link"], str(response.url)) if "link" in headers else {},
+        "cookies": cookies_in(response.cookies) if response.cookies else {},
         "body": None,
     }
 
@@ -93,15 +67,15 @@ def answer_in(output: Json) -> Answer:
     return Answer(output.get("body"), status, _retry_after(str(wait)), is_unclear=status in _IN_DOUBT)
 
 
-async def content(response: httpx.Response, attempt: AttemptContext, limit: int) -> bytes:
+async def content(response: Response, attempt: AttemptContext, limit: int) -> bytes:
     """The body, decompressed. The limit holds both before and after."""
-    received = bytearray()
-    async for chunk in cast(httpx.AsyncByteStream, response.stream):
+    received = io.BytesIO()
+    while chunk := await response.read():
         attempt.progressed()
-        received += chunk
-        if len(received) > limit:
+        received.write(chunk)
+        if received.tell() > limit:
             raise too_large(f"The answer to {attempt.doing}", limit)
-    data, codings = bytes(received), headers_of(response).get("content-encoding")
+    data, codings = received.getvalue(), response.headers.get("content-encoding")
     if not data or not codings:
         return data
     try:
@@ -117,16 +91,16 @@ async def content(response: httpx.Response, attempt: AttemptContext, limit: int)
 
 
 def body_fields(
-    data: bytes, response: httpx.Response, attempt: AttemptContext, format: BodyFormat | None = None
+    data: bytes, response: Response, attempt: AttemptContext, format: BodyFormat | None = None
 ) -> Object:
     """The body in that format. Without one: JSON parsed, text decoded, and binary types in base64."""
 
     def unreadable(what: str, text: str, suggestion: str | None = None) -> StepError:
-        status = response.status_code
+        status = response.status
         message = f"{attempt.doing} answered {status} with a body {what}."
         return StepError("parse_error", message, type="data", status=status, body=text, suggestion=suggestion)
 
-    content_type = headers_of(response).get("content-type")
+    content_type = response.headers.get("content-type")
     if data and content_type and not format and not is_text(content_type):
         return _binary(data, attempt)
     try:
@@ -154,21 +128,21 @@ def _binary(data: bytes, attempt: AttemptContext) -> Object:
     return {"body": base64.b64encode(attempt.redact.binary(data)).decode(), "encoding": "base64"}
 
 
-async def status_error(response: httpx.Response, attempt: AttemptContext) -> StepError:
-    status = response.status_code
+async def status_error(response: Response, attempt: AttemptContext) -> StepError:
+    status = response.status
     try:
         body = body_fields(await content(response, attempt, _MAX_ERROR_BODY_BYTES), response, attempt)["body"]
     except StepError as unreadable:
         body = unreadable.error["body"]
-    except httpx.TransportError:
+    except aiohttp.ClientError:
         body = None
     code = _CODES.get(status) or ("server_error" if status >= 500 else "bad_request")
     return StepError(
         code,
-        f"{attempt.doing} answered {f'{status} {httpx.codes.get_reason_phrase(status)}'.strip()}.",
+        f"{attempt.doing} answered {response.status_line}.",
         type="partner",
         retryable=status in _RETRYABLE,
-        retry_after=_retry_after(headers_of(response).get("retry-after", "")),
+        retry_after=_retry_after(response.headers.get("retry-after", "")),
         suggestion=_SUGGESTIONS.get(code),
         status=status,
         body=body,

@@ -13,12 +13,12 @@ import httpx
 from catchflow.activities.kinds.http.auth import Tokens, basic, credentials
 from catchflow.activities.kinds.http.body import encoded, request_body
 from catchflow.activities.kinds.http.kind import BodyFormat, Http
+from catchflow.activities.kinds.http.messages import Request, Response
 from catchflow.activities.kinds.http.response import (
     THREAD_BYTES,
     body_fields,
     content,
     head_fields,
-    headers_of,
     status_error,
 )
 from catchflow.activities.kinds.http.transport import Transports, connection_error
@@ -46,7 +46,7 @@ async def perform(http: Http, attempt: AttemptContext) -> Json:
 async def exchange(
     http: Http,
     attempt: AttemptContext,
-    read: Callable[[httpx.Response, AttemptContext], Awaitable[T]],
+    read: Callable[[Response, AttemptContext], Awaitable[T]],
     doing: str | None = None,
 ) -> T:
     """Send a request, and `read` an answer that is no failure. `doing` takes the URL's place in messages."""
@@ -55,12 +55,12 @@ async def exchange(
     try:
         response = await _authorized(http, url, connection, attempt)
         try:
-            if response.status_code >= 400 and response.status_code not in http.accept:
+            if response.status >= 400 and response.status not in http.accept:
                 raise await status_error(response, attempt)
             return await read(response, attempt)
         finally:
-            await response.aclose()
-    except (httpx.TransportError, aiohttp.ClientError) as error:
+            response.close()
+    except aiohttp.ClientError as error:
         raise connection_error(error, attempt) from None
 
 
@@ -112,9 +112,9 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 async def _request(
     http: Http, url: httpx.URL, connection: Connection | None, attempt: AttemptContext
-) -> httpx.Request:
+) -> Request:
     body, content_type = await request_body(http, connection, attempt)
-    headers: dict[str, str | None] = {**_DEFAULT_HEADERS, "content-type": content_type}
+    headers: dict[str, str | None] = {"content-type": content_type}
     if attempt.effect != "read":
         headers["idempotency-key"] = attempt.idempotency_key
     if url.userinfo:
@@ -126,20 +126,17 @@ async def _request(
     if http.signing_secret:
         headers |= _signature(http.signing_secret, body, attempt)
     headers |= {name.lower(): value for name, value in http.headers.items()}
-    sent = {name: value.strip() for name, value in headers.items() if value is not None}
-    for name, value in sent.items():
-        if value is not _DEFAULT_HEADERS.get(name) and (
-            not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value)
-        ):
+    sent = _DEFAULT_HEADERS.copy()
+    for name, value in headers.items():
+        if value is None:
+            sent.pop(name, None)
+        elif _HEADER_NAME.fullmatch(name) and not _CONTROL.search(value := value.strip()):
+            sent[name] = value
+        else:
             raise invalid_input(
                 f"{attempt.doing} can't be sent: the header {name!r} has a forbidden character."
             )
-    encoded_headers = [(name.encode(), value.encode()) for name, value in sent.items()]
-    # With a stream, httpx leaves Host and Content-Length to aiohttp, and builds the headers only once.
-    request = httpx.Request(http.method, url, headers=encoded_headers, stream=httpx.ByteStream(body))
-    request.read()
-    request.headers.encoding = "utf-8"
-    return request
+    return Request(http.method, url, sent, body)
 
 
 def _signature(secret: str, body: bytes, attempt: AttemptContext) -> dict[str, str]:
@@ -159,14 +156,14 @@ def _signature(secret: str, body: bytes, attempt: AttemptContext) -> dict[str, s
 
 async def _authorized(
     http: Http, url: httpx.URL, connection: Connection | None, attempt: AttemptContext
-) -> httpx.Response:
+) -> Response:
     """Send the request, and tell the cache of OAuth tokens of each refusal."""
     grant = connection.auth.oauth2 if connection and connection.auth else None
     if not grant:
         return await _followed(http, await _request(http, url, connection, attempt), connection, attempt)
     tokens = attempt.pool(Tokens)
 
-    async def send() -> httpx.Response:
+    async def send() -> Response:
         request = await _request(http, url, connection, attempt)
         try:
             response = await _followed(http, request, connection, attempt)
@@ -174,42 +171,39 @@ async def _authorized(
             if failure.error["code"] == "bad_redirect":
                 tokens.refused(grant, request.headers.get("authorization"), failure.error["status"])
             raise
-        if response.status_code >= 400:
-            tokens.refused(grant, request.headers.get("authorization"), response.status_code)
+        if response.status >= 400:
+            tokens.refused(grant, request.headers.get("authorization"), response.status)
         return response
 
     response = await send()
-    if response.status_code != 401 or attempt.accepted:
+    if response.status != 401 or attempt.accepted:
         return response
     # The token may have been revoked early. A refused request did nothing, so it is safe to send again.
-    await response.aclose()
+    response.close()
     attempt.sent = False
     return await send()
 
 
 async def _followed(
-    http: Http, request: httpx.Request, connection: Connection | None, attempt: AttemptContext
-) -> httpx.Response:
+    http: Http, request: Request, connection: Connection | None, attempt: AttemptContext
+) -> Response:
     for redirects in range(MAX_REDIRECTS + 1):
         response = await attempt.pool(Transports).send(request, connection, attempt)
-        response.request = request
-        how = (
-            None if response.status_code in http.accept else _led_astray(response, redirects, http.redirects)
-        )
+        how = None if response.status in http.accept else _led_astray(response, redirects, http.redirects)
         if how and _is_delivery(http, attempt):
-            await response.aclose()
+            response.close()
             raise StepError(
                 "bad_redirect",
                 f"{attempt.doing} {how}, so it does not count as delivered.",
                 type="partner",
-                status=response.status_code,
+                status=response.status,
                 suggestion="Check the URL, and that no sign-in page stands before it.",
                 # Unless its author knows better, the receiver may have acted before it redirected.
                 outcome_unknown=http.delivery is None,
             )
-        if not (response.has_redirect_location and http.redirects):
+        if not (response.is_redirect and http.redirects):
             return response
-        await response.aclose()
+        response.close()
         request, before = _redirected(request, response, attempt), request
         if connection and _origin(request.url) != _origin(before.url):
             connection = connection.model_copy(update={"cert_file": None, "key_file": None})
@@ -223,23 +217,21 @@ def _is_delivery(http: Http, attempt: AttemptContext) -> bool:
     return bool(http.signing_secret) or attempt.is_in_on_error_flow
 
 
-def _led_astray(response: httpx.Response, redirects: int, may_follow: bool) -> str | None:
+def _led_astray(response: Response, redirects: int, may_follow: bool) -> str | None:
     """How a delivery missed its receiver. One that has moved answers 301, 307 or 308, and then with no page."""
-    status = response.status_code
-    if 300 <= status < 400 and not (
-        may_follow and status in (301, 307, 308) and response.has_redirect_location
-    ):
-        return f"answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
-    if redirects and status < 300 and media_type(headers_of(response).get("content-type")) == "text/html":
+    status = response.status
+    if 300 <= status < 400 and not (may_follow and status in (301, 307, 308) and response.is_redirect):
+        return f"answered {response.status_line}"
+    if redirects and status < 300 and media_type(response.headers.get("content-type")) == "text/html":
         # Frameworks label even an empty answer or a bare "ok" as HTML.
-        length = headers_of(response).get("content-length", "")
+        length = response.headers.get("content-length", "")
         if status == 200 and not (length.isdecimal() and int(length) <= len("accepted")):
             return "was redirected to a web page"
     return None
 
 
-def _redirected(request: httpx.Request, response: httpx.Response, attempt: AttemptContext) -> httpx.Request:
-    method, body, status = request.method, request.content, response.status_code
+def _redirected(request: Request, response: Response, attempt: AttemptContext) -> Request:
+    method, body, status = request.method, request.body, response.status
     headers = {
         name: value for name, value in request.headers.items() if name not in ("host", "content-length")
     }
@@ -261,18 +253,18 @@ def _redirected(request: httpx.Request, response: httpx.Response, attempt: Attem
         if attempt.redact.binary(body) != body or (body and "body" in attempt.fields_with_secrets):
             raise _bad_redirect(f"to {url.host}, where the secret in its body must not go", response, attempt)
         headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
-    return httpx.Request(method, url, headers=httpx.Headers(headers, "utf-8"), content=body or None)
+    return Request(method, url, headers, body)
 
 
-def _bad_redirect(how: str, response: httpx.Response, attempt: AttemptContext) -> StepError:
+def _bad_redirect(how: str, response: Response, attempt: AttemptContext) -> StepError:
     message = f"{attempt.doing} was redirected {how}."
-    return StepError("bad_redirect", message, type="partner", status=response.status_code)
+    return StepError("bad_redirect", message, type="partner", status=response.status)
 
 
-async def _output(format: BodyFormat | None, response: httpx.Response, attempt: AttemptContext) -> Object:
+async def _output(format: BodyFormat | None, response: Response, attempt: AttemptContext) -> Object:
     output = head_fields(response)
     # The page of a redirect or an accepted error often isn't what was asked for, and its status is what counts.
-    if attempt.effect != "read" or response.status_code >= 300:
+    if attempt.effect != "read" or response.status >= 300:
         attempt.accepted = output
     declared = output["headers"].get("content-length", "")
     if declared.isdecimal() and int(declared) > attempt.max_bytes and not attempt.doing.startswith("HEAD"):

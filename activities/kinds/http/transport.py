@@ -1,4 +1,4 @@
-"""Sends one httpx request over aiohttp's pool, which is several times faster than httpx's own under load."""
+"""Sends one request over aiohttp's pool, which is several times faster than httpx's own under load."""
 
 import asyncio
 import socket
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from catchflow.activities.connections.tls import tls_context, untrusted
 from catchflow.activities.connections.transfers import sending
 from catchflow.activities.dispatch.attempt import os_reason
+from catchflow.activities.kinds.http.messages import Request, Response
 from catchflow.activities.kinds.http.proxies import Proxies
 from catchflow.language.errors import StepError
 from catchflow.language.kinds.context import AttemptContext
@@ -25,7 +25,7 @@ _KEEP_ALIVE_SECONDS = 1.5
 _UPLOAD_BYTES = 2**14
 
 
-@dataclass
+@dataclass(slots=True)
 class _Exchange:
     """What a request shares with aiohttp's hooks."""
 
@@ -59,51 +59,71 @@ def _checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
 
 
 class Transports:
+    """A worker's HTTP connections: one pool for each set of TLS settings."""
+
     def __init__(self) -> None:
-        self._transports: dict[tuple[ssl.SSLContext | None, str | None], AiohttpTransport] = {}
+        self._sessions: dict[ssl.SSLContext | None, aiohttp.ClientSession] = {}
         self._proxies = Proxies()
 
     async def send(
-        self, request: httpx.Request, connection: Connection | None, attempt: AttemptContext
-    ) -> httpx.Response:
-        """Send one request. With no client in between there are no cookies, redirects or logged URLs."""
-        url = request.url
+        self, request: Request, connection: Connection | None, attempt: AttemptContext
+    ) -> Response:
+        """Send one request, with no cookies or redirects. Raises aiohttp.ClientError."""
+        url, host = request.url, request.url.host
         proxy = self._proxies.of(url, connection, attempt)
-        has_tls = url.scheme == "https" or (proxy or "").startswith("https:")
-        key = (tls_context(connection, attempt) if has_tls else None, proxy)
-        if key not in self._transports:
-            self._transports[key] = _transport(*key)
-        attempt.check_host(url.host, proxied=bool(proxy))
+        has_tls = url.scheme == "https" or bool(proxy and proxy.url.scheme == "https")
+        context = tls_context(connection, attempt) if has_tls else None
+        if context not in self._sessions:
+            self._sessions[context] = _session(context)
+        attempt.check_host(host, proxied=bool(proxy))
         if attempt.traceparent:
             request.headers.setdefault("traceparent", attempt.traceparent)
-        _exchange.set(exchange := _Exchange(attempt, None if proxy else url.host))
-        if len(request.content) < _UPLOAD_BYTES:
-            return await self._transports[key].handle_async_request(request)
-        with sending(exchange.sock, attempt):
-            return await self._transports[key].handle_async_request(request)
+        _exchange.set(exchange := _Exchange(attempt, None if proxy else host))
+        login = {"proxy-authorization": proxy.authorization} if proxy and proxy.authorization else None
+        # aiohttp sends `proxy_headers` only when it opens a tunnel.
+        is_tunnel = url.scheme == "https"
+        answering = self._sessions[context].request(
+            request.method,
+            # As it is, since a signed URL must keep its spelling.
+            URL(str(url), encoded=True),
+            headers=request.headers | login if login and not is_tunnel else request.headers,
+            data=request.body or None,
+            allow_redirects=False,
+            proxy=proxy.url if proxy else None,
+            proxy_headers=login if is_tunnel else None,
+        )
+        if len(request.body) < _UPLOAD_BYTES:
+            answer = await answering
+        else:
+            with sending(exchange.sock, attempt):
+                answer = await answering
+        return Response(answer.status, answer.raw_headers, url, answer.content.readany, answer.release)
 
     async def aclose(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
+        for session in self._sessions.values():
+            await session.close()
 
 
-def _transport(context: ssl.SSLContext | None, proxy: str | None) -> AiohttpTransport:
+def _session(context: ssl.SSLContext | None) -> aiohttp.ClientSession:
     connector = _Connector(
         limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=context or True, socket_factory=_checked_socket
     )
     session = aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), max_field_size=65_536
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=65_536,
+        skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+        auto_decompress=False,
+        # The step's own timeout covers it all.
+        timeout=aiohttp.ClientTimeout(),
     )
     # aiohttp would repeat a GET, PUT or DELETE by itself, behind the step's retry policy.
     # It has no public switch, so a test holds this one in place.
     session._retry_connection = False
-    # `verify` only feeds a context that is unused when a session is given; an empty one spares loading CAs.
-    unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return AiohttpTransport(client=session, verify=unused, proxy=httpx.Proxy(proxy) if proxy else None)
+    return session
 
 
-def connection_error(error: Exception, attempt: AttemptContext) -> StepError:
-    cause = error.__cause__ or error
+def connection_error(cause: aiohttp.ClientError, attempt: AttemptContext) -> StepError:
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
         return untrusted(cause.certificate_error, attempt)
     if isinstance(cause, aiohttp.ClientConnectorError):

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-import httpx
-
 from catchflow.activities.kinds.http.kind import Http
+from catchflow.activities.kinds.http.messages import Response
 from catchflow.activities.kinds.http.step import exchange
 from catchflow.activities.kinds.messages.kinds import Chat
 from catchflow.language.errors import StepError
@@ -51,5 +50,5 @@ async def post(chat: Chat, service: str, message: Object, query: Object, attempt
         raise
 
 
-async def _status(response: httpx.Response, attempt: AttemptContext) -> Object:
-    return {"status": response.status_code}
+async def _status(response: Response, attempt: AttemptContext) -> Object:
+    return {"status": response.status}

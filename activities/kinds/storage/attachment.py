@@ -3,10 +3,9 @@
 from contextlib import suppress
 from email.message import Message
 
-import httpx
-
 from catchflow.activities.kinds.http.kind import Http
-from catchflow.activities.kinds.http.response import content, headers_of
+from catchflow.activities.kinds.http.messages import Response
+from catchflow.activities.kinds.http.response import content
 from catchflow.activities.kinds.http.step import exchange
 from catchflow.activities.kinds.storage.blobs import (
     PLAIN_TEXT,
@@ -46,12 +45,12 @@ async def perform(attachment: Attachment, attempt: AttemptContext) -> Json:
     return await attach(named, attempt)
 
 
-async def _download(response: httpx.Response, attempt: AttemptContext) -> Blob:
-    headers = headers_of(response)
+async def _download(response: Response, attempt: AttemptContext) -> Blob:
+    headers = response.headers
     declared = headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > MAX_STORED_BYTES:
         raise too_large(f"The answer to {attempt.doing}", MAX_STORED_BYTES)
-    name = attempt.redact(_filename(headers.get("content-disposition", "")) or response.request.url.path)
+    name = attempt.redact(_filename(headers.get("content-disposition", "")) or response.url.path)
     return Blob(await content(response, attempt, MAX_STORED_BYTES), headers.get("content-type"), name)
 
 

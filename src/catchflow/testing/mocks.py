@@ -3,13 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import httpx
-
 from catchflow.activities.connections.secrets import Secrets
 from catchflow.activities.dispatch.attempt import Attempt
 from catchflow.activities.kinds.http.cookies import cookies_in
 from catchflow.activities.kinds.http.kind import Http
 from catchflow.activities.kinds.http.links import links_in
+from catchflow.activities.kinds.http.messages import Response
 from catchflow.activities.kinds.http.response import body_fields, status_error
 from catchflow.engine.mock_names import ITEM, mock_of, names_of
 from catchflow.engine.start import Decision
@@ -120,10 +119,7 @@ async def _answer(answer: Answer, step: StepKind, attempt: Attempt) -> Json:
         name.lower(): value for name, value in answer.headers.items()
     }
     if answer.status >= 400 and answer.status not in getattr(step, "accept", ()):
-        response = httpx.Response(
-            answer.status, headers=headers, stream=httpx.ByteStream(to_json(answer.body))
-        )
-        raise await status_error(response, attempt)
+        raise await status_error(Response.whole(answer.status, headers, to_json(answer.body)), attempt)
     links = links_in(headers["link"], getattr(step, "url", "")) if "link" in headers else {}
     cookies = cookies_in([headers.get("set-cookie", "")])
     output = {
@@ -134,5 +130,5 @@ async def _answer(answer: Answer, step: StepKind, attempt: Attempt) -> Json:
         "body": answer.body,
     }
     if isinstance(step, Http) and step.as_ and isinstance(answer.body, str) and answer.status < 300:
-        output |= body_fields(answer.body.encode(), httpx.Response(answer.status), attempt, step.as_)
+        output |= body_fields(answer.body.encode(), Response.whole(answer.status, {}, b""), attempt, step.as_)
     return output

@@ -156,7 +156,7 @@ def test_no_proxy_covers_what_it_does_in_curl(environment, rule, host, is_exempt
     environment("ALL_PROXY", "proxy.test")
     environment("NO_PROXY", rule)
     proxy = Proxies().of(httpx.URL(f"https://{host}/"), None, ConnectionResolver(None, "GET"))
-    assert proxy == (None if is_exempt else "http://proxy.test:1080")
+    assert (proxy and str(proxy.url)) == (None if is_exempt else "http://proxy.test:1080")
 
 
 async def test_an_authority_made_by_plain_openssl_is_trusted(flows):
