@@ -22,7 +22,10 @@ _HOST = re.compile(
 
 
 class Cause(Struct, frozen=True):
-    """Failures that have the same one are one incident. `flow` is the run's, even if a subflow failed it."""
+    """What a failure came from: a flow's step, a code, and for a service its status and host.
+
+    Failures that have the same one are one incident. `flow` is the run's, even if a subflow failed it.
+    """
 
     flow: str
     step: str | None
@@ -36,7 +39,7 @@ class Cause(Struct, frozen=True):
 
     @property
     def id(self) -> str:
-        """Its incident's, which is the same in every process and on every night."""
+        """The id of its incident, which is the same in every process and on every night."""
         return f"inc-{digest(self.flow, self.step, self.code, self.status, self.host)[:12]}"
 
 
@@ -45,7 +48,10 @@ def is_incident_id(text: str) -> bool:
 
 
 def _host(error: Error) -> str | None:
-    """From the message, which has had its secrets removed, and which errors of every release have."""
+    """The host that an error came from.
+
+    It is read from the message, which has had its secrets removed, and which errors of every release have.
+    """
     found = error["type"] in _FROM_OUTSIDE and _HOST.search(error["detail"] or error["message"])
     return found[1].lower() if found else None
 

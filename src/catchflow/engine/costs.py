@@ -12,7 +12,10 @@ _DIGITS = 9
 
 
 def of_entry(entry: Entry) -> float:
-    """With its items and its compensation. The steps of a branch or a group have entries of their own."""
+    """What a step has cost, with its items and its compensation.
+
+    The steps of a branch or a group have entries of their own.
+    """
     own = (made.get("cost", 0) for made in entry.attempts)
     undone = of_journal(entry.undo.steps) if entry.undo else 0
     return total([entry.spent, *own, *map(of_item, items_of(entry)), undone])
@@ -27,11 +30,12 @@ def of_journal(journal: Journal | None) -> float:
 
 
 def keeping(old: Entry, new: Entry) -> Entry:
-    """The entry that takes another's place, having cost as much."""
+    """Return `new` in place of `old`, with whatever `old` had cost carried over."""
     lost = 0 if new is old else total([of_entry(old), -of_entry(new)])
     return replace(new, spent=total([new.spent, lost])) if lost else new
 
 
 def total(costs: Iterable[float]) -> float:
+    """Add costs up without the error of floats."""
     exact = round(fsum(costs), _DIGITS)
     return int(exact) if exact.is_integer() else exact

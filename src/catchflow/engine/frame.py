@@ -15,7 +15,7 @@ from catchflow.language.values import Json, Object
 
 @dataclass(slots=True)
 class Lane:
-    """Steps that run one after another."""
+    """Steps that run one after another. The next waits until Temporal has the changes up to `written`."""
 
     # `Changes.count` just after its last write.
     written: int = 0
@@ -23,6 +23,8 @@ class Lane:
 
 @dataclass(slots=True)
 class Frame:
+    """What a block of steps runs in: its scope, its journal and its place in the run."""
+
     run: RunState
     # The interpreter's, so that the steps which hold steps need not import it.
     interpret: Callable[[list[Node], "Frame"], Awaitable[Json]]
@@ -45,18 +47,20 @@ class Frame:
 
     @property
     def credentials(self) -> Credentials:
-        """Those that the run, or the item, has come by so far."""
+        """The credentials that the run, or the item, has come by so far."""
         known: Credentials = self.scope[IN_SCOPE]
         return known
 
     def salt_of(self, node: Node, entry: Entry) -> str:
+        """What a step's idempotency key and uuids are made from. It changes when the step starts over."""
         return f"{self.salt}/{node.key}.{entry.generation}"
 
     def note_trouble(self) -> None:
+        """Mark the item, or else the run, as having gone on past an error."""
         (self.item or self.run.totals).troubled = True
 
     def count_handled(self, error: Error | None) -> None:
-        """An item's errors count once, when it ends."""
+        """Count a handled error against the flow's budget. An item's errors count once, when it ends."""
         if not self.item:
             self.run.totals.handled += 1
             self.run.on_handled(error)
@@ -64,6 +68,8 @@ class Frame:
 
 @dataclass(slots=True)
 class Visit:
+    """One step while it is being run: its node, its frame, its journal entry and its row."""
+
     node: Node
     frame: Frame
     entry: Entry
@@ -84,7 +90,7 @@ class Visit:
 
     @property
     def timeout(self) -> float | None:
-        """That of the current attempt, for a step whose attempts the engine makes itself."""
+        """The timeout of the current attempt, for a step whose attempts the engine makes itself."""
         timeouts = self.node.timeouts
         return timeouts[min(len(self.entry.attempts), len(timeouts) - 1)] if timeouts else None
 
@@ -100,7 +106,7 @@ class Visit:
         return await self.run.host.load(self.entry.stored) if self.entry.stored else self.entry.output
 
     def touch(self) -> None:
-        """Call it after a change to the entry, before the next `await`."""
+        """Have the entry's changes reported. Call it after a change, before the next `await`."""
         entry, run = self.entry, self.frame.run
         run.changes.add(self.at, entry)
         if row := self.row:

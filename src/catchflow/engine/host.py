@@ -34,7 +34,8 @@ class Host(Carrier, Protocol):
     async def give_way(self) -> bool:
         """Let other runs have the processor, if they are due. False if the next step is for the next segment."""
 
-    async def load(self, stored: Stored) -> Json: ...
+    async def load(self, stored: Stored) -> Json:
+        """Fetch a value that is in the object store."""
 
     async def put(self, data: bytes) -> str:
         """Keep JSON in the object store, and return its name."""

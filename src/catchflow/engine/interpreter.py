@@ -65,6 +65,7 @@ async def block(nodes: list[Node], frame: Frame) -> Json:
 
 
 async def step(node: Node, frame: Frame, perform: Perform | None = None) -> Json:
+    """Run one step with its rules, and return its output. Raises StepError, Stopped and Goto."""
     while not await frame.run.host.give_way():
         await frame.run.next_segment(node.id, None)
     visit = _begin(node, frame)
@@ -108,7 +109,10 @@ def _begin(node: Node, frame: Frame) -> Visit:
 
 
 def _raise_recorded_failure(visit: Visit) -> None:
-    """A step with steps inside is entered all the same, unless the values that they left are at hand."""
+    """Raise again the failure or the stop that the journal has for a step.
+
+    A step with steps inside is entered all the same, unless the values that they left are at hand.
+    """
     entry = visit.entry
     if entry.phase == "cancelled" and not visit.node.blocks:
         raise Stopped

@@ -31,6 +31,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 
 
 class AttemptRecord(TypedDict):
+    """One attempt at a step: its times, its error and what it cost."""
+
     attempt: int
     started_at: str
     ended_at: str
@@ -86,6 +88,8 @@ class Undo(Record, kw_only=True):
 
 
 class LoopProgress(Record, kw_only=True):
+    """The counts of a loop's items."""
+
     total: int
     done: int = 0
     failed: int = 0
@@ -106,6 +110,8 @@ class Checkpoint(Record, kw_only=True):
 
 
 class Rounds(Checkpoint, kw_only=True):
+    """How far a `repeat` has got, and which of its rounds have been moved out of the journal."""
+
     # So many have left the entry's `items`. The latest bundle of their results is in the store, if there is one.
     put_away: int = 0
     bundle: str | None = None
@@ -203,6 +209,7 @@ class Entry(Outcome, kw_only=True):
 
     @property
     def all_keys_used(self) -> int:
+        """How many idempotency keys services have answered for this step."""
         return self.keys_used + sum("answered" in made for made in self.attempts)
 
     def settle(self, outcome: Outcome, now: float) -> None:

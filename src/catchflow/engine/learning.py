@@ -1,4 +1,6 @@
-"""How a run learns of credentials, and hands them to its items, subflows and compensation and back."""
+"""Tracks the credentials that a run comes by, and hands them to its items, subflows and compensation and
+back.
+"""
 
 from collections.abc import Iterable
 from typing import cast
@@ -13,7 +15,9 @@ from catchflow.language.values import Json, Object
 
 
 def learn_from(visit: Visit, result: Json, is_output: bool = True) -> None:
-    """Those in a step's output or its error's body, and those that its items or its subflow have named."""
+    """Note the credentials in a step's output or its error's body, and those that its items or its subflow
+    have named.
+    """
     node, entry, known = visit.node, visit.entry, visit.frame.credentials
     known |= credentials.of_output(node.kind, result, node.secret, known) if is_output else found_in(result)
     if entry.credentials or entry.items:
@@ -21,11 +25,13 @@ def learn_from(visit: Visit, result: Json, is_output: bool = True) -> None:
 
 
 def learn_named(visit: Visit, holders: Iterable[Entry | Item]) -> None:
+    """Note the credentials that these entries or items have named."""
     groups = (group for holder in holders if holder.credentials for group in holder.credentials.values())
     visit.frame.credentials.update(credentials.grouped(secret for group in groups for secret in group))
 
 
 def without_echoes(error: Error, frame: Frame) -> Error:
+    """An error without the credentials that the run knows."""
     shown = credentials.mask({"message": error["message"], "input": error["input"]})
     return credentials.without_echoes(cast(Error, {**error, **shown}), frame.credentials)
 
@@ -38,7 +44,7 @@ def with_credentials(part: Object, frame: Frame) -> Object:
 
 
 def for_subflow(visit: Visit, input: Json) -> Credentials:
-    """Those that are fields of the input are found again there."""
+    """The credentials to hand to a subflow. Those that are fields of the input are found again there."""
     known = visit.frame.credentials
     handed = dict(known) if credentials.are_few(known) else within(input, known, but=found_in(input))
     return handed | {ALL_SECRET: []} if visit.node.secret else handed

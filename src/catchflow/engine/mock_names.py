@@ -1,4 +1,4 @@
-"""What a flow test's mocks may call a step."""
+"""Matches the steps of a flow test to their mocks, which may name a step in several ways."""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +9,12 @@ ITEM = re.compile(r"\[\d+\]")
 
 
 def names_of(path: str) -> list[str]:
-    """For the step at a path such as `loop[2]/send`, most specific first."""
+    """The names of the step at a path such as `loop[2]/send`, the most specific first."""
     step = path.rpartition("/")[2]
     items = ITEM.findall(path)
     return [path, *([step + items[-1]] if items else []), ITEM.sub("", path), step]
 
 
 def mock_of(path: str, mocks: Mapping[str, T]) -> T | None:
+    """The mock that names this step most specifically."""
     return next((mocks[name] for name in names_of(path) if name in mocks), None)

@@ -13,7 +13,10 @@ _UNNEEDED = nullcontext()
 
 
 def of_step(visit: Visit) -> AbstractContextManager[None]:
-    """For a step's own expressions. Its attempts share one occasion, so a write's request stays the same."""
+    """Put the occasion of a step's own expressions in force.
+
+    Its attempts share one occasion, so a write's request stays the same.
+    """
     node, entry = visit.node, visit.entry
     if not node.calls:
         return _UNNEEDED
@@ -24,7 +27,7 @@ def of_step(visit: Visit) -> AbstractContextManager[None]:
 
 
 def of_rules(visit: Visit) -> AbstractContextManager[None]:
-    """For the rules of a step that has failed, which may be long after it began."""
+    """Put in force the occasion of a failed step's rules, which may run long after it began."""
     node, entry = visit.node, visit.entry
     if not node.calls:
         return _UNNEEDED
@@ -35,7 +38,10 @@ def of_rules(visit: Visit) -> AbstractContextManager[None]:
 
 
 def passing(frame: Frame, label: str, now: float | None = None) -> AbstractContextManager[None]:
-    """For expressions whose result is recorded, such as an item's `output`. The occasion itself is not."""
+    """Put an occasion in force for expressions whose result is recorded, such as an item's `output`.
+
+    The occasion itself is not.
+    """
     return in_force(_with_callbacks(_occasion(frame, f"{frame.salt}/{label}", now), frame, label))
 
 
@@ -44,6 +50,9 @@ def _occasion(frame: Frame, place: str, now: float | None = None) -> Occasion:
 
 
 def _with_callbacks(occasion: Occasion, frame: Frame, step: str) -> Occasion:
-    """They are not kept in the entry: they come out the same each time, and a resume may have a public URL."""
+    """Add a step's callback URLs to its occasion.
+
+    They are not kept in the entry: they come out the same each time, and a resume may have a public URL.
+    """
     callbacks = inbox.callbacks(frame, step)
     return replace(occasion, callbacks=callbacks) if callbacks else occasion

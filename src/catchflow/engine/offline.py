@@ -12,7 +12,7 @@ from catchflow.language.values import Json
 
 
 class OfflineHost:
-    """It admits no call."""
+    """A `Host` that only loads stored values, and admits no call."""
 
     is_backlogged = False
 
@@ -29,7 +29,7 @@ class OfflineHost:
         return await self._load(stored)
 
     async def put(self, data: bytes) -> str:
-        """What such a walk does is thrown away."""
+        """Keep nothing, since whatever such a walk does is thrown away."""
         return ""
 
     async def late_outcome(self, ticket: str) -> Outcome | None:
@@ -43,7 +43,7 @@ class OfflineHost:
 
 
 async def walk(run: Run, host: OfflineHost) -> None:
-    """Return once the run has ended, or can get no further."""
+    """Walk a run until it has ended, or can get no further."""
     changed = asyncio.Event()
     run.state.strands.on_change, run.state.reads_all_results = changed.set, True
     run.go_on(host, Order(after=Position()))

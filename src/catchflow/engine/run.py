@@ -50,6 +50,8 @@ def _unaccounted(steps: str) -> StepError:
 
 
 class Run:
+    """One run in a worker's memory. Each segment calls `go_on`, until the run has its `end`."""
+
     def __init__(self, state: RunState, input: Json) -> None:
         setup = state.setup
         self.state, self._input, self._replay = state, input, setup.replay
@@ -91,6 +93,7 @@ class Run:
             self.halt(StepError("too_large", message, type="resource", suggestion=suggestion))
 
     def raise_if_broken(self) -> None:
+        """Raise the exception, if a bug has ended the run's task."""
         if self._task and self._task.done():
             self._task.result()
 
@@ -246,7 +249,10 @@ class Run:
         return end
 
     def _final_error(self, error: Error) -> Error:
-        """Whatever ended the run, it says whether a write is in doubt, and its step has a row in Temporal's UI."""
+        """The error that the run ends with.
+
+        Whatever ended it, it says whether a write is in doubt, and its step has a row in Temporal's UI.
+        """
         state = self.state
         error = mask_error(error, self._frame.credentials)
         unknown = any(entry.is_in_doubt and not entry.handled for _, entry in entries_of(state.journal))

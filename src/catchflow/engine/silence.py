@@ -73,6 +73,7 @@ _WORDINGS: dict[Reason, _Wording] = {
 
 
 def event_of(reason: Reason) -> DropEvent:
+    """The alert event that a reason for a drop belongs to."""
     return _WORDINGS[reason].event
 
 
@@ -87,6 +88,7 @@ class Audience(BaseModel):
 
 
 def overdue(audience: Audience, id: str, now: float, seconds: float, last_success: float | None) -> Object:
+    """The alert that a flow has had no success for too long."""
     last = last_success and timestamp(last_success)
     failure = StepError(
         "overdue",
@@ -103,7 +105,7 @@ def overdue(audience: Audience, id: str, now: float, seconds: float, last_succes
 def dropped(
     audience: Audience, id: str, now: float, reason: Reason, count: int, since: float, detail: str
 ) -> Object:
-    """`detail` says why the latest was dropped."""
+    """The alert that a flow's triggers have dropped something. `detail` says why the latest was dropped."""
     wording = _WORDINGS[reason]
     message = wording.message.format(flow=audience.flow, counted=f"{count:,} {wording.nouns[count != 1]}")
     message = f"{message} {detail}".strip()
@@ -113,7 +115,10 @@ def dropped(
 
 
 def _alert(audience: Audience, id: str, now: float, failure: StepError, **occasion: object) -> Object:
-    """It has every field of a failure's alert, so that an on-error flow which knows only those still works."""
+    """An alert without a run.
+
+    It has every field of a failure's alert, so that an on-error flow which knows only those still works.
+    """
     error = failure.error | {"flow": audience.flow, "timestamp": timestamp(now)}
     facts: Object = {"status": "not_started", "error": error, "owner": audience.owner, "input": {}}
     return alert(blank_record(id, audience.flow, now) | facts | {"ended_at": timestamp(now)}, **occasion)

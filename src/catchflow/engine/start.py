@@ -21,6 +21,8 @@ MAX_CORRECTED_STEPS = 1000
 
 
 class Decision(Record, kw_only=True):
+    """A person's answer to an approval."""
+
     approved: bool
     by: str
     comment: str | None = None
@@ -134,7 +136,10 @@ class Start(Record, kw_only=True):
     clock: float | None = None
 
     def is_parents(self, has_parent: bool) -> bool:
-        """Whether a run gave it to its child. Temporal vouches for the parent, and a digest's start has no `facts`."""
+        """Whether it came from a parent run, and so can be trusted.
+
+        Temporal vouches for the parent, and a digest's start has no `facts`.
+        """
         return has_parent and self.facts is not None
 
     def carries_on(self, run_id: str) -> bool:

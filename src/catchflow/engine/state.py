@@ -17,6 +17,8 @@ from catchflow.language.values import MAX_DEPTH, Json, check_depth, size
 
 
 class RunState:
+    """A run's plan, journal, ledger and strands, and the host that it is in just now."""
+
     host: Host
 
     def __init__(
@@ -48,6 +50,7 @@ class RunState:
         self.postponed: dict[Waiter, str] = {}
 
     def now(self) -> float:
+        """The time, with the waits that a flow test has skipped."""
         return time.time() + self.totals.skipped
 
     def flow_time(self) -> float:
@@ -56,10 +59,11 @@ class RunState:
 
     @property
     def is_undoing(self) -> bool:
+        """Whether the run has stopped, and has steps to compensate."""
         return self.totals.steps_done is False and self.flow.compensates
 
     def clear_reported(self) -> None:
-        """All that has changed is on its way into the history."""
+        """Forget the changes so far, which are on their way into the history."""
         self.is_setup_reported = True
         self.changes.clear()
         self.ledger.clear()
@@ -72,14 +76,16 @@ class RunState:
             self.stop.trigger()
 
     def activity_id(self, path: str) -> str:
+        """A new id for an activity or another need of the step at this path."""
         self.totals.serial += 1
         return f"{path[-150:]} #{self.totals.serial}"
 
     def child_id(self, label: str) -> str:
+        """A new id for a workflow that this run starts."""
         return ids.derived(self.setup.run_id, self.execution, label, self.activity_id(label))
 
     async def sleep_until(self, at: float, stop: Stop, summary: str) -> None:
-        """Raises Stopped."""
+        """Wait until a time. `summary` names the wait in Temporal's UI. Raises Stopped."""
         began = self.flow_time()
         if at > self.now():
             waiter = new_waiter()
@@ -91,7 +97,7 @@ class RunState:
         self._slept_from = began
 
     def note_wait(self, seconds: float) -> None:
-        """Call it straight after `sleep_until`."""
+        """In a flow test, record a wait and move the mocked clock. Call it straight after `sleep_until`."""
         if self.is_test:
             self.totals.waits.append(seconds)
             self.move_clock((self._slept_from or self.flow_time()) + seconds)
@@ -101,6 +107,7 @@ class RunState:
             self.totals.clock, self._slept_from = max(self.flow_time(), to), None
 
     async def next_segment(self, summary: str, stop: Stop | None) -> None:
+        """Wait until the run is in its next segment."""
         waiter = new_waiter()
         self.postponed[waiter] = summary
         await self.strands.park(waiter, stop)

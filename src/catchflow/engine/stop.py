@@ -18,7 +18,7 @@ class Stop:
         return Stop(self._on_trigger, self)
 
     def apart(self) -> "Stop":
-        """One for work that must go on whatever becomes of this one."""
+        """A new stop that this one doesn't set, for work that must go on whatever happens."""
         return Stop(self._on_trigger)
 
     @property
@@ -31,5 +31,6 @@ class Stop:
             self._on_trigger()
 
     def check(self) -> None:
+        """Raise Stopped if it is set."""
         if self.is_set:
             raise Stopped

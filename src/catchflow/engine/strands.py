@@ -14,6 +14,8 @@ Work = Coroutine[Any, Any, None]
 
 @dataclass(order=True, slots=True)
 class Alarm:
+    """A callback that is due at a time. Setting `ring` to None calls it off."""
+
     at: float
     # What Temporal's UI says of the timer, if the run has nothing else to do until then.
     summary: str = field(compare=False)
@@ -22,7 +24,10 @@ class Alarm:
 
 
 class Strands:
-    """A strand is running unless it is parked. I/O counts as running: it needs its worker."""
+    """Counts the tasks of a run that are running, and keeps its alarms.
+
+    A strand is running unless it is parked. I/O counts as running: it needs its worker.
+    """
 
     def __init__(self) -> None:
         # Called when all are parked, an alarm is set, or a stop is triggered.
@@ -33,6 +38,7 @@ class Strands:
 
     @property
     def is_idle(self) -> bool:
+        """Whether every strand is parked or has ended."""
         return not self._running
 
     def start(self, work: Work) -> "asyncio.Task[None]":
@@ -42,7 +48,10 @@ class Strands:
         return task
 
     async def together(self, works: Sequence[Work], stop: Stop) -> None:
-        """Return when all have ended. If one raises, `stop` ends the others first."""
+        """Run these side by side, and return when all have ended.
+
+        If one raises, `stop` ends the others first.
+        """
         left = len(works)
         if left == 1:
             await works[0]

@@ -25,6 +25,8 @@ _NOWHERE = "https://catchflow.invalid"
 
 
 class Token(NamedTuple):
+    """The secret part of a callback URL: where its event goes, and the proof that the run handed it out."""
+
     inbox: str
     channel: str
     # The step that handed it out. Two partners may well answer with the same body.
@@ -33,6 +35,7 @@ class Token(NamedTuple):
 
     @classmethod
     def read(cls, written: str) -> Self | None:
+        """Parse a token from a URL. None if it is malformed."""
         found = _TOKEN.fullmatch(written)
         return cls(*found.groups()) if found else None
 
@@ -57,7 +60,7 @@ class Callbacks(Struct, kw_only=True, omit_defaults=True):
     is_trial: bool = False
 
     def url(self, event: Json) -> str:
-        """Raises StepError, and ValueError."""
+        """The step's callback URL for an event. Raises StepError, and ValueError."""
         if not isinstance(event, str):
             raise ValueError(f"callback_url wants an event's name, found {kind_of(event)}")
         if self.is_trial:
@@ -78,4 +81,5 @@ class Callbacks(Struct, kw_only=True, omit_defaults=True):
 
 
 def written(token: Token) -> str:
+    """A token as it stands in a URL."""
     return TOKEN_PREFIX + "".join(token)

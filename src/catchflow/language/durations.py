@@ -41,6 +41,7 @@ def spoken(duration: float) -> str:
 
 
 def timestamp(epoch: float) -> str:
+    """A time in UTC to the millisecond, as records have it."""
     second, millisecond = divmod(int(epoch * 1000), 1000)
     return f"{_to_the_second(second)}.{millisecond:03}Z"
 
@@ -51,6 +52,7 @@ def _to_the_second(second: int) -> str:
 
 
 def epoch(stamp: str) -> float:
+    """The seconds since 1970 of a `timestamp`."""
     return datetime.fromisoformat(stamp).timestamp()
 
 

@@ -230,6 +230,7 @@ def is_fatal(error: Error) -> bool:
 
 
 def too_large(what: str, limit: int) -> StepError:
+    """The error for a value that is over a limit of size."""
     return StepError(
         "too_large",
         f"{what} is larger than the limit of {spoken_size(limit)}.",
@@ -239,10 +240,12 @@ def too_large(what: str, limit: int) -> StepError:
 
 
 def invalid_input(message: str, suggestion: str | None = None) -> StepError:
+    """The error for a value that a step or a flow can't work with."""
     return StepError("invalid_input", message, type="validation", suggestion=suggestion)
 
 
 def internal_error(bug: BaseException) -> StepError:
+    """The error for a bug in Catchflow itself."""
     return StepError(
         "internal_error",
         f"Catchflow met an error of its own: {type(bug).__name__}: {bug}",

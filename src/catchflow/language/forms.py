@@ -9,7 +9,10 @@ _MAX_UNKNOWN = 5
 
 
 def checked_values(given: Json, fields: dict[str, Object]) -> Object:
-    """The values with their defaults. Raises StepError, whose body names each bad field."""
+    """Check an approver's values, and return them with their defaults.
+
+    Raises StepError, whose body names each bad field.
+    """
     given = {} if given is None else given
     if not isinstance(given, dict):
         raise invalid_input(f"Invalid values: wanted a mapping; found {kind_of(given)}.")

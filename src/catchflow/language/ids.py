@@ -33,17 +33,24 @@ def located(run_id: str) -> tuple[str, str | None]:
 
 
 def family(workflow_id: str) -> str:
+    """The id of the first run that a workflow descends from."""
     return workflow_id.partition("~")[0]
 
 
 def derived(workflow_id: str, execution: str, label: str, *distinct: object) -> str:
-    """The same for the same arguments, so Temporal refuses a second start. `execution` is Temporal's run id."""
+    """The id of a workflow that a run starts.
+
+    It is the same for the same arguments, so Temporal refuses a second start. `execution` is Temporal's run
+    id.
+    """
     return f"{family(workflow_id)}~{label}-{digest(execution, *distinct)[:12]}"
 
 
 def handler_id(workflow_id: str, execution: str) -> str:
+    """The id of a run's on-error run."""
     return derived(workflow_id, execution, "on-error")
 
 
 def successor_id(workflow_id: str, execution: str) -> str:
+    """The id of the run that resumes this one."""
     return derived(workflow_id, execution, "resume")

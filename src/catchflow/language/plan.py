@@ -24,6 +24,8 @@ OUTPUT = "output"
 
 
 class CheckPlan(BaseModel):
+    """One compiled check of a step's `expect`."""
+
     # It must fit the schema, or be true if there is none.
     value: Json = None
     json_schema: Object | None = None
@@ -33,6 +35,8 @@ class CheckPlan(BaseModel):
 
 
 class RulePlan(BaseModel):
+    """One compiled `on_error` rule."""
+
     # An expression, or the types, codes and statuses that match.
     when: str | Object | None = None
     steps: list["Node"] = []
@@ -93,6 +97,7 @@ class Node(BaseModel):
 
     @property
     def is_write(self) -> bool:
+        """Whether it may change something. A subflow counts as a write."""
         return self.kind == "flow" or self.effect in ("write", "idempotent")
 
     @property
@@ -113,6 +118,7 @@ class Node(BaseModel):
         return frozenset(node.key for block in self.blocks.values() for node in walk(block))
 
     def inner(self) -> Iterator["Node"]:
+        """Every step inside it, at any depth."""
         for block in (*self.blocks.values(), *self.side_blocks):
             yield from walk(block)
 
@@ -170,16 +176,20 @@ class Node(BaseModel):
 
     @cached_property
     def compensates(self) -> bool:
+        """Whether it, or a step inside it, has a `compensate`."""
         return any(node.compensate for node in walk([self]))
 
 
 def walk(nodes: list[Node]) -> Iterator[Node]:
+    """Every one of these steps, each followed by those inside it."""
     for node in nodes:
         yield node
         yield from node.inner()
 
 
 class FlowPlan(BaseModel):
+    """One compiled flow."""
+
     name: str
     description: str | None = None
     owner: str | None = None
@@ -248,6 +258,7 @@ class FlowPlan(BaseModel):
         return uses_of(self.messages)
 
     def alone(self) -> "Plan":
+        """A plan that has only this flow."""
         return Plan(root=self.name, flows={self.name: self})
 
     def needs(self) -> list[str]:
@@ -296,6 +307,7 @@ class Plan(BaseModel):
 
     @cached_property
     def stored(self) -> Object:
+        """The plan as a history keeps it."""
         return self.model_dump(exclude_defaults=True) | {"format": self.format}
 
     @cached_property
@@ -325,6 +337,7 @@ class Plan(BaseModel):
 
 
 def stored_plan(stored: Object) -> Plan:
+    """Read a plan from what `Plan.stored` gave."""
     return plan_from_json(to_json(stored))
 
 

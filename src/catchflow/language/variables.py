@@ -26,7 +26,7 @@ class VariableStore(Protocol):
 
 
 def checked_name(name: str) -> str:
-    """Raises ValueError."""
+    """Return a name if a variable may have it. Raises ValueError."""
     is_plain = name.isprintable() and name == name.strip() and any(map(str.isalnum, name))
     if not is_plain or len(name) > MAX_NAME_LENGTH:
         raise ValueError(

@@ -4,9 +4,11 @@ NOT_RESUMED = "Catchflow doesn't resume hand-written workflows. Reset it in Temp
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 run` or `1,200 runs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: list[str], most: int = 20) -> str:
+    """Names with commas between them, and how many more there are past `most`."""
     more = f", and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

@@ -30,7 +30,7 @@ class SingleStep(Record, kw_only=True):
 
 
 async def perform(visit: Visit) -> Json:
-    """Raises StepError, and Stopped."""
+    """Make a step's attempts until it has an output, and return that. Raises StepError, and Stopped."""
     node, entry, frame, run = visit.node, visit.entry, visit.frame, visit.run
     if entry.passed_over:
         frame.note_trouble()

@@ -32,6 +32,10 @@ class Judging(Record, kw_only=True):
 
 
 class StepCall(Record, kw_only=True):
+    """All that an attempt at a step needs: its evaluated fields, its idempotency key, its policy and its
+    limits.
+    """
+
     run_id: str
     # The top-level run, for steps with a cost.
     root: str = ""
@@ -119,7 +123,10 @@ class StepCall(Record, kw_only=True):
         return self.timeouts[min(attempt, len(self.timeouts)) - 1]
 
     def key_after(self, before: Attempts) -> str:
-        """A service would repeat its answer to a key that it has answered, so the next attempt has another."""
+        """The idempotency key of the next attempt.
+
+        A service would repeat its answer to a key that it has answered, so the next attempt has another.
+        """
         used = self.keys_used + sum("answered" in made for made in before)
         return digest(self.key, used) if used else self.key
 
@@ -142,6 +149,7 @@ class StepCall(Record, kw_only=True):
     def failed(
         self, before: Attempts, failure: StepError, started: float, ended: float, is_last: bool = False
     ) -> Outcome:
+        """The outcome of a failed attempt, with the delay before the next one if there is to be one."""
         error, last = trimmed(failure.error), self._attempt(before, started, ended)
         last["error"] = {
             "type": error["type"],
@@ -207,5 +215,5 @@ class StepCall(Record, kw_only=True):
 
 
 def _for_attempts(occasion: Occasion | None) -> Occasion | None:
-    """With the same time, and uuids that the step's other fields don't have."""
+    """The occasion for a step's attempts: the same time, and uuids that its other fields don't have."""
     return occasion and replace(occasion, seed=digest(occasion.seed))

@@ -80,7 +80,10 @@ def _end(visit: Visit, check: DoubtPlan) -> None:
 
 
 def _forget_steps(visit: Visit, check: DoubtPlan) -> None:
-    """The write keeps what they cost, and whether a rule went on past one of them."""
+    """Drop a check's steps from the journal.
+
+    The write keeps what they cost, and whether a rule went on past one of them.
+    """
     entry, frame = visit.entry, visit.frame
     inside = {
         node.key: frame.journal.pop(node.key) for node in walk(check.steps) if node.key in frame.journal
@@ -126,7 +129,11 @@ def _plan_resend(visit: Visit, call: StepCall, check: DoubtPlan) -> None:
 
 
 def _still_in_doubt(visit: Visit, cause: Error) -> StepError:
-    """The write's own error, so that its rules apply. An earlier run's is gone, and the check's stands in."""
+    """The error of a write whose check has failed.
+
+    It is the write's own, so that its rules apply. If that was an earlier run's, it is gone, and the check's
+    stands in.
+    """
     own = visit.entry.error
     where = f" at {cause['step']}" if cause["step"] else ""
     before = own["message"] if own else "The write was left in doubt by an earlier run."

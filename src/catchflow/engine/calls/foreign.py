@@ -22,7 +22,10 @@ UNTIL_REPLY = math.inf
 
 
 async def begin(visit: Visit, call: StepCall) -> None:
-    """It may end here already: refused, put off by its limits, or answered by a mock."""
+    """Clear an attempt for the workflow to make.
+
+    It may end here already: refused, put off by its limits, or answered by a mock.
+    """
     entry, run = visit.entry, visit.run
     outcome = await run.host.perform(call, entry.attempts, visit.frame.stop)
     assert outcome
@@ -35,6 +38,7 @@ async def begin(visit: Visit, call: StepCall) -> None:
 
 
 async def finish(visit: Visit, call: StepCall) -> None:
+    """Await the other side's reply, and settle the attempt with it."""
     entry, run, stop = visit.entry, visit.run, visit.frame.stop
     if need_id := entry.need:
         answer = await run.exchange.answer(need_id, lambda: _need(visit, call, need_id), stop)

@@ -19,12 +19,17 @@ from catchflow.language.values import Json, kind_of, text
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether an output has failed its checks, and what the attempt has cost."""
+
     failure: StepError | None = None
     cost: float = 0
 
 
 def judge(call: StepCall, output: Json, doing: str) -> Verdict:
-    """It never raises. A failure with `outcome_unknown` is that of a write which may well have done its work."""
+    """Check an output and work out its cost, without ever raising.
+
+    A failure with `outcome_unknown` is that of a write which may well have done its work.
+    """
     with in_force(call.occasion):
         return _Judge(call, output, doing).verdict()
 
@@ -102,7 +107,7 @@ class _Judge:
         return self._error(StepError.of(cause.error, message=message, outcome_unknown=self._call.is_write))
 
     def _error(self, failure: StepError) -> StepError:
-        """With the answer, and none of the credentials that it would have had masked as an output."""
+        """Add the answer to a failure, without the credentials that it would have had masked as an output."""
         call, answer, error = self._call, self._answer, failure.error
         is_secret = self._judging.is_secret or ALL_SECRET in call.credentials
         error["message"] = mask(error["message"], of_output(call.kind, self._output, is_secret, {}))

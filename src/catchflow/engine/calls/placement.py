@@ -15,7 +15,9 @@ _LOCAL_TIMEOUT_SECONDS = 30
 
 
 def suits_local_segment(call: StepCall, run: RunState) -> bool:
-    """Temporal repeats a local segment whose workflow task is lost, so its calls must bear repeating.
+    """Whether a call may be made in a local segment.
+
+    Temporal repeats a local segment whose workflow task is lost, so its calls must bear repeating.
 
     A flow with writes needs a regular segment anyway, so its reads wait for that one.
     """
@@ -48,6 +50,7 @@ def stretch(visit: Visit) -> list[str]:
 
 
 def summary_of(visit: Visit) -> str:
+    """The name of the segment that begins with this step, for Temporal's UI."""
     names = ", ".join(stretch(visit))
     return names if len(names) <= _SUMMARY_LENGTH else f"{names[:_SUMMARY_LENGTH].rpartition(', ')[0]}, …"
 

@@ -9,7 +9,7 @@ SHORT_WAIT_SECONDS = 0.5
 
 
 async def wait_to_retry(visit: Visit, why: str) -> None:
-    """Until the entry's `until`. Raises Stopped."""
+    """Wait until the entry's `until`, or until `retry-now` ends the wait. Raises Stopped."""
     entry, run, stop = visit.entry, visit.run, visit.frame.stop
     until, summary = entry.until or 0, f"{visit.path}: {why}"
     if not entry.retry_wait and (run.is_test or until - run.now() < SHORT_WAIT_SECONDS):
@@ -28,6 +28,6 @@ async def wait_to_retry(visit: Visit, why: str) -> None:
 
 
 def note_hurry(visit: Visit, hurry: Repair | None) -> None:
-    """One request may end many waits, and is recorded once."""
+    """Record a `retry-now` request, once however many waits it has ended."""
     if hurry and hurry not in visit.run.ledger.summary.notes:
         visit.run.ledger.note(hurry)

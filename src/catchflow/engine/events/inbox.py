@@ -18,7 +18,7 @@ _NEED = "inbox"
 
 
 async def open(frame: Frame) -> None:
-    """Before a run's first step. A flow that waits for no event has no inbox."""
+    """Open a run's inbox, before its first step. A flow that waits for no event has no inbox."""
     run, setup = frame.run, frame.run.setup
     job = setup.replay and setup.replay.job
     handed = seen_from(job.scope if job else setup.scope if setup.role == "subflow" else {})
@@ -43,6 +43,7 @@ async def _opened(frame: Frame, inbox: Inbox) -> Inbox:
 
 
 def opening(setup: Setup, inbox: Inbox) -> Opening:
+    """What a run opens its inbox with."""
     return Opening(
         inbox=inbox.id,
         secret=inbox.secret,
@@ -67,6 +68,7 @@ def _inside(outer: Inbox, frame: Frame, names: Iterable[str]) -> Inbox:
 
 
 def seen_from(scope: Object) -> Inbox | None:
+    """The inbox as a scope sees it, if the run has one."""
     return convert(scope[INBOX], Inbox) if scope.get(INBOX) else None
 
 
@@ -91,6 +93,9 @@ def callbacks(frame: Frame, step: str) -> Callbacks | None:
 
 
 def _restarts(frame: Frame, step: str) -> list[str]:
-    """How often the groups around it have started over. Each attempt asks anew, and may get the same answer."""
+    """How often the groups around a step have started over.
+
+    Each attempt asks anew, and may get the same answer.
+    """
     around = (node for node in frame.run.flow.retried_groups if step in node.block_keys)
     return [str(frame.journal[node.key].generation) for node in around if node.key in frame.journal]

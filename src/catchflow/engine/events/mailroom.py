@@ -28,11 +28,15 @@ class Contents(Record, kw_only=True):
 
 
 def weight(event: Event) -> int:
+    """The bytes that an event counts for against an inbox's limit."""
     return len(event.data.encode()) + ENVELOPE_BYTES
 
 
 class Mailroom:
-    """Each event goes to one step: the oldest event to the step that has waited longest."""
+    """Matches an inbox's events with its waiting steps.
+
+    Each event goes to one step: the oldest event to the step that has waited longest.
+    """
 
     def __init__(self, opening: Opening, contents: Contents) -> None:
         self.opening, self.is_closed = opening, False
@@ -67,7 +71,7 @@ class Mailroom:
 
     @property
     def claimants(self) -> list[Want]:
-        """Those that have been given an event, and have sent no receipt."""
+        """The steps that have been given an event, and have sent no receipt."""
         return [*self._claimants.values()]
 
     @property
@@ -75,6 +79,7 @@ class Mailroom:
         return Usage(events=len(self._seen), kept_bytes=self._bytes)
 
     def take(self, message: Message) -> None:
+        """Apply a message. What must be delivered as a result is added to `outgoing`."""
         match message:
             case Event():
                 self._post(message)
@@ -90,7 +95,7 @@ class Mailroom:
                 self.is_closed = True
 
     def _post(self, event: Event) -> None:
-        """A plain signal can't be refused, so past the limits it is dropped."""
+        """Accept an event. A plain signal can't be refused, so past the limits it is dropped."""
         has_room = len(self._seen) < MAX_EVENTS and self._bytes + weight(event) <= self.opening.max_kept_bytes
         event.only_for = self._repeatable.pop(event.id, None)
         if (event.id not in self._seen or event.only_for) and (has_room or event.is_promised):
@@ -100,7 +105,10 @@ class Mailroom:
             self._offer(event)
 
     def _reopen(self, given: Opening) -> None:
-        """For a successor or a replay. It may ask a partner again, and get the very answer that a step has had."""
+        """Open the inbox again, for a successor or a replay.
+
+        It may ask a partner again, and get the very answer that a step has had.
+        """
         before = self.opening
         if given.run_id != before.run_id:
             self._repeatable, self._takers = self._repeatable | self._takers, {}
@@ -125,7 +133,10 @@ class Mailroom:
             self._offer(event)
 
     def give_up(self, want: Want) -> None:
-        """The event did not reach the step's run. A successor may have made the same claim meanwhile."""
+        """Take back an event that did not reach the step's run.
+
+        A successor may have made the same claim meanwhile.
+        """
         if self._claimants.get(want.claim) is want:
             self._leave(want.claim)
 
@@ -181,5 +192,5 @@ def _suits(event: Event, want: Want) -> bool:
 
 
 def _keys(want: Want) -> Iterator[_Key]:
-    """What was meant for this very step comes first."""
+    """Where a step looks for events. What was meant for this very step comes first."""
     return ((want.name, channel) for channel in reversed(want.channels))

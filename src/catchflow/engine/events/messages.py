@@ -30,6 +30,8 @@ class Opening(Record, tag="opening", kw_only=True):
 
 
 class Event(Record, tag="event", kw_only=True):
+    """An event that has been sent to an inbox. `data` is its JSON."""
+
     # An inbox takes each id once.
     id: str
     name: str
@@ -48,7 +50,10 @@ class Event(Record, tag="event", kw_only=True):
 
 
 class Want(Record, tag="want", kw_only=True):
-    """A step waits. An event that is given to its `claim` stays there, for a successor too, until a receipt."""
+    """A step waits for an event.
+
+    An event that is given to its `claim` stays there, for a successor too, until a receipt.
+    """
 
     claim: str
     # The same for the step however often it is done.
@@ -64,7 +69,7 @@ class Want(Record, tag="want", kw_only=True):
 
 
 class Leave(Record, tag="leave", kw_only=True):
-    """It waits no longer, and has taken nothing."""
+    """A step waits no longer, and has taken nothing."""
 
     claim: str
 
@@ -86,14 +91,17 @@ Message = Opening | Event | Want | Leave | Receipt | Close
 
 
 class Delivery(Record, kw_only=True):
-    """An inbox signals a list of these to a run."""
+    """An event for a waiting step, or None if its last call found none.
+
+    An inbox signals a list of these to a run.
+    """
 
     need: str
     event: Event | None = None
 
 
 class Usage(Record, kw_only=True):
-    """In an inbox's memo, where senders read it without a worker."""
+    """How full an inbox is. It is in the inbox's memo, where senders read it without a worker."""
 
     events: int = 0
     kept_bytes: int = 0
@@ -106,12 +114,16 @@ class Address(Record, kw_only=True):
     channel: str
 
     def event(self, name: str, data: str, key: str, step: str | None = None) -> Event:
-        """`key` is the same when a sender tries again. With `step`, only the step of that path takes it."""
+        """An event for this run.
+
+        `key` is the same when a sender tries again. With `step`, only the step of that path takes it.
+        """
         channel = channel_of(self.channel, step) if step else self.channel
         return Event(id=event_id(name, channel, key), name=name, channel=channel, data=data)
 
 
 def channel_of(*parts: str) -> str:
+    """The name of a channel, which keeps the events for one place in a run apart from others."""
     return digest("channel", *parts)[:CHANNEL_LENGTH]
 
 

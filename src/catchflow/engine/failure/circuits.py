@@ -9,7 +9,7 @@ def stopped_by(circuit: str) -> str:
 
 
 def count_of(error: Error | None) -> str | None:
-    """That key, if the error is an open circuit's."""
+    """The `stopped_by` key of an error, if it is an open circuit's."""
     if error and error["code"] == "circuit_open" and isinstance(body := error["body"], dict):
         return stopped_by(str(body.get("circuit")))
     return None

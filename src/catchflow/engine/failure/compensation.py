@@ -55,7 +55,7 @@ async def _undo_step(visit: Visit, owed: Undo) -> None:
 
 
 async def _undo_items(visit: Visit, items: dict[str, Item]) -> None:
-    """Last item first, at the loop's concurrency."""
+    """Compensate a loop's items, the last first, at the loop's concurrency."""
     salt = visit.frame.salt_of(visit.node, visit.entry)
     # A dead letter goes on from the steps that it has finished, so they must stay done.
     indexes: Iterator[str] = iter(

@@ -14,6 +14,8 @@ from catchflow.language.values import Json, text
 
 
 class Place(NamedTuple):
+    """The step at which an error happened, with its masked input."""
+
     step: str
     name: str | None
     path: str
@@ -25,7 +27,10 @@ class Place(NamedTuple):
 
 
 def located(error: Error, frame: Frame, place: Place | None) -> Error:
-    """An error that has been located before stays as it is."""
+    """Add the flow, the time and the step to an error, and count it.
+
+    An error that has been located before stays as it is.
+    """
     if error["flow"]:
         return error
     run = frame.run
@@ -40,6 +45,7 @@ def located(error: Error, frame: Frame, place: Place | None) -> Error:
 
 
 def worded(error: Error, frame: Frame) -> Error:
+    """Put the flow's own message for the error's code in place, and keep the original as `detail`."""
     if (wording := frame.run.flow.messages.get(error["code"])) and not error["detail"]:
         # Wording that can't be evaluated must not replace the error that it was for.
         with suppress(StepError):

@@ -13,7 +13,7 @@ EXPLANATIONS: dict[LooseEnd, str] = {
 
 
 def of_step(visit: Visit) -> LooseEnd | None:
-    """Of a group, a `repeat` or a subflow."""
+    """The loose end of a group, a `repeat` or a subflow, if it has one."""
     journal = visit.frame.journal
     return in_journal(
         {key: journal[key] for key in (visit.node.key, *visit.node.block_keys) if key in journal}
@@ -21,14 +21,14 @@ def of_step(visit: Visit) -> LooseEnd | None:
 
 
 def of_run(run: RunState) -> LooseEnd | None:
-    """Of a subflow that has ended, for its caller."""
+    """The loose end of a subflow that has ended, for its caller."""
     totals = run.totals
     own: LooseEnd | None = "finally" if totals.steps_done and totals.error else None
     return gravest("doubt" if totals.unaccounted else own, in_journal(run.journal))
 
 
 def in_journal(journal: Journal | None) -> LooseEnd | None:
-    """A doubt comes before the others. That a rule has passed over it doesn't settle it."""
+    """The gravest loose end in a journal. That a rule has passed over a doubt doesn't settle it."""
     found: set[LooseEnd | None] = set()
     for _, entry in entries_of(journal, with_undo=True):
         found.add("doubt" if entry.is_in_doubt else entry.loose_end)

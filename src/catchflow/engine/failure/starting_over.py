@@ -21,7 +21,10 @@ from catchflow.language.values import Json, bounded
 
 
 async def with_retries(visit: Visit, attempt: Callable[[], Awaitable[Json]]) -> Json:
-    """While the entry has a `halt`, `attempt` must only raise that again. Raises StepError, Stopped and Goto."""
+    """Call `attempt` until it succeeds or the step's `retry` gives up.
+
+    While the entry has a `halt`, `attempt` must only raise that again. Raises StepError, Stopped and Goto.
+    """
     entry = visit.entry
     if entry.passed_over:
         visit.frame.note_trouble()
@@ -99,7 +102,10 @@ def _final(visit: Visit, error: Error) -> StepError:
 
 
 async def _undo(visit: Visit) -> None:
-    """Nothing stops it part-way. Raises the attempt's error if not all could be undone."""
+    """Compensate the failed attempt.
+
+    Nothing stops it part-way. Raises the attempt's error if not all could be undone.
+    """
     entry, frame, error = visit.entry, visit.frame, visit.entry.halt
     assert error
     if entry.until is None:
@@ -122,7 +128,10 @@ async def _wait(visit: Visit) -> None:
 
 
 def _forget_attempt(visit: Visit) -> None:
-    """Of the steps inside, only their costs and the number of their next idempotency keys are left."""
+    """Clear the failed attempt from the journal.
+
+    Of the steps inside, only their costs and the number of their next idempotency keys are left.
+    """
     entry, frame, run = visit.entry, visit.frame, visit.run
     inside = {key: old for key, old in frame.journal.items() if key in visit.node.block_keys}
     entry.passed_over |= any(old.has_passed_over for _, old in entries_of(inside))

@@ -58,7 +58,10 @@ def shown(value: Json, known: Credentials, is_secret: bool = False) -> Shown:
 
 
 def mask_again(ledger: Ledger, input: Json, known: Credentials) -> None:
-    """A step may have marked as secret what earlier ones had shown already."""
+    """Mask the run's summary with all the credentials known by now.
+
+    A step may have marked as secret what earlier ones had shown already.
+    """
     summary = ledger.summary
     if (masked := shown(input, known)) != summary.input:
         summary.input, ledger.is_input_changed = masked, True
@@ -71,6 +74,7 @@ def mask_again(ledger: Ledger, input: Json, known: Credentials) -> None:
 
 
 def blank_record(run_id: str, flow: str, started: float) -> RunRecord:
+    """The record of a run that has done nothing yet."""
     return {
         "id": run_id,
         "flow": flow,
@@ -181,7 +185,7 @@ def running(run_id: str, flow: str) -> RunLink:
 
 
 def close_steps(record: RunRecord) -> None:
-    """In a run that has ended, no step is running."""
+    """Mark the open steps of a run that has ended as cancelled."""
     record["events"] = []
     for step in record["steps"]:
         if step["status"] in ("running", "waiting"):
@@ -189,6 +193,7 @@ def close_steps(record: RunRecord) -> None:
 
 
 def hold_alert(record: RunRecord, why: str) -> None:
+    """Record why a run's failure sent no alert."""
     record["held_alert"] = why
     record["log"].append({"at": record["ended_at"], "path": "on_failure", "message": why})
 
@@ -271,7 +276,7 @@ def _decision(note: Decided) -> DecisionRecord:
 
 
 def first_error(record: RunRecord) -> Error | None:
-    """The one that a list shows for the run: what failed it, or else the first that it went on past."""
+    """The error that a list shows for a run: what failed it, or else the first that it went on past."""
     passed_over = (
         error
         for step in record["steps"]
@@ -281,7 +286,9 @@ def first_error(record: RunRecord) -> Error | None:
 
 
 def alert(record: Record, **occasion: Json) -> Object:
-    """The record, cut down to what any webhook or queue accepts. `catchflow show` has the rest.
+    """An on-error flow's input: the run's record, cut down to what any webhook or queue accepts.
+
+    `catchflow show` has the rest.
 
     An alert about anything but a failure has an `event`.
     """

@@ -17,6 +17,7 @@ _MESSAGE_BYTES = 300
 
 
 def count_step(frame: Frame, step_id: str, outcome: str) -> None:
+    """Count how a step inside a loop has ended."""
     if row := frame.loop_row:
         # Anew, since a report shares these with the row.
         counts = row.inner.get(step_id, {})
@@ -25,7 +26,10 @@ def count_step(frame: Frame, step_id: str, outcome: str) -> None:
 
 
 def count_errors(loop: Visit, index: str, item: Item) -> None:
-    """Call it once for each item or round that has ended with errors. Those of an inner loop come with the outer item."""
+    """Count the errors of an item or a round that has ended.
+
+    Call it once for each. Those of an inner loop come with the outer item.
+    """
     if not (row := loop.row):
         return
     for found in outcomes.of_item(loop.run.flow, item, f"{loop.path}[{index}]"):
@@ -53,7 +57,10 @@ def count_errors(loop: Visit, index: str, item: Item) -> None:
 
 
 def _cause_of(row: Row, error: Error, is_handled: bool) -> CauseCount | None:
-    """Past the most causes that a row holds, one without a code stands for all others."""
+    """The count that an error belongs to.
+
+    Past the most causes that a row holds, one without a code stands for all others.
+    """
     alike = {(c.step, c.code, c.status): c for c in row.causes if c.is_handled == is_handled}
     others = alike.get((None, None, None))
     return alike.get((error["step"], error["code"], error["status"]), others)

@@ -11,6 +11,8 @@ from catchflow.language.values import Json
 
 
 class Found(NamedTuple):
+    """One thing that happened in an item, and where."""
+
     outcome: ItemOutcome
     # That of the step, or of the item if no one step failed it.
     path: str
@@ -22,7 +24,10 @@ class Found(NamedTuple):
 
 
 def of_item(flow: FlowPlan, item: Item, path: str) -> Iterator[Found]:
-    """With those of the loops inside it. An error is found once, however many steps it passed through."""
+    """All that happened in an item and in the loops inside it.
+
+    An error is found once, however many steps it passed through.
+    """
     if error := item.error:
         yield _raised(flow, item, path, error)
     yield from _below(flow, item, path)
@@ -71,17 +76,21 @@ def _of_inner_loop(flow: FlowPlan, loop: Entry, path: str) -> Iterator[Found]:
 
 
 def has_something(item: Item) -> bool:
+    """Whether an item has anything to tell."""
     return bool(item.error or item.steps or item.passed_over)
 
 
 def _index_that_raised(loop: Entry) -> str | None:
-    """That of the item whose error became the loop's."""
+    """The index of the item whose error became the loop's."""
     items = loop.items.items() if loop.items and loop.error else ()
     return next((index for index, item in items if _is_same(item.error, loop.error)), None)
 
 
 def _is_same(one: Error | None, other: Error | None) -> bool:
-    """Its category and its attempts may have changed on the way up, and its body may have been cut."""
+    """Whether two errors are one.
+
+    Its category and its attempts may have changed on the way up, and its body may have been cut.
+    """
     if not (one and other):
         return False
     return (one["path"], one["timestamp"], one["message"]) == (

@@ -33,6 +33,7 @@ def row_of(node: Node, frame: Frame, path: str) -> Row | None:
 
 
 def skip(node: Node, frame: Frame) -> None:
+    """Show a step as skipped."""
     if (row := row_of(node, frame, frame.prefix + node.id)) and row.is_open:
         row.status, row.ended_at = "skipped", row.started_at
 
@@ -46,6 +47,7 @@ def drop(frame: Frame, ids: list[str]) -> None:
 
 
 def set_input(visit: Visit, input: Json) -> None:
+    """Keep a step's input for its errors, and show it in its row."""
     visit.input = input
     if visit.row and visit.row.is_open and visit.row.input is None:
         visit.row.input = _preview(masked(visit.node.kind, input), visit.frame)

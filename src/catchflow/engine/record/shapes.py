@@ -14,7 +14,10 @@ ItemOutcome = Literal["failed", "handled", "compensated", "not_compensated"]
 
 
 class ItemErrorRecord(TypedDict):
-    """`index` is in the outermost loop, and `item` is the innermost. `child` is the subflow that failed."""
+    """An error inside a loop.
+
+    `index` is in the outermost loop, and `item` is the innermost. `child` is the subflow that failed.
+    """
 
     index: int
     path: str
@@ -24,7 +27,10 @@ class ItemErrorRecord(TypedDict):
 
 
 class CauseRecord(TypedDict):
-    """`message` is that of the first such error. A cause without a `code` stands for all past the 20th."""
+    """How often one cause of errors occurred inside a loop.
+
+    `message` is that of the first such error. A cause without a `code` stands for all past the 20th.
+    """
 
     step: str | None
     code: str | None
@@ -35,6 +41,8 @@ class CauseRecord(TypedDict):
 
 
 class DecisionRecord(TypedDict):
+    """The decision on an approval."""
+
     step: str
     message: str
     approved: bool
@@ -45,6 +53,8 @@ class DecisionRecord(TypedDict):
 
 
 class StepRecord(TypedDict):
+    """A step of a run. Steps inside a loop have none, and are summed up on the loop's."""
+
     id: str
     name: str | None
     kind: str
@@ -82,12 +92,16 @@ class StepRecord(TypedDict):
 
 
 class RunLink(TypedDict):
+    """Another run that this one has started."""
+
     id: str
     flow: str
     status: NotRequired[str]
 
 
 class AwaitedEvent(TypedDict):
+    """An event that a step is waiting for."""
+
     step: str
     event: str
     expires_at: str | None
@@ -108,18 +122,25 @@ class RepairRecord(TypedDict):
 
 
 class DismissalRecord(TypedDict):
+    """Who gave a failed run up, and why."""
+
     by: str
     at: str
     comment: str
 
 
 class RetryWaitRecord(TypedDict):
+    """A step that is waiting to retry, and when it will."""
+
     step: str
     due_at: str
 
 
 class Advice(TypedDict):
-    """A way on. `JSON` in the command stands for a value that only a person knows."""
+    """Something that can be done about a failure.
+
+    `JSON` in the command stands for a value that only a person knows.
+    """
 
     text: str
     command: str
@@ -129,6 +150,8 @@ class Advice(TypedDict):
 
 
 class RunRecord(TypedDict):
+    """All that is shown of a run: its status, input, output, error and steps."""
+
     id: str
     flow: str
     status: Status

@@ -46,7 +46,8 @@ def may_come_from_data(error: Error) -> bool:
 async def sources_of(
     levels: Iterable[Level], today: Plan, load_state: LoadState, step: str | None = None
 ) -> list[Source]:
-    """For the failures that a resume would try again, from `step` if that is given.
+    """The sources of the data behind the failures that a resume would try again, from `step` if that is
+    given.
 
     A step that has been edited since is taken to have been fixed.
     """
@@ -61,7 +62,10 @@ async def sources_of(
 
 
 async def writes_that_used(source: Source, load_state: LoadState) -> list[str]:
-    """The paths of those that have finished or may have. They forbid making a read again unasked."""
+    """The paths of the writes that have used a source's data, and have finished or may have.
+
+    They forbid making a read again unasked.
+    """
     level, findings = source.seen_in, Findings(load_state)
     revision = Revision(findings, level, Comparison(), {source.at[len(level.at) :]: Instruction("read")})
     await (revision.block(level.steps) if level.prefix else revision.of_run())
@@ -70,7 +74,7 @@ async def writes_that_used(source: Source, load_state: LoadState) -> list[str]:
 
 
 def _failures(level: Level, step: str | None) -> Iterator[tuple[Node | None, Error]]:
-    """Those of the level's own steps. Without a step, one is in its input or its output."""
+    """The failures of the level's own steps. One without a step is in the level's input or output."""
     error, node = level.error, level.failed_step
     is_aimed = step is not None and step in (level.holder and level.holder.id, node and node.id)
     if error and (level.is_unfinished or is_aimed):

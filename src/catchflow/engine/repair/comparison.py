@@ -20,6 +20,7 @@ class Known:
     _verdicts: dict[Path, bool] = field(default_factory=dict)
 
     def differs_at(self, path: Path = ()) -> bool:
+        """Whether the part at this path has changed."""
         if self.old is UNSET:
             return True
         if self.old is not self.new and path not in self._verdicts:
@@ -33,7 +34,10 @@ class Known:
 
 @dataclass
 class Comparison:
-    """A name that is in neither field keeps its value, which is not at hand."""
+    """The names in a scope: `known` with both of their values, or only known to have `changed`.
+
+    A name that is in neither field keeps its value, which is not at hand.
+    """
 
     known: dict[str, Known] = field(default_factory=dict)
     # By name, the parts of a value that only running the steps will tell.
@@ -43,13 +47,14 @@ class Comparison:
         return Comparison(dict(self.known), dict(self.changed))
 
     def put(self, name: str, value: Known | None) -> None:
-        """None for one that stays, and is not at hand."""
+        """Set a name's values. None says that it stays, and is not at hand."""
         self.known.pop(name, None)
         self.changed.pop(name, None)
         if value:
             self.known[name] = value
 
     def change(self, name: str, parts: Iterable[Path] = ((),)) -> None:
+        """Note that these parts of a name will change, to values that are not at hand."""
         self.put(name, None)
         self.changed[name] = list(parts)
 
@@ -73,12 +78,12 @@ class Comparison:
         return None
 
     def differs(self, written: Json) -> bool:
-        """Whether any template in it may give something else."""
+        """Whether any template in a value may give something else."""
         touched = (source for _, source in templates_in(written) if self.touched(parse(source).uses))
         return any(not (value := self.evaluate(source)) or value.differs_at() for source in touched)
 
     def evaluate(self, written: Json) -> Known | None:
-        """None if it will fail, or needs what is not at hand."""
+        """A value's results before and after. None if it will fail, or needs what is not at hand."""
         if not self.can_evaluate(written):
             return None
         try:
@@ -98,7 +103,7 @@ class Comparison:
         return all(not t.calls and all(path[0] in self.known for path in t.uses) for t in templates)
 
     def new_value(self, written: Json) -> Json:
-        """Only if it `can_evaluate`. Raises StepError."""
+        """A value's result after the correction, if `can_evaluate` holds for it. Raises StepError."""
         return render(written, {name: value.new for name, value in self.known.items()})
 
 

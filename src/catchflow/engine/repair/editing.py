@@ -47,7 +47,11 @@ class Findings:
 
 
 class Editor:
-    """With `is_certain`, the run is sure to get here, so an expression that a corrected value breaks is a mistake."""
+    """Edits a copy of one level's journal.
+
+    With `is_certain`, the run is sure to get here, so an expression that a corrected value breaks is a
+    mistake.
+    """
 
     def __init__(
         self,
@@ -80,6 +84,7 @@ class Editor:
     # What becomes of an entry.
 
     async def give(self, node: Node, entry: Entry, instruction: Instruction) -> None:
+        """Skip a step, or give it an operator's output."""
         self.findings.mistakes += objections(instruction, node, entry)
         is_skipped = instruction.what == "skip"
         given = Entry(generation=entry.generation + 1) if is_undone(entry) else afresh(node, entry)
@@ -101,7 +106,10 @@ class Editor:
                 self.findings.effects.stranded += await self.finished_writes(inner)
 
     def resend(self, node: Node, entry: Entry) -> None:
-        """One that has failed goes on from there. One that has finished starts over."""
+        """Have a step, and all that follows it, run again.
+
+        One that has failed goes on from there. One that has finished starts over.
+        """
         self.follow(node, None)
         self.changes, self.is_material = self.changes + 1, True
         if not (node.blocks or node.kind == "flow") or entry.given or not entry.error:
@@ -112,12 +120,13 @@ class Editor:
                 self.put(node.key, structs.replace(self.journal[node.key], finished=False))
 
     def follow(self, node: Node, inner: "Editor | None") -> None:
-        """All that comes after a step that is resent runs again, in the levels around it too."""
+        """Resend all that comes after a resent step, in the levels around it too."""
         if inner is None or inner.has_resent:
             self.has_resent = True
             self.resent.update(later.key for later in own_nodes(following(self.level.steps, node) or []))
 
     async def start_over(self, node: Node) -> None:
+        """Drop a step's result, so that it runs anew."""
         entry, effects = self.journal.get(node.key), self.findings.effects
         self.findings.asked.update(
             name for n in self.level.state.plan.reached_from([node]) for name in n.callbacks
@@ -142,19 +151,24 @@ class Editor:
         self.journal[key] = costs.keeping(self.journal.get(key, _NOTHING), entry)
 
     def know(self, node: Node, entry: Entry) -> None:
+        """Make a step's recorded output the value of its name, if it is at hand."""
         is_at_hand = entry.output is not UNSET and not (is_undone(entry) or node.secret)
         self.values.put(node.id, Known(entry.output, entry.output) if is_at_hand else None)
 
     # Where the run may take another way.
 
     def divert(self, node: Node, until: str | None, targets: Iterable[str] = ()) -> None:
+        """Note that the run may go another way from this step, until a place or until its `goto` targets."""
         leaving = [n for n in node.inner() if n.kind == "return"]
         self.diverted_until.update(targets, [until] if until else [], [_END] * bool(leaving))
         self.returns_anew |= bool(leaving)
         self.changes += 1
 
     def arrive(self, place: str) -> None:
-        """Past a diversion, the steps in it may be null where they were not, or the other way round."""
+        """End the diversion that leads to this place.
+
+        Past a diversion, the steps in it may be null where they were not, or the other way round.
+        """
         if place in self.diverted_until:
             self.diverted_until.remove(place)
             for step_id in self._diverted:
@@ -162,11 +176,13 @@ class Editor:
             self._diverted = self._diverted if self.diverted_until else []
 
     async def note_diverted(self, node: Node, entry: Entry) -> None:
+        """Note a step that the run may now pass by."""
         self._diverted.append(node.id)
         self.is_material |= not (node.kind in ONLY_COMPUTING or (node.blocks and not node.is_loop))
         self.findings.effects.stranded += await self.finished_writes(node, entry)
 
     async def finished_writes(self, node: Node, entry: Entry | None = None) -> list[str]:
+        """The paths of the finished writes in a step."""
         await self._planner(effects := Effects()).again(node, entry or self.entry(node))
         return effects.repeated
 
@@ -175,14 +191,16 @@ class Editor:
         return ResumePlanner(state, state.plan, self.findings.load_state, effects, self.prefix)
 
     def foresee(self, written: Json, step_id: str) -> None:
+        """Note as mistakes the expressions that are certain to fail on the corrected values."""
         if self.is_certain:
             self.note_mistakes(list(foreseen(written, self.prefix + step_id, self.values)))
 
     def note_mistakes(self, mistakes: list[Object]) -> None:
-        """They may quote the run's values."""
+        """Add mistakes to the findings, masked, since they may quote the run's values."""
         if mistakes:
             known = found_in([value.new for value in self.values.known.values()])
             self.findings.mistakes += mask(mistakes, known)
 
     def refuse(self, instructions: Instructions, message: str) -> None:
+        """Note each of these instructions as a mistake."""
         self.findings.mistakes += (told.mistake(message) for told in instructions.values())

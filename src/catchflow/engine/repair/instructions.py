@@ -19,7 +19,10 @@ from catchflow.language.values import Json, Object
 
 @dataclass(frozen=True)
 class Instruction:
-    """`step` runs it and all that follows again. `read` runs it and what depends on it again."""
+    """What is to be done with a step.
+
+    `step` runs it and all that follows again. `read` runs it and what depends on it again.
+    """
 
     what: Literal["skip", "output", "step", "read"]
     # What the operator called the step.
@@ -37,7 +40,7 @@ Instructions = dict[Where, Instruction]
 
 
 def by_first(instructions: Instructions) -> dict[str, Instructions]:
-    """Group them by the first part of their place. The empty place is that of the part itself."""
+    """Group instructions by the first part of their place. The empty place is that of the part itself."""
     grouped: dict[str, Instructions] = defaultdict(dict)
     for where, instruction in instructions.items():
         if where:
@@ -66,7 +69,7 @@ def foreseen(written: Json, path: str, values: Comparison) -> Iterator[Object]:
 
 
 def foreseen_mismatches(node: Node, values: Comparison) -> list[Object]:
-    """Those that a `validate` step will find in corrected values."""
+    """The mismatches that a `validate` step will find in corrected values."""
     written = node.body["value"]
     if not (used := values.touched(uses_of(written))) or not (value := values.evaluate(written)):
         return []

@@ -16,6 +16,7 @@ EVERY = "*"
 
 
 def path_of(where: Where) -> str:
+    """A place as people write it, such as `pages[3]/page`."""
     return "".join(f"[{part}]" if is_index(part) else f"/{part}" for part in where).removeprefix("/")
 
 
@@ -88,6 +89,7 @@ class Level:
         return self.nodes.get(first.partition("[")[0])
 
     def has_stopped_at(self, node: Node) -> bool:
+        """Whether the run failed, or was left in doubt, at or inside this step."""
         entry = self.journal.get(node.key)
         is_troubled = entry and (entry.error or entry.is_in_doubt or (entry.undo and entry.undo.has_failed))
         return bool(is_troubled) or any(inner is self.failed_step for inner in walk([node]))
@@ -103,7 +105,9 @@ class Level:
 
 
 def own_nodes(steps: list[Node]) -> Iterator[Node]:
-    """Those in branches, groups and rules too, but not those of loops, checks or compensation."""
+    """The steps of one level: with those in branches, groups and rules, but not those of loops, checks or
+    compensation.
+    """
     for node in steps:
         yield node
         for block in (*(() if node.is_loop else node.blocks.values()), *(rule.steps for rule in node.rules)):

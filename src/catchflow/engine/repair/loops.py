@@ -28,7 +28,10 @@ _NAMED_ITEMS = 10
 
 
 async def revise_for_each(outer: "Revision", node: Node, below: Instructions) -> bool:
-    """Items whose value stays, and which used nothing else that has changed, keep their results."""
+    """Revise a `for_each`.
+
+    Items whose value stays, and which used nothing else that has changed, keep their results.
+    """
     written, name = node.body["items"], node.body["as"]
     outer.foresee(written, node.id)
     is_relisted = outer.values.differs(written)
@@ -60,7 +63,10 @@ async def revise_for_each(outer: "Revision", node: Node, below: Instructions) ->
 
 
 def _refuse_changed_letters(outer: "Revision", node: Node, lists: Known) -> None:
-    """A dead letter has its own copy of its item, which a resume leaves alone."""
+    """Refuse a correction that changes an item which is a dead letter.
+
+    A dead letter has its own copy of its item, which a resume leaves alone.
+    """
     for index, item in (outer.entry(node).items or {}).items():
         if item.letter and lists.map(itemgetter(int(index))).differs_at():
             message = f"it is a dead letter. Correct it with `catchflow dlq replay {item.letter} --item JSON`"
@@ -78,7 +84,10 @@ async def _relist(outer: "Revision", node: Node, listed: list[Json]) -> None:
 
 
 async def revise_repeat(outer: "Revision", node: Node, below: Instructions) -> bool:
-    """Each round builds on the one before, so all start over if a finished one has used the old value."""
+    """Revise a `repeat`.
+
+    Each round builds on the one before, so all start over if a finished one has used the old value.
+    """
     body, entry = node.body, outer.entry(node)
     if not (below or outer.values.touched(node.uses)):
         return False
@@ -174,7 +183,10 @@ def _gives_anew_in(loop: Node, item: "Revision") -> bool:
 
 
 def _note_bare_items(outer: "Revision", node: Node, indexes: list[str]) -> None:
-    """A completed item keeps no journal, so to do it again may repeat any of its writes."""
+    """Note the writes of completed items that will run again.
+
+    A completed item keeps no journal, so to do it again may repeat any of its writes.
+    """
     path, effects = outer.prefix + node.id, outer.findings.effects
     writes = list(_writes_in(node))
     if len(indexes) > _NAMED_ITEMS:

@@ -21,9 +21,10 @@ _UNSAID = ""
 
 
 def places_named(name: str, levels: list[Level]) -> list[Where]:
-    """`levels` begins with the outermost. Without indexes, a name means wherever the run has stopped at that step.
+    """The places that a name stands for.
 
-    Raises ValueError.
+    `levels` begins with the outermost. Without indexes, a name means wherever the run has stopped at that
+    step. Raises ValueError.
     """
     top = levels[0]
     name = name.removeprefix(top.prefix)

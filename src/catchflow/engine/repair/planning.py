@@ -27,6 +27,8 @@ _MAX_MISTAKES = 20
 
 @dataclass(frozen=True)
 class PlannedResume:
+    """What a resumed run starts from, and the effects that it will have."""
+
     input: Json
     progress: Progress
     effects: Effects
@@ -35,7 +37,10 @@ class PlannedResume:
 async def plan_resume(
     state: State, today: Plan, load_state: LoadState, step: str | None, corrections: Corrections
 ) -> PlannedResume:
-    """Raises ResumeError, and StepError for corrections that can't work. Its body names each field."""
+    """Plan the resume of a run on today's plan.
+
+    Raises ResumeError, and StepError for corrections that can't work. Its body names each field.
+    """
     findings, top = Findings(remembering(load_state)), Level.of_run(state)
     input = _corrected_input(state, today.flow, corrections.input, findings)
     is_own_step = any(node.id == step for node in walk(state.plan.flow.steps))
@@ -65,7 +70,10 @@ async def revised_letter(
     corrections: Corrections,
     step: str | None,
 ) -> Journal:
-    """The journal of a dead letter. `values` differ where its item has been corrected."""
+    """The journal of a dead letter, revised for its corrections.
+
+    `values` differ where its item has been corrected.
+    """
     is_corrected = any(value.differs_at() for value in values.known.values())
     findings.effects.changed += [findings.prefix.removesuffix("/") or "input"] * is_corrected
     told = await instructions_for(level, today, findings, corrections, step)
@@ -87,7 +95,10 @@ async def instructions_for(
     *,
     is_step_planned: bool = False,
 ) -> Instructions:
-    """The operator's. If nothing is corrected, also those that make reads again whose answers led to the failure."""
+    """The instructions that an operator's corrections come to.
+
+    If nothing is corrected, also those that make reads again whose answers led to the failure.
+    """
     levels = [level async for level in troubled_levels(top, findings.load_state)]
     told = _given(levels, corrections, findings)
     if step and not is_step_planned:
@@ -131,7 +142,10 @@ def _given(levels: list[Level], corrections: Corrections, findings: Findings) ->
 
 
 def _corrected_input(state: State, today: FlowPlan, changes: Json, findings: Findings) -> Json:
-    """A mapping replaces the fields that it has, and anything else the whole input."""
+    """A run's input with an operator's changes.
+
+    A mapping replaces the fields that it has, and anything else the whole input.
+    """
     old = {} if state.input is None else state.input
     if changes is UNSET:
         return state.input
@@ -151,14 +165,17 @@ def _corrected_input(state: State, today: FlowPlan, changes: Json, findings: Fin
 
 
 def _fields_read(flow: FlowPlan) -> set[str] | None:
-    """Those of the input that the flow declares or reads. None if it may read any."""
+    """The fields of the input that the flow declares or reads. None if it may read any."""
     uses = [*flow.uses, *(path for node in flow.finally_ for path in node.uses), *flow.message_uses]
     paths = [path for path in (*uses, *uses_of([flow.output, flow.concurrency])) if path[0] == "input"]
     return None if ("input",) in paths else {*flow.inputs, *(str(path[1]) for path in paths)}
 
 
 def is_unedited(old: Plan, today: Plan) -> bool:
-    """Only then does the old plan tell what corrected values will meet."""
+    """Whether the steps are the same today.
+
+    Only then does the old plan tell what corrected values will meet.
+    """
     was, now = old.stored["flows"], today.stored["flows"]
     return all(
         now.get(key, {}).get(part) == flow.get(part)
@@ -168,12 +185,13 @@ def is_unedited(old: Plan, today: Plan) -> bool:
 
 
 def refuse_mistakes(findings: Findings) -> None:
+    """Raise StepError if the corrections have any mistake."""
     if mistakes := list({digest(mistake): mistake for mistake in findings.mistakes}.values()):
         raise refusal("Invalid correction", mistakes[:_MAX_MISTAKES])
 
 
 def remembering(load_state: LoadState) -> LoadState:
-    """Read each subflow's history once."""
+    """Wrap `load_state`, so that it reads each subflow's history once."""
     states: dict[str, State | None] = {}
 
     async def load(run_id: str) -> State | None:

@@ -22,10 +22,12 @@ _HOLDERS = {"for_each": loops.revise_for_each, "repeat": loops.revise_repeat, "f
 
 
 class Revision(Editor):
+    """Walks one level's steps, and edits the entries that a correction affects."""
+
     def below(
         self, level: Level, values: Comparison, told: Instructions, asks_again: bool, is_certain: bool = True
     ) -> "Revision":
-        """That of an item, a round or a subflow."""
+        """The revision of an item, a round or a subflow inside this level."""
         is_certain &= self.is_certain
         return Revision(self.findings, level, values, told, asks_again=asks_again, is_certain=is_certain)
 
@@ -89,7 +91,7 @@ class Revision(Editor):
         self.is_certain = was_certain and not may_leave
 
     async def _single(self, node: Node, is_forced: bool) -> None:
-        """A step that holds no others."""
+        """Revise a step that holds no others."""
         values, is_plain = self.values, node.kind in ONLY_COMPUTING
         self.foresee(node.body, node.id)
         is_outdated = is_forced or values.differs(node.body) or self._must_ask_again(node)
@@ -110,7 +112,7 @@ class Revision(Editor):
         return node.kind == "approval" and self.asks_again
 
     async def _branches(self, node: Node) -> None:
-        """An `if`, a `switch`, a group or a `parallel` step."""
+        """Revise an `if`, a `switch`, a group or a `parallel` step."""
         was_certain, has_choice = self.is_certain, node.kind in ("if", "switch")
         if node.kind == "if":
             self.foresee(node.body, node.id)
@@ -135,7 +137,7 @@ class Revision(Editor):
         return holds.map(lambda cases: next((n for n, held in zip(names, cases, strict=True) if held), None))
 
     async def _rules(self, node: Node, entry: Entry, is_changed: bool) -> None:
-        """They matter only where the step has failed, or might now."""
+        """Revise a step's rules, which matter only where it has failed, or might now."""
         was_certain, self.is_certain = self.is_certain, False
         has_failed = bool(entry.error) and not entry.given
         is_ruled_anew = has_failed and self.values.differs([rule.when for rule in node.rules])
@@ -157,7 +159,7 @@ class Revision(Editor):
         return any(node.key in self.journal or node.id in self.instructions for node in own_nodes(steps))
 
     async def _holder(self, node: Node, below: Instructions, is_forced: bool) -> None:
-        """A loop or a subflow."""
+        """Revise a loop or a subflow."""
         if is_forced:
             await self.start_over(node)
         before = self.changes

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 async def revise(outer: "Revision", node: Node, below: Instructions) -> bool:
-    """Return whether its output may be another."""
+    """Revise a subflow, and return whether its output may be another."""
     written, entry = node.body.get("input", {}), outer.entry(node)
     outer.foresee(written, node.id)
     if not (is_outdated := outer.values.differs(written)) and not below:

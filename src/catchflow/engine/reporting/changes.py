@@ -12,7 +12,9 @@ _REMOVAL = "removal"
 
 
 class Change(Struct, array_like=True, omit_defaults=True):
-    """An item that has ended, or an entry. Items and compensation steps that an entry leaves out stay.
+    """A change to a journal: an item that has ended, or an entry.
+
+    Items and compensation steps that an entry leaves out stay.
 
     With neither, the entry is removed, with all that is below it.
     """
@@ -40,16 +42,16 @@ class Changes:
         self.count += 1
 
     def move_last(self, at: Address) -> None:
-        """Steps are reported in the order in which they ended."""
+        """Move a change to the end, since steps are reported in the order in which they ended."""
         self._changed.pop(at, None)
 
     def add_all(self, journal: Journal) -> None:
-        """For a history that begins with what another run, or another history, has done."""
+        """Report a whole journal, for a history that begins with what another run or history has done."""
         self._whole = dict(journal)
         self.count += 1
 
     def drop_steps(self, at: Address, item: Item) -> None:
-        """An item that ends is reported whole."""
+        """Forget the changes to an item's steps, since an item that ends is reported whole."""
         for key, entry in item.steps.items() if item.steps else ():
             self._forget((*at, key), entry)
 
@@ -75,7 +77,7 @@ class Changes:
         ]
 
     def with_outputs(self) -> Iterator[Entry | Item]:
-        """Those of them, and of all that is reported with them, whose output is in memory."""
+        """The changed entries and items, and all that is reported with them, whose output is in memory."""
         items = [changed for changed in self._changed.values() if isinstance(changed, Item)]
         inner = [entry for item in items for _, entry in entries_of(item.steps)]
         inner += (entry for _, entry in entries_of(self._whole))
@@ -100,6 +102,7 @@ def _alone(entry: Entry) -> Entry:
 
 
 def apply(journal: Journal, changes: Iterable[Change]) -> None:
+    """Apply reported changes to a journal."""
     for change in changes:
         if change.item:
             *at, key, index = change.at
@@ -113,6 +116,7 @@ def apply(journal: Journal, changes: Iterable[Change]) -> None:
 
 
 def entry_at(journal: Journal, at: Address) -> Entry:
+    """The entry at an address, which is added if there is none."""
     return _journal_at(journal, list(at[:-1])).setdefault(at[-1], Entry())
 
 

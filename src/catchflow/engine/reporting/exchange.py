@@ -8,6 +8,8 @@ from catchflow.engine.strands import Strands, Waiter, new_waiter
 
 
 class Exchange:
+    """The needs that a run has raised, and the answers that have come for them."""
+
     def __init__(self, strands: Strands, open_needs: Iterable[str]) -> None:
         self._strands = strands
         # The needs that have been raised and not settled.
@@ -38,6 +40,7 @@ class Exchange:
         return self._settle(need_id)
 
     def deliver(self, answers: Mapping[str, Answer]) -> None:
+        """Take the workflow's answers, and wake the steps that await them."""
         for need_id, answer in answers.items():
             if need_id in self.open:
                 self._answers[need_id] = answer
@@ -45,7 +48,7 @@ class Exchange:
                     self._strands.wake(waiter)
 
     def drop_unclaimed(self) -> None:
-        """The workflow would offer an answer that no step awaits for ever."""
+        """Settle the answers that no step awaits, which the workflow would otherwise offer for ever."""
         for need_id in list(self._answers):
             self._settle(need_id)
 

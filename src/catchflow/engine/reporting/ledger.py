@@ -16,6 +16,8 @@ _MAX_FAILURES_SHOWN = 20
 
 
 class Ledger:
+    """Changes a run's summary, and tracks what has changed since the last report."""
+
     def __init__(self, summary: Summary, is_reported: bool) -> None:
         self.summary, self.totals, self.is_reported = summary, summary.totals, is_reported
         self.changed_rows: dict[str, Row] = {} if is_reported else dict(summary.rows)
@@ -57,6 +59,7 @@ class Ledger:
                 self.count("timeouts")
 
     def show_failure(self, step: FailedStep) -> None:
+        """Give a failed step a row in Temporal's UI, up to a limit."""
         self.totals.failures_shown += 1
         if not self.is_hiding_failures:
             self.failed.append(step)
@@ -66,7 +69,7 @@ class Ledger:
         return self.totals.failures_shown > _MAX_FAILURES_SHOWN
 
     def clear(self) -> None:
-        """All of it has been reported."""
+        """Forget the changes so far, which have been reported."""
         self.changed_rows, self.failed, self.is_input_changed = {}, [], False
         self.first_new_note = len(self.summary.notes)
 

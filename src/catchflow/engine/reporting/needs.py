@@ -77,6 +77,8 @@ class ForeignNeed(Record, tag="foreign", kw_only=True):
 
 
 class ApprovalNeed(Record, tag="approval", kw_only=True):
+    """A person's decision on an approval."""
+
     id: str
     path: str
     message: str
@@ -95,6 +97,8 @@ class InboxNeed(Record, tag="inbox", kw_only=True):
 
 
 class EventNeed(Record, tag="event", kw_only=True):
+    """An event for a `wait_for` step."""
+
     id: str
     path: str
     want: Want
@@ -151,6 +155,8 @@ Need = (
 
 
 class StepAnswer(Record, tag="step", kw_only=True):
+    """How a step stands after its own activity has ended."""
+
     # The step as its activity last reported it, if it did.
     entry: Entry | None = None
     # An attempt may have been made of which there is no report.
@@ -164,7 +170,7 @@ class WaitAnswer(Record, tag="wait", kw_only=True):
 
 
 class ChildAnswer(Record, tag="child", kw_only=True):
-    """Also the result of a subflow's workflow."""
+    """How a subflow has ended. It is also the result of the subflow's workflow."""
 
     # `taken`: its id has been used, by a history that this run has since been reset from.
     status: Literal["started", "taken", "completed", "failed", "cancelled", "terminated"]

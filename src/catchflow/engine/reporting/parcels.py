@@ -11,7 +11,7 @@ _EMPTY = Raw(b"null")
 
 
 class Parcel(Record, kw_only=True):
-    """A large one is moved to the object store before it is reported."""
+    """A value as JSON. A large one is moved to the object store before it is reported."""
 
     json: Raw = _EMPTY
     stored: str | None = None
@@ -22,7 +22,7 @@ class Parcel(Record, kw_only=True):
 
     @property
     def value(self) -> Json:
-        """Of one that is not stored."""
+        """The value of a parcel that has not been moved to the store."""
         return from_json(bytes(self.json))
 
     def move_to(self, name: str) -> None:

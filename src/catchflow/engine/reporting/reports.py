@@ -37,6 +37,8 @@ class Detached(Record, tag="detached", kw_only=True):
 
 
 class End(Record, tag="end", kw_only=True):
+    """The run has ended."""
+
     status: EndStatus
     at: float
     # Temporal's id of the execution, from which the ids of its on-error runs are made.
@@ -67,7 +69,7 @@ class Examined(Record, kw_only=True):
 
 
 class FailedStep(Record, kw_only=True):
-    """One that had no activity of its own, and gets a row in Temporal's UI."""
+    """A failed step that had no activity of its own, and gets a row in Temporal's UI."""
 
     kind: str
     path: str
@@ -154,11 +156,11 @@ class RunLog:
         self._pieces: dict[int, Piece] = {}
 
     def begin(self, segment: str) -> None:
-        """From here on, reports of earlier segments come too late."""
+        """Expect the reports of a new segment. From here on, those of earlier ones come too late."""
         self.segment, self.next, self._pieces = segment, None, {}
 
     def take(self, report: Report) -> bool:
-        """False if the report is stale."""
+        """Fold a report in. False if it is stale."""
         if not self._is_news(report.position):
             return False
         summary = self.summary
@@ -177,7 +179,7 @@ class RunLog:
         return True
 
     def join(self, piece: Piece) -> Report | None:
-        """The report, once this was its last piece."""
+        """Take a piece of a report, and return the report once this was its last."""
         if not self._is_news(piece.position):
             return None
         self._pieces = {n: kept for n, kept in self._pieces.items() if kept.position == piece.position}

@@ -71,7 +71,7 @@ class LogLine(Record, tag="log", kw_only=True):
 
 
 class ItemError(Record, tag="item", kw_only=True):
-    """One that failed an item, or that was handled inside it."""
+    """An error that failed an item, or that was handled inside it."""
 
     loop: str
     # When the loop's row began, which tells it from the row of an earlier attempt of its group.
@@ -85,6 +85,8 @@ class ItemError(Record, tag="item", kw_only=True):
 
 
 class Decided(Record, tag="decided", kw_only=True):
+    """A note of the decision on an approval."""
+
     at: str
     path: str
     message: str
@@ -132,6 +134,8 @@ Note = LogLine | ItemError | Decided | Link | CleanupError | Repair
 
 
 class Totals(Record, kw_only=True):
+    """A run's counters, and the state that belongs to no one step."""
+
     # Steps and items that ran, and those among them that failed and were passed over.
     ran: int = 0
     handled: int = 0
@@ -175,6 +179,8 @@ class Shown(Record, kw_only=True):
 
 
 class Summary(Record, kw_only=True):
+    """All that people read of a run's progress."""
+
     # By path.
     rows: dict[str, Row] = {}
     notes: list[Note] = []

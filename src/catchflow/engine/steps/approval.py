@@ -55,7 +55,10 @@ async def perform(visit: Visit) -> Json:
 
 
 def _note(visit: Visit, decision: Decision, message: str, values: Json) -> None:
-    """An item keeps none of its steps' outputs, so the record has each decision apart from them."""
+    """Note a decision.
+
+    An item keeps none of its steps' outputs, so the record has each decision apart from them.
+    """
     known = visit.frame.credentials
     visit.run.ledger.note(
         Decided(
@@ -94,7 +97,10 @@ def _shown(visit: Visit, fields: dict[str, Object]) -> dict[str, Object]:
 
 
 def _values(visit: Visit, decision: Decision, fields: dict[str, Object]) -> Object:
-    """Raises StepError. A default that was shown masked and left alone keeps its value."""
+    """The approver's checked values.
+
+    A default that was shown masked and left alone keeps its value. Raises StepError.
+    """
     shown, real = (
         {name: field["default"] for name, field in form.items() if "default" in field}
         for form in (_shown(visit, fields), fields)
@@ -142,7 +148,9 @@ async def _decision(visit: Visit, message: str, fields: dict[str, Object]) -> De
 
 
 def _notices(visit: Visit, need_id: str) -> dict[str, str]:
-    """To the step's notifiers, and to a custom on-error flow that stands in for them."""
+    """The runs that announce an approval: to the step's notifiers, and to a custom on-error flow that stands
+    in for them.
+    """
     body, flow, setup = visit.node.body, visit.run.flow, visit.run.setup
     handler = (flow.handler or flow.default_handler) if body.get("asks_handler") else None
     return {

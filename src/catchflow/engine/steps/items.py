@@ -90,7 +90,9 @@ def close(loop: Visit, index: str, item: Item, keeps_steps: bool) -> None:
 
 
 def passing(loop: Visit, frame: Frame, label: str) -> AbstractContextManager[None]:
-    """For the loop's expressions that are evaluated for each item or round, each with its own `now()`."""
+    """Put an occasion in force for a loop's expressions that each item or round evaluates with its own
+    `now()`.
+    """
     return occasions.passing(frame, label) if loop.node.calls else nullcontext()
 
 
@@ -99,7 +101,7 @@ def has_begun(item: Item | None) -> bool:
 
 
 def slim(item: Item, flow: FlowPlan) -> None:
-    """Keep the memory of a loop in which everything fails near that of one in which nothing does."""
+    """Cut a failed item down, so that a loop in which everything fails needs little more memory than another."""
     assert item.error and item.steps is not None
     item.error = _slimmed(item.error)
     item.shown = bounded(item.shown, _SLIM_BYTES)

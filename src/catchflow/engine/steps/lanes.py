@@ -10,7 +10,7 @@ from catchflow.language.errors import Error, is_fatal
 
 
 async def in_lanes(frame: Frame, works: Sequence[Callable[[Frame], Work]], stop: Stop) -> None:
-    """Give each a frame with a lane of its own, and return when all have ended."""
+    """Run each piece of work in a lane of its own, and return when all have ended."""
     frames = [replace(frame, stop=stop, lane=Lane(frame.lane.written)) for _ in works]
     await frame.run.strands.together([work(own) for work, own in zip(works, frames, strict=True)], stop)
     frame.lane.written = max((own.lane.written for own in frames), default=frame.lane.written)
@@ -25,7 +25,10 @@ def stop_of(visit: Visit) -> Stop:
 
 
 def halt(visit: Visit, stop: Stop, error: Error) -> None:
-    """The first error stands, unless a later one must stop the run whatever the rules say."""
+    """Stop a step's lanes for an error.
+
+    The first error stands, unless a later one must stop the run whatever the rules say.
+    """
     first = visit.entry.halt
     if not first or (is_fatal(error) and not is_fatal(first)):
         visit.entry.halt = error

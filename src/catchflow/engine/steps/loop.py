@@ -77,6 +77,7 @@ def _concurrency(visit: Visit) -> int:
 
 
 async def run_items(visit: Visit, job: Job, values: Values) -> Json:
+    """Run a loop's items, and return its output. A replay calls this with only its dead letters."""
     entry, loop = visit.entry, _Loop(visit, job, values)
     await in_lanes(visit.frame, [loop.take_items] * min(entry.lanes, values.count), loop.stop)
     if visit.node.body["on_item_error"] == "dead_letter":
@@ -119,7 +120,10 @@ class _Loop:
         return bool((item := self.items.get(index)) and item.status)
 
     async def take_items(self, frame: Frame) -> None:
-        """One lane. All lanes take from one list, so items start in order."""
+        """Run items in one lane, until none is left.
+
+        All lanes take from one list, so items start in order.
+        """
         for index in self._todo:
             item = self.items.get(index) or Item()
             if self.stop.is_set and not items.has_begun(item):
@@ -175,7 +179,7 @@ class _Loop:
         self._visit.touch()
 
     async def keep_letters(self) -> None:
-        """Whatever has stopped the loop, its failed items are kept."""
+        """Make dead letters of the failed items, whatever has stopped the loop."""
         visit, entry, run = self._visit, self._visit.entry, self._visit.run
         failed = {
             index: letters.of_item(item, self._values.at(index))

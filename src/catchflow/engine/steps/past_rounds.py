@@ -28,6 +28,8 @@ class Bundle(Record, kw_only=True):
 
 
 class PastRounds:
+    """The finished rounds of one `repeat`."""
+
     def __init__(self, visit: Visit, rounds: Rounds, items: dict[str, Item]) -> None:
         self._visit, self._rounds, self._items = visit, rounds, items
 
@@ -36,7 +38,10 @@ class PastRounds:
         return results.are_read(self._visit.node, self._visit.run.flow)
 
     async def put_away(self) -> None:
-        """Call it when another round is certain. Rounds that may have to be compensated stay."""
+        """Move finished rounds out of the journal, if that is due.
+
+        Call it when another round is certain. Rounds that may have to be compensated stay.
+        """
         rounds, run = self._rounds, self._visit.run
         if rounds.undoable:
             return
@@ -65,6 +70,7 @@ class PastRounds:
 
 
 async def output_of(visit: Visit, rounds: Rounds) -> Object:
+    """The output of a `repeat` that has finished."""
     ended = [(visit.entry.items or {})[str(index)] for index in range(rounds.put_away, rounds.count)]
     last = (
         None if not ended else await visit.run.host.load(at) if (at := ended[-1].stored) else ended[-1].output

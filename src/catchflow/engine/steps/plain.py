@@ -44,6 +44,7 @@ async def log(visit: Visit) -> None:
 
 
 async def show(visit: Visit) -> None:
+    """Show a step that a dry run doesn't perform."""
     if visit.entry.phase == "begun":
         fields, line = shown(visit.node, visit.frame.scope)
         rows.set_input(visit, fields)

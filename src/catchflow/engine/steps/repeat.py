@@ -45,7 +45,7 @@ class _Repeat:
         self._touch()
 
     async def go_on(self, frame: Frame) -> None:
-        """Raises StepError, and Stopped."""
+        """Run rounds until the `repeat` has finished. Raises StepError, and Stopped."""
         most = self._most()
         while not self._entry.finished:
             item = self._items.get(str(self._rounds.count))
@@ -135,7 +135,10 @@ class _Repeat:
         rounds.count, entry.finished, entry.delay = rounds.count + 1, is_last, delay
 
     def _last_state(self, scope: Object) -> Json:
-        """A last page often has no cursor, so what `next` misses then keeps its value."""
+        """The state after the last round.
+
+        A last page often has no cursor, so what `next` misses then keeps its value.
+        """
 
         def rendered(written: Json, before: Json) -> Json:
             try:

@@ -18,6 +18,7 @@ async def output_of(
     indexes: Callable[[], Iterator[str]],
     value_at: Callable[[str], Json],
 ) -> Object:
+    """The output of a `for_each` that has finished."""
     ended = [items[index] for index in indexes()]
     is_costed = has_cost(visit)
     failures = [
@@ -43,6 +44,7 @@ def has_cost(loop: Visit) -> bool:
 
 
 def partial_error(output: Object) -> Error:
+    """The error of a loop that has gone on past failed items."""
     first = output["failures"][0]["error"]
     message = f"{output['failed']} of {output['total']} items failed. The first: {first['message']}"
     error = StepError("items_failed", message, type=first["type"], body=output["errors"]).error
@@ -50,6 +52,7 @@ def partial_error(output: Object) -> Error:
 
 
 async def of_items(visit: Visit, items: list[Item]) -> Json:
+    """The items' results in order, or a note in their place if they are stored and no step reads them."""
     run = visit.run
     results = [None if item.error or item.stored else item.output for item in items]
     stored = sorted((item.stored, place) for place, item in enumerate(items) if item.stored)
@@ -70,6 +73,7 @@ def are_wanted(visit: Visit) -> bool:
 
 
 def are_read(loop: Node, flow: FlowPlan) -> bool:
+    """Whether anything in the flow reads a loop's results."""
     paths = [*flow.uses, *(p for node in flow.finally_ for p in node.uses), *uses_of(flow.output)]
     paths += flow.message_uses
     named = {path[0] for path in paths if path[0] != loop.id or path[1:2] in ((), ("results",))}

@@ -13,7 +13,10 @@ from catchflow.language.values import digest, text
 
 
 async def await_earlier_replays(frame: Frame) -> None:
-    """The letters of one holder are replayed in turn, so that their loop's `concurrency` holds. Raises Stopped."""
+    """Wait for the replays that this one is queued behind.
+
+    The letters of one holder are replayed in turn, so that their loop's `concurrency` holds. Raises Stopped.
+    """
     run, replay = frame.run, frame.run.setup.replay
     # One that has asked for its slot is past this.
     if not replay or not replay.after or run.totals.has_turn or run.totals.slot:
@@ -28,7 +31,7 @@ async def await_earlier_replays(frame: Frame) -> None:
 
 
 async def acquire(frame: Frame) -> None:
-    """Raises StepError, and Stopped."""
+    """Wait for a slot of the flow's `concurrency`. Raises StepError, and Stopped."""
     run, totals = frame.run, frame.run.totals
     if not (setting := run.flow.concurrency) or run.is_test or totals.has_turn:
         return

@@ -22,7 +22,7 @@ async def perform(visit: Visit) -> None:
 
 
 def _length(visit: Visit) -> tuple[float, str]:
-    """In seconds, and for people."""
+    """The length of the wait in seconds, and in words."""
     body = visit.node.body
     if isinstance(body, dict):
         return length_until(visit)

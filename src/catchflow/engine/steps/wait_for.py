@@ -14,7 +14,7 @@ from catchflow.language.values import Json, Object, digest, parse_json
 
 
 async def perform(visit: Visit) -> Json:
-    """Raises StepError, and Stopped."""
+    """Wait for an event, and return its data. Raises StepError, and Stopped."""
     entry, run = visit.entry, visit.run
     rows.set_input(visit, visit.node.body["event"])
     if not entry.has_output and entry.until is None and (limit := _limit(visit)) is not None:
@@ -72,7 +72,10 @@ async def _next_event(visit: Visit) -> Event:
 
 
 def _take(visit: Visit, event: Event) -> None:
-    """Other senders have had their data checked, but not one of a plain signal."""
+    """Make an event the step's output, if its data fits.
+
+    Other senders have had their data checked, but not one of a plain signal.
+    """
     entry = visit.entry
     try:
         data = parse_json(event.data)
@@ -87,7 +90,11 @@ def _take(visit: Visit, event: Event) -> None:
 
 
 async def _send_receipt(visit: Visit) -> None:
-    """It goes out in the report that has the output, so the inbox forgets nothing that the run could lose."""
+    """Tell the inbox what became of its event.
+
+    The receipt goes out in the report that has the output, so the inbox forgets nothing that the run could
+    lose.
+    """
     entry, run = visit.entry, visit.run
     assert entry.event
     need_id = entry.need = entry.need or run.activity_id(visit.path)

@@ -10,7 +10,7 @@ from catchflow.language.values import Json
 
 
 def compiled_checks(step: Step, place: Place, names: set[str], references: References) -> list[CheckPlan]:
-    """Mistakes are added to the problems of `references`."""
+    """Compile a step's `expect`, and check its `cost`. Mistakes are added to the problems of `references`."""
 
     def check_names(value: Json, at: Place, where: str) -> None:
         count = len(references.problems)

@@ -28,6 +28,8 @@ _MERMAID_SHAPES = {
 
 @dataclass(frozen=True)
 class Box:
+    """A step, or the flow's start or one of its ends, in a diagram."""
+
     key: str
     title: str
     shape: Shape
@@ -40,6 +42,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Arrow:
+    """A way from one box to another. `when` says how its source must have ended for a run to take it."""
+
     source: str
     label: str = ""
     is_error: bool = False
@@ -54,7 +58,7 @@ class Arrow:
 
 @dataclass
 class Diagram:
-    """Boxes are in reading order, and so are the arrows that leave each."""
+    """A flow's boxes and arrows. Boxes are in reading order, and so are the arrows that leave each."""
 
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
@@ -173,6 +177,7 @@ class Diagram:
         return going_on
 
     def mermaid(self) -> str:
+        """The diagram as a Mermaid flowchart."""
         lines = ["flowchart TD"]
         for box in self.boxes:
             label = "<br>".join(_escaped(part) for part in (box.title, box.detail) if part)

@@ -15,7 +15,10 @@ _NOT_READS = {
 def compiled_check(
     check: InDoubt, steps: list[Node], place: Place, names: set[str], references: References
 ) -> DoubtPlan:
-    """`names` are those at the end of its steps. Mistakes are added to the problems of `references`."""
+    """Compile an `in_doubt` check from its compiled steps.
+
+    `names` are those at the end of its steps. Mistakes are added to the problems of `references`.
+    """
     references.check_one_expression(check.happened, place / "happened")
     references.check_templates(check.happened, place / "happened", names)
     references.check_templates(check.output, place / "output", names)
@@ -23,7 +26,7 @@ def compiled_check(
 
 
 def refuse_in_check(node: Node, step: Step, place: Place, references: References) -> None:
-    """For each step that is inside a check."""
+    """Report what a step may not do inside an `in_doubt` check."""
 
     def refuse(at: Place, why: str) -> None:
         references.problems.append(at.problem(f"an `in_doubt` check may only read, and {why}"))

@@ -11,6 +11,7 @@ _AFTER_STEPS = ("output", "until", "next", "every")
 
 
 def dry(plan: Plan) -> Plan:
+    """The plan for a dry run of a flow."""
     rewriter = _Rewriter(plan)
     return Plan(root=plan.root, flows={key: rewriter.flow(key)[0] for key in plan.flows})
 
@@ -23,7 +24,7 @@ class _Rewriter:
         self._flows: dict[str, tuple[FlowPlan, bool]] = {}
 
     def flow(self, key: str) -> tuple[FlowPlan, bool]:
-        """The flow, and whether its output is unknown."""
+        """Rewrite a flow. Return it, and whether its output is unknown."""
         if key not in self._flows:
             flow, unknown = self._plan.flows[key], set[str]()
             steps = self._block(flow.steps, unknown)
@@ -98,7 +99,10 @@ class _Rewriter:
 
 
 def _why_one_round(repeat: Object, unknown: set[str]) -> str | None:
-    """A poll that didn't wait would flood its service."""
+    """Why a dry run makes only one round of a `repeat`, if it does.
+
+    A poll that didn't wait would flood its service.
+    """
     if missing := _needs([repeat.get("until"), repeat.get("next")], unknown):
         return f"for want of {missing}"
     return "since the next would be waited for" if any(listed(repeat.get("every"))) else None

@@ -46,6 +46,11 @@ class _Context:
 
 @dataclass
 class Compiler:
+    """Compiles one flow.
+
+    Afterwards it has the `problems`, and the `subflows` and `approvals` for the linker.
+    """
+
     flow: Flow
     place: Place
     settings: Settings
@@ -127,7 +132,7 @@ class Compiler:
         )
 
     def _check_shared_matchers(self) -> None:
-        """Those in the settings of the flow and of the project, which apply to many steps."""
+        """Check the matchers in the settings of the flow and of the project, which apply to many steps."""
         settings, at = self.settings, self.settings_place
         anywhere = cache(lambda: matchers.raised_in_project([self.flow, *self.flows()], self.custom_steps))
         for name, retry in settings.retry_policies.items():
@@ -260,7 +265,10 @@ class Compiler:
         return [True if case.when is None else case.when for case in cases]
 
     def _branches(self, step: Step, place: Place, context: _Context) -> dict[str, list[Node]]:
-        """Branches don't see each other's steps, but the steps after them see all."""
+        """Compile a step's branches.
+
+        Branches don't see each other's steps, but the steps after them see all.
+        """
         inner = {name: replace(context, names=set(context.names)) for name in step.branches}
         blocks = {
             name: self._block(steps, reduce(truediv, at, place), inner[name])

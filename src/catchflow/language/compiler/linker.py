@@ -35,6 +35,8 @@ class LinkedProject(Protocol):
 
 
 class Linker:
+    """Compiles a project's flows, each once, and joins them into plans."""
+
     def __init__(self, project: LinkedProject) -> None:
         self._project = project
         self._compiled: dict[str, tuple[FlowPlan, list[Problem]]] = {}
@@ -42,6 +44,7 @@ class Linker:
         self._references: dict[tuple[str, str], Place] = {}
 
     def fallback_plan(self, name: str) -> Plan:
+        """A plan with only the on-error flow, for a run whose own flow is unknown or broken."""
         found = self._compiled.get(name)
         for own in (found[0].handler if found else None, None):
             default = self._handler(
@@ -61,10 +64,11 @@ class Linker:
 
     @property
     def watches(self) -> dict[str, int]:
-        """The places in `watch`, by the names of their plans."""
+        """The position of each entry of `watch`, by the name of its plan."""
         return {plan_name(w.task_queue): number for number, w in enumerate(self._project.settings.watch)}
 
     def link(self, root: str) -> Plan:
+        """The plan of a flow and of all that it can start. Raises LoadError."""
         flows: dict[str, FlowPlan] = {}
         problems: list[Problem] = []
         depths: dict[str, int] = {}
@@ -117,7 +121,7 @@ class Linker:
         return self._compiled[key]
 
     def _compile_watch(self, name: str, number: int) -> tuple[FlowPlan, list[Problem]]:
-        """A flow with no steps, for its on-error flow."""
+        """Compile a watch as a flow with no steps, which has only an on-error flow."""
         own, default = self._project.settings.watch[number].on_failure, self._project.settings.on_failure
         problems: list[Problem] = []
         if own and (own.flow or own.notify or not own.group):

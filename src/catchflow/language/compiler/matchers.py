@@ -31,6 +31,7 @@ class RaisedCodes:
     custom_steps: list[CustomStep] = field(default_factory=list)
 
     def includes(self, code: str) -> bool:
+        """Whether one of the steps may fail with this code."""
         if self.is_open or code in self.codes:
             return True
         is_misspelt = get_close_matches(code, [*CODES, *_TYPES], cutoff=0.85)
@@ -45,6 +46,7 @@ def _mentions(step: CustomStep, code: str) -> bool:
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, with those in its branches, its check and its rules."""
     for step in steps:
         yield step
         rules = (rule.steps for rule in step.on_error or ())
@@ -54,7 +56,7 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -> RaisedCodes:
-    """Of these steps, those inside them and their subflows."""
+    """The codes that these steps, those inside them and their subflows can fail with."""
     raised, blocks, seen = RaisedCodes(), [steps], set()
     for block in blocks:
         for step in walk(block):
@@ -74,6 +76,7 @@ def raised_by(steps: Iterable[Step], flow_named: Callable[[str], Flow | None]) -
 
 
 def steps_of(flow: Flow) -> list[Step]:
+    """A flow's outermost steps of all sorts: its own, and those of `finally`, default rules and compensation."""
     defaults = (step for rule in flow.defaults.on_error or () for step in rule.steps)
     undo = (inner for step in walk(flow.steps) for inner in step.compensate)
     return [*flow.steps, *flow.finally_, *defaults, *undo]
@@ -84,6 +87,7 @@ def ids_in(flow: Flow) -> set[str | None]:
 
 
 def raised_in_project(flows: list[Flow], custom_steps: Mapping[str, CustomStep]) -> RaisedCodes:
+    """The codes that any step of the project can fail with."""
     codes = {text(step.fail.code) for flow in flows for step in walk(steps_of(flow)) if step.fail}
     checked = {check.code for flow in flows for step in walk(steps_of(flow)) for check in step.expect}
     codes.update(code for kind in ACTIONS.values() for code in kind.error_codes or ())
@@ -112,6 +116,7 @@ def type_mistake(name: str) -> str | None:
 
 
 def rule_mistake(code: str, raised: Callable[[], RaisedCodes], has_subflow: bool) -> str | None:
+    """What is wrong with a code in a rule's `when`."""
     if code == "run_timeout" and not has_subflow and not raised().includes(code):
         return f"'run_timeout' {_STOPS}. Only the step that calls a subflow can handle that of the subflow"
     if code in _TYPES and code not in CODES and not raised().includes(code):
@@ -120,6 +125,7 @@ def rule_mistake(code: str, raised: Callable[[], RaisedCodes], has_subflow: bool
 
 
 def message_mistake(code: str, raised: Callable[[], RaisedCodes]) -> str | None:
+    """What is wrong with a key under `messages`."""
     return None if code in CODES else _name_mistake(code, raised, "error code")
 
 

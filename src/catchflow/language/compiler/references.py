@@ -17,6 +17,8 @@ _MAX_HINTS = 20
 
 @dataclass
 class References:
+    """Tracks a flow's step ids, and checks each expression against the names that it can see."""
+
     inputs: dict[str, Object]
     problems: list[Problem]
     ids: dict[str, Place] = field(default_factory=dict)
@@ -27,6 +29,7 @@ class References:
         self.problems.append(place.problem(message))
 
     def declare(self, step_id: str | None, place: Place, names: set[str]) -> None:
+        """Check a step's id, and add it to the `names` that later expressions can see."""
         if step_id is None:
             return
         if step_id in RESERVED or step_id.endswith("_error"):
@@ -38,6 +41,7 @@ class References:
         names.update((step_id, f"{step_id}_error"))
 
     def check_one_expression(self, value: Json, place: Place) -> None:
+        """Report a value that is text, and not one whole expression."""
         try:
             if isinstance(value, str) and not (is_template(value) and parse(value).is_whole):
                 self._refuse(place, f"wanted one expression, all inside {{{{ }}}}; found {value!r:.60}")
@@ -72,6 +76,10 @@ class References:
             self._refuse(place, f"`inputs` declares no {name!r}{nearest(name, inputs)}")
 
     def report_unknown_names(self) -> None:
+        """Report the names that had no value.
+
+        Call it last, when all ids are known and the hints can be exact.
+        """
         for number, (name, names, place) in enumerate(self._unknown):
             if name == "secrets":
                 message = "secrets are only for the fields of steps that do I/O; here one would be stored"

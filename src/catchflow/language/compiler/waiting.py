@@ -45,7 +45,10 @@ def check_wait_for(step: WaitFor, place: Place, references: References, names: s
 def check_callbacks(
     node: Node, place: Place, flows: Callable[[], Iterable[Flow]], references: References
 ) -> None:
-    """The step that waits may be in a subflow or in a caller, so any flow of the project will do."""
+    """Check that some step waits for each event that this one hands out a callback URL for.
+
+    The step that waits may be in a subflow or in a caller, so any flow of the project will do.
+    """
     for at, source in templates_in(node.body, place.at):
         for name in events_named(source):
             if name not in (known := {*_awaited(flows())}):
@@ -67,7 +70,10 @@ def _awaited(flows: Iterable[Flow]) -> Iterator[str]:
 
 
 def _asked_and_awaited(block: list[Node]) -> set[str]:
-    """Outside loops, whose items have their own answers."""
+    """The events that a block both hands out a callback URL for and waits for.
+
+    Loops are left out, since their items have their own answers.
+    """
     in_loops = {
         inner.key for node in walk(block) if node.kind in ("for_each", "repeat") for inner in node.inner()
     }

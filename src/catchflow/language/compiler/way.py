@@ -12,6 +12,8 @@ _STATES = ("waiting", "running", "failed", "continued", "completed", "cancelled"
 
 @dataclass
 class Way:
+    """The boxes and arrows that a run has passed, and the box at which it stopped."""
+
     # By a box's key: how often it ended in each way, or matched each rule. A box that was not reached has none.
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     arrows: set[Arrow] = field(default_factory=set)
@@ -40,12 +42,13 @@ class Way:
         return way
 
     def state(self, box: Box) -> str | None:
+        """How a box is shown: the most pressing state that any of its visits had."""
         counts = self.counts.get(box.key, Counter())
         counts = counts - Counter(failed=counts["continued"])
         return next((state for state in _STATES if counts[state]), None)
 
     def _may_take(self, arrow: Arrow) -> bool:
-        """Whether its source ended in the way that it stands for."""
+        """Whether an arrow's source ended in the way that the arrow stands for."""
         if not (counts := self.counts.get(arrow.of or arrow.source)):
             return False
         if arrow.when == "completed":

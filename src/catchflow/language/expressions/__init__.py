@@ -60,7 +60,7 @@ class Template:
         self._pieces = plain_pieces(tree)
 
     def value(self, scope: Scope, evaluation: Evaluation | None = None) -> Json:
-        """One expression keeps its type; anything else is text."""
+        """Evaluate the template. One expression keeps its type; anything else is text."""
         if self.is_whole and (found := self._looked_up(scope)):
             return found[0]
         if not self.is_whole:
@@ -70,7 +70,10 @@ class Template:
         return kept[0]
 
     def url(self, scope: Scope, evaluation: Evaluation | None = None) -> str:
-        """An expression at the very start is a URL; any other is percent-encoded."""
+        """Evaluate the template as a URL.
+
+        An expression at the very start is a URL; any other is percent-encoded.
+        """
         # The usual URL, of a few plain values, can do without the meter.
         if self._pieces and len(self._pieces) < _FEW_PIECES and (values := self._looked_up(scope)):
             parts: list[str] = []
@@ -103,7 +106,10 @@ class Template:
         return Markup(text, own)
 
     def _looked_up(self, scope: Scope) -> list[Json] | None:
-        """Most templates are only text and paths, which need no compiling. None if one is missing."""
+        """The values of a template that is only text and paths, as most are, without compiling it.
+
+        None if it has more, or if a value is missing.
+        """
         if self._pieces is None:
             return None
         values = []
@@ -208,6 +214,7 @@ def render_fields(fields: Object, scope: Scope, markup_fields: Collection[str] =
 
 
 def templates_in(value: Json, at: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Every template in a value, keys too, with its place."""
     if isinstance(value, dict):
         for key, item in value.items():
             if is_template(key):
@@ -221,11 +228,15 @@ def templates_in(value: Json, at: Path = ()) -> Iterator[tuple[Path, str]]:
 
 
 def uses_of(value: Json) -> list[Path]:
+    """The paths that a value's templates read from their scope."""
     return [path for _, source in templates_in(value) for path in parse(source).uses]
 
 
 def uses_secrets(written: Json) -> bool:
-    """For checks at load. An expression that can't be read is left for the compiler to report."""
+    """Whether a value's templates read a secret.
+
+    An expression that can't be parsed is left for the compiler to report.
+    """
     try:
         return any(path[0] == "secrets" for path in uses_of(written))
     except ValueError:

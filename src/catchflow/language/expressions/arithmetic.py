@@ -47,7 +47,7 @@ class _Endless(WrittenNumber):
 
 
 def calculate(symbol: str, left: float, right: float) -> float:
-    """Integers give an integer, except by `/` or a negative power."""
+    """Apply an arithmetic operator exactly. Integers give an integer, except by `/` or a negative power."""
     if symbol in ("/", "//", "%") and not right:
         raise ZeroDivisionError("division by zero")
     if symbol == "**":
@@ -101,7 +101,10 @@ def total(values: list[Any]) -> float:
 
 
 def rounded(value: Any, precision: int = 0, method: str = "common") -> float:
-    """Halves go away from zero, as on an invoice. With no places after the point, the result is an integer."""
+    """The `round` filter.
+
+    Halves go away from zero, as on an invoice. With no places after the point, the result is an integer.
+    """
     if method not in _ROUNDINGS:
         raise ValueError(f"round's method is common, ceil or floor, not {method!r:.40}")
     if not isinstance(precision, int):

@@ -8,7 +8,10 @@ _FUNCTION = "callback_url"
 
 
 def events_named(source: str) -> list[str]:
-    """Those whose names are written out. None if the template is not valid."""
+    """The event names that are written out in a template's calls of `callback_url`.
+
+    A template that is not valid has none.
+    """
     try:
         calls = SANDBOX.parse(source).find_all(nodes.Call) if _FUNCTION in source else ()
     except (TemplateSyntaxError, RecursionError):

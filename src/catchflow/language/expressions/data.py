@@ -37,6 +37,7 @@ def plain(value: Any) -> Json:
 
 
 def as_text(value: Any) -> str:
+    """A value as it stands inside a template's text."""
     return text(plain(value))
 
 
@@ -46,7 +47,7 @@ def wrong_kind(wanted: str, value: Any) -> TypeError:
 
 
 class _NoField(StrictUndefined):
-    """Looks for the nearest name only when it fails: most missing fields are guarded."""
+    """A missing field. Looks for the nearest name only when it fails: most missing fields are guarded."""
 
     @property
     def _undefined_message(self) -> str:
@@ -88,4 +89,5 @@ class _Keys:
 
 
 def searched(value: Any) -> Any:
+    """The value as the right side of `in` sees it."""
     return _Keys(value) if isinstance(value, dict) else value

@@ -41,6 +41,7 @@ _BAD_CALL = re.compile(r"\S*\(\) (got|takes|missing) ")
 
 
 def explained(error: Exception, source: str) -> str:
+    """An exception's message, in words that an author of flows knows."""
     message = str(error)
     if isinstance(error, TypeError) and _BAD_CALL.match(message):
         calls = SANDBOX.parse(source).find_all((nodes.Filter, nodes.Test))

@@ -35,7 +35,10 @@ _in_force: ContextVar[Occasion | None] = ContextVar("occasion", default=None)
 
 @contextmanager
 def in_force(occasion: Occasion | None) -> Iterator[None]:
-    """With None, as in a trigger or a connection, functions read the real clock and are random."""
+    """Have functions read this occasion inside the block.
+
+    With None, as in a trigger or a connection, functions read the real clock and are random.
+    """
     token = _in_force.set(occasion)
     try:
         yield
@@ -60,11 +63,15 @@ class Evaluation:
         return self._occasion
 
     def caller(self, source: str) -> Callable[..., Json]:
+        """What a compiled template calls its functions through."""
         self._source = source
         return lambda name, /, *args, **kwargs: FUNCTIONS[name](self, *args, **kwargs)
 
     def next_seed(self) -> str:
-        """Counted for each template, so that an edit to one field leaves the others' values alone."""
+        """The seed of the next `uuid()`.
+
+        Calls are counted for each template, so that an edit to one field leaves the others' values alone.
+        """
         counts = self._counts = self._counts or {}
         count = counts[self._source] = counts.get(self._source, 0) + 1
         return digest(self.occasion.seed, self._source, count)
@@ -87,7 +94,7 @@ FUNCTIONS: dict[str, Callable[..., Json]] = {"now": _now, "uuid": _uuid, "callba
 
 
 def check_arguments(name: str, count: int, keywords: list[str]) -> None:
-    """Raises ValueError."""
+    """Raise ValueError unless the function takes these arguments."""
     signature = inspect.signature(FUNCTIONS[name])
     try:
         signature.bind(*range(count + 1), **dict.fromkeys(keywords))

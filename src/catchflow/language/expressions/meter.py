@@ -27,6 +27,7 @@ class Meter:
         self._iterations = MAX_ITERATIONS
 
     def charge(self, value: Any, deep: bool) -> Any:
+        """Charge for a value that has been built, and return it. With `deep`, for all that it holds."""
         if isinstance(value, Undefined):
             return value
         if isinstance(value, Iterator):
@@ -50,11 +51,13 @@ class Meter:
             over_limit()
 
     def search(self, within: Iterable[Any]) -> None:
+        """Charge for a search through these values."""
         self._bytes -= sum(len(value) for value in within if isinstance(value, str | list | tuple))
         if self._bytes < 0:
             over_limit()
 
     def iterate(self, values: Any) -> Any:
+        """Charge for a loop over these values, and return them."""
         self._iterations -= len(values)
         if self._iterations < 0:
             over_limit()

@@ -40,6 +40,7 @@ def ordered(value: Any) -> Any:
 
 
 def comparing(test: Any) -> Callable[[Any, Any], bool]:
+    """Wrap one of Jinja's tests, so that it compares times by their instants."""
     return lambda value, other: test(ordered(value), ordered(other))
 
 
@@ -54,7 +55,7 @@ class _Fields:
 
 
 def ordering(filter: Callable[..., Any]) -> Callable[..., Any]:
-    """For `sort`, `min` and `max`."""
+    """Wrap `sort`, `min` or `max`, so that it compares times by their instants."""
 
     @wraps(filter)
     def by_instant(sandbox: Environment, values: Iterable[Any], *args: Any, **kwargs: Any) -> Any:

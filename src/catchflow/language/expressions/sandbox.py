@@ -59,7 +59,7 @@ def _default(value: Any, default: Any = "", boolean: bool = False) -> Any:
 
 
 def _number(name: str, convert: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Jinja's own `int` and `float` turn junk into 0."""
+    """Make a filter that refuses what is no number. Jinja's own `int` and `float` turn junk into 0."""
 
     def number(value: Any, *default: Any) -> Any:
         try:
@@ -73,7 +73,10 @@ def _number(name: str, convert: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _minding_case(filter: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """Jinja's own ignore case unless told, which merges ids. `case_sensitive` is the argument at `position`."""
+    """Make a filter mind case by default.
+
+    Jinja's own ignore case unless told, which merges ids. `case_sensitive` is the argument at `position`.
+    """
     before = position + 1 + hasattr(filter, "jinja_pass_arg")
 
     @wraps(filter)
@@ -84,7 +87,10 @@ def _minding_case(filter: Callable[..., Any], position: int) -> Callable[..., An
 
 
 def _of_text(filter: Callable[..., Any]) -> Callable[..., Any]:
-    """Jinja's own would see Python's spelling of other values: None, 3e-07."""
+    """Make a filter see any value as its text.
+
+    Jinja's own would see Python's spelling of other values: None, 3e-07.
+    """
 
     @wraps(filter)
     def of_text(value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -156,6 +162,10 @@ class _Lexer(Lexer):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """The Jinja environment, with our filters and tests, exact arithmetic and no access to Python's
+    attributes.
+    """
+
     intercepted_binops = frozenset(arithmetic.OPERATORS)
     intercepted_unops = frozenset("+-")
 

@@ -22,10 +22,12 @@ _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
 
 def is_error(name: str | int) -> bool:
+    """Whether a name in a scope holds an error."""
     return name == "error" or str(name).endswith("_error")
 
 
 def sole_expression(tree: nodes.Template) -> nodes.Node | None:
+    """The expression that a template consists of, if it has nothing else."""
     match tree.body:
         case [nodes.Output(nodes=[only] | [only, nodes.TemplateData(data="\n")])]:
             return None if isinstance(only, nodes.TemplateData) else only
@@ -33,6 +35,7 @@ def sole_expression(tree: nodes.Template) -> nodes.Node | None:
 
 
 def plain_pieces(tree: nodes.Template) -> list[str | Path] | None:
+    """A template's pieces, if it has only text and plain paths."""
     if len(tree.body) != 1 or not isinstance(tree.body[0], nodes.Output):
         return None
     pieces: list[str | Path] = []
@@ -95,6 +98,7 @@ def _assigned(target: nodes.Node) -> set[str]:
 
 
 def check(tree: nodes.Template) -> None:
+    """Raise ValueError if a template is too large, or uses what expressions may not."""
     for count, node in enumerate(tree.find_all(nodes.Node)):
         if count > MAX_EXPRESSION_NODES:
             raise ValueError(TOO_MANY_PARTS)

@@ -17,6 +17,7 @@ _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\]|#[0-9]+$")
 
 
 def inside_store(path: str) -> str:
+    """Return a path if it stays inside the store. Raises ValueError."""
     parts = path.split("/")
     if _FORBIDDEN.search(path) or any(part in ("", ".", "..") for part in parts):
         raise ValueError(
@@ -67,6 +68,7 @@ class Content(StepKind):
             self.exactly_one(*BODIES)
 
     def check_body(self, operation: str) -> None:
+        """For validators: require a body with this operation, and refuse one without it."""
         self.only_with(operation, *BODIES)
         if self.given(operation):
             self.need_body()

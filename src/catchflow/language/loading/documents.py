@@ -34,7 +34,7 @@ _HINTS = (
 
 
 def read(file: FilePath) -> tuple[Json, Source]:
-    """An empty file gives None. Raises LoadError."""
+    """Read a file into its value and the lines of its parts. An empty file gives None. Raises LoadError."""
     source = Source.of(file)
     try:
         if file.stat().st_size > MAX_FILE_BYTES:

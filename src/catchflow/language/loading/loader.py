@@ -40,6 +40,7 @@ class Definition:
 
 
 def settings_file(folder: Path) -> Path | None:
+    """The settings file in a folder, if it has one."""
     return next((folder / name for name in SETTINGS_FILES if (folder / name).is_file()), None)
 
 
@@ -62,7 +63,7 @@ def case_files(path: Path) -> list[Path]:
 
 
 def _documents(root: Path, deep: bool) -> Iterator[Path]:
-    """Hidden folders and other projects are left out."""
+    """The YAML and JSON files in a folder. Hidden folders and other projects are left out."""
     for folder, below, names in os.walk(root):
         below[:] = sorted(
             name
@@ -79,6 +80,7 @@ def _documents(root: Path, deep: bool) -> Iterator[Path]:
 
 
 def validated(model: type[M], data: Json, source: Source) -> M:
+    """Validate data as a model. Raises LoadError, with the line of each mistake."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

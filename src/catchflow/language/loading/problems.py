@@ -25,6 +25,8 @@ _WANTED = {
 
 @dataclass(frozen=True, order=True)
 class Problem:
+    """A mistake in a file. `line` is 0 if it is not known."""
+
     file: str
     line: int
     message: str
@@ -55,6 +57,7 @@ class Source:
         return cls(str(file) if relative.startswith("../") else relative, file=file)
 
     def problem(self, at: Path, message: str) -> Problem:
+        """A problem at a place in the definition, on the nearest line that is known."""
         # A shorthand adds keys and indexes that the file doesn't have: they are passed over.
         found: Path = ()
         for part in at:
@@ -81,6 +84,7 @@ class Place:
 
 
 def dotted(at: Path) -> str:
+    """A path as people write it, such as `steps[2].id`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in at).removeprefix(".")
 
 

@@ -19,7 +19,10 @@ from catchflow.language.values import nearest
 
 
 class Project:
-    """Build one from Python objects, or read one with `Project.load`."""
+    """A set of flows, with their settings and custom steps.
+
+    Build one from Python objects, or read one with `Project.load`.
+    """
 
     def __init__(
         self,
@@ -139,10 +142,12 @@ class Project:
 
     @property
     def names(self) -> list[str]:
+        """The names of its flows, including those with mistakes."""
         self._read_all()
         return sorted(self.definitions)
 
     def flow(self, name: str) -> Flow | None:
+        """A flow's model. None if there is no such flow, or it can't be read."""
         if name not in self.definitions:
             self._read_all()
         return self.definitions[name][0].flow if name in self.definitions else None
@@ -179,6 +184,7 @@ class Project:
         return self._linker.fallback_plan(name)
 
     def not_found(self, name: str) -> str:
+        """The message for a name that no flow has."""
         unread = ", ".join(str(definition.problems[0]) for definition in self._unnamed[:3])
         hint = nearest(name, self.names) or (f"; it may be in a broken file ({unread})" if unread else "")
         return f"no flow is named {name!r}{hint}"

@@ -9,12 +9,15 @@ from catchflow.language.loading.problems import Source
 
 
 def source_of(flow: str, module: Source) -> Source:
-    """That of a flow object, which may have come from no file."""
+    """The source of a flow that is a Python object, with its lines if it came from a file."""
     return replace(module, lines=_lines_of(module.file, flow)) if module.file else Source(f"flow {flow}")
 
 
 def _lines_of(file: FilePath, flow: str) -> dict[Path, int]:
-    """By the place in the flow, as for a YAML file. Empty if no call in the file has that `name`."""
+    """The line of each place in the flow, as for a YAML file.
+
+    Empty if no call in the file has that `name`.
+    """
     try:
         module = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):

@@ -49,6 +49,7 @@ _Representer.add_multi_representer(WrittenNumber, _Representer.written)
 
 
 def dumped(value: Json, inline: bool = False) -> str:
+    """A value as YAML. With `inline`, on one line."""
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.width, yaml.default_flow_style = 2**20, inline
     yaml.Representer = _Representer

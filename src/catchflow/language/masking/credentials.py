@@ -66,14 +66,17 @@ _indexes: dict[str, Index] = {}
 
 
 def found_in(value: Json) -> Credentials:
-    """The values of its credential fields, at any depth."""
+    """The credentials in a value: those of its fields that are named like one, at any depth."""
     if not _may_hold_fields(value):
         return {}
     return grouped(found for found in _field_values(value) if len(found) >= _SHORTEST)
 
 
 def of_output(kind: str, output: Json, is_secret: bool, known: Credentials) -> Credentials:
-    """Those of a step. With `secret: true` they are all its text and numbers, but for what its kind adds."""
+    """The credentials in a step's output.
+
+    With `secret: true` they are all its text and numbers, but for what its kind adds.
+    """
     if not (is_secret or ALL_SECRET in known):
         return found_in(output)
     own = (
@@ -88,11 +91,12 @@ def of_output(kind: str, output: Json, is_secret: bool, known: Credentials) -> C
 
 
 def known_to(scope: Mapping[str, Json]) -> Credentials:
+    """The credentials that a scope knows."""
     return scope.get(IN_SCOPE) or {}
 
 
 def within(value: Json, known: Credentials, but: Credentials | None = None) -> Credentials:
-    """Those that the value holds, in part or in any spelling."""
+    """The known credentials that a value holds, in part or in any spelling, leaving out those of `but`."""
     if not known:
         return {}
     data = to_json(value)
@@ -103,17 +107,21 @@ def within(value: Json, known: Credentials, but: Credentials | None = None) -> C
 
 
 def are_few(known: Credentials) -> bool:
+    """Whether they are so few that it is cheaper to pass them all on than to search for them."""
     room = _FEW_BYTES
     return all((room := room - len(secret)) > 0 for group in known.values() for secret in group)
 
 
 def going_with(value: Json, known: Credentials) -> Credentials:
-    """Those that whoever is handed the value needs, to mask what may come back."""
+    """The credentials that must go with a value, so that whoever is handed it can mask what comes back."""
     return dict(known) if are_few(known) else within(value, known)
 
 
 class _CallbackTokens:
-    """A run's tokens begin alike, so a known one would take the start off the others, by which they are found."""
+    """Finds callback tokens by their form.
+
+    A run's tokens begin alike, so a known one would take the start off the others, by which they are found.
+    """
 
     def matches(self, data: bytes) -> Iterator[Match]:
         return (Match(*found.span(), 0) for found in _CALLBACK.finditer(data))
@@ -136,7 +144,10 @@ def preview(value: Json, known: Credentials, limit: int) -> Json:
 
 
 def without_echoes(error: E, known: Credentials) -> E:
-    """An error for rules to read. Credential fields that are new in its `body` stay, since a rule may need them."""
+    """Remove known credentials from an error that rules will read.
+
+    Credential fields that are new in its `body` stay, since a rule may need them.
+    """
     if not known:
         return error
     words = _words_of(error)
@@ -173,11 +184,13 @@ def unmasked(edited: Json, shown: Json, real: Json) -> Json:
 
 
 def grouped(secrets: Iterable[str]) -> Credentials:
+    """Secrets as one group of `Credentials`, under a name made from its content."""
     group = sorted({secret[:_LONGEST] for secret in secrets if REDACTED not in secret})
     return {digest(group)[:16]: group} if group else {}
 
 
 def indexes_of(known: Credentials) -> Iterator[Index]:
+    """An index for each group of credentials, from a cache."""
     for name, group in known.items():
         if group:
             _indexes[name] = index = _indexes.pop(name, None) or Index(group)

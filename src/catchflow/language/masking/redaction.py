@@ -22,6 +22,11 @@ _CUT = "…".encode()
 
 
 class Match(NamedTuple):
+    """Where a secret, or a piece of one, was found.
+
+    In data it counts only if it is part of `needs` bytes in a row.
+    """
+
     start: int
     end: int
     # In data, the length that it must reach with the matches that overlap it.
@@ -29,6 +34,8 @@ class Match(NamedTuple):
 
 
 class Finder(Protocol):
+    """Anything that finds secrets in bytes."""
+
     def matches(self, data: bytes) -> Iterator[Match]: ...
 
 
@@ -101,7 +108,9 @@ def _every_piece(secret: str) -> Iterator[tuple[str, float]]:
 
 
 def _some_pieces(secret: str) -> Iterator[tuple[str, float]]:
-    """For thousands of secrets at once: each as it is, and enough of it to know it when it is cut."""
+    """The pieces to search for when there are thousands of secrets: each as it is, and enough of it to know
+    it when it is cut.
+    """
     yield secret, 0
     for at in range(0, len(secret) - _PIECE_LENGTH + 1, _PIECE_LENGTH):
         yield secret[at : at + _PIECE_LENGTH], math.inf
@@ -126,6 +135,7 @@ class Redactor:
         return self._walk(value)
 
     def strictly(self, value: Json) -> Json:
+        """Redact every piece of a secret, however short, as suits errors and logs."""
         return Redactor(*self._finders, is_strict=True)(value)
 
     def _walk(self, value: Json) -> Json:

@@ -23,13 +23,18 @@ _OPENSSH_FIRST_LINE = "b3BlbnNzaC1rZXktdjE"
 
 
 class Part(NamedTuple):
+    """A piece of a secret. One that `is_unique` can't be in data by chance."""
+
     text: str
     # Whether ordinary data can't hold it by chance. Other parts are looked for only in errors and logs.
     is_unique: bool
 
 
 def telling_parts(secret: str) -> Iterator[Part]:
-    """Leaves out what is public: a URL's scheme and host, a mail domain, a PEM's frame, a JWT's header."""
+    """The parts of a secret that tell something about it.
+
+    It leaves out what is public: a URL's scheme and host, a mail domain, a PEM's frame, a JWT's header.
+    """
     secret = secret.strip()
     if fields := _fields(secret):
         for name, value in fields.items():
@@ -53,7 +58,7 @@ def telling_parts(secret: str) -> Iterator[Part]:
 
 
 def _fields(secret: str) -> dict[str, object]:
-    """Those of a secret that is a JSON object, such as a service account's key."""
+    """The fields of a secret that is a JSON object, such as a service account's key."""
     with suppress(ValueError, RecursionError):
         return dict(json.loads(secret)) if secret.startswith("{") else {}
     return {}
@@ -81,7 +86,7 @@ def _is_random(text: str) -> bool:
 
 
 def spellings(secret: str) -> set[str]:
-    """Plain, and escaped for JSON, Python, HTML, a URL or base64."""
+    """The forms of a secret: plain, and escaped for JSON, Python, HTML, a URL or base64."""
     forms = {secret, secret.strip()}
     if not (secret.isascii() and secret.isalnum()):
         escaped = json.dumps(secret)[1:-1]

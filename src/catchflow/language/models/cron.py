@@ -24,6 +24,7 @@ _WANTED = "wanted five fields (minute, hour, day of month, month, day of week), 
 
 
 def firings(expression: str, after: datetime, zone: tzinfo = UTC) -> "CronSim":
+    """The times at which a cron expression fires, from `after` on."""
     from cronsim import CronSim
 
     return CronSim(_NICKNAMES.get(expression.lower(), expression), after.astimezone(zone))

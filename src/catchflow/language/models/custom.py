@@ -28,12 +28,17 @@ class StepContext:
 
 @dataclass(frozen=True)
 class CustomStep:
+    """A function that `call` steps can name, and its effect."""
+
     name: str
     function: Callable[..., Any]
     effect: "Effect"
 
     def is_same_as(self, other: "CustomStep") -> bool:
-        """A file under `modules` that another also imports is read twice, so its functions exist twice."""
+        """Whether two are one function.
+
+        A file under `modules` that another also imports is read twice, so its functions exist twice.
+        """
         ours, theirs = (inspect.unwrap(custom.function) for custom in (self, other))
         code = getattr(ours, "__code__", None)
         is_reread = (
@@ -43,7 +48,7 @@ class CustomStep:
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        """Those that a flow gives under `with`."""
+        """The parameters that a flow gives under `with`."""
         every = inspect.signature(self.function).parameters
         return {name: found for name, found in every.items() if name != self.context_parameter}
 
@@ -72,10 +77,11 @@ def step(function: Any = None, /, *, name: str | None = None, effect: "Effect" =
 
 
 def as_custom_step(function: Callable[..., Any]) -> CustomStep:
-    """A function that is not marked is a write, under its own name."""
+    """A function as a custom step. A function that is not marked is a write, under its own name."""
     return custom_step_of(function) or CustomStep(function.__name__, function, "write")
 
 
 def custom_step_of(value: object) -> CustomStep | None:
+    """The custom step that `step` has marked a function as, if it has."""
     found = getattr(value, _MARK, None) if callable(value) else None
     return found if isinstance(found, CustomStep) else None

@@ -94,6 +94,8 @@ def _pass_template(value: Any, handler: ValidatorFunctionWrapHandler, info: Vali
 
 
 class OrExpression:
+    """Marks a field that also takes an expression, for the JSON Schema."""
+
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Object:
         return {"anyOf": [handler(schema), {"type": "string", "pattern": r"\{[{%]"}]}
 
@@ -176,6 +178,8 @@ Name = Annotated[str, _matching(r"\w[\w.-]{0,99}", "a name of up to 100 letters,
 
 
 class OrOne:
+    """Marks a list that also takes one bare entry, for the JSON Schema."""
+
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Object:
         many = handler(schema)
         return {"anyOf": [many, many["items"]]}

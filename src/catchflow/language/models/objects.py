@@ -91,7 +91,10 @@ def field_schemas_of(value: Any) -> Any:
 
 
 def _standing_alone(schema: Object, definitions: Object) -> Object:
-    """Forms and messages read a schema's own keys, so a `$ref` at its top is written out."""
+    """A part of a schema with the definitions that it needs.
+
+    Forms and messages read a schema's own keys, so a `$ref` at its top is written out.
+    """
     if reference := schema.get("$ref"):
         own = {key: part for key, part in schema.items() if key != "$ref"}
         schema = definitions[reference.removeprefix(_DEFINITIONS)] | own
@@ -99,7 +102,10 @@ def _standing_alone(schema: Object, definitions: Object) -> Object:
 
 
 def _fixed_default(field: FieldInfo) -> Object:
-    """Pydantic leaves out what a factory makes. An empty list is the same for every run; a time or an id is not."""
+    """The default that a field's factory makes, if it is always the same.
+
+    Pydantic leaves out what a factory makes. An empty list is the same for every run; a time or an id is not.
+    """
     with suppress(ValueError):  # The factory needs the other fields, or its value is not JSON.
         if field.default_factory:
             made = field.get_default(call_default_factory=True)

@@ -40,6 +40,7 @@ class Retry(Model):
         return self
 
     def policy(self, written: bool) -> "Policy":
+        """Compile it. `written` says that an author chose it, which is consent to resend a write in doubt."""
         grows = not self.delays and bool(self.given("initial", "backoff"))
         delays = self.delays or ([2 if self.initial is None else self.initial] if grows else [2, 5, 10])
         return Policy(

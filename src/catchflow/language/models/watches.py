@@ -36,5 +36,5 @@ class Watch(Model):
 
 
 def plan_name(task_queue: str) -> str:
-    """Under this name a project has the plan of a watch, which holds only its on-error flow."""
+    """The name of a watch's plan, which holds only its on-error flow."""
     return _PREFIX + task_queue

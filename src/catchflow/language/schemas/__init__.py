@@ -38,6 +38,7 @@ def _checker(schema: bytes, has_long_numbers: bool) -> Checker:
 
 
 def schema_mistake(schema: Object) -> str | None:
+    """Why a schema can't be used, or None if it can."""
     try:
         checker = _checker(to_json(schema), False)
         if excess := size_mistake(checker.subschemas):
@@ -62,12 +63,16 @@ def mismatches(value: Json, schema: Object, name: str) -> list[Object]:
 
 
 def refusal(what: str, findings: list[Object]) -> StepError:
+    """An `invalid_input` error whose message and body list the findings."""
     listed = "; ".join(f"{finding['field']}: {finding['message']}" for finding in findings)
     return StepError.of(invalid_input(f"{what}: {listed}.").error, body=findings)
 
 
 def checked_input(given: Json, inputs: dict[str, Object]) -> Json:
-    """The input with its defaults. Raises StepError, whose body names each bad field."""
+    """Check a run's input, and return it with its defaults.
+
+    Raises StepError, whose body names each bad field.
+    """
     given = {} if given is None else given
     try:
         check_depth(given)
@@ -104,6 +109,7 @@ def with_defaults(given: Json, inputs: dict[str, Object]) -> Json:
 
 
 def checked_submission(options: Json) -> Object | None:
+    """The submission in a run's second argument, if it has one. Raises StepError."""
     if options is not None and not isinstance(options, dict):
         raise invalid_input('The second argument of a run is {"submission": {"id": ...}}.')
     submission = (options or {}).get("submission")

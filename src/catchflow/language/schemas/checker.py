@@ -32,6 +32,8 @@ def _no_remote(uri: str) -> NoReturn:
 
 
 class Checker:
+    """Checks values against one schema."""
+
     def __init__(self, schema: Object, has_long_numbers: bool) -> None:
         self.subschemas = subschemas(schema)
         self._schema = schema
@@ -41,7 +43,10 @@ class Checker:
         self._options: Object = {"validate_formats": True, "retriever": _no_remote, "keywords": keywords}
 
     def compiled(self) -> Validator:
-        """Raises ValueError or ReferencingError if the schema has a mistake."""
+        """The validator of the whole schema.
+
+        Raises ValueError or ReferencingError if the schema has a mistake.
+        """
         if (root := self.subschemas[0]) not in self._validators:
             self._validators[root] = jsonschema_rs.validator_for(self._schema, **self._options)
         return self._validators[root]
@@ -63,6 +68,7 @@ class Checker:
         return jsonschema_rs.Registry([(ROOT_URI, self._schema)], retriever=_no_remote)
 
     def mismatches(self, value: Json) -> _Findings:
+        """Each place at which the value doesn't fit, and why."""
         root = self.subschemas[0]
         if self._backtracks and (costly := too_costly_text(root, value)):
             yield costly
@@ -91,7 +97,7 @@ class Checker:
             yield at, _NO_REASON
 
     def _own_reasons(self, subschema: Subschema, value: Json, at: Steps) -> _Findings:
-        """By the keywords that need no other subschema, and without a copy of the value."""
+        """Mismatches by the keywords that need no other subschema, found without a copy of the value."""
         keywords, in_this_draft = subschema.keywords, jsonschema_rs.validator_cls_for(self._schema)
         for keyword in filter(keywords.__contains__, _ABOUT_THE_WHOLE):
             if not in_this_draft({keyword: keywords[keyword]}, **self._options).is_valid(value):

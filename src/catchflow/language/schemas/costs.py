@@ -26,6 +26,7 @@ _LINEAR_START = re.compile(rf"\^(?:{_AT_THE_START}|{_WITHOUT_A_WORD})")
 
 
 def size_mistake(every: list[Subschema]) -> str | None:
+    """Why a schema is too costly to check against, or None if it is not."""
     if len({each.below["$ref"][None] for each in every if "$ref" in each.below}) > MAX_DEFINITIONS:
         return f"its `$ref`s name over {MAX_DEFINITIONS:,} different subschemas"
     counts: dict[Subschema, int] = {}
@@ -50,7 +51,10 @@ def size_mistake(every: list[Subschema]) -> str | None:
 
 
 def is_cheap_to_list(subschema: Subschema, value: Json, depth: int) -> bool:
-    """The validator builds every error before it gives the first, each with a copy of its part of the value."""
+    """Whether the validator may be asked for all errors of this value.
+
+    The validator builds every error before it gives the first, each with a copy of its part of the value.
+    """
     # Each level on the way down asks again, so each gets less.
     left = _LISTING_UNITS // (1 + depth)
     todo: list[Iterator[tuple[Subschema, Json, Steps, bool]]] = [iter([(subschema, value, (), True)])]
@@ -66,13 +70,13 @@ def is_cheap_to_list(subschema: Subschema, value: Json, depth: int) -> bool:
 
 
 def backtracking_patterns(subschema: Subschema) -> list[str]:
-    """Its patterns that have a lookaround or a backreference. All others match in linear time."""
+    """A subschema's patterns that have a lookaround or a backreference. All others match in linear time."""
     patterns = [subschema.keywords.get("pattern"), *subschema.below.get("patternProperties", ())]
     return [pattern for pattern in patterns if isinstance(pattern, str) and _BACKTRACKS.search(pattern)]
 
 
 def too_costly_text(root: Subschema, value: Json) -> tuple[Steps, str] | None:
-    """Where the value's texts become too much for those patterns, and why."""
+    """Where a value's texts become too much for the schema's backtracking patterns, and why."""
     squares = hard = 0
     for pattern, text, at in _matches(root, value):
         start = _LINEAR_START.match(pattern)
@@ -118,7 +122,10 @@ def _impatient(pattern: str, backtracks: int) -> jsonschema_rs.Validator:
 
 
 class UniqueItems:
-    """The validator's own hashes numbers as floats, so it compares every pair of close, large integers."""
+    """The `uniqueItems` keyword, for values with long numbers.
+
+    The validator's own hashes numbers as floats, so it compares every pair of close, large integers.
+    """
 
     def __init__(self, parent_schema: Json, value: Json, schema_path: Json) -> None:
         self._is_on = value is True

@@ -20,6 +20,8 @@ Steps = tuple[str | int, ...]
 
 @dataclass(eq=False)
 class Subschema:
+    """One schema inside a JSON Schema. `below` has those that it holds or refers to, by keyword."""
+
     written: Json
     # The keywords that count in its draft.
     keywords: Object
@@ -37,13 +39,15 @@ class Subschema:
         return names if isinstance(names := self.keywords.get("required"), list) else []
 
     def beside(self) -> Iterator["Subschema"]:
-        """Those that may apply to the same value."""
+        """The subschemas that may apply to the same value."""
         for keyword, found in self.below.items():
             if keyword in _FOR_THE_VALUE or keyword in _REFERENCES:
                 yield from found.values()
 
     def applied(self, value: Json) -> Iterator[tuple["Subschema", Json, Steps, bool]]:
-        """Each that may apply, with its part of the value, the way there, and whether the part must fit it."""
+        """Each subschema that may apply, with its part of the value, the way there, and whether the part must
+        fit it.
+        """
         for keyword, found in self.below.items():
             if keyword in _FOR_THE_VALUE or keyword in _REFERENCES:
                 yield from ((each, value, (), keyword in ("allOf", "$ref")) for each in found.values())
@@ -120,7 +124,10 @@ class _Reader:
                 source.below[keyword] = {None: target}
 
     def _target(self, uri: str) -> Subschema | None:
-        """None for a meta-schema, and for a mistake, which the validator reports."""
+        """The subschema that a URI names.
+
+        None for a meta-schema, and for a mistake, which the validator reports.
+        """
         base, fragment = urldefrag(uri)
         if not (fragment := unquote(fragment)).startswith("/"):
             return self.by_uri.get(f"{base}#{fragment}" if fragment else base)
@@ -137,7 +144,7 @@ class _Reader:
 
 
 def _joined(base: str, reference: str) -> str:
-    """`urljoin` would drop a base such as urn:shop:order."""
+    """Resolve a reference against its base. `urljoin` would drop a base such as urn:shop:order."""
     return base + reference if reference.startswith("#") else urljoin(base, reference).removesuffix("#")
 
 
@@ -146,7 +153,7 @@ def _escaped(key: str | int) -> str:
 
 
 def subschemas(schema: Object) -> list[Subschema]:
-    """All of them, the root first. Raises ValueError for a broken URI."""
+    """Every subschema of a schema, the root first. Raises ValueError for a broken URI."""
     reader = _Reader(str(schema.get("$schema")))
     reader.read(schema, "", ROOT_URI)
     while reader.unlinked:

@@ -54,6 +54,7 @@ def _is_deeper(value: Json, levels: int) -> bool:
 
 
 def size(value: Json) -> int:
+    """The length of a value's JSON in bytes."""
     return len(to_json(value))
 
 
@@ -85,6 +86,7 @@ def _is_shallow(value: Json, data: bytes) -> bool:
 
 
 def digest(*values: Json) -> str:
+    """A fingerprint of values, which is the same in every release."""
     return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
 
 

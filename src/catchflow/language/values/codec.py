@@ -34,7 +34,7 @@ def whole_text(text: str) -> str:
 
 
 def whole_escapes(data: bytes) -> bytes:
-    """The same for the escapes of JSON text."""
+    """JSON text with `\\ufffd` in place of each escaped half of a surrogate pair that stands alone."""
     return _SURROGATE_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", data)
 
 

@@ -10,7 +10,9 @@ _MOST_GROWTH = 10
 
 
 def parse_xml(text: str, lists: Collection[str] = (), spend: Callable[[int], None] | None = None) -> Json:
-    """Attributes are `@name`, and text beside them `#text`. The elements in `lists` are lists even when alone.
+    """Parse XML.
+
+    Attributes are `@name`, and text beside them `#text`. The elements in `lists` are lists even when alone.
 
     `spend` is told the length of each part, and then stands in for the limit on growth.
     """

@@ -9,7 +9,10 @@ HOLE = "\0"
 
 
 class Markup(str):
-    """The value of a field whose author may write markup. The text is as for any field: nothing is escaped."""
+    """A field's text, which knows the spans that its author wrote.
+
+    The value of a field whose author may write markup. The text is as for any field: nothing is escaped.
+    """
 
     own: Spans
 

@@ -40,7 +40,10 @@ _GROUPED = re.compile(
 
 
 def number(value: Any, decimal: Any = None) -> float:
-    """Without `decimal`, the amount must read the same whichever mark that is, or only with one."""
+    """Read an amount as people type it.
+
+    Without `decimal`, the amount must read the same whichever mark that is, or only with one.
+    """
     if decimal not in (None, ".", ","):
         raise wrong_kind("'.' or ',' as the decimal mark", decimal)
     if isinstance(value, int | float) and not isinstance(value, bool):

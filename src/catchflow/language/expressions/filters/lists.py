@@ -74,6 +74,7 @@ def zipped(context: Context, *lists: Any) -> list[list[Any]]:
 
 @pass_environment
 def index_by(sandbox: Environment, values: Any, attribute: Any) -> dict[str, Any]:
+    """A mapping of a list's elements by one of their fields, which must be unique."""
     key_of, index = make_attrgetter(sandbox, attribute), {}
     for value in _listed(values):
         key = key_of(value)

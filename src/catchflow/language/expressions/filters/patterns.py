@@ -58,7 +58,7 @@ def _matches(context: Context, text: str, pattern: Any) -> Iterator[Any]:
 
 
 def _found(match: Any) -> Json:
-    """The match; or its one group; or its groups, as a mapping if they have names."""
+    """What a match gives: its text, its one group, or its groups, as a mapping if they have names."""
     if named := match.groupdict():
         return named
     groups = match.groups() or (match.group(),)
@@ -77,7 +77,10 @@ def regex_findall(context: Context, value: Any, pattern: Any) -> list[Json]:
 
 @pass_context
 def regex_replace(context: Context, value: Any, pattern: Any, replacement: Any = "", count: int = -1) -> str:
-    r"""In the replacement, `\1` and `\g<name>` are groups and `\\` is a backslash. All else is text."""
+    r"""Replace a pattern's matches.
+
+    In the replacement, `\1` and `\g<name>` are groups and `\\` is a backslash. All else is text.
+    """
     text, meter, pieces = text_of(value), meter_of(context), _pieces(as_text(replacement))
     parts, done = [], 0
     for number, match in enumerate(_matches(context, text, pattern)):

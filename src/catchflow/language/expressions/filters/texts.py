@@ -15,7 +15,10 @@ from catchflow.language.values.formats import parse_xml
 
 
 def text_of(value: Any) -> str:
-    """A number counts as its text. Null is refused, since it would pass for text in which nothing is found."""
+    """A filter's argument as text.
+
+    A number counts as its text. Null is refused, since it would pass for text in which nothing is found.
+    """
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise wrong_kind("text", value)
     return as_text(value)
@@ -23,7 +26,7 @@ def text_of(value: Any) -> str:
 
 @pass_context
 def split(context: Context, value: Any, separator: Any = None, count: int = -1) -> list[str]:
-    """Without a separator, at each run of white space. Empty text has no parts."""
+    """Split text at a separator. Without a separator, at each run of white space. Empty text has no parts."""
     text = text_of(value)
     if separator is not None and not (separator and isinstance(separator, str)):
         raise wrong_kind("a separator", separator)
@@ -43,7 +46,10 @@ def hmac_sha256(value: Any, key: Any, encoding: Any = "hex") -> str:
 
 @pass_context
 def fromxml(context: Context, value: Any, lists: Any = ()) -> Json:
-    """Attributes are `@name`, and text beside them `#text`. The elements in `lists` are lists even when alone."""
+    """Parse XML.
+
+    Attributes are `@name`, and text beside them `#text`. The elements in `lists` are lists even when alone.
+    """
     if not isinstance(value, str):
         raise wrong_kind("XML as text", value)
     spend = partial(meter_of(context).spend, elements=10)

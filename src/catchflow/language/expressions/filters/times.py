@@ -31,6 +31,7 @@ class _Zoned(str):
 
 
 def written(moment: datetime) -> str:
+    """A time as expressions have it: ISO 8601 text."""
     micro = moment.microsecond
     text = moment.isoformat(timespec="milliseconds" if micro and not micro % 1000 else "auto")
     if not isinstance(moment.tzinfo, ZoneInfo):
@@ -41,6 +42,7 @@ def written(moment: datetime) -> str:
 
 
 def iso_time(value: Any) -> datetime | None:
+    """Parse ISO 8601 text. None for any other value."""
     if isinstance(value, _Zoned):
         return value.moment
     if isinstance(value, str) and _DATE.match(value) and value[10:11] in ("", "T", "t", " "):
@@ -88,12 +90,15 @@ def _zone(name: str) -> tzinfo:
 
 
 def _on_the_clock(moment: datetime) -> datetime:
-    """A time that the clocks skip moves forward by the gap. Of one that they show twice, it is the first."""
+    """The real time that a time of day stands for.
+
+    A time that the clocks skip moves forward by the gap. Of one that they show twice, it is the first.
+    """
     return moment.replace(fold=0).astimezone(UTC).astimezone(moment.tzinfo) if moment.tzinfo else moment
 
 
 def _like(value: str, moment: datetime, is_whole_days: bool) -> str:
-    """A date stays a date."""
+    """Write a result in the form of the filter's input, so that a date stays a date."""
     return moment.date().isoformat() if is_whole_days and _DATE.fullmatch(value) else written(moment)
 
 
@@ -102,7 +107,10 @@ def in_zone(value: Any, zone: Any) -> str:
 
 
 def shift(value: Any, by: Any, zone: Any = None) -> str:
-    """Months and days go by the calendar and keep the time of day. Hours and less are time that passes."""
+    """Move a time by a span such as `-1d`.
+
+    Months and days go by the calendar and keep the time of day. Hours and less are time that passes.
+    """
     moment = _time(value, zone)
     months, days, seconds = _span(by)
     try:
@@ -120,7 +128,7 @@ def shift(value: Any, by: Any, zone: Any = None) -> str:
 
 
 def _span(by: Any) -> tuple[int, int, float]:
-    """Months, days and seconds."""
+    """Parse a span into months, days and seconds."""
     if isinstance(by, int | float) and not isinstance(by, bool):
         return 0, 0, by
     rest = by[by.startswith(("+", "-")) :] if isinstance(by, str) and len(by) < 100 else ""
@@ -137,7 +145,7 @@ def _span(by: Any) -> tuple[int, int, float]:
 
 
 def start_of(value: Any, unit: Any, zone: Any = None) -> str:
-    """A week starts on Monday."""
+    """The start of the day, week or other unit that a time is in. A week starts on Monday."""
     moment = _time(value, zone)
     if unit not in _UNITS:
         raise wrong_kind(f"one of {', '.join(_UNITS)}", unit)
@@ -154,7 +162,7 @@ def start_of(value: Any, unit: Any, zone: Any = None) -> str:
 
 
 def strftime(value: Any, format: Any) -> str:
-    """Only the directives that give the same text on every worker."""
+    """Format a time. It has only the directives that give the same text on every worker."""
     moment = _time(value)
     if not isinstance(format, str) or len(format) > _MAX_FORMAT:
         raise wrong_kind("a format such as '%d.%m.%Y'", format)

@@ -26,7 +26,10 @@ _ONLY_FIELDS = re.compile(r"[a-z0-9 ,./-]+")
 
 
 def to_time(value: Any, format: Any = None, zone: Any = None) -> str:
-    """`zone` is where a time without an offset is, by default UTC. The result is in that zone."""
+    """Read a time, by its `format` or else by its looks.
+
+    `zone` is where a time without an offset is, by default UTC. The result is in that zone.
+    """
     if isinstance(value, bool) or not isinstance(value, str | int | float) or len(as_text(value)) > _LONGEST:
         raise wrong_kind("a time", value)
     if format is not None and not (isinstance(format, str) and len(format) <= _LONGEST):
