@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from catchflow.client.deployment import read_json
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.kinds.triggers import TriggerContext
+from catchflow.language.masking.input_errors import without_values
 from catchflow.language.models.triggers import envelope
 from catchflow.language.values import Json, json_of, size
 from catchflow.language.values.charsets import decode_text
@@ -67,13 +68,13 @@ class MessageDelivery:
                 await self._start(*envelope(read_body()))
             return None
         except StepError as failure:
-            error = failure.error
+            error, why = failure.error, without_values(failure)
         if size(body := self._text()) > self.trigger.max_bytes:
             await self._copy_to(parked := f"{self.queue}.dead")
-            return f"too large for a dead letter, and was moved to the queue {parked}. {error['message']}"
+            return f"too large for a dead letter, and was moved to the queue {parked}. {why}"
         message = f"Message {self.id} on {self.queue}: {error['message']}"
         await self.trigger.keep((self.queue, self.id), body, error | {"message": message})
-        return f"a dead letter. {error['message']}"
+        return f"a dead letter. {why}"
 
     async def _start(self, input: Json, submission: Json) -> None:
         if not self._own_id and not self._has_twin:

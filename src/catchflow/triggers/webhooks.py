@@ -23,6 +23,7 @@ from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, StepError
 from catchflow.language.expressions import render
 from catchflow.language.loading.problems import LoadError
+from catchflow.language.masking.input_errors import without_values
 from catchflow.language.models.flows import Flow
 from catchflow.language.models.triggers import Trigger, envelope
 from catchflow.language.values import Json, text, to_json
@@ -157,7 +158,7 @@ class Webhooks:
         self._deployment.note_refusal(flow, result, error)
         if is_news:
             about = {"event": "webhook_refused", "about": {"flow": flow, "reason": result}}
-            log.warning("The webhook of %s refused a delivery. %s", flow, error, extra=about)
+            log.warning("The webhook of %s refused a delivery. %s", flow, without_values(error), extra=about)
 
     async def _receive(self, name: str, headers: Headers, data: bytes) -> Reply:
         deployment, began, triggers = self._deployment, time.monotonic(), self._triggers(name)
@@ -318,7 +319,9 @@ class Webhooks:
             self._deployment.count_trigger(flow.name, "webhook", "bad_input")
             self._deployment.note_refusal(flow.name, "bad_message", failure)
             about = {"event": "message_dead", "about": {"flow": flow.name}}
-            log.warning("A held delivery for %s is a dead letter. %s", flow.name, failure, extra=about)
+            log.warning(
+                "A held delivery for %s is a dead letter. %s", flow.name, without_values(failure), extra=about
+            )
             await held_webhooks.release(self._temporal, run_id, "It became a dead letter.")
         else:
             self._deployment.count_trigger(flow.name, "webhook", "accepted")

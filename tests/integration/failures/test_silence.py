@@ -198,7 +198,7 @@ async def test_a_flood_of_forged_deliveries_costs_one_alert_and_two_updates(flow
     assert (alert["event"], alert["dropped"]["reason"]) == ("webhook_refused", "bad_signature")
 
 
-async def test_grouped_refusals_are_all_counted_and_quote_no_value(flows, monkeypatch):
+async def test_grouped_refusals_are_all_counted_and_quote_no_value(flows, monkeypatch, caplog):
     monkeypatch.setattr(refusals, "_LEAD_SECONDS", 0.2)
     flows.write("main", f"on_failure: {{group: 1s}}\ninputs: {{password: {{type: integer}}}}\n{HOOK}")
     flows.write("unset", HOOK.replace("HOOK", "UNSET"))
@@ -216,7 +216,8 @@ async def test_grouped_refusals_are_all_counted_and_quote_no_value(flows, monkey
             assert {answer.status_code for answer in await asyncio.gather(*sent)} == {401, 422}
             await asyncio.sleep(0.3)
         await until(lambda: counts() == [15, 15, 1])
-    assert "Wrong or missing: password." in str(flows.alerts) and "hunter2" not in str(flows.alerts)
+    for told in (str(flows.alerts), caplog.text):
+        assert "Wrong or missing: password." in told and "hunter2" not in told
 
 
 async def test_an_on_error_flow_that_knows_only_failures_takes_these_and_keeps_them_if_it_fails(

@@ -86,6 +86,16 @@ async def test_good_broken_good_and_a_redelivery_give_two_runs_and_one_dead_lett
     assert await waiting(rabbit, name) == 0
 
 
+async def test_the_log_names_a_dead_message_s_fields_and_not_their_values(
+    flows, rabbit, name, client, caplog
+):
+    await publish(rabbit, name, ("a", {"n": "4111 1111"}))
+    async with consuming(flows):
+        await until(lambda: "message a is a dead letter. Wrong or missing: n." in caplog.text)
+        (letter,) = await letters(client, name, 1)
+    assert "4111 1111" in letter["error"]["message"] and "4111 1111" not in caplog.text
+
+
 async def test_a_message_that_if_turns_away_is_acknowledged_and_is_no_dead_letter(
     flows, rabbit, name, service, client
 ):

@@ -6,6 +6,7 @@ import pytest
 
 from catchflow.activities.connections.secrets import redactor
 from catchflow.language.masking.credentials import found_in, mask, unmasked, within
+from catchflow.language.schemas import mismatches
 
 
 def noise(seed, length):
@@ -107,3 +108,22 @@ def test_among_thousands_of_credentials_each_is_found():
 def test_an_edit_of_a_masked_value_keeps_the_credentials_that_it_left_alone():
     real = {"id": 999, "auth": [{"password": "open sesame"}]}
     assert unmasked(mask(real) | {"id": 123}, mask(real), real) == real | {"id": 123}
+
+
+@pytest.mark.parametrize("secret", ["pw1", 'ü"\\ \n1', 4711, "long" * 100])
+def test_a_schema_s_findings_quote_no_credential(secret):
+    wanted = {"type": "boolean"}
+    login = {"user": "ann", "Password": secret}
+    findings = mismatches(secret, wanted, "api_key") + mismatches(
+        [login], {"items": {"additionalProperties": wanted}}, "logins"
+    )
+    assert {found["field"]: found["message"] for found in findings} == {
+        "api_key": '[redacted] is not of type "boolean"',
+        "logins[0].user": '"ann" is not of type "boolean"',
+        "logins[0].Password": '[redacted] is not of type "boolean"',
+    }
+
+
+def test_a_finding_about_a_whole_mapping_quotes_none_of_its_credentials():
+    (found,) = mismatches({"user": "ann", "password": "pw1"}, {"type": "string"}, "login")
+    assert "ann" in found["message"] and "pw1" not in found["message"]

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from catchflow.client.silence.reporting import Reporter
 from catchflow.engine.silence import Reason
-from catchflow.language.errors import CatchflowError, StepError
-from catchflow.language.values import bounded
+from catchflow.language.errors import CatchflowError
+from catchflow.language.masking.input_errors import without_values
 
 # Anyone can cause these, so they are reported only as often as they can lead to an alert.
 _UNAUTHENTICATED: tuple[Reason, ...] = ("bad_signature", "unusable")
 # They are then reported this long before that alert is due, and never sooner than this after the last report.
 _LEAD_SECONDS = 5
-_DETAIL_BYTES = 300
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Refusals:
         """Count one refusal. The flow must be one of the project's, which bounds the memory."""
         tally = self._tallies.setdefault((flow, reason), _Tally())
         tally.since = tally.since if tally.count else time.time()
-        tally.count, tally.detail = tally.count + 1, _detail(why)
+        tally.count, tally.detail = tally.count + 1, without_values(why)
 
     async def report(self, is_last: bool = False) -> None:
         """Report the tallies that are due, or with `is_last` all of them.
@@ -60,20 +59,3 @@ class Refusals:
         )
         if reason in _UNAUTHENTICATED:
             tally.held_until = time.time() + max(left - _LEAD_SECONDS, _LEAD_SECONDS)
-
-
-def _detail(why: CatchflowError) -> str:
-    """Say why something was refused.
-
-    An error about input may quote a credential, so of that only the fields are named.
-    """
-    if not isinstance(why, StepError):
-        return str(bounded(str(why), _DETAIL_BYTES))
-    findings = why.error["body"] if isinstance(why.error["body"], list) else []
-    fields = dict.fromkeys(
-        str(found["field"]) for found in findings if isinstance(found, dict) and "field" in found
-    )
-    if [*fields] == ["body"] and "can't be read" in str(why):
-        return "The body can't be read."
-    named = bounded(", ".join(fields), _DETAIL_BYTES)
-    return f"Wrong or missing: {named}." if fields else f"The error is {why.error['code']}."

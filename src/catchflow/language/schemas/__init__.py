@@ -3,15 +3,19 @@
 import re
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import islice
+from operator import getitem
 
 import jsonschema_rs
 
 from catchflow.language.errors import StepError, invalid_input
 from catchflow.language.loading.problems import dotted
+from catchflow.language.masking.credentials import is_credential_name, mask
+from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.schemas.checker import Checker
 from catchflow.language.schemas.costs import size_mistake
+from catchflow.language.schemas.subschemas import Steps
 from catchflow.language.values import (
     Json,
     Object,
@@ -57,9 +61,19 @@ def mismatches(value: Json, schema: Object, name: str) -> list[Object]:
     written = to_json(schema)
     checker = _checker(written, b"uniqueItems" in written and bool(_LONG_NUMBER.search(to_json(value))))
     return [
-        {"field": dotted((name, *at)), "message": bounded(message, 200)}
+        {"field": dotted((name, *at)), "message": bounded(_masked(message, {name: value}, (name, *at)), 200)}
         for at, message in islice(checker.mismatches(with_decimals(value)), _MAX_FINDINGS)
     ]
+
+
+def _masked(message: str, value: Json, at: Steps) -> Json:
+    """The validator quotes a field's value without its name, which is all that shows it to be a credential."""
+    if isinstance(name := at[-1], str) and is_credential_name(name):
+        with suppress(LookupError, TypeError):
+            found = reduce(getitem, at, value)
+            if mask({name: found})[name] == REDACTED:
+                message = message.replace(to_json(found).decode(), REDACTED, 1)
+    return mask(message)
 
 
 def refusal(what: str, findings: list[Object]) -> StepError:
