@@ -1,8 +1,8 @@
 """Times the list of incidents, with 10,000 unresolved runs of three causes.
 
 It reads only Temporal's visibility table and the store's index, so 100 real runs are copied there.
- The server has Temporal's default
-limit of ten visibility calls a second. `python -m benchmarks.incidents 500` takes another number of runs.
+The server has Temporal's default limit of ten visibility calls a second.
+`python -m benchmarks.incidents 500` takes another number of runs, in whole hundreds from 200.
 """
 
 import asyncio
@@ -101,5 +101,8 @@ async def measure(stage: Stage, runs: int) -> None:
 
 
 if __name__ == "__main__":
+    wanted = int(sys.argv[1]) if sys.argv[1:] else 10_000
+    if wanted % REAL_RUNS or wanted < 2 * REAL_RUNS:
+        sys.exit(f"The number of runs is a multiple of {REAL_RUNS}, from {2 * REAL_RUNS}; found {wanted}.")
     with staged([FLOW], settings={"frontend.namespaceRPS.visibility": 10}) as stage:
-        asyncio.run(measure(stage, int(sys.argv[1]) if sys.argv[1:] else 10_000))
+        asyncio.run(measure(stage, wanted))
