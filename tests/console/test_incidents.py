@@ -48,13 +48,16 @@ async def test_writes_in_doubt_are_named_before_they_are_sent_again(flows, servi
     flows.write("main", ORDER)
     service.on("/charge/*", Reply(drop=True), 200)
     page = await console()
-    await ended(flows, input={"n": 1})
+    run = await ended(flows, input={"n": 1})
     await lists(page, "/", "1 run at")
     await press(page, "Resume")
     await shows(page, "May have gone through already, and will be sent again: charge")
     assert len(service.calls("/charge/*")) == 1
+    await page.locator("#consent").get_by_label("Note for the record").fill("the bank has none")
     await press(page, "Send them again")
     await shows(page, "Resumed 1 of 1")
+    resumed = await flows.client.wait((await flows.client.record(run["id"]))["resumed_by"])
+    assert resumed["repairs"][-1]["comment"] == "the bank has none"
 
 
 async def test_a_run_and_an_incident_are_dismissed_with_a_comment(flows, service, console):

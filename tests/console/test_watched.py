@@ -23,6 +23,8 @@ async def test_a_watched_failure_is_an_incident_and_a_run_that_offers_no_resume(
         await until(lambda: flows.client.incidents(task_queue=flows.task_queue))
     await page.goto("/")
     await expect(page.locator("main")).to_contain_text("No courier was booked")
+    await page.get_by_role("link", name="Details").click()
+    await expect(page.locator("#members a")).to_have_attribute("href", f"/runs/{failed.id}")
     await page.goto("/runs")
     await page.locator(f'a[href="/runs/{failed.id}"]').first.click()
     await expect(page.locator("#verdict")).to_contain_text("doesn't resume hand-written workflows")

@@ -110,7 +110,7 @@ class Flows:
         result.json = json.loads(result.stdout) if "--json" in args and result.stdout else None
         return result
 
-    def spawn(self, *args, **env):
+    def spawn(self, *args, stdin=subprocess.DEVNULL, **env):
         """Start `catchflow` in the background. `.log` is the file with its output. It ends with the test."""
         log = self.folder / f".output-{len(self._processes)}.log"
         with log.open("w") as output:
@@ -118,7 +118,7 @@ class Flows:
                 [CATCHFLOW, *map(str, args)],
                 cwd=self.folder,
                 env=self.environment(**env),
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
             )

@@ -96,6 +96,8 @@ def _print_outcome(done: IncidentResume, ended: list[RunRecord]) -> None:
             where = f" at {cause.step}" if cause.step else ""
             say(f"{counted(count, 'run')} failed{where} with {cause.code}, and moved to {cause.id}.")
     if left := done["count"] - sum(started["count"] for started in done["started"]):
-        say(f"Not resumed, and still in {done['incident']}: {left:,} of {done['count']:,}.")
+        say(f"Not resumed: {left:,} of {done['count']:,}. See `catchflow incidents {done['incident']}`.")
     if any(found["consent"] for found in done["left_out"]):
         say("Check the other system, then pass --yes to send the writes named above again.")
+    if any(found["consent"] and found["in_doubt"] for found in done["left_out"]):
+        say("For a write that did go through, `catchflow show` or `dlq show` has the command that says so.")

@@ -41,6 +41,7 @@ from catchflow.history import records
 from catchflow.hosting import cluster as clusters
 from catchflow.hosting.cluster import Cluster
 from catchflow.language import ids
+from catchflow.language.durations import moment
 from catchflow.language.errors import CatchflowError
 from catchflow.language.loading.project import Project
 from catchflow.language.models.flows import Flow
@@ -292,10 +293,25 @@ class Client:
             return progress
 
     async def dismiss(
-        self, id: str, *, comment: str, by: str = "a program", task_queue: str = TASK_QUEUE
+        self,
+        id: str,
+        *,
+        comment: str,
+        by: str = "a program",
+        until: str | None = None,
+        task_queue: str = TASK_QUEUE,
     ) -> Dismissed:
-        """Give up an incident or a failed run. An incident's dead letters are discarded."""
-        return await dismissing.dismiss(Incidents(self.cluster.temporal, task_queue), id, by, comment)
+        """Give up an incident or a failed run. An incident's dead letters are discarded.
+
+        With `until`, such as the `last` that you have read of an incident, its later failures stay in it.
+        """
+        try:
+            last = None if until is None else moment(until)
+        except ValueError:
+            raise CatchflowError(
+                f"`until` is a time such as an incident's `last`; found {until!r}."
+            ) from None
+        return await dismissing.dismiss(Incidents(self.cluster.temporal, task_queue), id, by, comment, last)
 
     async def dead_letters(
         self,

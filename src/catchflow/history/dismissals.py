@@ -4,6 +4,7 @@ A dismissal is the memo of a workflow that runs nothing. It ends after the runs 
 """
 
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -22,6 +23,7 @@ _MEMO = "dismissal"
 _RUNS_PER_WORKFLOW = 500
 # A dismissal may seem to start before its run has ended, by the clocks of two of Temporal's hosts.
 _SKEW_SECONDS = 60
+_LOOK_SECONDS = 3.0
 
 
 class Dismissal(Struct, frozen=True):
@@ -64,3 +66,21 @@ async def since(temporal: Client, ended: float) -> dict[str, Dismissal]:
         if dismissed := await visibility.memo_entry(temporal, info, _MEMO, _Dismissed):
             found.update(dict.fromkeys(dismissed.executions, dismissed.dismissal))
     return found
+
+
+class DismissalWatch:
+    """Tells a bulk resume which of its runs somebody has dismissed since it listed them.
+
+    It asks Temporal every 3 s at most, however many runs there are. `ended` is when the oldest of them failed.
+    """
+
+    def __init__(self, temporal: Client, ended: float) -> None:
+        self._temporal, self._ended = temporal, ended
+        self._found: dict[str, Dismissal] = {}
+        self._looked_at = time.monotonic()
+
+    async def of(self, execution: str) -> Dismissal | None:
+        if time.monotonic() > self._looked_at + _LOOK_SECONDS:
+            self._looked_at = time.monotonic()
+            self._found = await since(self._temporal, self._ended)
+        return self._found.get(execution)

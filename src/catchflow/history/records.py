@@ -5,6 +5,7 @@ import asyncio
 from msgspec import Struct
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
+from catchflow.engine.causes import is_incident_id
 from catchflow.engine.journal import entries_of
 from catchflow.engine.record.building import blank_record, close_steps, hold_alert, record_of, running
 from catchflow.engine.record.shapes import RunRecord, StepRecord
@@ -38,7 +39,12 @@ async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescriptio
     if run := await find(temporal, run_id):
         return run
     if not (run := await copies.described(temporal, run_id)):
-        raise NotFoundError(f"There is no run {run_id!r}. Temporal keeps runs only for its retention period.")
+        why = (
+            f"That is an incident's id: see `catchflow incidents {run_id}`."
+            if is_incident_id(run_id)
+            else "Temporal keeps runs only for its retention period."
+        )
+        raise NotFoundError(f"There is no run {run_id!r}. {why}")
     if how := await copies.resolution(temporal, run):
         raise NotFoundError(f"{run_id} was {how}. Temporal's retention has ended, so it is kept no longer.")
     return run

@@ -1,24 +1,27 @@
 """Incidents through the Python client and the API."""
 
 import asyncio
+import subprocess
 import threading
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 
 from catchflow import CatchflowError, ResumeError
 from catchflow.client import NotFoundError, NotUnresolvedError
-from catchflow.client.incidents import resuming, trial
+from catchflow.client.incidents import trial
 from catchflow.client.incidents.listing import Incidents, incident_of
 from catchflow.engine.causes import Cause
+from catchflow.history import dismissals
 from catchflow.history.failures import FailedRun
 from catchflow.hosting.cluster import Cluster
 from catchflow.language.durations import epoch
 from catchflow.temporal import protocol, visibility
 from tests.support.flows import ended
 from tests.support.incidents import incidents_of
-from tests.support.server import in_process
+from tests.support.server import in_process, said
 from tests.support.service import Reply, Service
 from tests.support.waiting import until
 
@@ -274,7 +277,7 @@ async def test_the_api_resumes_the_rest_once_the_first_is_past_the_step(flows, s
 
 
 async def test_a_resume_leaves_what_was_dismissed_meanwhile_and_can_be_stopped(flows, service, monkeypatch):
-    monkeypatch.setattr(resuming, "_DISMISSALS_SECONDS", 0)
+    monkeypatch.setattr(dismissals, "_LOOK_SECONDS", 0)
     flows.write("main", ORDER)
     service.on("/charge/*", 503)
     async with in_process(flows) as http:
@@ -297,3 +300,56 @@ async def test_a_digest_is_of_one_cause(flows, service):
         await until(lambda: len(flows.alerts) == 4)
     digests = {(d["status"], d["incident"], d["count"]) for a in flows.alerts if (d := a.get("digest"))}
     assert digests == {(found["status"], found["id"], 1) for found in await incidents_of(flows, 2, 2)}
+
+
+async def test_a_run_whose_input_would_be_refused_again_is_left_out_and_the_next_goes_first(flows):
+    flows.write("main", "inputs: {n: {type: integer}}\nsteps: [{set: 1}]")
+    async with flows.served():
+        hopeless, fits_now = await fail(flows, [], "x")
+    (incident,) = await incidents_of(flows, 2)
+    assert incident["sample"]["body"] is None
+    flows.write("main", "inputs: {n: {type: string}}\nsteps: [{set: 1}]")
+    async with flows.served():
+        done = await resume(flows, incident)
+        bulk = await asyncio.to_thread(flows.command, "resume", "--flow-name", "main", "--yes")
+    assert [started["source"] for started in done["started"]] == [fits_now["id"]]
+    for told in (done["left_out"][0]["reason"], bulk.stderr):
+        assert f"{hopeless['id']} needs a corrected input" in told
+    assert not (await flows.client.record(hopeless["id"]))["resumed_by"]
+
+
+async def test_a_bulk_resume_leaves_a_run_that_is_dismissed_while_it_asks(flows, service):
+    flows.write("main", ORDER)
+    service.on("/charge/*", 503)
+    async with flows.served():
+        _, second = await fail(flows, 1, 2)
+        await incidents_of(flows, 2)
+        service.on("/charge/*", 200)
+        # At this rate the second run's turn comes after the next look for dismissals.
+        command = flows.spawn("resume", "--flow-name", "main", "--rate", "0.3", stdin=subprocess.PIPE)
+        await said(command, "2 runs can be resumed")
+        await flows.client.dismiss(second["id"], by="ann", comment="refunded")
+        await asyncio.to_thread(command.communicate, b"y\n")
+    assert "ann has dismissed it meanwhile" in command.log.read_text() and sent(service, "/ship") == ["1"]
+
+
+async def test_a_dismissal_leaves_the_failures_that_came_after_those_that_were_seen(flows, service):
+    flows.write("main", ORDER)
+    service.on("/charge/*", 503)
+    async with flows.served():
+        await fail(flows, 1)
+        (seen,) = await incidents_of(flows, 1)
+        (later,) = await fail(flows, 2)
+    await incidents_of(flows, 2)
+    dismiss = partial(flows.client.dismiss, seen["id"], comment="refunded", task_queue=flows.task_queue)
+    with pytest.raises(CatchflowError, match="`until` is a time"):
+        await dismiss(until="last night")
+    assert (await dismiss(until=seen["last"]))["runs"] == 1
+    assert (await incidents_of(flows, 1))[0]["sample"]["id"] == later["id"]
+
+
+async def test_an_id_of_the_wrong_kind_leads_to_the_right_command(flows):
+    with pytest.raises(NotFoundError, match="see `catchflow incidents inc-0123456789ab`"):
+        await flows.client.resume("inc-0123456789ab")
+    with pytest.raises(NotFoundError, match="`catchflow incidents` lists them"):
+        await flows.client.incident("main-0123456789")

@@ -13,7 +13,7 @@ from catchflow.client.incidents.shapes import Incident, IncidentDetails, Member,
 from catchflow.client.incidents.unresolved import FailedLetter, Failures, Unresolved
 from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import dead_letters
-from catchflow.engine.causes import Diagnosis
+from catchflow.engine.causes import Diagnosis, is_incident_id
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import failures, records
 from catchflow.history.failures import FailedRun
@@ -21,6 +21,7 @@ from catchflow.history.kept.copies import find_anywhere
 from catchflow.history.records import NotFoundError
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError
+from catchflow.language.values import Record
 from catchflow.storage.kept_runs import KeptRuns
 
 SAMPLED = 50
@@ -55,6 +56,11 @@ class Incidents:
 
     async def failures(self, incident_id: str) -> Failures:
         """Raises NotFoundError."""
+        if not is_incident_id(incident_id):
+            raise NotFoundError(
+                f"There is no incident {incident_id!r:.100}. "
+                "An incident's id is inc- and 12 more characters, and `catchflow incidents` lists them."
+            )
         for group in await self.unresolved.by_cause():
             if group.cause.id == incident_id:
                 return group
@@ -103,9 +109,8 @@ class Incidents:
         at = timestamp(failure.ended)
         if isinstance(failure, FailedLetter):
             return {"id": failure.id, "kind": "dead_letter", "at": at}
-        if not failure.is_resumable:
-            return {"id": failure.id, "kind": "workflow", "at": at}
-        return {"id": await name_of(self.temporal, failure), "kind": "run", "at": at}
+        name = await name_of(self.temporal, failure)
+        return {"id": name, "kind": "run" if failure.is_resumable else "workflow", "at": at}
 
     async def _sample(self, failure: FailedRun | FailedLetter) -> Sample | None:
         """None if it can't be read, or has just been resolved."""
@@ -118,13 +123,13 @@ class Incidents:
             elif failure.is_resumable:
                 error = (await records.record(self.temporal, failure.exact_id, whole=False))["error"]
             else:
-                error = {"message": failure.watched_message, "suggestion": None, "body": None}
+                error = {"message": failure.watched_message, "suggestion": None, "type": None}
             member = await self._member(failure)
             return {
                 **member,
                 "message": error["message"],
                 "suggestion": error["suggestion"],
-                "body": error["body"],
+                "body": error["body"] if _is_an_answer(error) else None,
             }
         return None
 
@@ -183,6 +188,11 @@ async def unresolved_records(
         and code in (None, run.cause.code)
     ]
     return [record for record in await in_lanes(read, matching[::-1], _READ_AT_ONCE) if record]
+
+
+def _is_an_answer(error: Record) -> bool:
+    """Other errors' bodies are Catchflow's own, and say what their messages do."""
+    return bool(error["type"] == "partner" and error["code"] != "circuit_open")
 
 
 def _newest(group: Failures, count: int) -> list[FailedRun | FailedLetter]:

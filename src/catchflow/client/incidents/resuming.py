@@ -22,9 +22,11 @@ from catchflow.client.runs import endings
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.resume import Effects
 from catchflow.engine.start import Author
-from catchflow.history import dismissals, records
+from catchflow.history import records
+from catchflow.history.dismissals import DismissalWatch
 from catchflow.history.failures import FailedRun
 from catchflow.history.records import NotFoundError
+from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.temporal.statuses import is_open
 
@@ -32,8 +34,6 @@ RATE = 5.0
 _AWAITED_AT_ONCE = 20
 # If so many in a row lack their workers or their definition, the rest do too.
 _FAULTS_IN_A_ROW = 3
-# How often it looks for runs that somebody has dismissed since it began.
-_DISMISSALS_SECONDS = 3.0
 
 # True for whatever writes are repeated, or by source the `consent` that an earlier resume gave in `left_out`.
 Consents = bool | Mapping[str, str]
@@ -71,13 +71,13 @@ class IncidentResumer:
         # By source, the consequences that have been agreed to.
         self._agreed: dict[str, set[tuple[str, str]]] = {}
         self._faults: list[str] = []
-        self._dismissed: set[str] = set()
-        self._dismissed_at = time.monotonic()
+        self._dismissals = DismissalWatch(self._temporal, runs[0].ended if runs else time.time())
         self.progress = {
             "incident": cause.id,
             "state": "trying",
             "reason": None,
             "by": self.author.by,
+            "at": timestamp(time.time()),
             "count": len(runs) + len(self.failures.letters),
             "trial": None,
             "started": [],
@@ -148,15 +148,11 @@ class IncidentResumer:
         if isinstance(work, list):
             if held := await still_held(self._temporal, work):
                 return await replays.prepare(self.targets, held, [])
-        elif not await self._is_dismissed(work):
-            return await resuming.prepare(self.targets, source)
+        elif not await self._dismissals.of(work.execution):
+            ready = await resuming.prepare(self.targets, source)
+            ready.check_input()
+            return ready
         raise NotFoundError(f"{source} has left the incident.")
-
-    async def _is_dismissed(self, run: FailedRun) -> bool:
-        if time.monotonic() > self._dismissed_at + _DISMISSALS_SECONDS:
-            self._dismissed_at = time.monotonic()
-            self._dismissed = set(await dismissals.since(self._temporal, run.ended))
-        return run.execution in self._dismissed
 
     def _check_consent(self, source: str, effects: Effects) -> None:
         """Raises RepeatsWritesError."""

@@ -87,7 +87,9 @@ class IncidentResume(TypedDict):
     state: Literal["trying", "resuming", "done", "stopped"]
     # Why it has stopped.
     reason: str | None
+    # Who asked for it, and when.
     by: str
+    at: str
     count: int
     trial: str | None
     started: list[Started]

@@ -50,6 +50,11 @@ class Resumption:
     _input: Json
     _submission: Object | None
 
+    @property
+    def execution(self) -> str:
+        """Temporal's id of the run that it resumes."""
+        return self._resume.execution
+
     def check_input(self) -> None:
         """Raises ResumeError if today's flow would refuse the run's input, so that only a correction can help."""
         try:

@@ -59,8 +59,6 @@ async def incident(request: Request, deployment: Deployed, id: str, skip: _Skip 
         resume=deployment.incident_resumes.progress(id),
         is_going=deployment.incident_resumes.is_going,
         next_skip=skip + PAGE_SIZE if found and found["count"] > skip + PAGE_SIZE else None,
-        temporal_ui=deployment.client.cluster.ui,
-        namespace=deployment.client.cluster.temporal.namespace,
         **_WORDS,
     )
 

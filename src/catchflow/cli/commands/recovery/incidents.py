@@ -64,6 +64,7 @@ def _print_incident(incident: Incident) -> None:
         "Latest": sample and sample["id"],
         "Error": sample and sample["message"],
         "Answer": sample and sample["body"] and bounded(text(sample["body"]), 300),
+        "Advice": sample and sample["suggestion"],
     }
     for name, value in facts.items():
         if value:

@@ -1,6 +1,7 @@
 """`resume`."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -20,6 +21,8 @@ from catchflow.client.recovery.targets import ResumeTargets, targets
 from catchflow.client.runs import endings
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.start import Author
+from catchflow.history.dismissals import DismissalWatch
+from catchflow.language.durations import epoch
 from catchflow.language.errors import CatchflowError
 from catchflow.language.loading.project import Project
 from catchflow.language.values import Json
@@ -96,6 +99,8 @@ async def resume(
         if incident:
             return await resume_incident(found, incident, task_queue, author, rate, yes, as_json)
         failed = await unresolved_records(client.cluster.temporal, task_queue, flow_name, code, since)
+        oldest = failed[-1]["started_at"] if failed else None
+        dismissals = DismissalWatch(client.cluster.temporal, epoch(oldest) if oldest else time.time())
         ready = await _preview(found, failed[::-1])
         if ready and not dry_run and not (yes or agreed(f"Resume {counted(len(ready), 'run')}?")):
             say("Nothing was resumed. Pass --yes to go on without the question.")
@@ -103,7 +108,7 @@ async def resume(
         if not dry_run and (risky := sum(map(bool, ready.values()))):
             if not is_given(yes, f"Send the writes named above again, in {counted(risky, 'run')}?"):
                 ready = dict.fromkeys(ready, "")
-        resumed = [] if dry_run else await _resume_all(client, found, ready, rate, author)
+        resumed = [] if dry_run else await _resume_all(client, found, ready, dismissals, rate, author)
         if as_json:
             print_json(failed if dry_run else resumed)
         return int(not dry_run and sum(r["status"].startswith("completed") for r in resumed) < len(failed))
@@ -114,21 +119,27 @@ async def _preview(found: ResumeTargets, failed: list[RunRecord]) -> dict[str, s
     ready: dict[str, str] = {}
     for record in failed:
         try:
-            effects = (await resuming.prepare(found, record["id"])).effects
+            resumption = await resuming.prepare(found, record["id"])
+            resumption.check_input()
         except CatchflowError as error:
             say(f"  {record['id']} is left out: {error}", fg="red")
             continue
-        ready[record["id"]] = consent.needed(effects)
+        ready[record["id"]] = consent.needed(resumption.effects)
         if len(ready) <= _LISTED or ready[record["id"]]:
             cause: Mapping[str, object] = record["error"] or {}
             say(f"  {record['id']}  {cause['path'] or '-'}  {cause['code']}")
-            print_effects(effects, "    ")
+            print_effects(resumption.effects, "    ")
     say(f"{counted(len(ready), 'run')} can be resumed." if failed else "No failed run matches.")
     return ready
 
 
 async def _resume_all(
-    client: Client, found: ResumeTargets, ready: dict[str, str], rate: float, author: Author
+    client: Client,
+    found: ResumeTargets,
+    ready: dict[str, str],
+    dismissals: DismissalWatch,
+    rate: float,
+    author: Author,
 ) -> list[Json]:
     async def finish(run_id: str) -> Json:
         record = await client.wait(run_id)
@@ -139,7 +150,11 @@ async def _resume_all(
     for number, (run_id, given) in enumerate(ready.items()):
         await asyncio.sleep(bool(number) / rate)
         try:
-            started = await found.started((await resuming.prepare(found, run_id)).start(given, author))
+            resumption = await resuming.prepare(found, run_id)
+            if dismissal := await dismissals.of(resumption.execution):
+                say(f"{run_id} is left out: {dismissal.by} has dismissed it meanwhile.", fg="yellow")
+                continue
+            started = await found.started(resumption.start(given, author))
             waits.append(asyncio.create_task(finish(started)))
         except RepeatsWritesError:
             print_refusal(run_id)
