@@ -137,9 +137,15 @@ class SharedState:
                 id_reuse_policy=reuse,
                 memo=memo,
             )
-            return await self.temporal.execute_update_with_start_workflow(
-                APPLY, requests, start_workflow_operation=start, id=update_id
-            )
+            try:
+                return await self.temporal.execute_update_with_start_workflow(
+                    APPLY, requests, start_workflow_operation=start, id=update_id
+                )
+            except (WorkflowAlreadyStartedError, RPCError):
+                # The SDK has put the error into this future too. Unread, asyncio would log its traceback.
+                with suppress(WorkflowAlreadyStartedError, RPCError):
+                    await start.workflow_handle()
+                raise
 
         # Temporal refuses this if the last workflow has closed, so only then is a look at it needed.
         with suppress(WorkflowAlreadyStartedError):
