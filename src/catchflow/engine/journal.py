@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NotRequired
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
 from typing_extensions import TypedDict
 
 from catchflow.language.errors import Error, ErrorSummary
@@ -28,6 +28,13 @@ Given = Literal["skipped", "output"]
 
 class Record(Struct, kw_only=True, omit_defaults=True):
     """The base of stored types. A field that has its default is left out of the JSON."""
+
+
+class Versioned(Record, kw_only=True):
+    """The base of the types that are stored outside any run's history, and so must tell their own format."""
+
+    # A plain default would be left out, and a later release would take the JSON for its own.
+    format: int = field(default_factory=lambda: FORMAT)
 
 
 class AttemptRecord(TypedDict):

@@ -36,6 +36,7 @@ class _Dismissed(Struct):
     dismissal: Dismissal
     # Temporal's run ids.
     executions: list[str]
+    format: int = 1
 
 
 async def record(temporal: Client, dismissal: Dismissal, what: str, executions: Sequence[str]) -> list[str]:

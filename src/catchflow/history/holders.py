@@ -25,11 +25,9 @@ from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.masking.credentials import mask_letter
 from catchflow.language.values import Object, from_json
 from catchflow.temporal.histories import find, quoted
-from catchflow.temporal.protocol import DEAD_LETTERS, SETTLE, state_queue
+from catchflow.temporal.protocol import DEAD_LETTERS, DISCARD, SETTLE, state_queue
 from catchflow.temporal.statuses import is_open
 
-# The type of a workflow that runs nothing. It takes a holder's turn for a discard, and its argument says which.
-DISCARD = "catchflow:discard"
 _CUT_OFF = (
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED,
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 COPIES, UNRESOLVED, COMPLETE, RESOLVED = "copies", "unresolved", "complete", "resolved"
+# Names hold data here, so the format is that of the whole folder.
+_FORMAT = 1
 _LISTED_AT_ONCE = 1000
 
 
@@ -45,7 +47,7 @@ class KeptRuns:
         if not isinstance(codec, Codec) or not codec.store:
             return None
         # Beside the namespace's payloads, where the `gc` of an older release doesn't look.
-        return cls(codec.store, f"halted/{codec.prefix.rpartition('/')[2]}")
+        return cls(codec.store, f"halted/{codec.prefix.rpartition('/')[2]}/format-{_FORMAT}")
 
     async def put(self, key: str, data: bytes) -> None:
         with _outages():

@@ -10,13 +10,16 @@ OWN_QUEUE_PREFIX = "catchflow-own-"
 LATE_REPORT = "catchflow:late-report"
 PLANNER = "catchflow:plan"
 DEAD_LETTERS = "catchflow:dead-letters"
-WATCH = "catchflow:watch"
 KEEPER = "catchflow:keeper"
 INBOX = "catchflow:inbox"
 AFTERMATH = "catchflow:aftermath"
 WATCHED_REPORT = "catchflow:watched"
+# These run nothing. Their id, start time, argument or memo is the record.
+WATCH = "catchflow:watch"
 DISMISSAL = "catchflow:dismissal"
-WATCHED_REPORT = "catchflow:watched"
+DISCARD = "catchflow:discard"
+HELD_WEBHOOK = "catchflow:held-webhook"
+SIGNED_OUT = "catchflow:signed-out"
 # Only 0.1.0 to 0.3.0 started these.
 WATCHER = "catchflow:watcher"
 

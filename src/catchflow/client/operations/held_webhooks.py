@@ -17,10 +17,9 @@ from catchflow.history.arguments import arguments
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json
 from catchflow.temporal.histories import find, memo_of, quoted
-from catchflow.temporal.protocol import records_queue
+from catchflow.temporal.protocol import HELD_WEBHOOK, records_queue
 from catchflow.temporal.statuses import OPEN, is_open
 
-_TYPE = "catchflow:held-webhook"
 _NEVER = timedelta(days=36_500)
 Reason = Literal["paused", "mistakes"]
 
@@ -35,6 +34,7 @@ class Delivery(BaseModel):
     secret_name: str
     headers: dict[str, str]
     body: Json
+    format: int = 1
 
 
 class HeldWebhook(TypedDict):
@@ -49,19 +49,19 @@ class HeldWebhook(TypedDict):
 
 
 def _holder_id(run_id: str) -> str:
-    return f"{_TYPE}:{run_id}"
+    return f"{HELD_WEBHOOK}:{run_id}"
 
 
 def _query(task_queue: str) -> str:
     queue = quoted(records_queue(task_queue))
-    return f"WorkflowType = '{_TYPE}' AND TaskQueue = {queue} AND {OPEN}"
+    return f"WorkflowType = '{HELD_WEBHOOK}' AND TaskQueue = {queue} AND {OPEN}"
 
 
 async def hold(temporal: Client, task_queue: str, run_id: str, delivery: Delivery, reason: Reason) -> bool:
     """Keep a delivery for later. False if it is held already."""
     with suppress(WorkflowAlreadyStartedError):
         await temporal.start_workflow(
-            _TYPE,
+            HELD_WEBHOOK,
             delivery,
             id=_holder_id(run_id),
             task_queue=records_queue(task_queue),

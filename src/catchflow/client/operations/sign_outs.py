@@ -11,20 +11,18 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from catchflow.language.values import digest
 from catchflow.temporal.histories import find
-from catchflow.temporal.protocol import records_queue
-
-_TYPE = "catchflow:signed-out"
+from catchflow.temporal.protocol import SIGNED_OUT, records_queue
 
 
 def _id(session: str) -> str:
-    return f"{_TYPE}:{digest(session)}"
+    return f"{SIGNED_OUT}:{digest(session)}"
 
 
 async def sign_out(temporal: Client, task_queue: str, session: str, seconds: float) -> None:
     """Refuse a session for at least so long."""
     with suppress(WorkflowAlreadyStartedError):
         await temporal.start_workflow(
-            _TYPE,
+            SIGNED_OUT,
             id=_id(session),
             task_queue=records_queue(task_queue),
             execution_timeout=timedelta(seconds=seconds),

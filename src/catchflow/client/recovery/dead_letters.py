@@ -17,7 +17,6 @@ from temporalio.service import RPCError
 from catchflow.client.lanes import in_lanes
 from catchflow.engine.recovery.letters import Letter, Letters, Settlement
 from catchflow.history import holders
-from catchflow.history.holders import DISCARD
 from catchflow.history.holders import Held as Held
 from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import Cluster
@@ -28,7 +27,7 @@ from catchflow.language.values import Object, digest
 from catchflow.language.wording import counted
 from catchflow.temporal import visibility
 from catchflow.temporal.histories import memo_of
-from catchflow.temporal.protocol import DEAD_LETTERS, state_queue
+from catchflow.temporal.protocol import DEAD_LETTERS, DISCARD, state_queue
 from catchflow.temporal.statuses import OPEN
 
 GONE = "No longer among the dead letters: replayed or discarded meanwhile."

@@ -1,6 +1,6 @@
 """What an inbox is started with, and what senders and runs tell it. These are stored formats."""
 
-from catchflow.engine.journal import Record
+from catchflow.engine.journal import Record, Versioned
 from catchflow.language.callbacks import CHANNEL_LENGTH
 from catchflow.language.values import Object, digest
 
@@ -17,7 +17,7 @@ class Inbox(Record, kw_only=True):
     routes: dict[str, str] = {}
 
 
-class Opening(Record, tag="opening", kw_only=True):
+class Opening(Versioned, tag="opening", kw_only=True):
     """An inbox's first argument. A successor sends it again, since its flow may have been edited."""
 
     inbox: str

@@ -5,14 +5,14 @@ from typing import Literal
 
 from msgspec import UNSET
 
-from catchflow.engine.journal import Entry, Item, Journal, Record, State
+from catchflow.engine.journal import Entry, Item, Journal, Record, State, Versioned
 from catchflow.engine.start import Job, Replay, Setup
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, too_large
 from catchflow.language.expressions import Path, Scope, pruned
 from catchflow.language.masking.credentials import IN_SCOPE
 from catchflow.language.models import watches
-from catchflow.language.plan import FORMAT, Plan
+from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, size
 
 _LETTERS_PER_HOLDER = 500
@@ -36,13 +36,12 @@ class Letter(Record, kw_only=True):
         return None if self.value is UNSET else self.value
 
 
-class Letters(Record, kw_only=True):
+class Letters(Versioned, kw_only=True):
     """Dead letters of one run, as the argument of their holder.
 
     A holder is a workflow that stays open until the last of them has left.
     """
 
-    format: int = FORMAT
     kind: Literal["item", "notification", "message"]
     # The flow and the run that failed (for a message, the run that it would start), and where that flow is served.
     flow: str

@@ -21,6 +21,8 @@ class Alerted(Struct, frozen=True):
     # The id and the flow of each on-error run.
     handlers: tuple[tuple[str, str], ...] = ()
     held_alert: str | None = None
+    # Also that of the memo's other entries.
+    format: int = 1
 
 
 def report_id(execution: str, is_stuck: bool, scope: str) -> str:
