@@ -22,9 +22,10 @@ from catchflow.activities.watching import watcher
 from catchflow.activities.watching.chains import Chains
 from catchflow.history.handwritten import reports, stuck
 from catchflow.language.durations import timestamp
-from catchflow.language.models.watches import Watch
+from catchflow.language.loading.problems import LoadError
+from catchflow.language.models.watches import Watch, plan_name
 from catchflow.temporal import protocol, visibility
-from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.histories import find, has_workers, quoted
 from catchflow.temporal.statuses import FAILED, OPEN
 
 T = TypeVar("T")
@@ -56,6 +57,7 @@ async def _rounds(resources: Resources, task_queue: str) -> None:
         try:
             if name not in sweeps:
                 sweeps[name] = _QueueSweep(resources, task_queue, name)
+                await sweeps[name].announce()
             elif not await watcher.is_my_turn(resources.cluster.temporal, task_queue):
                 return
             await sweeps[name].run(watch)
@@ -77,11 +79,29 @@ class _QueueSweep:
         # The report ids of the failed executions that need no further call.
         self._known: set[str] = set()
         self._page_token: bytes | None = None
-        if watched == scope:
+
+    async def announce(self) -> None:
+        """Says what is watched, and why that may come to nothing."""
+        queue = self._watched
+        if queue == self._scope:
             message = (
                 "`watch` names the project's own task queue %r, and is ignored. Its runs alert by themselves."
             )
-            _log.warning(message, scope, extra={"event": "watch_ignored"})
+            _log.warning(message, queue, extra={"event": "watch_ignored"})
+            return
+        _log.info("Watching the workflows on task queue %s.", queue, extra={"event": "watching"})
+        # A mistake in the watch has been logged already.
+        with suppress(LoadError):
+            if not self._resources.project.plan(plan_name(queue)).flow.handler:
+                message = (
+                    "The watch of %r has no `on_failure`, so its failures are incidents but alert nobody."
+                )
+                _log.warning(message, queue, extra={"event": "watch_unheard"})
+        if not await has_workers(self._temporal, queue, or_activities=True):
+            message = (
+                "No worker serves the watched task queue %r. Is it spelt right, and in the namespace %r?"
+            )
+            _log.warning(message, queue, self._temporal.namespace, extra={"event": "queue_unserved"})
 
     async def run(self, watch: Watch) -> None:
         if self._watched != self._scope:

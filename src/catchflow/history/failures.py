@@ -56,6 +56,10 @@ class FailedRun(Struct, frozen=True):
         return self.watched_message is None
 
     @property
+    def is_stuck(self) -> bool:
+        return not self.is_resumable and self.cause.code == "stuck"
+
+    @property
     def exact_id(self) -> str:
         return ids.exact(self.id, self.execution)
 

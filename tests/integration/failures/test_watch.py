@@ -210,8 +210,14 @@ async def test_a_workflow_whose_task_keeps_failing_is_stuck_once_and_fails_once(
         assert "keeps failing" in flows.command("show", buggy.id).stdout
         (listed,) = (await flows.client.runs(task_queue=flows.task_queue, flow="Buggy"))["runs"]
         assert (listed["status"], listed["code"]) == ("running", "stuck")
+        (incident,) = await until(lambda: flows.client.incidents(task_queue=flows.task_queue))
+        assert (incident["code"], incident["expires_at"]) == ("stuck", None)
+        await flows.client.dismiss(buggy.id, comment="Known", task_queue=flows.task_queue)
+        assert not await flows.client.incidents(task_queue=flows.task_queue)
         await buggy.terminate()
         assert cause_in((await shipping.alerts(2))[buggy.id])[1] == "terminated"
+        (incident,) = await until(lambda: flows.client.incidents(task_queue=flows.task_queue))
+        assert incident["code"] == "terminated"
 
 
 async def test_an_activity_that_keeps_failing_is_stuck_until_it_succeeds(flows, shipping, service):
@@ -274,6 +280,21 @@ async def test_a_new_watch_leaves_old_failures_alone(flows, shipping, service, m
     unseen = await shipping.ended("Ship", f"{service.url}/refuse")
     async with flows.served():
         assert (await shipping.alerts(1)).keys() == {unseen}
+
+
+async def test_a_worker_says_when_a_watch_may_come_to_nothing(flows, caplog):
+    flows.write("catchflow", "watch: [{task_queue: shiping}]")
+    async with flows.served():
+        await until(lambda: "No worker serves the watched task queue 'shiping'" in caplog.text)
+    assert "The watch of 'shiping' has no `on_failure`" in caplog.text
+
+
+async def test_a_project_with_only_a_watch_is_valid_and_its_alert_can_be_tried(flows):
+    flows.write("catchflow", f"watch: [{{task_queue: shipping, {NOTIFY}}}]")
+    assert flows.command("validate").returncode == 0
+    async with flows.served():
+        assert (await asyncio.to_thread(flows.command, "notify-test", "watch:shipping")).returncode == 0
+    assert [alert["flow_run"]["error"]["code"] for alert in flows.alerts] == ["test"]
 
 
 @pytest.mark.parametrize(

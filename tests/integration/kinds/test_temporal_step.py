@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import threading
 
 import pytest
 
@@ -10,6 +11,7 @@ from catchflow import LoadError, Project
 from catchflow.workflows.dispatch import foreign
 from tests.support.flows import ended, letters_of, steps_of, unique
 from tests.support.foreign import foreign_worker
+from tests.support.service import Reply
 from tests.support.waiting import until
 
 
@@ -120,6 +122,43 @@ async def test_a_terminated_run_is_in_doubt_and_its_resume_joins_the_workflow(fl
         await child.signal("release")
         assert (await resuming)["output"] == "released"
     assert len(service.calls("/begun")) == 1
+
+
+CHECK = (
+    "in_doubt: {after: 0s, steps: [{id: found, http: {url: $URL/shipped}}], happened: '{{ found.body.yes }}', "
+    "output: found}"
+)
+
+
+@pytest.mark.parametrize(("happened", "output", "starts"), [(True, "found", 1), (False, "released", 2)])
+async def test_a_check_settles_the_doubt_over_a_terminated_workflow(
+    flows, service, step, happened, output, starts
+):
+    service.on("/shipped", {"yes": happened})
+    retry = "retry: {delays: [0s], on: [terminated]}"
+    flows.write("main", f"steps: [{step('workflow: Hold, args: [$URL]', CHECK, retry)}]")
+    async with flows.served():
+        run = await flows.start()
+        await until(lambda: service.calls("/begun"))
+        await (first := await child_of(flows, run)).terminate()
+        if not happened:
+            await until(lambda: len(service.calls("/begun")) == 2)
+            # It is sent again under the same id.
+            await first.signal("release")
+        assert (await flows.client.wait(run))["output"] == output
+    assert (len(service.calls("/begun")), len(service.calls("/shipped"))) == (starts, 1)
+
+
+async def test_a_check_that_fails_leaves_an_activity_in_doubt_and_a_resume_checks_again(flows, service, step):
+    service.on("/book", Reply(gate=threading.Event()))
+    service.on("/shipped", 404, {"yes": True})
+    record = await flows.run(
+        f"steps: [{step('activity: call, args: [$URL/book], heartbeat_timeout: 1s', CHECK)}]"
+    )
+    assert (record["error"]["code"], record["error"]["outcome_unknown"]) == ("timeout", True)
+    assert (await flows.resume(record))["output"] == "found"
+    await until(lambda: service.calls("/book"))
+    assert len(service.calls("/book")) == 1
 
 
 async def test_expect_cost_and_circuits_apply(flows, step):

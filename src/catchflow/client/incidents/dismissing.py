@@ -14,7 +14,7 @@ from catchflow.client.incidents.unresolved import FailedLetter, by_holder, still
 from catchflow.client.recovery import dead_letters
 from catchflow.engine.causes import is_incident_id
 from catchflow.engine.start import MAX_COMMENT_LENGTH, MAX_NAME_LENGTH
-from catchflow.history import dismissals, records
+from catchflow.history import dismissals, failures, records
 from catchflow.history.dismissals import Dismissal
 from catchflow.history.failures import FailedRun
 from catchflow.history.kept import index
@@ -50,7 +50,7 @@ async def dismiss(
         runs = [run for run in group.runs if run.ended <= last]
         letters = [letter for letter in group.letters if letter.ended <= last]
     else:
-        runs = [await _unresolved_run(temporal, id)]
+        runs = [await _unresolved_run(incidents, id)]
         scope = (await records.record(temporal, id, whole=False))["scope"] or scope
     written = await dismissals.record(temporal, dismissal, id, [run.execution for run in runs])
     await _release(temporal, scope, {run.execution for run in runs}, dismissal)
@@ -78,8 +78,14 @@ def _checked(by: str, comment: str) -> Dismissal:
     return Dismissal(by, timestamp(time.time()), comment.strip())
 
 
-async def _unresolved_run(temporal: Client, run_id: str) -> FailedRun:
-    if not (run := await standing(temporal, run_id)):
+async def _stuck(incidents: Incidents, workflow_id: str) -> FailedRun | None:
+    """A watched workflow is in an incident while it is stuck, though it has not failed."""
+    found = [run for run in await incidents.unresolved.watched() if run.id == workflow_id and run.is_stuck]
+    return next(iter(await failures.with_resolutions(incidents.temporal, found)), None)
+
+
+async def _unresolved_run(incidents: Incidents, run_id: str) -> FailedRun:
+    if not (run := await standing(incidents.temporal, run_id) or await _stuck(incidents, run_id)):
         raise NotUnresolvedError(f"{run_id} has not failed, so there is nothing to dismiss.")
     if run.standing == "resumed":
         raise NotUnresolvedError(

@@ -91,10 +91,12 @@ class Incidents:
         }
 
     def _first_to_expire(self, group: Failures) -> FailedRun | None:
+        # Retention begins when a workflow closes.
+        closed = (run for run in group.runs if not run.is_stuck)
         if not KeptRuns.of(self.temporal):
-            return next(iter(group.runs), None)
+            return next(closed, None)
         overdue = time.time() - _KEEPING_SECONDS
-        unkept = (run for run in group.runs if run.execution not in self.unresolved.kept)
+        unkept = (run for run in closed if run.execution not in self.unresolved.kept)
         return next((run for run in unkept if run.ended < overdue or not run.is_resumable), None)
 
     async def _retention(self) -> float | None:

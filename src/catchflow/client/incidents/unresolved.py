@@ -106,7 +106,7 @@ class Unresolved:
         """Oldest first, with watched workflows."""
         store = KeptRuns.of(self.temporal)
         since = await index.complete_until(store, self.scope) if store else None
-        listed, watched = await asyncio.gather(self._in_temporal(since), self._watched())
+        listed, watched = await asyncio.gather(self._in_temporal(since), self.watched())
         # The store last, since Temporal drops a run only after it has been kept.
         kept = list((await index.unresolved(store, self.scope)).values()) if store else []
         self.kept = {run.execution for run in kept}
@@ -137,7 +137,8 @@ class Unresolved:
             found.update(listed)
         return found
 
-    async def _watched(self) -> list[FailedRun]:
+    async def watched(self) -> list[FailedRun]:
+        """The hand-written workflows that have failed or are stuck, whether dismissed or not."""
         query = f"WorkflowType = '{protocol.WATCHED_REPORT}' AND {visibility.of_project(self.scope)}"
         found = [
             await visibility.memo_entry(self.temporal, report, protocol.WATCHED_FAILURE, FailedRun)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
 from catchflow.language.values import Json, Object, Record, bounded, text
-from catchflow.language.wording import counted
+from catchflow.language.wording import counted, sentence
 
 Name = Literal[
     "started", "retrying", "completed", "reused", "failed", "continued", "skipped", "cancelled", "log"
@@ -139,7 +139,12 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
     for attempt in () if step["reused"] else attempts:
         if attempt.get("retry_in") is not None:
             retry = f"retry {attempt['attempt'] + 1}/{step['max_attempts']} in {spoken(attempt['retry_in'])}"
-            yield Event(attempt["ended_at"], path, "retrying", f"{attempt['error']['message']} Will {retry}.")
+            yield Event(
+                attempt["ended_at"],
+                path,
+                "retrying",
+                f"{sentence(attempt['error']['message'])} Will {retry}.",
+            )
     if status == "completed" and step["kind"] not in ("log", "if", "switch") and not _is_plain_group(step):
         tries = f", attempt {step['attempts']}" if step["attempts"] > 1 else ""
         items = f", {counted(step['progress']['total'], 'item')}" if "progress" in step else ""
@@ -149,7 +154,7 @@ def _of_step(step: Object, logged: list[Event], debug: bool) -> Iterator[Event]:
     elif status == "failed" and (step["continued"] or not _only_passes_on(step)):
         message = step["error"]["message"]
         if step["continued"]:
-            yield Event(ended, path, "continued", f"{message} Continued.")
+            yield Event(ended, path, "continued", f"{sentence(message)} Continued.")
         else:
             yield Event(ended, path, "failed", message)
     elif status in ("skipped", "cancelled"):

@@ -37,7 +37,8 @@ _WAIT_SECONDS = 15
 async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool) -> int:
     """Send a sample alert through a flow's real on-error flow.
 
-    FLOW is a file, which is served here, or the name of a flow that the workers have.
+    FLOW is a file, which is served here, or the name of a flow that the workers have. For a watched task
+    queue, it is watch:QUEUE.
     """
     project = None
     if Path(flow).is_file():
@@ -68,7 +69,7 @@ async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool)
 async def _send(client: Client, target: ResumeTarget, key: str) -> RunRecord:
     flow, now, run_id = target.plan.flow, time.time(), ids.new_run_id("notify-test")
     error = StepError("test", "This is a test of the alerts. Nothing has failed.").error
-    step = flow.steps[0].id
+    step = flow.steps[0].id if flow.steps else None
     error |= {"step": step, "name": step, "path": step, "flow": flow.name, "timestamp": timestamp(now)}
     ended: Object = {
         "status": "failed",

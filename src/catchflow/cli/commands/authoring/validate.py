@@ -22,7 +22,8 @@ def validate(paths: tuple[Path, ...], as_json: bool) -> None:
         try:
             project = Project.load(path)
             found, count = project.problems(), 1 if project.entry else len(project.names)
-            problems += found or ([] if count else [Problem(str(path), 0, "it holds no flows")])
+            has_work = count or project.settings.watch
+            problems += found or ([] if has_work else [Problem(str(path), 0, "it holds no flows")])
             flows += count
         except LoadError as error:
             problems += error.problems
