@@ -1,1 +1,1 @@
-"""All I/O: one file per step kind, and the activities that carry steps."""
+"""All I/O: the step kinds, the activities that carry steps, and the watcher."""

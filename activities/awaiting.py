@@ -16,6 +16,8 @@ _QUIET = ApplicationErrorCategory.BENIGN
 
 
 def awaiting_activity(temporal: Client) -> Callable[[str, str], Awaitable[RawValue]]:
+    """Make the activity that waits for a workflow's result."""
+
     @activity.defn(name=AWAIT_WORKFLOW)
     async def await_workflow(workflow_id: str, workflow_type: str) -> RawValue:
         """Gives its result, or fails with its failure as the cause."""

@@ -15,6 +15,8 @@ from catchflow.temporal.protocol import HAS_RUNS, OPEN_INBOX
 
 
 def opening_activity(temporal: Client) -> Callable[..., Any]:
+    """Make the activity that opens a run's inbox."""
+
     @activity.defn(name=OPEN_INBOX)
     async def open_inbox(opening: Opening) -> str:
         return await inboxes.open(temporal, opening)
@@ -23,6 +25,8 @@ def opening_activity(temporal: Client) -> Callable[..., Any]:
 
 
 def looking_activity(temporal: Client) -> Callable[..., Any]:
+    """Make the activity that tells an inbox whether its run is still there."""
+
     @activity.defn(name=HAS_RUNS)
     async def has_runs(run_id: str) -> bool:
         """Whether Temporal or the store still has the run, or anything that descends from the same first run."""

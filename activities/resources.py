@@ -27,6 +27,8 @@ _LOOK_AGAIN_SECONDS = 60
 
 @dataclass
 class Resources:
+    """A worker's cluster, project, secrets and pools."""
+
     cluster: Cluster
     project: Project
     facts: Environment
@@ -42,7 +44,10 @@ class Resources:
     _looked_at: float = field(default_factory=time.monotonic)
 
     def current_facts(self) -> Environment:
-        """For a new run. Someone may have registered the search attributes since the worker started."""
+        """The environment for a new run.
+
+        Someone may have registered the search attributes since the worker started.
+        """
 
         async def look() -> None:
             if (await self.cluster.facts()).has_search_attributes:
@@ -59,7 +64,7 @@ class Resources:
 
     @cached_property
     def variables(self) -> VariableStore:
-        """A flow test puts its own in their place."""
+        """The project's variables. A flow test puts its own in their place."""
         return ProjectVariables.of(self.shared_state, self.facts.scope)
 
     def pool(self, kind: Callable[[], P]) -> P:

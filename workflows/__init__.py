@@ -1,1 +1,3 @@
-"""Deterministic code: the interpreter, and the workflows that run it."""
+"""Temporal's workflows: the one that carries every run, and those that hold dead letters, inboxes and shared
+state.
+"""

@@ -23,6 +23,7 @@ _MAX_CLEANUP_ERRORS = 10
 
 
 async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
+    """See a run's end through, and return its workflow's result or raise its failure."""
     record = record_of(log)
     _index(context, record)
     ending = Ending(context, record, end, log.summary.totals.slot, workflow.info().first_execution_run_id)

@@ -8,7 +8,7 @@ from catchflow.temporal.protocol import DEAD_LETTERS, SETTLE
 
 @workflow.defn(name=DEAD_LETTERS, sandboxed=False)
 class DeadLetterHolder:
-    """It stays open until the last letter has left, and so outlasts Temporal's retention."""
+    """Holds dead letters. It stays open until the last has left, and so outlasts Temporal's retention."""
 
     @workflow.init
     def __init__(self, held: Object) -> None:

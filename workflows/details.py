@@ -8,7 +8,10 @@ _MAX_LINES = 40
 
 
 def details(flow: FlowPlan, summary: Summary) -> str:
-    """Markdown. It holds only the flow's own ids and our words, and none of the run's data."""
+    """A run's steps as a Markdown list.
+
+    It holds only the flow's own ids and our words, and none of the run's data.
+    """
     rows = list(summary.rows.values())
     lines = [f"- `{row.path}` {_state(row)}" for row in rows[-_MAX_LINES:]]
     if len(rows) > _MAX_LINES:

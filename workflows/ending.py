@@ -33,6 +33,8 @@ _PATIENCE_SECONDS = 60
 
 @dataclass
 class Ending:
+    """The work that follows one run's end."""
+
     context: RunContext
     # The on-error runs that are started here, or why none was, are added to it.
     record: RunRecord
@@ -42,6 +44,7 @@ class Ending:
     first_execution: str
 
     async def finish(self) -> None:
+        """Settle its dead letters, alert, add penalty points, and give back its slot and credits."""
         self._tell_observers()
         await self._settle_dead_letters()
         if self.context.setup.role != "replay":
@@ -108,13 +111,13 @@ class Ending:
                 await self._send_or_hold(event=status)
 
     async def _note_success(self) -> bool:
-        """For `overdue_after`. Returns whether the flow had been reported as overdue."""
+        """Note a success for `overdue_after`, and return whether the flow had been reported as overdue."""
         flow = self.context.plan.flow
         counts = "overdue_after" in flow.alerting and self.context.setup.role != "test"
         return counts and bool(await self._ask(SILENCE, flow.name, "had_success"))
 
     async def report(self, **occasion: Json) -> None:
-        """Only alert, of a workflow that holds nothing of ours."""
+        """Alert, and do nothing else. It is for a watched workflow, which holds nothing of ours."""
         if self._handlers:
             await self._send_or_hold(**occasion)
 

@@ -35,6 +35,8 @@ _CHECK_SECONDS = 86400
 
 @workflow.defn(name=protocol.INBOX, sandboxed=False)
 class InboxWorkflow:
+    """Holds a `Mailroom`, and delivers its events to runs by signal."""
+
     @workflow.init
     def __init__(self, opening: Opening, contents: Contents) -> None:
         self._room = Mailroom(opening, contents)
@@ -116,7 +118,10 @@ class InboxWorkflow:
             workflow.continue_as_new(args=[self._room.opening, contents])
 
     async def _close_when_unused(self) -> None:
-        """A halted run can be resumed for as long as Temporal has it, and its dead letters replayed for longer."""
+        """Close the inbox once nothing of its run is left.
+
+        A halted run can be resumed for as long as Temporal has it, and its dead letters replayed for longer.
+        """
         while not self._room.is_closed:
             await workflow.sleep(_CHECK_SECONDS, summary="see whether the run is still there")
             has_runs = await workflow.execute_local_activity(

@@ -10,4 +10,4 @@ from catchflow.temporal.protocol import LATE_REPORT
 class LateReport:
     @workflow.run
     async def run(self, outcome: RawValue) -> None:
-        """It has nothing to do."""
+        """End at once. The argument, which stays in the history, is all that matters."""

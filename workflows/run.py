@@ -46,6 +46,8 @@ _CONTINUED = raw("continued")
 
 @workflow.defn(dynamic=True, sandboxed=False)
 class Run:
+    """Carries one run of any flow."""
+
     def __init__(self) -> None:
         self._log = RunLog()
         # None until the first segment has reported the run's setup.
@@ -64,7 +66,10 @@ class Run:
 
     @workflow.run
     async def run(self, args: Sequence[RawValue]) -> RawValue:
-        """A cancel only stops the steps. Nothing is torn down, so a write in flight is recorded."""
+        """Run segments until one reports the end.
+
+        A cancel only stops the steps. Nothing is torn down, so a write in flight is recorded.
+        """
         work = asyncio.create_task(self._run(args))
         try:
             await workflow.wait_condition(work.done)
@@ -79,7 +84,7 @@ class Run:
 
     @property
     def _is_cancelled(self) -> bool:
-        """In this history, or in one that it continues."""
+        """Whether it has been cancelled, in this history or in one that it continues."""
         return self._was_cancelled or workflow.cancellation_reason() is not None
 
     async def _run(self, args: Sequence[RawValue]) -> RawValue:
@@ -103,7 +108,7 @@ class Run:
         return await closing.close(self._context, self._log, next)
 
     async def _segment(self, origin: Origin, summary: str | None) -> None:
-        """With a summary it is a regular one."""
+        """Run one segment: a regular one if it has a `summary`, and otherwise a local one."""
         log, info = self._log, workflow.info()
         self._is_told_of_cancel, before = self._is_cancelled, log.position
         order = Order(
@@ -208,7 +213,7 @@ class Run:
 
     @workflow.query(name=protocol.ANSWERS)
     def answers(self, known: list[str]) -> Answers:
-        """For a segment that is still busy with other lanes."""
+        """The answers that are waiting, for a segment that is still busy with other lanes."""
         answers = self._needs.offered(set(known))
         return Answers(answers=answers, is_cancelled=self._is_cancelled, segment=self._log.segment)
 
@@ -245,7 +250,10 @@ class Run:
         await self._decide_by_signal(False, decision)
 
     async def _decide_by_signal(self, approved: bool, decision: Json) -> None:
-        """A signal can't be answered, so one that an update would refuse is dropped."""
+        """Take a decision that came as a signal.
+
+        A signal can't be answered, so one that an update would refuse is dropped.
+        """
         # A new history knows of an approval only once a segment has raised it again.
         if workflow.info().continued_run_id:
             await workflow.wait_condition(lambda: self._approvals.has_asked or self._has_settled)

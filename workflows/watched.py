@@ -17,7 +17,10 @@ from catchflow.workflows.ending import Ending
 
 @workflow.defn(name=protocol.WATCHED_REPORT, sandboxed=False)
 class WatchedReport:
-    """Its id is fixed, so that it runs once however many workers find the failure."""
+    """Reports one failure of a watched workflow.
+
+    Its id is fixed, so that it runs once however many workers find the failure.
+    """
 
     def __init__(self) -> None:
         self._has_gone_on = False

@@ -19,6 +19,8 @@ _NEXT_ADDRESS_SECONDS = 3
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A connection's server and login, read from its URL and its `auth`."""
+
     connection: Connection = field(repr=False)
     scheme: str
     host: str
@@ -29,6 +31,7 @@ class Endpoint:
 
 
 def endpoint(connection: Connection, schemes: tuple[str, ...], attempt: AttemptContext) -> Endpoint:
+    """Read a connection's endpoint. Raises StepError if its URL or its login doesn't suit."""
     try:
         url = URL(connection.url)
         host, port = url.raw_host, url.explicit_port
@@ -48,6 +51,7 @@ def endpoint(connection: Connection, schemes: tuple[str, ...], attempt: AttemptC
 
 
 async def open_socket(host: str, port: int, attempt: AttemptContext) -> socket.socket:
+    """Connect to the first of a host's addresses that answers, if the policy allows them."""
     *others, last = await attempt.addresses(host, port)
     for address in others:
         try:
@@ -70,6 +74,7 @@ async def socket_to(address: str, port: int) -> socket.socket:
 
 
 def network_error(error: BaseException, attempt: AttemptContext, is_connected: bool) -> StepError:
+    """The step's error for a connection that failed or was lost."""
     cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
     if isinstance(cause, ssl.SSLCertVerificationError):
         return untrusted(cause, attempt)

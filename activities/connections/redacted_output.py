@@ -21,6 +21,7 @@ _secrets = Secrets()
 
 
 def redacted(value: Json) -> Json:
+    """A value without the worker's secrets, nor the credentials of the attempt that is under way."""
     if isinstance(value, str) and TOKEN_PREFIX in value:
         value = mask(value)
     if of_attempt := attempt_redactor.get():
@@ -32,7 +33,10 @@ def redacted(value: Json) -> Json:
 
 @cache
 def redact_logs() -> None:
-    """Records are redacted as they are made, since a custom step may add handlers and formats of its own."""
+    """Have the process's log records redacted.
+
+    It is done as they are made, since a custom step may add handlers and formats of its own.
+    """
     make = logging.getLogRecordFactory()
 
     def make_redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:

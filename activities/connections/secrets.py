@@ -15,7 +15,11 @@ _REREAD_SECONDS = 1.0
 
 
 class Secrets:
-    """From CATCHFLOW_SECRET_NAME, else the file NAME in CATCHFLOW_SECRETS_DIR, which may be rotated."""
+    """The secrets by name.
+
+    Each comes from CATCHFLOW_SECRET_NAME, or else from the file NAME in CATCHFLOW_SECRETS_DIR, which may be
+    rotated.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
@@ -24,6 +28,7 @@ class Secrets:
         self.distinctive: frozenset[str] = frozenset()
 
     def refresh(self) -> None:
+        """Read the secrets again, once a second at most."""
         if time.monotonic() - self._read_at < _REREAD_SECONDS:
             return
         folder = os.environ.get("CATCHFLOW_SECRETS_DIR")
@@ -54,6 +59,7 @@ def redactor(secrets: frozenset[str]) -> Redactor:
 
 @lru_cache(maxsize=256)
 def finders(secrets: frozenset[str]) -> list[Finder]:
+    """What finds these secrets. Short ones are found only whole."""
     short = {secret for secret in secrets if len(secret) < DISTINCTIVE_LENGTH}
     found: list[Finder] = [Index(secrets - short)] if secrets - short else []
     return [*found, WholeTextFinder(short)] if short else found

@@ -10,7 +10,10 @@ from catchflow.language.models.connections import Connection
 
 
 def tls_context(connection: Connection | None, context: ConnectionContext) -> ssl.SSLContext:
-    """The system's trust, or only the connection's `ca_file`. Paths are relative to the project."""
+    """The TLS settings of a connection.
+
+    It trusts what the system does, or only the connection's `ca_file`. Paths are relative to the project.
+    """
     names = (connection.ca_file, connection.cert_file, connection.key_file) if connection else (None,) * 3
     ca, cert, key = (context.root / name if name else None for name in names)
     try:
@@ -21,6 +24,7 @@ def tls_context(connection: Connection | None, context: ConnectionContext) -> ss
 
 
 def untrusted(error: BaseException, context: ConnectionContext) -> StepError:
+    """The step's error for a certificate that can't be verified."""
     reason = getattr(error, "verify_message", "it is not trusted").rstrip(".")
     return StepError(
         "tls_error",

@@ -35,11 +35,13 @@ from catchflow.temporal.protocol import OWN_QUEUE_PREFIX
 
 
 class _UnprovenError(Exception):
-    """Its text says what the run claimed that Temporal's records don't bear out."""
+    """A run has claimed what Temporal's records don't bear out. The text says what."""
 
 
 @dataclass(frozen=True)
 class Admitted:
+    """What a new run may begin with. With a `refusal`, it fails at once with that error."""
+
     plan: Plan
     # With only what has been checked.
     start: Start
@@ -54,7 +56,7 @@ def vouch_for(cluster: Cluster, start: Start) -> None:
 
 
 def plan_today(resources: Resources, name: str) -> Plan:
-    """Raises StepError."""
+    """A flow's plan from the worker's project. Raises StepError."""
     project, limit = resources.project, resources.facts.max_bytes
     try:
         plan = project.plan(name)
@@ -72,6 +74,8 @@ def plan_today(resources: Resources, name: str) -> Plan:
 
 
 class Admission:
+    """Checks the arguments of one new run."""
+
     def __init__(self, resources: Resources, run_id: str, origin: Origin, given: Arguments) -> None:
         self._resources, self._run_id, self._name, self._given = resources, run_id, origin.flow, given
         self._has_parent, self._at = origin.parent is not None, origin.at
@@ -79,6 +83,7 @@ class Admission:
         self._load_state = partial(states.subflow_state, self._temporal)
 
     async def verdict(self, with_progress: bool = True) -> Admitted:
+        """Decide the run's plan and progress, or why it is refused."""
         start = self._given.start_or_default
         if start.plan and (start.is_parents(self._has_parent) or self._is_vouched_for(start)):
             return Admitted(stored_plan(start.plan), start)
@@ -153,7 +158,10 @@ class Admission:
         return Start(resume=resume, resumed_from=before.id)
 
     async def _admitted(self, start: Start, kept: Start) -> Admitted:
-        """Raises _UnprovenError, or another error if the start is in order but the flow can't run."""
+        """Admit a run that no parent has started.
+
+        Raises _UnprovenError, or another error if the start is in order but the flow can't run.
+        """
         if start.role in ("subflow", "detached") or start.scope or start.parent or start.progress:
             raise _UnprovenError("its third argument has what only Catchflow's own workers may give")
         if start.replay:
@@ -210,7 +218,10 @@ class Admission:
         return Admitted(planned.plan, start, repair=repair)
 
     async def _replays_ahead(self, found: holders.Held, number: int, indexes: set[str]) -> list[str]:
-        """Raises _UnprovenError unless the turn is this run's, and no earlier one has any of its letters."""
+        """The ids of the replays that this one must wait for.
+
+        Raises _UnprovenError unless the turn is this run's, and no earlier one has any of its letters.
+        """
         is_its_own = found.turn_id(number) == self._run_id and number > 0 and number not in found.ended_turns
         if is_its_own and any(n not in found.ended_turns for n in range(1, number)):
             found = await holders.settled(self._temporal, found.id) or found
@@ -225,7 +236,7 @@ class Admission:
         return [turn.id for turn in ahead]
 
     def _alert(self, start: Start) -> Admitted:
-        """A digest, or the sample of `notify-test`."""
+        """Admit a run that sends a digest, or the sample of `notify-test`."""
         flow = plan_name_in(self._given.input)
         if (
             start.role == "replay"
@@ -240,7 +251,7 @@ class Admission:
         return Admitted(plan, Start(role=start.role, source=today.flow.source))
 
     def _alerting_plan(self, flow: str) -> Plan:
-        """A flow with mistakes still has its alerts sent."""
+        """A flow's plan, or if it has mistakes one that can still send its alerts."""
         try:
             return plan_today(self._resources, flow)
         except StepError:

@@ -81,7 +81,10 @@ class Channel:
         await patiently(lambda: self._workflow.signal(name, payload))
 
     async def answers(self, known: list[str]) -> Answers | None:
-        """None if the workflow can't be asked just now."""
+        """Ask the workflow for its answers, but for the `known` ones.
+
+        None if the workflow can't be asked just now.
+        """
         with suppress(RPCError, WorkflowQueryFailedError, StoreUnavailableError):
             found: Answers = await self._workflow.query(ANSWERS, known, result_type=Answers)
             return found
@@ -89,7 +92,7 @@ class Channel:
 
 
 class ActivityChannel(Channel):
-    """That of a regular activity, which has heartbeats. Each replaces the one before."""
+    """The channel of a regular activity, which has heartbeats. Each replaces the one before."""
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
@@ -110,7 +113,10 @@ class ActivityChannel(Channel):
         self._keep_alive = resources.pool(KeepAlive)
 
     async def open(self, details: Json = None) -> None:
-        """`details` are those of an earlier attempt, which a heartbeat must not wipe."""
+        """Begin to keep the activity alive.
+
+        `details` are those of an earlier attempt, which a heartbeat must not wipe.
+        """
         self._details = await self._encoded(details) if details else None
         self._keep_alive.rescuers.add(self._rescue_if_overdue)
 
@@ -119,11 +125,15 @@ class ActivityChannel(Channel):
 
     @property
     def is_beat_due(self) -> bool:
-        """Only a heartbeat tells of a cancel, so they are frequent at first, when one is likeliest."""
+        """Whether it is time for a heartbeat.
+
+        Only a heartbeat tells of a cancel, so they are frequent at first, when one is likeliest.
+        """
         age = time.time() - self._info.started_time.timestamp()
         return time.monotonic() - self.heard_at > min(self.timeout / 6, max(2, age / 5))
 
     async def beat(self, report: Json) -> None:
+        """Send a heartbeat, and return once Temporal has it. Raises GivenUpError."""
         details = await self._encoded(report)
         with self._lock:
             self._details, rescue = details, self._rescue
@@ -132,7 +142,10 @@ class ActivityChannel(Channel):
         await patiently(lambda: self._send_beat(details))
 
     async def look_for_cancel(self) -> None:
-        """A heartbeat tells of a cancel only once the workflow has passed it on."""
+        """Ask Temporal whether the run has been cancelled.
+
+        A heartbeat tells of that only once the workflow has passed it on.
+        """
         run = WorkflowExecution(workflow_id=self._workflow.id, run_id=self._info.workflow_run_id or "")
         request = DescribeWorkflowExecutionRequest(namespace=self._temporal.namespace, execution=run)
         with suppress(RPCError):
@@ -177,7 +190,10 @@ class ActivityChannel(Channel):
 
 
 class LocalChannel(Channel):
-    """That of a local activity, whose result is its one report. If that comes too late, it reports by signal."""
+    """The channel of a local activity, whose result is its one report.
+
+    If that comes too late, it reports by signal.
+    """
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
@@ -189,6 +205,7 @@ class LocalChannel(Channel):
         return self.result.done()
 
     def detach(self) -> None:
+        """Let the local activity end without a result, so that later reports go by signal."""
         if not self.result.done():
             self.result.set_result(None)
 

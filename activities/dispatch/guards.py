@@ -31,10 +31,13 @@ _log = logging.getLogger(__name__)
 
 
 def cache_prefix(cluster: Cluster) -> str:
+    """The object store's folder for the outputs that `cached` rules use."""
     return cluster.prefix.replace("payloads", "cache", 1)
 
 
 class AttemptGuards:
+    """Admits one attempt past its circuits, rate limits and credits, and afterwards tells them how it went."""
+
     def __init__(self, call: StepCall, before: Attempts, resources: Resources) -> None:
         assert call.guards
         self._call, self._guards, self._before, self._resources = call, call.guards, before, resources
@@ -83,7 +86,10 @@ class AttemptGuards:
         self._is_admitted = True
 
     async def _recall_admission(self) -> None:
-        """The attempt was let through before its call was made, perhaps by another worker."""
+        """Find out how the circuits stood for a `temporal` step's attempt.
+
+        The attempt was let through before its call was made, perhaps by another worker.
+        """
         resources = self._resources
         with suppress(ConnectionError, TimeoutError, RPCError):
             async with asyncio.timeout(_NOTE_SECONDS):
@@ -128,7 +134,10 @@ class AttemptGuards:
         self._passed[circuit["name"]] = (is_trial, bool(state.get("failures")))
 
     async def _pay(self) -> None:
-        """A fixed cost is paid once, however many attempts there are. Any other only needs some credit left."""
+        """Charge the step's cost, or raise StepError.
+
+        A fixed cost is paid once, however many attempts there are. Any other only needs some credit left.
+        """
         call, credits = self._call, self._resources.project.settings.credits
         if cost := call.cost_due(self._before):
             short = await self._credits("charge", cost, id=digest(call.run_id, call.path, call.key))
@@ -181,7 +190,10 @@ class AttemptGuards:
         return outcome
 
     async def _tell_circuits(self, error: Error | None) -> None:
-        """If Temporal is slow, the step goes on and the news gets there later."""
+        """Tell the step's circuits how the attempt went.
+
+        If Temporal is slow, the step goes on and the news gets there later.
+        """
         circuits = self._guards.circuits if self._is_admitted else ()
         if telling := [self._tell(c["name"], **news) for c in circuits if (news := self._news(c, error))]:
             with suppress(TimeoutError, ConnectionError, RPCError):
@@ -216,7 +228,10 @@ class AttemptGuards:
 
 
 async def _cached(store: ObjectStore, key: str) -> Json:
-    """None if nothing is cached. It waits for a store that is away, since the run may depend on the answer."""
+    """The cached output, or None.
+
+    It waits for a store that is away, since the run may depend on the answer.
+    """
     while True:
         try:
             return from_json(bytes(await (await store.get_async(key)).bytes_async()))

@@ -56,7 +56,10 @@ class _Lookouts:
 
 
 async def _warn_if_unserved(temporal: Client, task_queue: str) -> None:
-    """Temporal takes a call for any task queue, so a misspelt one would only ever show as a wait."""
+    """Log a warning if no worker serves a task queue.
+
+    Temporal takes a call for any task queue, so a misspelt one would only ever show as a wait.
+    """
     with suppress(RPCError):
         if not await has_workers(temporal, task_queue, or_activities=True):
             message = "No worker serves the task queue %r. A `temporal` step is waiting for one."

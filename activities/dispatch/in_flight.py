@@ -27,6 +27,8 @@ class _Flight:
 
 
 class InFlight:
+    """The attempts under way in one activity, and the outcomes of writes that Temporal doesn't hold yet."""
+
     def __init__(self, resources: Resources, run_id: str) -> None:
         self._resources, self._run_id = resources, run_id
         self._flights: dict[asyncio.Task[Outcome], _Flight] = {}
@@ -47,11 +49,15 @@ class InFlight:
         return bool(self._ended)
 
     def announce(self, call: StepCall) -> None:
+        """Note a write that is about to be sent, so that a late report can say if it never was."""
         if call.is_write:
             self._unsaved[call.ticket] = Outcome()
 
     def take_ended(self) -> list[str]:
-        """Call it as a report is made, and `forget` these once Temporal has that."""
+        """Take the tickets of the writes that have ended.
+
+        Call it as a report is made, and `forget` them once Temporal has that.
+        """
         ended, self._ended, self.output_bytes = self._ended, [], 0
         return ended
 
@@ -60,6 +66,7 @@ class InFlight:
             self._unsaved.pop(ticket, None)
 
     async def perform(self, call: StepCall, before: Attempts, stop: Stop) -> Outcome | None:
+        """Make an attempt. None for a read that was cut off."""
         attempt = Attempt(call, before, self._resources)
         work = asyncio.create_task(attempt.run())
         self._flights[work] = flight = _Flight(attempt, stop, time.monotonic())
@@ -99,7 +106,10 @@ class InFlight:
                 flight.cut_off = asyncio.get_running_loop().call_later(seconds, work.cancel)
 
     async def late_outcome(self, ticket: str) -> Outcome | None:
-        """If its worker is alive, it has just learned that it was given up. So wait a little for its word."""
+        """What a worker that was given up has said of a write.
+
+        If that worker is alive, it has only just learned of this, so wait a little for its word.
+        """
         temporal = self._resources.cluster.temporal
         deadline = time.monotonic() + self._resources.facts.worker_timeout / 9
         while not (found := await patiently(lambda: late_reports.read(temporal, self._run_id, ticket))):
@@ -109,7 +119,7 @@ class InFlight:
         return found
 
     async def report_late(self) -> None:
-        """Temporal has given the activity up. Say what became of its writes, where their run will look."""
+        """Say what became of the activity's writes, where their run will look, once Temporal has given it up."""
         temporal, scope = self._resources.cluster.temporal, self._resources.facts.scope
 
         async def report(ticket: str, outcome: Outcome) -> None:

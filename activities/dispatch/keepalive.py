@@ -13,6 +13,8 @@ _HUNG_SECONDS = 600
 
 
 class KeepAlive:
+    """A thread that sends the heartbeats which are overdue, unless the event loop has hung for ten minutes."""
+
     def __init__(self) -> None:
         # Each is called in the thread, with its event loop running, and sends a heartbeat if one is overdue.
         self.rescuers: set[Callable[[], None]] = set()

@@ -18,7 +18,9 @@ _log = logging.getLogger(__name__)
 
 
 async def carry(work: Coroutine[Any, Any, None], resources: Resources) -> NoReturn:
-    """The body of a regular activity that reports its own end, so that no progress is lost with a failure."""
+    """Run the work of a regular activity that reports its own end, so that no progress is lost with a
+    failure.
+    """
     task, deadline = asyncio.create_task(work), None
     while not task.done():
         # The SDK sees none of our heartbeats, so it takes long work to have timed out, and cancels it.

@@ -30,6 +30,7 @@ class KnownCircuit:
         self._looked_at = 0.0
 
     async def state(self, look: Callable[[], Awaitable[Object | None]]) -> Object:
+        """The circuit's state. `look` fetches it, unless it had no failures less than a second ago."""
         if not self._look or (self._look.done() and not self._is_believed(self._look)):
             self._look, self._looked_at = asyncio.ensure_future(look()), time.monotonic()
         return await asyncio.shield(self._look) or {}
@@ -82,7 +83,7 @@ class Turns:
             await asyncio.sleep(wait)
 
     def _spare_turn(self, interval: float) -> float | None:
-        """Take one, and return the seconds until it. None if there is none."""
+        """Take a spare turn, and return the seconds until it. None if there is none."""
         batch, now = self._batch, time.monotonic()
         turn = max(now, self._next_at)
         if batch.used == batch.size or turn > batch.lapses_at:

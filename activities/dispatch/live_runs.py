@@ -18,6 +18,8 @@ class _Kept(NamedTuple):
 
 
 class LiveRuns:
+    """A cache of runs by execution, each kept for 30 seconds."""
+
     def __init__(self) -> None:
         # By Temporal's id of the execution.
         self._kept: dict[str | None, _Kept] = {}

@@ -26,7 +26,10 @@ from catchflow.language.values import Json, from_json, to_json
 
 
 async def open_run(resources: Resources, order: Order, is_local: bool) -> tuple[Run, int] | None:
-    """The run, and the number of its last report. None if the history doesn't stand where the order says."""
+    """Load a run, and return it with the number of its last report.
+
+    None if the history doesn't stand where the order says.
+    """
     return await patiently(lambda: _open(resources, order, is_local))
 
 

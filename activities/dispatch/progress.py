@@ -33,6 +33,8 @@ _EVENTS_PER_SIGNAL, _EVENTS_PER_NEED = 4, 8
 
 
 class ProgressReporter:
+    """Sends one segment's reports: by heartbeat, by signal, or as its result."""
+
     def __init__(
         self, channel: ActivityChannel | LocalChannel, store: RunStore, flights: InFlight, position: Position
     ) -> None:
@@ -73,15 +75,20 @@ class ProgressReporter:
             self._saving = None
 
     async def beat(self) -> None:
+        """Report by the cheapest way: a heartbeat, unless the report is large or the segment is local."""
         async with self._lock:
             await self._beat()
 
     async def signal(self) -> None:
+        """Report by signal, which reaches the workflow at once and stays in the history."""
         async with self._lock:
             await self._signal()
 
     async def end(self, next: Next | None, before_sending: Callable[[], None]) -> None:
-        """The last report. The next segment may begin before it is acknowledged, hence `before_sending`."""
+        """Send the last report.
+
+        The next segment may begin before it is acknowledged, hence `before_sending`.
+        """
         async with self._lock:
             data, channel = await self._closed_report(next), self._channel
             before_sending()
@@ -114,7 +121,7 @@ class ProgressReporter:
             self.state.changes.saved = count
 
     async def _signal(self) -> int:
-        """Return the count of the changes that it covered."""
+        """Report by signal, and return the count of the changes that this covered."""
         await self._send_signal(await self._closed_report(None))
         return self._covered
 
@@ -135,7 +142,7 @@ class ProgressReporter:
         self.history_bytes += len(data)
 
     def _report(self, next: Next | None = None) -> Report:
-        """It shares nothing with the run that the run may change."""
+        """A report of what has changed. It shares nothing with the run that the run may change."""
         self.position = Position(segment=self.position.segment, number=self.position.number + 1)
         if not (state := self.state):
             return Report(position=self.position, next=next)

@@ -48,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 
 class Segment:
-    """The engine's `Host`."""
+    """One stretch of a run in this worker. It is the engine's `Host`."""
 
     _run: Run
     _state: RunState
@@ -137,7 +137,7 @@ class Segment:
     # Its course.
 
     async def _open(self) -> bool:
-        """False if only a regular segment can tell how the run stands."""
+        """Load the run and set it going. False if only a regular segment can tell how the run stands."""
         order, live = self._order, self._resources.pool(LiveRuns)
         if not (run := live.take(activity.info().workflow_run_id, order.after)):
             opening = asyncio.create_task(open_run(self._resources, order, self._is_local))

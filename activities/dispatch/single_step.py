@@ -25,7 +25,10 @@ _LOOK_SECONDS = 0.5
 
 
 def step_activity(kind: str, resources: Resources) -> Callable[[Parcel], Awaitable[None]]:
-    """Each kind is an activity type of its own, for Temporal's UI."""
+    """Make the activity for a single step of this kind.
+
+    Each kind is an activity type of its own, for Temporal's UI.
+    """
 
     @activity.defn(name=kind)
     async def step(parcel: Parcel) -> None:

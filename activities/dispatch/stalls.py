@@ -70,7 +70,7 @@ class FairShare:
         self._began: float | None = None
 
     async def give_way(self) -> bool:
-        """Whether it had to."""
+        """Pause if the event loop has been held for too long, and return whether it had to."""
         has_paused = False
         while self._began and (spent := time.monotonic() - self._began) > self._SLICE_SECONDS:
             has_paused = True

@@ -20,7 +20,10 @@ _WITH_PARENT = "by parent close policy"
 
 
 class Chains:
-    """For one sweep. It reads each parent's history once."""
+    """Follows watched executions to their retries and their parents.
+
+    It serves one sweep, and reads each parent's history once.
+    """
 
     def __init__(self, temporal: Client, watches: Sequence[Watch], scope: str) -> None:
         self._temporal, self._watches, self._scope = temporal, watches, scope
@@ -28,7 +31,11 @@ class Chains:
         self._reading = asyncio.Lock()
 
     async def has_ended_with(self, run: WorkflowExecution) -> bool:
-        """False if it is retried, was reset, or has failed into the hands of a parent that would be reported."""
+        """Whether this execution's failure is the one to report.
+
+        It is not if it is retried, was reset, or has failed into the hands of a parent that would be
+        reported.
+        """
         last = await self._last_event(run)
         if not last or is_retried(last) or is_reset(last):
             return False
@@ -41,7 +48,10 @@ class Chains:
         return bool(was_gone) or run.id in await self._abandoned_by(parent)
 
     async def _last_event(self, run: WorkflowExecution) -> HistoryEvent | None:
-        """None if it has expired. Asked for the closing event, Temporal would give a retry and a cron's next alike."""
+        """An execution's last event, or None if it has expired.
+
+        Asked for the closing event, Temporal would give a retry and a cron's next alike.
+        """
         request = GetWorkflowExecutionHistoryReverseRequest(
             namespace=self._temporal.namespace, execution=run.raw_info.execution, maximum_page_size=1
         )

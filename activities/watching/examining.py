@@ -25,7 +25,10 @@ _MAX_STEPS = 200
 
 
 async def examine(resources: Resources, run: WorkflowExecutionDescription) -> Examined:
-    """What can't be read is left out, since the alert must go all the same."""
+    """Read all that is needed to end or report a run on its behalf.
+
+    What can't be read is left out, since the alert must go all the same.
+    """
     temporal, first_execution = resources.cluster.temporal, run.raw_info.first_run_id or run.run_id
     given = await arguments.arguments(temporal, run)
     history: RunHistory | None = None

@@ -27,6 +27,7 @@ _EVENTS_A_BEAT = 100
 
 
 def examining_activity(resources: Resources) -> Callable[[str, str, bool], Awaitable[Examined | None]]:
+    """Make the activity that examines a watched workflow."""
     temporal = resources.cluster.temporal
 
     @activity.defn(name=EXAMINE_WATCHED)

@@ -40,6 +40,7 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def watching_queues(resources: Resources, task_queue: str) -> AsyncIterator[None]:
+    """Inside the block, sweep the task queues under `watch`."""
     task = asyncio.create_task(_rounds(resources, task_queue))
     try:
         yield
@@ -108,7 +109,10 @@ class _QueueSweep:
             await _for_each([self._failures, self._stuck], lambda search: search(watch))
 
     async def _failures(self, watch: Watch) -> None:
-        """The first sweep covers all since the watch began, as no worker may have run for a while."""
+        """Report the workflows that have failed.
+
+        The first sweep covers all since the watch began, as no worker may have run for a while.
+        """
         began, temporal = time.time(), self._temporal
         if self._since is None:
             mine = await visibility.listed(temporal, f"{reports.ALL} AND TaskQueue = {quoted(self._scope)}")
@@ -144,7 +148,10 @@ class _QueueSweep:
         return time.time()
 
     async def _stuck(self, watch: Watch) -> None:
-        """A report stays open for as long as its workflow is stuck, so that it alerts once each time."""
+        """Report the workflows that are stuck.
+
+        A report stays open for as long as its workflow is stuck, so that it alerts once each time.
+        """
         temporal, attempts = self._temporal, watch.stuck_after_attempts
         running = f"TaskQueue = {quoted(self._watched)} AND ExecutionStatus = 'Running'"
         reported = await self._open_reports()
@@ -172,7 +179,7 @@ class _QueueSweep:
         await _for_each(reported.keys() - troubled.keys(), look_again)
 
     async def _open_reports(self) -> dict[str, str]:
-        """Of stuck workflows on this queue, the workflow ids by Temporal's run id."""
+        """The ids of this queue's workflows that are reported as stuck, by Temporal's run id."""
         found = {}
         query = f"{reports.ALL} AND TaskQueue = {quoted(self._scope)} AND {OPEN}"
         for report in await visibility.listed(self._temporal, query):
@@ -207,7 +214,7 @@ class _QueueSweep:
 
 
 async def _for_each(values: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
-    """One that raises keeps none of the others from their turn."""
+    """Act on each value, a few at a time. One that raises keeps none of the others from their turn."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def in_turn(value: T) -> None:

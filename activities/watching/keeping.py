@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 class RunKeeping:
+    """Copies a project's unresolved runs to the store, one pass each time that it is woken."""
+
     def __init__(self, temporal: Client, scope: str) -> None:
         self._temporal, self._scope = temporal, scope
         self._is_due = asyncio.Event()

@@ -40,7 +40,9 @@ async def sweep(
     known: Set[str] = frozenset(),
     is_upgrading: bool = False,
 ) -> set[str]:
-    """Return the ids of the reports for all that it found. Those that are `known` cost no further call.
+    """Start a report for each run that is cut off or stuck, and return the ids of all those reports.
+
+    Those that are `known` cost no further call.
 
     While it `is_upgrading`, a run of an older Catchflow is not stuck, but about to be taken over.
     """
@@ -71,7 +73,10 @@ async def reported(temporal: Client, task_queue: str) -> set[str]:
 
 
 async def look_into(temporal: Client, run: WorkflowExecution) -> None:
-    """For a command that serves its own run, and so has no watcher."""
+    """Report a run if Temporal has cut it off.
+
+    It is for a command that serves its own run, and so has no watcher.
+    """
     if run.status in CUT_OFF and not await was_reset(temporal, run):
         await (await _start_report(temporal, run)).result()
 

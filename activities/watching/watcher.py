@@ -40,7 +40,10 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
-    """Enter it before the worker polls, which would take an old schedule's sweep for a run of an unknown flow."""
+    """Inside the block, sweep a task queue and keep its unresolved runs.
+
+    Enter it before the worker polls, which would take an old schedule's sweep for a run of an unknown flow.
+    """
     # The first sweep tries again.
     with suppress(RPCError):
         await _remove_schedule(temporal, task_queue)
@@ -58,7 +61,10 @@ async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
 
 
 def has_turn(worker: str, workers: set[str], round: int) -> bool:
-    """A worker that Temporal doesn't list always has one."""
+    """Whether a worker is among those that sweep in this round.
+
+    A worker that Temporal doesn't list always has one.
+    """
     if worker not in workers:
         return True
     return (round - sorted(workers).index(worker)) % max(1, len(workers) // _SWEEPS_A_ROUND) == 0
@@ -93,7 +99,10 @@ class _Watcher:
             await asyncio.sleep(ROUND_SECONDS * (1 - (time.time() / ROUND_SECONDS - offset) % 1))
 
     async def _sweep(self) -> None:
-        """The first one covers all that Temporal keeps, since no worker may have run for a while."""
+        """Sweep once.
+
+        The first sweep covers all that Temporal keeps, since no worker may have run for a while.
+        """
         temporal, task_queue, began = self._temporal, self._task_queue, time.time()
         if self._swept_at:
             since: float | None = self._swept_at - OVERLAP_SECONDS
@@ -107,7 +116,10 @@ class _Watcher:
 
 
 async def oldest_kept(temporal: Client) -> float | None:
-    """From this time on, Temporal still has the report of whatever it still has. None if it won't say."""
+    """The time from which Temporal still has the report of any run that it still has.
+
+    None if it won't say.
+    """
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
     try:
         found = await temporal.workflow_service.describe_namespace(request, retry=True)
@@ -120,7 +132,10 @@ async def oldest_kept(temporal: Client) -> float | None:
 
 
 async def _remove_schedule(temporal: Client, task_queue: str) -> None:
-    """Up to 0.3.0, a schedule started a workflow for each sweep. No worker can finish one that it left open."""
+    """Remove the schedule of an older watcher.
+
+    Up to 0.3.0, a schedule started a workflow for each sweep. No worker can finish one that it left open.
+    """
     schedule, left_open = temporal.get_schedule_handle(f"{WATCHER}:{task_queue}"), set[str]()
     try:
         running = (await schedule.describe()).raw_description.info.running_workflows

@@ -21,6 +21,7 @@ from catchflow.workflows.dispatch.context import RunContext
 
 
 async def run_subflow(context: RunContext, need: ChildNeed, is_withdrawn: Callable[[], bool]) -> ChildAnswer:
+    """Start a subflow, and unless it is detached wait for its end."""
     try:
         child = await context.start_run(
             need.flow, need.id, context.unpacked(need.parcel), need.start, need.path
@@ -51,7 +52,10 @@ async def run_subflow(context: RunContext, need: ChildNeed, is_withdrawn: Callab
 async def hold_letters(
     context: RunContext, holder: str, letters: RawValue, count: int, about: dict[str, str]
 ) -> None:
-    """`about` has the `flow`, the `run` and the `kind`, by which lists choose holders."""
+    """Start the holder of some dead letters.
+
+    `about` has the `flow`, the `run` and the `kind`, by which lists choose holders.
+    """
     scope = context.environment.scope
     with suppress(WorkflowAlreadyStartedError):
         await workflow.start_child_workflow(

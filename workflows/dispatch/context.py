@@ -23,6 +23,8 @@ _TASK_BYTES = 1_500_000
 
 
 class RunContext:
+    """A run's setup in its workflow, with the means to index it, ask shared state and start other runs."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup, self.environment, self.plan = setup, setup.environment, setup.plan
         self.is_trial = self.environment.rehearsal is not None or self.plan.flow.dry_run
@@ -69,6 +71,7 @@ class RunContext:
             return None
 
     def child_start(self, key: str, start: Start) -> Start:
+        """The third argument of a run that this one starts."""
         plan = self.plan.of(key, handling=start.role == "on_error")
         return replace(start, plan=plan.stored, facts=self.environment, parent=self.setup.run_id)
 
@@ -92,7 +95,7 @@ class RunContext:
         )
 
     def unpacked(self, parcel: Parcel) -> RawValue:
-        """A payload for those who know nothing of parcels."""
+        """A parcel as a plain payload, for workflows that know nothing of parcels."""
         if parcel.stored:
             return stored_payload(self.environment.store_prefix, self.setup.run_id, parcel.stored)
         return raw_json(bytes(parcel.json))

@@ -29,6 +29,8 @@ _LONGEST_SECONDS = 100 * 365 * 86400
 
 
 class ForeignCall:
+    """One call of a `temporal` step, from its start to its reply."""
+
     def __init__(self, context: RunContext, need: ForeignNeed, is_withdrawn: Callable[[], bool]) -> None:
         self._context, self._need, self._is_withdrawn = context, need, is_withdrawn
         self._subject = f"The {need.kind} {need.name}"

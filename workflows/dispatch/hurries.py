@@ -12,6 +12,8 @@ from catchflow.language.values import from_json
 
 
 class Hurries:
+    """The `retry-now` requests, by the ids of the needs whose waits they end."""
+
     def __init__(self) -> None:
         # By the need's id. A new history may hear of one before a segment has raised that need again.
         self._asked: dict[str, Hurry] = {}

@@ -44,6 +44,8 @@ _ANSWERS_BYTES = 1_000_000
 
 
 class Needs:
+    """A run's open needs, each with the task that meets it, and the answers that wait to be taken."""
+
     def __init__(self, approvals: Approvals, events: Events, slot: Slot) -> None:
         self._approvals, self._events, self._slot = approvals, events, slot
         self.answers: dict[str, Answer] = {}
@@ -77,7 +79,10 @@ class Needs:
         return offered
 
     def is_history_long(self, context: RunContext) -> bool:
-        """Without a store a new history would begin with all the bytes of this one."""
+        """Whether the run should move to a new history.
+
+        Without a store a new history would begin with all the bytes of this one.
+        """
         info = workflow.info()
         return info.get_current_history_length() > self._event_limit or (
             context.environment.has_store and info.get_current_history_size() > _HISTORY_BYTES
@@ -124,7 +129,10 @@ class Needs:
             self._under_way -= 1
 
     async def _turn(self, context: RunContext, is_withdrawn: Callable[[], bool]) -> None:
-        """In a long history nothing new begins, so that what is under way ends and the run can move on."""
+        """Wait until a need may begin.
+
+        In a long history nothing new does, so that what is under way ends and the run can move on.
+        """
         while not is_withdrawn() and (self._under_way >= _MAX_UNDER_WAY or self.is_history_long(context)):
             limit = self._event_limit
             may_go_on = limit < _MOST_HISTORY_EVENTS and workflow.info().get_current_history_length() > limit

@@ -21,6 +21,8 @@ _LOCAL_RETRY = RetryPolicy(maximum_attempts=3)
 
 
 class Segments:
+    """Starts a run's segments as activities, and passes their reports on."""
+
     def __init__(self, log: RunLog, take: Callable[[Report], None], is_cancelled: Callable[[], bool]) -> None:
         self._log, self._take, self._is_cancelled = log, take, is_cancelled
         self._count = 0
@@ -36,7 +38,7 @@ class Segments:
         return name
 
     async def run_local(self, order: Order) -> int:
-        """Return the size of its result."""
+        """Run a local segment, and return the size of its result."""
         try:
             result: RawValue = await workflow.execute_local_activity(
                 NEXT if self._count else START,
@@ -61,7 +63,10 @@ class Segments:
         return len(result.payload.data)
 
     async def _follow_detached(self, order: Order) -> None:
-        """It makes only calls that may be repeated, so at a cancel it is simply left behind."""
+        """Wait for the reports of a local segment that has outlasted its task.
+
+        It makes only calls that may be repeated, so at a cancel it is simply left behind.
+        """
         log = self._log
 
         def is_over() -> bool:
@@ -76,7 +81,10 @@ class Segments:
                 )
 
     async def run_regular(self, order: RawValue, is_told_of_cancel: bool, summary: str) -> ActivityEnding:
-        """It is never retried: each of its steps has a policy of its own."""
+        """Run a segment as a regular activity.
+
+        It is never retried: each of its steps has a policy of its own.
+        """
         handle = workflow.start_activity(
             SEGMENT,
             order,
@@ -106,7 +114,10 @@ class Segments:
 
 
 async def show_failure(step: FailedStep) -> None:
-    """Temporal's timeline labels a local activity with its type, and gives it no colour."""
+    """Give a failed step a row in Temporal's UI.
+
+    Temporal's timeline labels a local activity with its type, and gives it no colour.
+    """
     with suppress(FailureError):
         await workflow.execute_local_activity(
             f"{step.kind} • {step.path[-200:]} failed",

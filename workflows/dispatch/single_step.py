@@ -24,6 +24,7 @@ _HURRY_SECONDS = 4
 async def run_step(
     context: RunContext, need: StepNeed, is_withdrawn: Callable[[], bool], hurries: Hurries
 ) -> StepAnswer:
+    """Run a step's own activity until it ends, is withdrawn, or has its wait ended by `retry-now`."""
     handle = workflow.start_activity(
         need.kind,
         await context.argument(need.parcel),

@@ -1,3 +1,7 @@
+"""The state behind `after`, `group` and `on_recovery`: which of a flow's failures alert at once, later or
+never.
+"""
+
 from msgspec.structs import asdict
 from pydantic import BaseModel
 from temporalio import workflow
@@ -16,6 +20,8 @@ _MAX_GROUPS = _MAX_CAUSES = 20
 
 
 class Group(BaseModel):
+    """The runs of one cause that have failed since its last alert."""
+
     seconds: float
     since: float
     run_ids: list[str] = []
@@ -29,7 +35,7 @@ class Group(BaseModel):
 
 
 class Digest(BaseModel):
-    """One that is due, for one of the flows that send it."""
+    """A digest that is due, for one of the flows that send it."""
 
     id: str
     alert: Object
@@ -58,7 +64,10 @@ class Alerts(StateKind):
         starts: list[Object],
         cause: str | None = None,
     ) -> str:
-        """`send`, or why not: `streak` or `digest`. Up to 0.3.0 no `cause` was given, and the code stood for it."""
+        """Count a failure, and answer `send`, or why not: `streak` or `digest`.
+
+        Up to 0.3.0 no `cause` was given, and the code stood for it.
+        """
         is_failure = "event" not in alert
         self.failures += is_failure
         if is_failure and self.failures < after:

@@ -1,3 +1,5 @@
+"""The state of a circuit, which stops calls to a service that keeps failing."""
+
 from catchflow.language.values import Object
 from catchflow.workflows.shared_state.contract import StateKind
 
@@ -29,6 +31,7 @@ class Circuit(StateKind):
             self.trial_by = ""
 
     def answered(self, now: float, is_trial: bool) -> None:
+        """Note that the service has answered. An open circuit closes only for its trial call."""
         # A slow success from before the circuit opened says nothing about the service now.
         if is_trial or self.open_until is None:
             self.reset(now)

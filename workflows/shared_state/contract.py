@@ -7,7 +7,10 @@ from catchflow.language.values import Object
 
 
 class StateKind(BaseModel):
-    """An operation is a method that takes the time and keyword arguments, and returns JSON."""
+    """One piece of shared state.
+
+    An operation is a method that takes the time and keyword arguments, and returns JSON.
+    """
 
     format: int = FORMAT
 

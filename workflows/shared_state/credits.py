@@ -1,3 +1,5 @@
+"""The state behind `credits`: what a project and its runs have spent."""
+
 from datetime import UTC, datetime
 
 from catchflow.language.values import Object
@@ -10,6 +12,7 @@ _DIGITS = 6
 
 
 def period_of(now: float, period: str) -> str:
+    """The name of the period that a time is in, such as 2026-03 for a month."""
     return datetime.fromtimestamp(now, UTC).strftime(_PERIODS[period])
 
 
@@ -26,7 +29,7 @@ class Credits(StateKind):
     def charge(
         self, now: float, run: str, cost: float, per_run: float | None, limit: float | None, period: str
     ) -> str | None:
-        """None if paid, else which limit is in the way."""
+        """Pay a cost. None if it is paid, or else which limit is in the way."""
         if not (short := self.lack(now, run, cost, per_run, limit, period)):
             self.spend(now, run, cost, per_run, limit, period)
         return short

@@ -1,3 +1,5 @@
+"""The state behind `pause_after`: a flow's penalty points, and whether they have paused it."""
+
 from catchflow.language.values import Object
 from catchflow.workflows.shared_state.contract import StateKind
 
@@ -5,6 +7,7 @@ LAPSE_SECONDS = 3600
 
 
 def points(lapses: dict[str, int], now: float) -> int:
+    """The points that have not lapsed."""
     return sum(count for lapse, count in lapses.items() if int(lapse) > now)
 
 
@@ -16,7 +19,7 @@ class Penalties(StateKind):
     paused: bool = False
 
     def add(self, now: float, count: int, pause_after: int | None) -> int | None:
-        """The points, if these are the ones that pause the flow."""
+        """Add points. If they are the ones that pause the flow, return the total."""
         self.lapses = {lapse: kept for lapse, kept in self.lapses.items() if int(lapse) > now}
         lapse = str(int(now // 60 + 1) * 60 + LAPSE_SECONDS)
         self.lapses[lapse] = self.lapses.get(lapse, 0) + count

@@ -1,3 +1,5 @@
+"""The state behind `rate_limit`, which spaces the calls of all workers."""
+
 import math
 from zlib import crc32
 
@@ -32,7 +34,11 @@ class Rate(StateKind):
     spares_count_until: float = 0
 
     def reserve(self, now: float, interval: float, caller: str = "", spare: int = 0) -> Object:
-        """Whether a turn is `granted`, the `wait` for it or for asking again, and how many `spare` ones come with it."""
+        """Ask for a turn.
+
+        The answer says whether it is `granted`, the `wait` for it or for asking again, and how many `spare`
+        ones come with it.
+        """
         if self.next_turn < now:
             # A turn has gone unused, so those who were to come back for it are gone.
             self.next_return = 0

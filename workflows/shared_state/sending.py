@@ -14,7 +14,7 @@ from catchflow.language.values import Object
 async def start_handler(
     name: str, plan: Object, alert: Object, *, id: str, task_queue: str, summary: str
 ) -> None:
-    """Once for each id. Of the `plan`, only its `root` counts."""
+    """Start an on-error flow, once for each id. Of the `plan`, only its `root` counts."""
     # Anyone who can start workflows can feed shared state. Without `facts`, the worker uses its own plan.
     with suppress(WorkflowAlreadyStartedError):
         child = await workflow.start_child_workflow(

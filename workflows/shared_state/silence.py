@@ -17,7 +17,7 @@ _REST_SECONDS = 365 * 86_400
 
 
 class Watch(BaseModel):
-    """For `overdue_after`."""
+    """Since when a flow with `overdue_after` has had no success."""
 
     # The last success, or when the watch began.
     since: float
@@ -51,6 +51,8 @@ class Firings(BaseModel):
 
 
 class Unsent(BaseModel):
+    """An alert that waits for its on-error flow to be started."""
+
     id: str
     key: str
     audience: Audience
@@ -58,6 +60,8 @@ class Unsent(BaseModel):
 
 
 class Silence(StateKind):
+    """A flow's last success, and the drops that are counted towards its next alerts."""
+
     watch: Watch | None = None
     windows: dict[Reason, Window] = {}
     schedules: dict[str, Firings] = {}
@@ -66,7 +70,7 @@ class Silence(StateKind):
     rests_since: float = 0
 
     def had_success(self, now: float) -> bool:
-        """Whether the flow had been reported as overdue."""
+        """Note a success, and return whether the flow had been reported as overdue."""
         before = self.watch or Watch(since=now)
         self.watch = Watch(since=now, has_succeeded=True, seconds=before.seconds)
         return before.has_alerted
@@ -123,7 +127,7 @@ class Silence(StateKind):
                 self.dropped(now, reason, more, since, "", group, audience)
 
     def forget(self, now: float, watch: bool, schedules: bool) -> None:
-        """For a flow that has lost its `overdue_after`, or its schedules."""
+        """Stop watching a flow that has lost its `overdue_after`, or its schedules."""
         self.watch, self.schedules = None if watch else self.watch, {} if schedules else self.schedules
 
     def _queue(self, audience: Audience, now: float, word: Callable[[str], Object]) -> None:
@@ -152,7 +156,7 @@ class Silence(StateKind):
             self.unsent.pop(0)
 
     def _close(self, now: float, reason: Reason, window: Window) -> None:
-        """While drops keep coming, so do windows."""
+        """End a window. If it has counted drops, they alert and open the next."""
         del self.windows[reason]
         if window.count:
             audience = window.audience.model_dump()

@@ -1,3 +1,5 @@
+"""The state behind a flow's `concurrency`: the runs that hold a slot, and those that queue for one."""
+
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
@@ -20,6 +22,7 @@ class Slots(StateKind):
     untold: list[Run] = []
 
     def acquire(self, now: float, run: Run, limit: int, queue: bool) -> Object:
+        """Give a run a slot, or a place in the queue. A refusal names some holders, which may have ended."""
         self.limit = limit
         self._admit()
         if run not in self.holders and run not in self.queue:

@@ -12,6 +12,8 @@ _REMEMBER_SECONDS = 30 * 86400
 
 
 class Held(NamedTuple):
+    """A variable's value, and who set it when."""
+
     value: Json
     set_by: str
     set_at: float
@@ -19,6 +21,8 @@ class Held(NamedTuple):
 
 
 class Variables(StateKind):
+    """All of a project's variables, and the keys of the changes that have been applied."""
+
     held: dict[str, Held] = {}
     used_bytes: int = 0
     # The keys of the latest changes, oldest first. One that comes again must not undo a later one.
@@ -36,7 +40,10 @@ class Variables(StateKind):
     def set(
         self, now: float, variable: str, value: Json, by: str, key: str, ttl: float | None
     ) -> Literal["number", "size"] | None:
-        """None if it is stored, or was before. Else which limit is in the way."""
+        """Store a value, once for each `key`.
+
+        None if it is stored, or was before. Else which limit is in the way.
+        """
         if key in self.applied:
             return None
         new = Held(value, by, round(now, 3), ttl and round(now + ttl, 3))
@@ -51,7 +58,7 @@ class Variables(StateKind):
         return None
 
     def delete(self, now: float, variable: str, key: str) -> bool:
-        """Whether there was one."""
+        """Remove a variable, once for each `key`, and return whether there was one."""
         if key not in self.applied:
             self._remember(now, key, self.get(now, variable) is not None)
             self._remove(variable)

@@ -23,6 +23,8 @@ _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 @workflow.defn(name=KEEPER, sandboxed=False)
 class SharedStateWorkflow:
+    """Applies operations to one `StateKind` in order, and publishes its summary in the memo."""
+
     @workflow.init
     def __init__(self, given: Object) -> None:
         self._identity = {name: given[name] for name in IDENTITY}

@@ -21,6 +21,8 @@ _REMEMBERED = 1000
 
 
 class Approvals:
+    """A run's open approvals, and what became of the recent ones."""
+
     def __init__(self, record: Callable[[], Record], waiting: Waiting) -> None:
         self._record, self._waiting = record, waiting
         # By path: those that are awaited, with their decision once it has come, and what became of earlier ones.
@@ -83,6 +85,7 @@ class Approvals:
         raise ApplicationError(f"The approval {past[-1]}" if past else NO_APPROVAL)
 
     def decide(self, approved: bool, decision: Json) -> Object:
+        """Record a decision. Raises ApplicationError if no such approval is waiting."""
         path = self.awaited_path(decision)
         by, comment = (bounded(text(decision.get(name)), TEXT_BYTES) or None for name in ("by", "comment"))
         self._awaited[path] = Decision(

@@ -35,6 +35,8 @@ _LAST_CALL_SECONDS = 60
 
 
 class Events:
+    """Sends a run's messages to its inbox in order, and takes the inbox's deliveries."""
+
     def __init__(self, waiting: Waiting) -> None:
         self._waiting = waiting
         # None until the run has reported its inbox.
@@ -48,7 +50,7 @@ class Events:
 
     @property
     def is_idle(self) -> bool:
-        """Whether the inbox has been told all."""
+        """Whether every message has reached the inbox."""
         return not self._sending
 
     def connect(self, context: RunContext, inbox: Inbox) -> None:
@@ -98,18 +100,26 @@ class Events:
         await workflow.wait_condition(lambda: self.is_idle)
 
     def close(self) -> None:
-        """Call it if the run has completed: no step will wait again, here or in a successor."""
+        """Close the inbox.
+
+        Call it if the run has completed: no step will wait again, here or in a successor.
+        """
         if self._link and self._link[0].setup.role not in ("subflow", "replay"):
             self._tell(Close())
 
     def take_delivery(self, delivery: RawValue) -> None:
-        """It is kept even if nothing awaits it, since a reset brings signals back ahead of their steps."""
+        """Keep an inbox's delivery, even if nothing awaits it, since a reset brings signals back ahead of
+        their steps.
+        """
         with suppress(ValueError):
             for found in from_json(delivery.payload.data, type=list[Delivery]):
                 self._delivered[found.need] = found.event
 
     def take_signal(self, name: str, args: Sequence[RawValue]) -> None:
-        """The first argument is the data, and the second may have an `id` and a `step`. It can't be refused."""
+        """Take a plain signal as an event.
+
+        The first argument is the data, and the second may have an `id` and a `step`. It can't be refused.
+        """
         with suppress(ValueError):
             if all(is_plain_json(arg) and len(arg.payload.data) <= MAX_EVENT_BYTES for arg in args):
                 data = args[0].payload.data.decode() if args else "null"
@@ -133,7 +143,7 @@ class Events:
         self._sending = self._sending or asyncio.create_task(self._send())
 
     async def _send(self) -> None:
-        """One signal at a time, so that they arrive in order."""
+        """Send the outbox, one signal at a time, so that the messages arrive in order."""
         assert self._link
         context, inbox = self._link
         handle = workflow.get_external_workflow_handle(protocol.inbox_id(inbox.id))
@@ -155,7 +165,7 @@ class Events:
 
 
 async def _open(given: Opening) -> str:
-    """Return the inbox's secret."""
+    """Open the inbox, and return its secret."""
     secret: str = await workflow.execute_local_activity(
         protocol.OPEN_INBOX, given, start_to_close_timeout=timedelta(minutes=1)
     )

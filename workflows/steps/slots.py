@@ -19,6 +19,7 @@ _LOOK_AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.1, timedelta(minutes=1))
 
 
 async def await_replays(need: QueueNeed, is_withdrawn: Callable[[], bool]) -> Done:
+    """Wait until the replays that this one is queued behind have ended."""
     looking = workflow.start_activity(
         AWAIT_REPLAYS, need.after, start_to_close_timeout=timedelta(seconds=30), retry_policy=_LOOK_AGAIN
     )
@@ -28,6 +29,8 @@ async def await_replays(need: QueueNeed, is_withdrawn: Callable[[], bool]) -> Do
 
 
 class Slot:
+    """A run's claim to a slot."""
+
     def __init__(self) -> None:
         self.is_granted = False
 

@@ -13,13 +13,18 @@ _MAX_LISTED = 5
 
 
 class Waiting:
+    """Counts what a run is waiting for, and keeps its status and its memo in step."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._told: list[str] = []
 
     @contextmanager
     def on(self, context: RunContext, what: str) -> Iterator[None]:
-        """`what` is such as "event done". Without a `finally`, since an evicted workflow may give no command."""
+        """Show the run as waiting for `what`, such as "event done", inside the block.
+
+        It has no `finally`, since an evicted workflow may give no command.
+        """
         self._counts[what] += 1
         self._tell(context)
         yield

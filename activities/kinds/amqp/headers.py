@@ -9,6 +9,8 @@ from catchflow.language.values import Json, Object, text
 
 
 class ExactMessage(aio_pika.Message):
+    """A message whose headers keep their numbers."""
+
     @property
     def properties(self) -> commands.Basic.Properties:
         values: Object = dict(super().properties)

@@ -54,6 +54,7 @@ class Brokers:
 
 
 async def connect_to_broker(key: Address, context: ConnectionContext) -> AbstractConnection:
+    """Connect to one of the broker's addresses that the policy allows."""
     url = URL(key[0])
     *others, last = await context.addresses(url.host or "", url.port or 0)
     if key[1]:
@@ -70,6 +71,7 @@ def _is_open(connection: AbstractConnection) -> bool:
 
 
 def broker_address(url: str | None, connection_name: str | None, context: ConnectionContext) -> Address:
+    """A broker's URL with its login, and its TLS settings. Raises StepError."""
     connection = context.connection(connection_name) if connection_name else None
     try:
         address = URL(connection.url if connection else url or "")

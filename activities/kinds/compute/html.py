@@ -22,14 +22,17 @@ _PARSER = str(Path(__file__).with_name("html_parser.py"))
 
 
 class Parsers(asyncio.Semaphore):
-    """At most one process per core."""
+    """Limits the parser's processes to one per core."""
 
     def __init__(self) -> None:
         super().__init__(os.cpu_count() or 1)
 
     @asynccontextmanager
     async def turn(self, attempt: AttemptContext) -> AsyncIterator[None]:
-        """The wait for other steps' pages is no part of the default timeout."""
+        """Hold a turn at parsing inside the block.
+
+        The wait for other steps' pages is no part of the default timeout.
+        """
         with working(attempt):
             await self.acquire()
         try:

@@ -21,10 +21,11 @@ _BLOCKS |= {"h1", "h2", "h3", "h4", "h5", "h6"}
 
 
 class RefusedError(Exception):
-    """Holds the arguments of a StepError."""
+    """The page can't be used as the step asks. It holds the arguments of a StepError."""
 
 
 def readable_text(page: str) -> str:
+    """The text of an HTML page as a reader sees it."""
     body = LexborHTMLParser(page).body
     return _text(body) if body else ""
 

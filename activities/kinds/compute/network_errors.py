@@ -14,6 +14,7 @@ _CODES = {
 
 
 def unanswered_code(error: BaseException) -> str | None:
+    """`timeout` or `connection_failed` if the exception means that, or else None."""
     # urllib wraps whatever the socket raised.
     if type(error).__name__ == "URLError" and isinstance(reason := getattr(error, "reason", None), OSError):
         error = reason

@@ -45,7 +45,7 @@ _MARKED = re.compile(f'"{_MARK}([^"]*)"')
 
 
 class Sandboxes:
-    """At most one process per core."""
+    """A worker's pool of sandboxes, with at most one process per core."""
 
     def __init__(self) -> None:
         self._closing = AsyncExitStack()

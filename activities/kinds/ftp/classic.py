@@ -37,7 +37,10 @@ def _from_wire(name: str) -> str:
 
 
 def _total(b: bytes) -> tuple[PurePosixPath, BasicListInfo]:
-    """Servers that imitate `ls` begin with its total. As the entry "." it is passed over."""
+    """Parse the line `total N` of a listing.
+
+    Servers that imitate `ls` begin with its total. As the entry "." it is passed over.
+    """
     if not b.startswith(b"total "):
         raise ValueError("an entry")
     return PurePosixPath("."), BasicListInfo(modify="", type="cdir", size="")
@@ -59,7 +62,10 @@ class _Client(aioftp.Client):
     async def _open_connection(
         self, host: str, port: int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """The library has no public hook for this, so tests of the policy and of PASV hold it in place."""
+        """Open a connection where the policy allows.
+
+        The library has no public hook for this, so tests of the policy and of PASV hold it in place.
+        """
         if self.writers:
             # Data goes to the address that the policy allowed, whichever one the server names.
             sock = await socket_to(self.writers[0].get_extra_info("peername")[0], port)
@@ -103,7 +109,10 @@ class _Session:
                 }
 
     async def correct_times(self, entries: list[Object]) -> None:
-        """LIST gives the server's local time, to the minute or the day. MDTM gives UTC, for one file."""
+        """Make `modified` exact.
+
+        LIST gives the server's local time, to the minute or the day. MDTM gives UTC, for one file.
+        """
         for entry in entries:
             if not self._client.has_exact_times and entry["type"] == "file" and "\r" not in entry["name"]:
                 status, lines = await self._client.command(f"MDTM {_to_wire(entry['name'])}", "xxx")
@@ -144,6 +153,7 @@ def _modified(stamp: str) -> str | None:
 
 @asynccontextmanager
 async def classic_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterator[Session]:
+    """Log in over FTP or FTPS. Inside the block, the protocol's errors become StepErrors."""
     context = tls_context(server.connection, attempt) if server.scheme == "ftps" else None
     client = _Client(attempt, context if server.port == IMPLICIT_TLS_PORT else None)
     try:

@@ -33,6 +33,8 @@ def name_bytes(name: str) -> bytes:
 
 
 class Session(Protocol):
+    """A logged-in connection to a file server, by either protocol."""
+
     def entries(self, folder: str) -> AsyncIterator[Object]:
         """List a folder's entries. Each has `name`, `type` (file, folder or other), `size` and `modified`."""
 
@@ -48,6 +50,7 @@ class Session(Protocol):
 
 
 def refused(code: str, reply: str, attempt: AttemptContext) -> StepError:
+    """The step's error for a server's refusal."""
     return StepError(
         code,
         f"{attempt.doing} was refused: {reply}",

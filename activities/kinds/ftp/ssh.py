@@ -104,7 +104,10 @@ def _known_hosts(server: Endpoint, attempt: AttemptContext) -> asyncssh.SSHKnown
 
 
 def _client_keys(server: Endpoint, attempt: AttemptContext) -> list[asyncssh.SSHKey] | None:
-    """The password is also the key's passphrase. None keeps the library from trying the worker's own keys."""
+    """The connection's own key, if it names one.
+
+    The password is also the key's passphrase. None keeps the library from trying the worker's own keys.
+    """
     if not (file := server.connection.key_file):
         return None
     return [asyncssh.read_private_key(attempt.root / Path(file).expanduser(), server.password)]
@@ -112,6 +115,7 @@ def _client_keys(server: Endpoint, attempt: AttemptContext) -> list[asyncssh.SSH
 
 @asynccontextmanager
 async def ssh_session(server: Endpoint, attempt: AttemptContext) -> AsyncIterator[Session]:
+    """Log in over SFTP. Inside the block, the protocol's errors become StepErrors."""
     try:
         known_hosts, keys = _known_hosts(server, attempt), _client_keys(server, attempt)
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The `ftp` step. The protocols are in `ftp_classic` and `ftp_ssh`."""
+"""The `ftp` step. The protocols are in classic.py and ssh.py."""
 
 import posixpath
 from contextlib import AbstractAsyncContextManager
@@ -78,7 +78,10 @@ async def _get(session: Session, path: str, attempt: AttemptContext) -> bytes:
 
 
 async def _put(session: Session, path: str, data: bytes, in_place: bool, attempt: AttemptContext) -> None:
-    """Under another name first, so that nobody takes half a file and a broken upload leaves no doubt."""
+    """Upload a file.
+
+    It goes under another name first, so that nobody takes half a file and a broken upload leaves no doubt.
+    """
     if in_place:
         attempt.sent = True
         return await session.upload(path, data)

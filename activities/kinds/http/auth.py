@@ -27,12 +27,14 @@ _EVERYDAY_STATUSES = (404, 409, 410, 422, 429)
 
 
 def basic(username: str, password: str, attempt: AttemptContext) -> str:
+    """An Authorization header's value for a user and a password. Both forms are then redacted."""
     encoded = base64.b64encode(f"{username}:{password}".encode()).decode()
     attempt.hide(password, encoded)
     return f"Basic {encoded}"
 
 
 async def credentials(connection: Connection, attempt: AttemptContext) -> dict[str, str]:
+    """The headers that a connection's `auth` comes to."""
     auth = connection.auth
     if auth and auth.basic:
         return {"authorization": basic(auth.basic.username, auth.basic.password, attempt)}
@@ -69,7 +71,10 @@ class Tokens:
             return token.value
 
     def refused(self, grant: OAuth2, authorization: str | None, status: int | None) -> None:
-        """Services report a revoked token with any status, so no retry uses a token that met an error."""
+        """Note that a request with this token has met an error.
+
+        Services report a revoked token with any status, so no retry uses a token that met an error.
+        """
         # Another step may have replaced it already.
         if (token := self._tokens.get(grant)) and authorization == f"Bearer {token.value}":
             token.was_refused = True

@@ -13,18 +13,19 @@ from catchflow.language.values import Object, text
 
 
 def _texts(pairs: Object) -> dict[str, list[str]]:
-    """A list repeats its key, and null leaves it out."""
+    """The texts of a query's or a form's values. A list repeats its key, and null leaves it out."""
     return {key: [text(item) for item in listed(value) if item is not None] for key, value in pairs.items()}
 
 
 def encoded(pairs: Object) -> str:
+    """Pairs as a query string."""
     return urlencode(_texts(pairs), doseq=True, quote_via=quote) if pairs else ""
 
 
 async def request_body(
     http: Http, connection: Connection | None, attempt: AttemptContext
 ) -> tuple[bytes, str | None]:
-    """The bytes and their content type."""
+    """A request's body and its content type."""
     if http.files:
         blobs = await load_all(http.files.values(), attempt)
         files = {key: (b.name, b.data, b.content_type) for key, b in zip(http.files, blobs, strict=True)}

@@ -19,7 +19,7 @@ _UNSUPPORTED = ("aes128gcm", "compress", "dcb", "dcz", "exi", "pack200-gzip", "x
 
 
 def decompressed(data: bytes, header: str, limit: int) -> bytes:
-    """The content, or a start of it that is longer than `limit`. Raises ValueError."""
+    """Decompress a body, or only a start of it that is longer than `limit`. Raises ValueError."""
     words = [word.strip() for word in header.lower().split(",")]
     codings = [word for word in words if word in _DECODERS or word in _UNSUPPORTED]
     if len(codings) > _MAX_CODINGS or not _DECODERS.keys() >= set(codings):

@@ -4,6 +4,6 @@ from collections.abc import Iterable
 
 
 def cookies_in(headers: Iterable[str]) -> dict[str, str]:
-    """Each value by its name, spelt as it must be sent back."""
+    """The cookies that Set-Cookie headers set, by name, spelt as they must be sent back."""
     pairs = (header.partition(";")[0].partition("=") for header in headers)
     return {name.strip(): value.strip() for name, equals, value in pairs if equals and name.strip()}

@@ -48,7 +48,7 @@ class Response:
 
     @classmethod
     def whole(cls, status: int, headers: dict[str, str], body: bytes) -> "Response":
-        """One that no server has sent, such as a mock's."""
+        """A response that no server has sent, such as a mock's."""
         pieces = iter([body])
 
         async def read() -> bytes:
@@ -68,7 +68,7 @@ class Response:
 
 
 def _header_text(value: bytes) -> str:
-    """Servers write UTF-8 today, and HTTP's own encoding is Latin-1."""
+    """Decode a header's value. Servers write UTF-8 today, and HTTP's own encoding is Latin-1."""
     try:
         return value.decode()
     except UnicodeDecodeError:

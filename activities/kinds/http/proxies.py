@@ -24,6 +24,8 @@ class Proxy:
 
 
 class Proxies:
+    """Chooses a request's proxy: its connection's, or else the one that the environment names."""
+
     def __init__(self) -> None:
         self._variables = urllib.request.getproxies_environment()
         self._exempt = self._variables.get("no", "").lower().replace(",", " ").split()
@@ -58,7 +60,10 @@ def _proxy(written: str, source: str, context: ConnectionContext) -> Proxy:
 
 
 def _covers(rule: str, host: str) -> bool:
-    """A name covers its subdomains. A network covers only hosts that are written as addresses."""
+    """Whether an entry of `no_proxy` covers a host.
+
+    A name covers its subdomains. A network covers only hosts that are written as addresses.
+    """
     if rule == "*":
         return True
     try:

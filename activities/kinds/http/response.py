@@ -59,7 +59,7 @@ def head_fields(response: Response) -> Object:
 
 
 def answer_in(output: Json) -> Answer:
-    """Of a step's output, which a mock may have given any shape."""
+    """The status and the body in a step's output, which a mock may have given any shape."""
     if not (isinstance(output, dict) and type(status := output.get("status")) is int):
         return Answer(output)
     headers = output.get("headers")
@@ -129,6 +129,7 @@ def _binary(data: bytes, attempt: AttemptContext) -> Object:
 
 
 async def status_error(response: Response, attempt: AttemptContext) -> StepError:
+    """The step's error for a response with a status of 400 or more."""
     status = response.status
     try:
         body = body_fields(await content(response, attempt, _MAX_ERROR_BODY_BYTES), response, attempt)["body"]

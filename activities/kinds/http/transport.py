@@ -124,6 +124,7 @@ def _session(context: ssl.SSLContext | None) -> aiohttp.ClientSession:
 
 
 def connection_error(cause: aiohttp.ClientError, attempt: AttemptContext) -> StepError:
+    """The step's error for a request that got no answer."""
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
         return untrusted(cause.certificate_error, attempt)
     if isinstance(cause, aiohttp.ClientConnectorError):

@@ -46,6 +46,7 @@ _RETRY_DELAY = re.compile(r'"retryDelay":"([0-9]{1,9}(?:\.[0-9]+)?)s"')
 
 
 def failure(code: str, message: str, body: Json, status: int | None = None) -> StepError:
+    """The step's error of this code, with its advice."""
     retryable, hint = code in _RETRYABLE, _SUGGESTIONS.get(code)
     return StepError(
         code, message, type="partner", retryable=retryable, suggestion=hint, status=status, body=body

@@ -15,14 +15,17 @@ _CUT = "… (cut)"
 
 
 def without_mentions(text: str) -> str:
-    """A word joiner after @ is invisible, and keeps any service from seeing a mention."""
+    """Text that notifies no whole channel.
+
+    A word joiner after @ is invisible, and keeps any service from seeing a mention.
+    """
     for word in ("everyone", "here", "channel", "all"):
         text = text.replace(f"@{word}", f"@\u2060{word}")
     return text
 
 
 def fitted(text: str, escape: Callable[[str], str], limit: int) -> str:
-    """Escaped, and cut between escapes."""
+    """Text that is escaped, and cut to the limit between escapes."""
     return joined(map(escape, without_mentions(text[: limit + 1])), escape, limit)
 
 
@@ -38,6 +41,7 @@ def joined(pieces: Iterable[str], escape: Callable[[str], str], limit: int) -> s
 
 
 async def post(chat: Chat, service: str, message: Object, query: Object, attempt: AttemptContext) -> Object:
+    """Post a message to a chat's webhook."""
     request = Http.model_construct(
         method="POST", url=chat.url, connection=chat.connection, query=query, json_=message, delivery=True
     )

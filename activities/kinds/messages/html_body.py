@@ -74,5 +74,5 @@ def _value(name: str, value: str, data: Iterator[str]) -> str:
 
 
 def _plain_css(value: str) -> str:
-    """What is left is a colour, a size or a name."""
+    """Strip data for use in CSS. What is left is a colour, a size or a name."""
     return _NOT_PLAIN_CSS.sub("", value)

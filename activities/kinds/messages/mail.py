@@ -74,7 +74,10 @@ def _sender(email: Email, server: Endpoint, attempt: AttemptContext) -> Address:
 
 
 def _literal(header: str) -> str:
-    """Python decodes =?...?= in a header's value, which could bring back a line break."""
+    """Keep a header's text from being decoded.
+
+    Python decodes =?...?= in a header's value, which could bring back a line break.
+    """
     return header.replace("=?", "=\u2060?")
 
 
@@ -149,7 +152,10 @@ async def _send(
     is_alert: bool,
     attempt: AttemptContext,
 ) -> list[Object]:
-    """A mail goes to all or to none. An alert goes to those it can, and the others are returned."""
+    """Hand a mail to the server.
+
+    A mail goes to all or to none. An alert goes to those it can, and the others are returned.
+    """
     if smtp.is_ehlo_or_helo_needed:
         await smtp.ehlo()
     needs_utf8 = not "".join([sender, *to]).isascii()

@@ -31,7 +31,10 @@ _MAX_LINK_LENGTH = 1000
 
 @dataclass(frozen=True)
 class Notice:
-    """Plain text. What matters most comes first, since a chat cuts off the end."""
+    """A message's title, body and link, as plain text.
+
+    What matters most comes first, since a chat cuts off the end.
+    """
 
     title: str = ""
     body: str = ""
@@ -51,7 +54,7 @@ class _Alert(BaseModel):
 
 
 def notice(alert: Object | None, title: str | None, body: str | None, link: str | None = None) -> Notice:
-    """The author's own wording, and the alert's where there is none."""
+    """Word a message: as its author has, and from the alert where they have not."""
     try:
         parsed = _Alert.model_validate(alert) if alert is not None else None
     except ValidationError:
@@ -160,7 +163,10 @@ def _next_steps(alert: _Alert) -> list[str]:
 
 
 def _may_need_correcting(run: Object) -> bool:
-    """Then a plain resume may fail the same way, or be refused. Only the run's journal tells."""
+    """Whether a plain resume may fail the same way, or be refused.
+
+    Only the run's journal can tell for sure.
+    """
     error = run["error"] if isinstance(run.get("error"), dict) else {}
     is_from_data = error.get("type") == "data" or error.get("code") == "invalid_input"
     return bool(is_from_data or error.get("outcome_unknown") or run.get("cleanup_errors"))

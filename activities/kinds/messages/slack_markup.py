@@ -23,7 +23,7 @@ _STARTS_A_QUOTE = re.compile(r"^(?=>)", re.MULTILINE)
 
 
 def has_markup(text: str) -> bool:
-    """Whether the author's own words have any."""
+    """Whether the author's own words have any markup."""
     return bool(_HAS_MARKUP.search(taken_apart(text)[0]))
 
 

@@ -25,7 +25,10 @@ _SUGGESTIONS = {
 
 
 class Database(ABC):
-    """One connection. Its methods block and are called on one thread, except for `interrupt`."""
+    """One connection to a database.
+
+    Its methods block and are called on one thread, except for `interrupt`.
+    """
 
     # What its driver raises.
     errors: ClassVar[tuple[type[Exception], ...]]
@@ -67,11 +70,12 @@ class Database(ABC):
 
 
 def rows_of(columns: list[Column], size: int) -> Iterator[Sequence[Json]]:
+    """Turn columns of values into `size` rows."""
     return zip(*columns, strict=True) if columns else iter([()] * size)
 
 
 def refusal(code: str, reason: str, attempt: AttemptContext, body: Object | None = None) -> StepError:
-    """The database has said no, so its transaction is certainly undone."""
+    """The step's error for a database's refusal, after which its transaction is certainly undone."""
     return StepError(
         code,
         f"{attempt.doing} failed: {reason.rstrip('.')}.",
@@ -83,5 +87,6 @@ def refusal(code: str, reason: str, attempt: AttemptContext, body: Object | None
 
 
 def query_wrote(attempt: AttemptContext) -> StepError:
+    """The step's error for a `query` that tried to write."""
     message = f"{attempt.doing} was refused: `query` can't write."
     return StepError("forbidden", message, type="partner", suggestion="Use `execute`.")

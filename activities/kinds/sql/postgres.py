@@ -184,7 +184,7 @@ def _names(cursor: psycopg.Cursor) -> list[str]:
 
 
 def _first_line(error: Exception) -> str:
-    """Of libpq's message, without what leads up to the reason."""
+    """The first line of libpq's message, without what leads up to the reason."""
     line = str(error).partition("\n")[0]
     return re.sub(r"^.*(failed|is bad): (FATAL: +)?", "", line).rstrip(".") or "the server closed it"
 

@@ -22,7 +22,7 @@ _DEFAULTS = {
 
 
 async def login_of(connection: Connection, attempt: AttemptContext) -> dict[str, str]:
-    """Raises StepError."""
+    """libpq's parameters for a connection. Raises StepError."""
     given = _parameters(connection, attempt)
     places = [place for host, port in _hosts(given, attempt) for place in await _places(host, port, attempt)]
     hosts, addresses, ports = zip(*places, strict=True)
@@ -65,7 +65,10 @@ def _parameters(connection: Connection, attempt: AttemptContext) -> dict[str, st
 
 
 def _bad_url(attempt: AttemptContext) -> Exception:
-    """The parser's own reason may quote the password."""
+    """The error for a URL that can't be used.
+
+    It leaves out the parser's reason, which may quote the password.
+    """
     return invalid_input(
         f"{attempt.doing} needs a URL such as postgresql://user@db.example.com:5432/shop.",
         "Percent-encode a password in the URL, or give it under `auth: {basic: {username, password}}`.",

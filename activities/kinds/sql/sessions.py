@@ -18,11 +18,14 @@ _IDLE_SECONDS = 60
 
 
 class Session:
+    """A connection to a database, with the thread that its calls run on."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self._thread = ThreadPoolExecutor(1, "catchflow-sql")
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a function on the session's thread. A cancel interrupts the database."""
         context = contextvars.copy_context()
         try:
             return await asyncio.wrap_future(

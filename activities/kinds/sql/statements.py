@@ -25,6 +25,8 @@ _UNSUPPORTED = ("copy", "attach", "vacuum")
 
 @dataclass(frozen=True)
 class Statement:
+    """A statement, split at its parameters."""
+
     # Its first word, in small letters.
     verb: str
     # Of its parameters, each once.
@@ -35,7 +37,7 @@ class Statement:
 
     @property
     def may_be_query(self) -> bool:
-        """Whether it starts as a read does. The database sees to it that it is one."""
+        """Whether it starts as a read does. The database enforces that it is one."""
         return self.verb in _READING
 
     def numbered(self, mark: str) -> str:

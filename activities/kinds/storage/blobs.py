@@ -29,6 +29,8 @@ _PARTS_AT_ONCE = 2
 
 @dataclass(frozen=True)
 class Blob:
+    """A file's bytes, with its type and its name."""
+
     data: bytes
     content_type: str | None = None
     name: str = ""
@@ -48,6 +50,7 @@ class Blob:
 
 
 def store_of(attempt: AttemptContext) -> "ObjectStore":
+    """The worker's object store. Raises StepError if it has none."""
     if not (store := attempt.store):
         raise StepError(
             "no_store",
@@ -87,11 +90,13 @@ async def listing(folder: str, attempt: AttemptContext) -> "list[ObjectMeta]":
 
 
 def refuse_secrets(attempt: AttemptContext) -> None:
+    """Raise StepError if the step's fields hold a secret, which must not be stored."""
     if attempt.fields_with_secrets:
         raise invalid_input(f"{attempt.doing} would store a secret, from `{attempt.fields_with_secrets[0]}`.")
 
 
 def missing(stored: Reference) -> StepError:
+    """The step's error for a file or an attachment that the store lacks."""
     if stored.id is None:
         message, hint = f"The store has no file {stored.path!r}.", "`file: {list: ''}` shows what it has."
     else:
@@ -101,6 +106,7 @@ def missing(stored: Reference) -> StepError:
 
 
 async def load(stored: Reference, attempt: AttemptContext, limit: int = MAX_STORED_BYTES) -> Blob:
+    """Fetch a file or an attachment from the store."""
     with storage(attempt) as store:
         try:
             found = await store.get_async(attempt.store_key(stored))
@@ -140,6 +146,7 @@ async def load_all(references: Iterable[Reference], attempt: AttemptContext) -> 
 
 
 async def save(stored: Reference, data: bytes, attempt: AttemptContext) -> Object:
+    """Put bytes in the store, and return their reference."""
     if len(data) > MAX_STORED_BYTES:
         raise too_large(attempt.doing, MAX_STORED_BYTES)
     with storage(attempt) as store:

@@ -36,6 +36,7 @@ class _Segment:
 
 
 async def append(name: str, rows: list[Object], attempt: AttemptContext) -> None:
+    """Add rows to a dataset, once for each idempotency key."""
     header = {"format": FORMAT, "appended_at": time.time_ns(), "rows": len(rows)}
     data = to_lines([header, *attempt.redact(rows)])
     with storage(attempt) as store, suppress(AlreadyExistsError):

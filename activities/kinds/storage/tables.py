@@ -37,6 +37,7 @@ def to_lines(rows: list[Object]) -> bytes:
 
 
 def to_csv(rows: list[Object], columns: list[str] | None, delimiter: str) -> bytes:
+    """Rows as CSV, with cells guarded so that no spreadsheet takes them for formulas."""
     columns = columns or list(dict.fromkeys(key for row in rows for key in row))
     out = io.StringIO()
     # Quoted, text stays one cell in a spreadsheet that splits at another delimiter.
@@ -78,6 +79,7 @@ def _lines(source: str) -> Iterator[str]:
 
 
 def from_lines(source: str, name: str) -> Iterator[Object]:
+    """Parse JSON Lines into rows. Raises StepError, which names the line."""
     for number, line in enumerate(_lines(source), 1):
         if not line.strip():
             continue
@@ -92,7 +94,10 @@ def from_lines(source: str, name: str) -> Iterator[Object]:
 
 
 def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str | None) -> Iterator[Object]:
-    """Every cell is text. With `columns`, the header is the first row that has them all."""
+    """Parse CSV into rows.
+
+    Every cell is text. With `columns`, the header is the first row that has them all.
+    """
     if "\0" in source:
         line = source.count("\n", 0, source.index("\0")) + 1
         hint = "Save it as CSV in UTF-8, or name its `encoding`."
@@ -131,7 +136,10 @@ def from_csv(source: str, name: str, columns: list[str] | None, delimiter: str |
 
 
 def _without_padding(source: str, delimiter: str) -> str:
-    """Spaces around a cell count only inside its quotes. `csv` drops those before it, but not those after."""
+    """Remove the spaces after cells.
+
+    Spaces around a cell count only inside its quotes. `csv` drops those before it, but not those after.
+    """
     ends = rf"[{re.escape(delimiter)}\r\n]"
     if not re.search(rf" (?:{ends}|\Z)", source):
         return source
@@ -140,7 +148,7 @@ def _without_padding(source: str, delimiter: str) -> str:
 
 
 def _rows(source: str, name: str, delimiter: str) -> Iterator[_Row]:
-    """Those with something in them."""
+    """The rows that have something in them, each with its line."""
     reader = csv.reader(_lines(source), delimiter=delimiter, strict=True, skipinitialspace=True)
     line = 1
     try:
@@ -154,7 +162,7 @@ def _rows(source: str, name: str, delimiter: str) -> Iterator[_Row]:
 
 
 def _delimiter(source: str, name: str) -> str:
-    """The one that splits the most rows into the same number of cells."""
+    """The delimiter that splits the most rows into the same number of cells."""
     scores = {}
     for delimiter in _DELIMITERS:
         rows = islice(csv.reader(_lines(source), delimiter=delimiter, skipinitialspace=True), _TOP_ROWS)
@@ -169,7 +177,9 @@ def _delimiter(source: str, name: str) -> str:
 
 
 def _header(top: list[_Row], name: str) -> _Row:
-    """The first row, unless it is a title: one cell, with an empty line between it and a wider table."""
+    """The header: the first row, unless that is a title, which is one cell with an empty line between it and
+    a wider table.
+    """
     at = next((at for at, (_, cells) in enumerate(top) if _filled(cells) > 1), 0)
     line, cells = top[at]
     if at and top[at - 1][0] == line - 1:

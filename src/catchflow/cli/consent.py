@@ -14,7 +14,10 @@ def print_effects(effects: Effects, lead: str = "") -> None:
 
 
 def is_given(yes: bool, question: str = "Send them again?") -> bool:
-    """Only a terminal is asked: a script's standard input is meant for something else."""
+    """Whether the user consents, by `--yes` or when asked.
+
+    Only a terminal is asked: a script's standard input is meant for something else.
+    """
     return yes or (sys.stdin.isatty() and agreed(question))
 
 

@@ -10,6 +10,8 @@ from catchflow.language.values import Json
 
 
 def decision_command(name: str, approved: bool, help: str) -> click.Command:
+    """Make the command `approve` or `reject`."""
+
     @click.command(name, help=help)
     @click.argument("run_id", metavar="ID")
     @options.author

@@ -61,7 +61,10 @@ class _Progress:
 
 
 def poll_pause(began: float) -> float:
-    """A large run's record takes a while to make, which is time that its worker doesn't have."""
+    """How long to wait before reading a record again.
+
+    A large run's record takes a while to make, which is time that its worker doesn't have.
+    """
     return max(_POLL_SECONDS, min(5.0, 5 * (time.monotonic() - began)))
 
 
@@ -109,6 +112,7 @@ async def run_here(
     as_json: bool,
     start: Start | None = None,
 ) -> int:
+    """Start a run on a worker in this process and follow it. Return the exit code."""
     async with own_worker(client.cluster, project) as lease:
         lease.is_done = True
         run_id = run_id or ids.new_run_id(name)

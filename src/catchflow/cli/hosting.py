@@ -27,6 +27,7 @@ _RETRY_SECONDS = 15
 
 
 def loaded(folder: Path) -> Project:
+    """Load a project to serve, and log its mistakes."""
     project = Project.load(folder)
     if _log_mistakes(project):
         log.warning("Runs of the flows with these mistakes will fail. The others are served.")
@@ -41,6 +42,8 @@ def _log_mistakes(project: Project) -> bool:
 
 @dataclass(frozen=True)
 class Host:
+    """A deployment that this process is serving."""
+
     deployment: Deployment
     resources: Resources
     process: Process
@@ -50,6 +53,7 @@ class Host:
     async def until_stopped(
         self, verb: str = "Serving", reloaded: Callable[[], Awaitable[None]] | None = None
     ) -> None:
+        """Serve until a signal, and reload the project when asked. `reloaded` is called after each reload."""
         deployment, is_stale = self.deployment, asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, is_stale.set)
         if self.process.status:
@@ -116,6 +120,7 @@ async def _note_saves(deployment: Deployment, is_stale: asyncio.Event) -> None:
 
 @asynccontextmanager
 async def hosted(deployment: Deployment, process: Process, works: bool = True) -> AsyncIterator[Host]:
+    """Inside the block, run a deployment's schedules and lookouts, and with `works` its worker."""
     cluster, project = deployment.client.cluster, deployment.project
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, deployment.stopping.set)
@@ -177,7 +182,10 @@ async def _synced(host: Host, schedules: Schedules) -> bool:
 
 
 async def _keep_in_step(host: Host, schedules: Schedules, is_synced: bool) -> None:
-    """Only on a change: if old and new workers each kept at it, they would undo each other during a deploy."""
+    """Sync the schedules whenever the project changes.
+
+    If old and new workers each kept at it all the time, they would undo each other during a deploy.
+    """
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(host.changed.wait(), None if is_synced else _RETRY_SECONDS)

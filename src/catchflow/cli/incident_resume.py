@@ -34,7 +34,7 @@ async def resume_incident(
     yes: bool,
     as_json: bool,
 ) -> int:
-    """Return the exit code, which is 0 only if all of it has completed."""
+    """Resume an incident, and return the exit code, which is 0 only if all of it has completed."""
     failures = await Incidents(targets.cluster.temporal, task_queue).failures(incident_id)
 
     async def attempt(consents: Consents) -> IncidentResume:
@@ -72,7 +72,10 @@ async def resume_incident(
 
 
 def _is_fine(record: RunRecord) -> bool:
-    """A replay that has gone on past errors has left dead letters."""
+    """Whether a run that went on past errors counts as done.
+
+    A replay that has gone on past errors has left dead letters.
+    """
     return record["status"] == "completed_with_errors" and record["role"] != "replay"
 
 

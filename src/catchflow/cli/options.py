@@ -48,6 +48,7 @@ def _duration(ctx: click.Context, param: click.Parameter, value: str | None) -> 
 
 
 def json_value(*names: str, help: str) -> Decorator:
+    """An option that takes JSON, or `@` and a file's name."""
     return click.option(*names, metavar="JSON|@FILE", callback=_json, help=help)
 
 
@@ -122,6 +123,7 @@ todays_flow = click.option(
 
 
 async def reporting_rpc_errors(work: Callable[[Client], Awaitable[int | None]], client: Client) -> int | None:
+    """Do a command's work, and report Temporal's errors as UnreachableError."""
     # By default Python would walk a large loop's results again and again, looking for garbage.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
@@ -145,6 +147,7 @@ def run_main(main: Coroutine[Any, Any, int | None]) -> None:
 
 
 def run_connected(work: Callable[[Client], Awaitable[int | None]]) -> None:
+    """Run a command's work with a client, and exit with the code that it returns."""
     run_main(with_client(work))
 
 

@@ -81,6 +81,8 @@ def log_as_text(level: str = "info") -> None:
 
 @dataclass
 class Process:
+    """The options of a long-lived command, and the telemetry that they set up."""
+
     status_port: int | None
     status_host: str
     log_format: str
@@ -93,6 +95,10 @@ class Process:
     observers: Observers | None = field(init=False, default=None)
 
     def carry_out(self, command: Callable[["Process"], None]) -> None:
+        """Set up logs and telemetry, then run the command.
+
+        An error of ours is logged, and ends the process.
+        """
         self._begin()
         try:
             command(self)
@@ -119,6 +125,7 @@ class Process:
             self.observers = Observers(observers)
 
     def run(self, work: Callable[[Client], Awaitable[None]]) -> None:
+        """Open the status port, connect to Temporal, do the work and exit."""
         options.run_main(self._run(work))
 
     async def _run(self, work: Callable[[Client], Awaitable[None]]) -> None:

@@ -85,7 +85,7 @@ def print_trouble(record: Record, out: Print) -> None:
 
 
 def _print_causes(record: Record, out: Print) -> None:
-    """The errors inside loops, unless the only one is the run's."""
+    """Print the errors inside loops, unless the only one is the run's."""
     for step in record["steps"]:
         causes = step.get("causes", [])
         if sum(cause["count"] for cause in causes) <= (bool(step["error"]) and not step["continued"]):
@@ -126,7 +126,7 @@ def print_advice(advised: Record, out: Print) -> None:
 
 
 def _standing(record: Record) -> str | None:
-    """For a run that has no advice."""
+    """How a run that has no advice stands, if there is anything to say."""
     if record["status"] == "paused":
         return f"To let it go on: temporal workflow unpause --workflow-id {shlex.quote(record['id'])}"
     if record["resumed_by"]:

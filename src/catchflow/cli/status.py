@@ -18,6 +18,8 @@ _GAUGE_SECONDS = 6
 
 
 class Status:
+    """Serves /healthz, /readyz and /metrics."""
+
     def __init__(self) -> None:
         self.metrics = Metrics()
         # Set once the process is serving.
@@ -31,7 +33,10 @@ class Status:
         return self.deployment is not None and await self.deployment.temporal_answers()
 
     async def _live(self, request: web.Request) -> web.Response:
-        """An answer shows that the event loop turns. A restart would not bring Temporal back."""
+        """Answer the liveness probe.
+
+        An answer shows that the event loop turns. A restart would not bring Temporal back.
+        """
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:
@@ -54,7 +59,7 @@ class Status:
 
     @asynccontextmanager
     async def answering(self, host: str, port: int) -> AsyncIterator[int]:
-        """Yields the port, which the system picks if it was 0."""
+        """Listen inside the block. It yields the port, which the system picks if it was 0."""
         app = web.Application()
         for path, answer in (("/healthz", self._live), ("/readyz", self._ready), ("/metrics", self._scrape)):
             app.router.add_get(path, answer)

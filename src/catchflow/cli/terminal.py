@@ -12,14 +12,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: str) -> str:
+    """Text with its control characters escaped, so that data can't steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "", **style: Any) -> None:
+    """Print a message to standard error."""
     click.secho(plain(text), err=True, **style)
 
 
 def tell(text: str = "", **style: Any) -> None:
+    """Print a result to standard output."""
     click.secho(plain(text), **style)
 
 
@@ -28,7 +31,7 @@ def print_json(value: Json) -> None:
 
 
 def agreed(question: str) -> bool:
-    """With nothing on standard input, the answer is no."""
+    """Ask a question that takes yes or no. With nothing on standard input, the answer is no."""
     try:
         return click.confirm(question, err=True)
     except click.Abort:

@@ -68,6 +68,7 @@ def run_server(
     works: bool = True,
     is_dev: bool = False,
 ) -> None:
+    """Do the work of `serve` or `dev`."""
     # FastAPI and aio-pika are imported late, so that `catchflow --help` does without them.
     from catchflow.api.server import listener
 

@@ -15,7 +15,7 @@ from catchflow.temporal.histories import decoded
 
 
 class Arguments(NamedTuple):
-    """One that wasn't given, or can't be read, is None."""
+    """A run's three arguments. One that wasn't given, or can't be read, is None."""
 
     input: Json = None
     options: Json = None
@@ -25,7 +25,7 @@ class Arguments(NamedTuple):
 
     @property
     def start(self) -> Start:
-        """Raises ValueError."""
+        """The third argument as a `Start`. Raises ValueError."""
         return Start() if self.third is None else from_json(to_json(self.third), type=Start)
 
     @property

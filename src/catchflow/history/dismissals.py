@@ -27,6 +27,8 @@ _LOOK_SECONDS = 3.0
 
 
 class Dismissal(Struct, frozen=True):
+    """Who gave failed runs up, when and why."""
+
     by: str
     at: str
     comment: str
@@ -40,7 +42,10 @@ class _Dismissed(Struct):
 
 
 async def record(temporal: Client, dismissal: Dismissal, what: str, executions: Sequence[str]) -> list[str]:
-    """Return the ids of the workflows that hold it. `what` names the incident or the run, for Temporal's UI."""
+    """Record a dismissal of these executions, and return the ids of the workflows that hold it.
+
+    `what` names the incident or the run, for Temporal's UI.
+    """
     holders = []
     for at in range(0, len(executions) or 1, _RUNS_PER_WORKFLOW):
         holder = await temporal.start_workflow(
@@ -59,7 +64,7 @@ async def record(temporal: Client, dismissal: Dismissal, what: str, executions: 
 
 
 async def since(temporal: Client, ended: float) -> dict[str, Dismissal]:
-    """Those of the runs that ended then or later, by Temporal's run id. Of two, the first counts."""
+    """The dismissals of the runs that ended then or later, by Temporal's run id. Of two, the first counts."""
     query = f"WorkflowType = '{DISMISSAL}' AND StartTime >= {quoted(timestamp(ended - _SKEW_SECONDS))}"
     holders = await visibility.listed(temporal, query)
     found: dict[str, Dismissal] = {}

@@ -37,7 +37,7 @@ _COMMANDS = (
 
 @dataclass
 class RunHistory:
-    """One execution of a run."""
+    """The history of one execution of a run, with the log that its reports fold into."""
 
     temporal: Client
     run_id: str
@@ -76,7 +76,7 @@ class RunHistory:
         return None
 
     async def journal(self, store: RunStore) -> Journal:
-        """As the segments have reported it."""
+        """The journal as the segments have reported it."""
         journal: Journal = {}
         for at in range(0, len(self._changes), _READ_AT_ONCE):
             for data in await asyncio.gather(*map(store.json_of, self._changes[at : at + _READ_AT_ONCE])):
@@ -84,7 +84,7 @@ class RunHistory:
         return journal
 
     async def last_journal(self, store: RunStore) -> Journal:
-        """With what steps' own activities have reported, and no segment has taken."""
+        """The journal, with what steps' own activities have reported and no segment has taken."""
         journal = await self.journal(store)
         for need in self.log.needs.values():
             if isinstance(need, StepNeed) and (reported := self.step_entry(need.id)):
@@ -142,6 +142,7 @@ class RunHistory:
 
 
 async def read(temporal: Client, workflow_id: str, execution: str | None) -> RunHistory:
+    """Fetch an execution's history, and fold its reports."""
     history = RunHistory(temporal, workflow_id, await events_of(temporal, workflow_id, execution))
     await history._fold()
     return history
@@ -175,6 +176,7 @@ async def heartbeats(temporal: Client, run: WorkflowExecutionDescription) -> dic
 
 
 async def opened(temporal: Client, payload: Payload) -> bytes:
+    """A payload's data, decrypted or fetched from the store if need be."""
     codec = temporal.data_converter.payload_codec
     assert codec
     return (await codec.decode([payload]))[0].data

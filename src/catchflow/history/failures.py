@@ -37,6 +37,8 @@ _READ_AT_ONCE = 20
 
 
 class FailedRun(Struct, frozen=True):
+    """A run that has failed: its cause, and whether it has been dealt with."""
+
     id: str
     # Temporal's run id.
     execution: str
@@ -65,7 +67,7 @@ class FailedRun(Struct, frozen=True):
 
     @property
     def successor_id(self) -> str:
-        """That of the run which has resumed it, or would."""
+        """The id of the run that has resumed it, or would."""
         return ids.successor_id(self.id, self.execution)
 
 
@@ -117,7 +119,10 @@ def _failed_run(info: WorkflowExecutionInfo, diagnosis: Diagnosis) -> FailedRun:
 
 
 async def _from_history(temporal: Client, info: WorkflowExecutionInfo) -> Diagnosis | None:
-    """For a run that Temporal cut off, or that an older release ran. None if it is no run, or has gone on."""
+    """Diagnose a run that has no diagnosis in its memo, as Temporal cut it off or an older release ran it.
+
+    None if it is no run, or has gone on.
+    """
     run = await find_anywhere(temporal, info.execution.workflow_id, info.execution.run_id)
     if not run or await was_reset(temporal, run):
         return None

@@ -83,10 +83,11 @@ class Held:
         return next((turn.id for turn in self.open_turns.values() if index in turn.indexes), None)
 
     def idle(self) -> "Held":
-        """Without the letters that a replay has."""
+        """The same, without the letters that are being replayed."""
         return self.only(index for index in self.held.letters if not self.replay_of(index))
 
     def entries(self) -> list[Object]:
+        """Its letters as the client returns them, with their credentials masked."""
         held = self.held
         return [
             {
@@ -106,6 +107,7 @@ class Held:
         ]
 
     def settle(self, changes: Settlement) -> None:
+        """Apply the outcome of a replay or a discard."""
         # The run, the watcher and a client may each tell of one replay, even after the next has ended.
         is_news, letters = changes.replay not in self.ended_turns, self.held.letters
         self.ended_turns.add(changes.replay)
@@ -116,12 +118,16 @@ class Held:
                 letters[index] = replace(letter, error=letter.error or letters[index].error)
 
     def only(self, indexes: Iterable[str]) -> "Held":
+        """The same, with only these letters."""
         letters = {index: self.held.letters[index] for index in indexes if index in self.held.letters}
         return Held(self.id, replace(self.held, letters=letters), self.ended_turns, self.open_turns)
 
 
 async def read(temporal: Client, holder: str) -> Held | None:
-    """A holder that was cut off may have missed a replay's end, so that one is brought up to date first."""
+    """Read a holder, or return None if there is none.
+
+    One that was cut off may have missed a replay's end, so it is brought up to date first.
+    """
     found = await _from_history(temporal, holder)
     if found and found.held.letters and (found.is_cut_off or found.is_restored):
         # That must wait while the parts of an old replay that was terminated are stopping.
@@ -131,7 +137,10 @@ async def read(temporal: Client, holder: str) -> Held | None:
 
 
 async def settled(temporal: Client, holder: str) -> Held | None:
-    """A holder that is open, and knows of every replay that has ended. A terminated one has told it nothing."""
+    """Read a holder, having made sure that it is open and knows of every replay that has ended.
+
+    A terminated replay has told it nothing.
+    """
     found = await _from_history(temporal, holder)
     if found and found.held.letters and found.is_cut_off:
         await _restore(temporal, holder)
@@ -161,6 +170,7 @@ async def _follow_turns(temporal: Client, found: Held) -> None:
 
 
 async def turn_of(temporal: Client, found: Held, turn: WorkflowExecutionDescription) -> Turn:
+    """Which letters a replay or a discard has taken."""
     given = await arguments(temporal, turn)
     if turn.workflow_type == DISCARD:
         return Turn(turn.id, frozenset((given.input or {}).get("letters", ())), is_discard=True)
@@ -170,6 +180,7 @@ async def turn_of(temporal: Client, found: Held, turn: WorkflowExecutionDescript
 
 
 async def tell(temporal: Client, holder: str, changes: Settlement) -> None:
+    """Signal the outcome of a replay or a discard to a holder, unless that has ended."""
     try:
         await temporal.get_workflow_handle(holder).signal(SETTLE, changes)
     except RPCError as error:
@@ -229,7 +240,10 @@ def _typed(stored: bytes, kind: type[T], is_old: bool) -> T:
 
 
 async def _restore(temporal: Client, holder: str) -> None:
-    """Reset it to its first task. Temporal gives the new execution the same argument, parent and signals."""
+    """Reset a holder that was cut off to its first task.
+
+    Temporal gives the new execution the same argument, parent and signals.
+    """
     run = await records.describe(temporal, holder)
     if is_open(run):
         return

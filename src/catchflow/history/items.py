@@ -15,7 +15,10 @@ from catchflow.storage.run_store import RunStore
 
 
 async def outcomes_of(temporal: Client, run_id: str) -> Iterator[tuple[str, int, Found]]:
-    """Each with the path of its outermost loop and its index there, in the order of the items."""
+    """All that happened in a run's loops, in the order of the items.
+
+    Each comes with the path of its outermost loop and its index there.
+    """
     run = await records.describe(temporal, run_id)
     history = await records.history_of(temporal, run)
     record = await records.own_record(run, history, whole=False)
@@ -48,7 +51,10 @@ def _in_loops(
 
 
 def _of_rounds(repeat: StepRecord, rounds: dict[str, Item]) -> Iterator[tuple[int, Found]]:
-    """Most rounds don't keep their steps, so only the record has the errors that they handled."""
+    """The errors that a `repeat`'s rounds have handled.
+
+    Most rounds don't keep their steps, so only the record has the errors that they handled.
+    """
     for each in repeat.get("handled", ()):
         if not rounds.get(str(each["index"]), Item()).steps:
             yield each["index"], Found("handled", each["path"], each["item"], each["error"], each["child"])

@@ -26,6 +26,7 @@ def _workflow_id(run_id: str, ticket: str) -> str:
 
 
 async def keep(temporal: Client, scope: str, run_id: str, ticket: str, outcome: Outcome) -> None:
+    """Record the outcome of the write with this ticket."""
     with suppress(WorkflowAlreadyStartedError):
         await temporal.start_workflow(
             LATE_REPORT,
@@ -38,6 +39,7 @@ async def keep(temporal: Client, scope: str, run_id: str, ticket: str, outcome: 
 
 
 async def read(temporal: Client, run_id: str, ticket: str) -> Outcome | None:
+    """The outcome that was reported late for a ticket, if any."""
     try:
         found = await of_execution(temporal, _workflow_id(run_id, ticket), None)
     except RPCError as error:

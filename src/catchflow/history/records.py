@@ -35,7 +35,11 @@ class NotFoundError(CatchflowError):
 
 
 async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescription:
-    """A halted run that Temporal has dropped comes from the store, until it is resumed or dismissed."""
+    """Describe a run.
+
+    Raises NotFoundError. A halted run that Temporal has dropped comes from the store, until it is resumed or
+    dismissed.
+    """
     if run := await find(temporal, run_id):
         return run
     if not (run := await copies.described(temporal, run_id)):
@@ -51,7 +55,7 @@ async def describe(temporal: Client, run_id: str) -> WorkflowExecutionDescriptio
 
 
 async def history_of(temporal: Client, run: WorkflowExecutionDescription) -> RunHistory:
-    """Raises CatchflowError if a newer Catchflow ran it."""
+    """Read a run's history. Raises CatchflowError if a newer Catchflow ran it."""
     try:
         history = await events.read_latest(temporal, run)
     except ValueError:
@@ -72,17 +76,24 @@ def format_of(stored: bytes) -> int:
 
 
 def check_format(name: str, stored: bytes) -> None:
+    """Raise CatchflowError if a newer Catchflow has stored this."""
     if format_of(stored) > FORMAT:
         raise CatchflowError(f"{name} was stored by a newer Catchflow. Upgrade to read it.")
 
 
 async def record(temporal: Client, run_id: str, whole: bool = True) -> RunRecord:
-    """With `whole`, also look up large values, its on-error runs and the run that resumed it."""
+    """Read a run's record.
+
+    With `whole`, also look up large values, its on-error runs and the run that resumed it.
+    """
     return (await record_and_plan(temporal, run_id, whole))[0]
 
 
 async def record_and_plan(temporal: Client, run_id: str, whole: bool = True) -> tuple[RunRecord, Plan | None]:
-    """With the flow as the run has it. There is none before a worker has taken it up, or from an older release."""
+    """Read a run's record, and the plan that it runs.
+
+    There is none before a worker has taken it up, or from an older release.
+    """
     run = await describe(temporal, run_id)
     if ":" in run.workflow_type:
         raise NotFoundError(f"{run_id} is not a run, but a workflow of the type {run.workflow_type}.")
@@ -94,6 +105,7 @@ async def record_and_plan(temporal: Client, run_id: str, whole: bool = True) -> 
 
 
 async def own_record(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:
+    """The record that a run's own history gives, whichever release ran it, without a look at other runs."""
     if await handwritten.is_handwritten(run, history):
         return await handwritten.record(run, history, whole)
     if history.is_foreign:
@@ -141,6 +153,7 @@ def _masked(value: Json) -> Json:
 
 
 def cut_off_error(run: WorkflowExecutionDescription, step: StepRecord | None) -> Error:
+    """The error of a run that Temporal has ended."""
     if run.status == Status.TIMED_OUT:
         failure = StepError(
             "run_timeout", "The run reached the timeout that it had in Temporal.", type="timeout"
@@ -156,7 +169,7 @@ def cut_off_error(run: WorkflowExecutionDescription, step: StepRecord | None) ->
 
 
 async def _mark_cut_off(found: RunRecord, run: WorkflowExecutionDescription, history: RunHistory) -> None:
-    """Temporal has ended it without running any of its own code."""
+    """Show as failed a run that Temporal has ended without running any of its own code."""
     under_way = [step for step in found["steps"] if step["status"] in ("running", "waiting")]
     error = cut_off_error(run, under_way[-1] if under_way else None)
     error["outcome_unknown"] = any(step.get("sending") for step in under_way)
@@ -183,6 +196,7 @@ async def _add_links(temporal: Client, run: WorkflowExecutionDescription, found:
 
 
 def status_of(run: WorkflowExecution) -> str:
+    """A run's status, as far as a list can tell."""
     if is_paused(run):
         return "paused"
     plain = {Status.RUNNING: "running", Status.COMPLETED: "completed", Status.CANCELED: "cancelled"}

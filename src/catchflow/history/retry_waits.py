@@ -11,13 +11,18 @@ from catchflow.engine.reporting.reports import RunLog
 
 
 class RetryWait(NamedTuple):
+    """A step's wait to retry: when it is due, and the need that `retry-now` would end."""
+
     due: float
     path: str
     need_id: str
 
 
 def retry_waits(run: WorkflowExecutionDescription, log: RunLog) -> list[RetryWait]:
-    """Soonest first. A wait is a timer of the workflow, or the backoff of a step's own activity."""
+    """The waits of an open run, soonest first.
+
+    A wait is a timer of the workflow, or the backoff of a step's own activity.
+    """
     backoffs = {
         pending.activity_id: max(pending.next_attempt_schedule_time.seconds, pending.scheduled_time.seconds)
         for pending in run.raw_description.pending_activities

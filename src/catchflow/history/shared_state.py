@@ -1,4 +1,4 @@
-"""Reads the state of a keeper that was terminated or cancelled, for the one that takes over."""
+"""Reads the shared state of a workflow that was terminated or cancelled, for the one that takes over."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 
 
 def restore_activity(temporal: Client, definition: type) -> Callable[[str], Awaitable[Object]]:
+    """Make the activity that reads the state which an earlier execution had."""
+
     @activity.defn(name=RESTORE)
     async def restore(execution_id: str) -> Object:
         found = {RESTORES: execution_id}

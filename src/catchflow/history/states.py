@@ -25,19 +25,23 @@ from catchflow.temporal.statuses import is_open, is_paused
 
 
 async def state(temporal: Client, run_id: str) -> State:
-    """Raises ResumeError."""
+    """What a resume of this run needs. Raises ResumeError."""
     if not (run := await find_anywhere(temporal, run_id)):
         raise ResumeError(f"Temporal no longer has {run_id}, so what it wrote is unknown.")
     return await state_of(temporal, run)
 
 
 async def subflow_state(temporal: Client, run_id: str) -> State | None:
-    """None if it has left Temporal's retention, which its caller or a dead letter may outlast."""
+    """What a resume of a subflow needs.
+
+    None if it has left Temporal's retention, which its caller or a dead letter may outlast.
+    """
     run = await find_anywhere(temporal, run_id)
     return await state_of(temporal, run) if run else None
 
 
 async def state_of(temporal: Client, run: WorkflowExecutionDescription) -> State:
+    """What a resume needs of a run, whichever release ran it. Raises ResumeError while it is open."""
     if is_open(run):
         how = "paused in Temporal" if is_paused(run) else "still running"
         raise ResumeError(f"{run.id} is {how}. Try again when it has ended.")
@@ -55,6 +59,7 @@ async def state_of(temporal: Client, run: WorkflowExecutionDescription) -> State
 
 
 async def recorded_state(history: RunHistory, given: Arguments) -> State:
+    """The state that a run's reports add up to, with late reports taken in."""
     setup, totals = history.log.setup, history.log.summary.totals
     assert setup
     journal = await history.last_journal(RunStore(history.temporal, history.run_id))
@@ -80,7 +85,10 @@ async def restored(
     is_moved: bool = False,
     is_patient: bool = True,
 ) -> Run:
-    """With `is_moved` it goes on in a new history, which has yet to be told all of it."""
+    """Rebuild a run in memory from its history.
+
+    With `is_moved` it goes on in a new history, which has yet to be told all of it.
+    """
     log, store = history.log, RunStore(history.temporal, history.run_id, is_patient=is_patient)
     assert log.setup
     setup = replace(log.setup, lacks_progress=not with_journal) if is_moved else log.setup
@@ -116,7 +124,10 @@ async def predecessor(temporal: Client, run_id: str, resume: Resume) -> Workflow
 
 
 async def _not_begun(temporal: Client, run: WorkflowExecutionDescription, given: Arguments) -> State:
-    """Only a parent's word counts here, since no worker has checked the run's arguments."""
+    """The state of a run that no worker has begun.
+
+    Only a parent's word counts here, since no worker has checked the run's arguments.
+    """
     start = given.start_or_default
     if start.resume:
         if not (before := await predecessor(temporal, run.id, start.resume)):

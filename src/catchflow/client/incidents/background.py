@@ -11,21 +11,24 @@ _log = logging.getLogger(__name__)
 
 
 class BackgroundResumes:
-    """They are only in this process. If it stops, what was not started is still in its incident."""
+    """The resumes that this process has under way.
+
+    If it stops, what was not started is still in its incident.
+    """
 
     def __init__(self, stopping: asyncio.Event) -> None:
         self._stopping = stopping
         self._latest: dict[str, tuple[IncidentResumer, asyncio.Task[None]]] = {}
 
     def progress(self, incident_id: str) -> IncidentResume | None:
-        """Of the incident's latest resume."""
+        """The progress of the incident's latest resume."""
         return self._latest[incident_id][0].progress if incident_id in self._latest else None
 
     def is_going(self, incident_id: str) -> bool:
         return incident_id in self._latest and self._latest[incident_id][0].is_going
 
     def begin(self, resumer: IncidentResumer) -> bool:
-        """False if one of that incident is under way already."""
+        """Start a resume. False if one of that incident is under way already."""
         if self.is_going(incident_id := resumer.progress["incident"]):
             return False
         ended = [id for id in self._latest if not self.is_going(id)]

@@ -41,7 +41,10 @@ class NotUnresolvedError(CatchflowError):
 async def dismiss(
     incidents: Incidents, id: str, by: str, comment: str, until: float | None = None
 ) -> Dismissed:
-    """`id` is an incident's or a run's. An incident's failures that came after `until` stay in it."""
+    """Dismiss an incident or a failed run.
+
+    `id` is an incident's or a run's. An incident's failures that came after `until` stay in it.
+    """
     temporal, scope, dismissal = incidents.temporal, incidents.scope, _checked(by, comment)
     letters: list[FailedLetter] = []
     if is_incident_id(id) and not await find_anywhere(temporal, id):
@@ -109,7 +112,7 @@ async def _release(temporal: Client, scope: str, executions: set[str], dismissal
 
 
 async def _until_listed(temporal: Client, workflow_id: str) -> None:
-    """So that the next list of incidents knows of the dismissal."""
+    """Wait until Temporal lists the dismissal, so that the next list of incidents knows of it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_LISTED_SECONDS):
             while not await visibility.listed(temporal, f"WorkflowId = {quoted(workflow_id)}"):

@@ -31,7 +31,10 @@ _KEEPING_SECONDS = 3600
 
 
 class Incidents:
-    """Keep it between calls, and it fetches little more than what has changed."""
+    """Lists and describes a project's incidents.
+
+    Keep it between calls, and it fetches little more than what has changed.
+    """
 
     def __init__(self, temporal: Client, scope: str) -> None:
         self.temporal, self.scope = temporal, scope
@@ -39,7 +42,7 @@ class Incidents:
         self._samples: dict[FailedRun | FailedLetter, Sample | None] = {}
 
     async def listed(self, skip: int = 0) -> list[Incident]:
-        """All of them, the largest first. After the first `skip`, 50 have a sample."""
+        """List the incidents, the largest first. After the first `skip`, 50 have a sample."""
         groups, retention = await asyncio.gather(self.unresolved.by_cause(), self._retention())
         newest = [_newest(group, 1)[0] for group in groups[skip : skip + SAMPLED]]
         samples = await in_lanes(self._sample, newest, _READ_AT_ONCE)
@@ -48,14 +51,14 @@ class Incidents:
         return [self._described(group, retention, by_place.get(place)) for place, group in enumerate(groups)]
 
     async def details(self, incident_id: str, limit: int = 50, skip: int = 0) -> IncidentDetails:
-        """With `limit` of its members. Raises NotFoundError."""
+        """Describe an incident, with `limit` of its members. Raises NotFoundError."""
         group, retention = await asyncio.gather(self.failures(incident_id), self._retention())
         newest = _newest(group, skip + max(limit, 1))
         members = await in_lanes(self._member, newest[skip : skip + limit], _READ_AT_ONCE)
         return {**self._described(group, retention, await self._sample(newest[0])), "members": members}
 
     async def failures(self, incident_id: str) -> Failures:
-        """Raises NotFoundError."""
+        """An incident's runs and dead letters. Raises NotFoundError."""
         if not is_incident_id(incident_id):
             raise NotFoundError(
                 f"There is no incident {incident_id!r:.100}. "
@@ -100,7 +103,7 @@ class Incidents:
         return next((run for run in unkept if run.ended < overdue or not run.is_resumable), None)
 
     async def _retention(self) -> float | None:
-        """In seconds. None if Temporal won't say."""
+        """The namespace's retention in seconds. None if Temporal won't say."""
         request = DescribeNamespaceRequest(namespace=self.temporal.namespace)
         with suppress(RPCError):
             namespace = await self.temporal.workflow_service.describe_namespace(request, retry=True)
@@ -115,7 +118,7 @@ class Incidents:
         return {"id": name, "kind": "run" if failure.is_resumable else "workflow", "at": at}
 
     async def _sample(self, failure: FailedRun | FailedLetter) -> Sample | None:
-        """None if it can't be read, or has just been resolved."""
+        """A failure with its error. None if it can't be read, or has just been resolved."""
         if known := self._samples.get(failure):
             return known
         with suppress(CatchflowError):
@@ -137,7 +140,7 @@ class Incidents:
 
 
 async def name_of(temporal: Client, run: FailedRun) -> str:
-    """Its id, or its exact id if another run has taken that since."""
+    """A run's id, or its exact id if another run has taken that since."""
     newest = await find_anywhere(temporal, run.id)
     return run.exact_id if newest and newest.run_id != run.execution else run.id
 
@@ -170,7 +173,10 @@ def incident_of(record: RunRecord) -> str | None:
 async def unresolved_records(
     temporal: Client, scope: str, flow: str | None, code: str | None, since: float | None
 ) -> list[RunRecord]:
-    """For a bulk resume, those that match, newest first. `since` is how many seconds ago they failed at most."""
+    """The records of the unresolved runs that match, newest first, for a bulk resume.
+
+    `since` is how many seconds ago they failed at most.
+    """
 
     async def read(run: FailedRun) -> RunRecord | None:
         # It may have expired meanwhile.

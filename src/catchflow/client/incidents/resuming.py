@@ -43,7 +43,10 @@ _Work = FailedRun | list[FailedLetter]
 
 @dataclass
 class IncidentResumer:
-    """Its `progress` may be read while it runs. What it has not started stays in the incident."""
+    """Resumes the runs and replays the dead letters of one incident, at a rate.
+
+    Its `progress` may be read while it runs. What it has not started stays in the incident.
+    """
 
     targets: ResumeTargets
     failures: Failures
@@ -93,7 +96,7 @@ class IncidentResumer:
         return self.progress["state"] in ("trying", "resuming")
 
     async def run(self) -> IncidentResume:
-        """Return once all have been started, or it has stopped."""
+        """Start them, and return once all have been started or it has stopped."""
         while self._left and self.is_going and not self.progress["trial"]:
             await self._try(self._left.popleft())
         due = 0.0
@@ -120,7 +123,10 @@ class IncidentResumer:
                 self.stop(reason)
 
     async def _start(self, work: _Work, is_trial: bool = False) -> str | None:
-        """The new run's id. None if it was left out, or somebody else has dealt with it."""
+        """Resume a run or replay some letters, and return the new run's id.
+
+        None if it was left out, or somebody else has dealt with it.
+        """
         source = await name_of(self._temporal, work) if isinstance(work, FailedRun) else work[0].holder
         count, effects = 1 if isinstance(work, FailedRun) else len(work), Effects()
         try:
@@ -144,7 +150,7 @@ class IncidentResumer:
         return run_id
 
     async def _prepare(self, work: _Work, source: str) -> resuming.Resumption | replays.Replaying:
-        """Raises NotFoundError if it has left the incident."""
+        """Plan a resume or a replay. Raises NotFoundError if it has left the incident."""
         if isinstance(work, list):
             if held := await still_held(self._temporal, work):
                 return await replays.prepare(self.targets, held, [])
@@ -155,7 +161,7 @@ class IncidentResumer:
         raise NotFoundError(f"{source} has left the incident.")
 
     def _check_consent(self, source: str, effects: Effects) -> None:
-        """Raises RepeatsWritesError."""
+        """Raise RepeatsWritesError unless the writes that it would repeat have consent."""
         risks = {
             (title, path)
             for title, paths, is_risky in consent.consequences(effects)

@@ -17,6 +17,8 @@ class Member(TypedDict):
 
 
 class Sample(Member):
+    """One failure of an incident, with its error."""
+
     message: str
     suggestion: str | None
     # The other system's answer.
@@ -24,7 +26,10 @@ class Sample(Member):
 
 
 class Incident(TypedDict):
-    """`count` is its `runs`, `dead_letters` and watched `workflows` together."""
+    """The unresolved failures that have one cause.
+
+    `count` is its `runs`, `dead_letters` and watched `workflows` together.
+    """
 
     id: str
     flow: str
@@ -45,12 +50,17 @@ class Incident(TypedDict):
 
 
 class IncidentDetails(Incident):
+    """An incident with its newest failures."""
+
     # Newest first.
     members: list[Member]
 
 
 class Dismissed(TypedDict):
-    """`id` is the incident's or the run's. Its `dead_letters` were discarded, and `refusals` say why some stay."""
+    """The result of a dismissal.
+
+    `id` is the incident's or the run's. Its `dead_letters` were discarded, and `refusals` say why some stay.
+    """
 
     id: str
     by: str
@@ -62,7 +72,11 @@ class Dismissed(TypedDict):
 
 
 class Started(TypedDict):
-    """`id` is the new run. `source` is the run that it resumes, or the holder of the dead letters that it replays."""
+    """A run that the resume of an incident has started.
+
+    `id` is the new run. `source` is the run that it resumes, or the holder of the dead letters that it
+    replays.
+    """
 
     id: str
     source: str
@@ -70,6 +84,8 @@ class Started(TypedDict):
 
 
 class LeftOut(TypedDict):
+    """A run, or a holder's dead letters, that the resume of an incident did not start, and why."""
+
     source: str
     count: int
     reason: str

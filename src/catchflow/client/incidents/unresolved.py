@@ -27,6 +27,8 @@ _REREAD_HOLDERS = 100
 
 
 class FailedLetter(NamedTuple):
+    """A dead letter as a member of an incident. `place` is its index in its holder."""
+
     holder: str
     place: str
     cause: Cause
@@ -65,7 +67,7 @@ async def still_held(temporal: Client, letters: list[FailedLetter]) -> Held | No
 
 @dataclass
 class Failures:
-    """Those of one cause, oldest first."""
+    """The unresolved runs and dead letters of one cause, oldest first."""
 
     cause: Cause
     runs: list[FailedRun]
@@ -77,7 +79,10 @@ class Failures:
 
 
 class Unresolved:
-    """Keep it between reads, and it fetches little more than what has changed."""
+    """Reads a project's unresolved failures.
+
+    Keep it between reads, and it fetches little more than what has changed.
+    """
 
     def __init__(self, temporal: Client, scope: str) -> None:
         self.temporal, self.scope = temporal, scope
@@ -91,7 +96,7 @@ class Unresolved:
         self._turn = asyncio.Lock()
 
     async def by_cause(self) -> list[Failures]:
-        """The largest first."""
+        """The failures grouped by cause, the largest group first."""
         async with self._turn:
             runs, letters = await asyncio.gather(self.runs(), self._dead_letters())
         found: defaultdict[Cause, tuple[list[FailedRun], list[FailedLetter]]] = defaultdict(lambda: ([], []))
@@ -103,7 +108,7 @@ class Unresolved:
         return sorted(groups, key=lambda group: (-group.count, group.cause.flow, group.cause.id))
 
     async def runs(self) -> list[FailedRun]:
-        """Oldest first, with watched workflows."""
+        """The unresolved runs and watched workflows, oldest first."""
         store = KeptRuns.of(self.temporal)
         since = await index.complete_until(store, self.scope) if store else None
         listed, watched = await asyncio.gather(self._in_temporal(since), self.watched())

@@ -40,7 +40,9 @@ async def decide(
     step: str | None = None,
     values: Json = None,
 ) -> Object:
-    """Return `{run, step, approved, by, comment}`. The approval may be in one of the run's subflows.
+    """Approve or reject, and return `{run, step, approved, by, comment}`.
+
+    The approval may be in one of the run's subflows.
 
     Raises DecisionError, and StepError if the values don't fit the approval's fields.
     """
@@ -69,7 +71,10 @@ async def decide(
 
 
 async def _decide(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
-    """A run that has just moved to a new history refuses decisions until a worker has read the old one."""
+    """Send a decision.
+
+    A run that has just moved to a new history refuses decisions until a worker has read the old one.
+    """
     began = time.monotonic()
     while True:
         try:
@@ -98,7 +103,10 @@ async def _form(temporal: Client, run_id: str, step: str | None, values: Json) -
 
 
 async def _update(temporal: Client, run_id: str, name: str, decision: Object) -> Object:
-    """Temporal discards an update, unapplied, if another event arrives in the task that would end the run."""
+    """Send an update.
+
+    Temporal discards an update, unapplied, if another event arrives in the task that would end the run.
+    """
     handle = temporal.get_workflow_handle(run_id)
     for _ in range(_DISCARDED_UPDATES):
         try:
@@ -110,7 +118,7 @@ async def _update(temporal: Client, run_id: str, name: str, decision: Object) ->
 
 
 async def _waiting_run(temporal: Client, run_id: str) -> str:
-    """The run itself, unless it is only one of its subflows that waits."""
+    """The id of the run that waits: this one, unless it is only one of its subflows that does."""
     family, waiting = [run_id], []
     for member in family:
         if len(family) > _MAX_DESCENDANTS or not (run := await find(temporal, member)):

@@ -23,7 +23,7 @@ _SUCCESSOR_SECONDS = 0.5
 
 
 async def ended(temporal: Client, run_id: str) -> None:
-    """It follows the run to a new history, and through a reset."""
+    """Return once a run has ended. It follows the run to a new history, and through a reset."""
     workflow_id, execution = ids.located(run_id)
     close = WorkflowHistoryEventFilterType.CLOSE_EVENT
     while True:
@@ -40,6 +40,7 @@ async def ended(temporal: Client, run_id: str) -> None:
 
 
 async def final_record(temporal: Client, run_id: str, handlers: float = HANDLER_SECONDS) -> RunRecord:
+    """Wait for a run, and up to `handlers` seconds more for its on-error flows. Return its record."""
     return (await final_record_and_plan(temporal, run_id, handlers))[0]
 
 

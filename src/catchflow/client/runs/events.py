@@ -44,7 +44,7 @@ class EventError(CatchflowError):
 async def send(
     temporal: Client, run_id: str, name: str, data: Json, key: str | None = None, step: str | None = None
 ) -> SentEvent:
-    """Raises EventError, and StepError if the data doesn't fit the schema."""
+    """Send an event to a run. Raises EventError, and StepError if the data doesn't fit the schema."""
     written = _written(data := json_of(data))
     if max(len(key or ""), len(step or ""), len(name)) > _MAX_KEY_LENGTH:
         raise invalid_input(f"An event's name, id and step are {_MAX_KEY_LENGTH} characters at most.")
@@ -66,7 +66,10 @@ async def send(
 
 
 async def call_back(temporal: Client, name: str, token: str, data: Json, key: str | None = None) -> None:
-    """Without a `key`, the same data at the same URL counts once. Raises NotFoundError, and as `send`."""
+    """Send an event to a callback URL.
+
+    Without a `key`, the same data at the same URL counts once. Raises NotFoundError, and as `send`.
+    """
     written, found = _written(data), Token.read(token)
     inbox = found and await inboxes.read(temporal, found.inbox)
     if not (found and inbox and found.is_signed(inbox.opening.secret, name)):

@@ -16,6 +16,8 @@ OUTCOMES: tuple[str, ...] = get_args(ItemOutcome)
 
 @dataclass(frozen=True)
 class ItemFilter:
+    """Which of a run's item records to list."""
+
     # A loop's path, or the id of a step inside one.
     step: str | None = None
     code: str | None = None
@@ -40,6 +42,7 @@ class ItemFilter:
 
 
 async def page(temporal: Client, run_id: str, wanted: ItemFilter, skip: int, limit: int | None) -> ItemPage:
+    """One page of a run's item records."""
     if skip < 0 or (limit is not None and limit < 1):
         raise CatchflowError("`skip` is 0 or more, and `limit` 1 or more.")
     matching = [each for each in await outcomes_of(temporal, run_id) if wanted.admits(each[0], each[2])]

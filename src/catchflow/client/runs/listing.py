@@ -58,7 +58,7 @@ Moment = datetime | timedelta
 
 
 def moment(written: str) -> Moment:
-    """How long ago, or a time, which is in UTC unless it has an offset. Raises ValueError."""
+    """Parse how long ago, or a time, which is in UTC unless it has an offset. Raises ValueError."""
     with suppress(ValueError):
         return timedelta(seconds=seconds(written))
     with suppress(ValueError):
@@ -71,7 +71,9 @@ def moment(written: str) -> Moment:
 
 @dataclass(frozen=True)
 class Filter:
-    """`since` and `until` are each a time, or how long ago. A run matches if it was going at some time between.
+    """Which runs to list.
+
+    `since` and `until` are each a time, or how long ago. A run matches if it was going at some time between.
 
     So `since` goes by a run's end, as statistics and bulk actions do.
     """
@@ -99,7 +101,9 @@ class Filter:
             raise CatchflowError("A task queue's name has no control characters.")
 
     def query(self, indexed: bool = True, watched: Collection[str] = ()) -> str:
-        """Without `indexed`, only the part that needs none of our search attributes.
+        """The visibility query.
+
+        Without `indexed`, only the part that needs none of our search attributes.
 
         `watched` are Temporal's ids of hand-written workflows, which are known to fit what Temporal can't see.
         """
@@ -130,6 +134,7 @@ class Filter:
         return terms
 
     def admits(self, run: RunSummary) -> bool:
+        """Whether a listed run matches. The query lets more through."""
         # A run of an older release doesn't say what it waits for, but could wait for nothing else.
         awaited = run.get("waiting_for", ["approval"])
         if self.needs_approval and not any(what.startswith("approval") for what in awaited):
@@ -143,7 +148,10 @@ class Filter:
 
 
 def _equals(attribute: str, value: str) -> str:
-    """On SQLite, Temporal matches nothing with `"`, a backslash or a control character. `admits` does the rest."""
+    """A visibility term that matches at least this value.
+
+    On SQLite, Temporal matches nothing with `"`, a backslash or a control character. `admits` does the rest.
+    """
     start = re.split(r'["\\\x00-\x1f]', value, maxsplit=1)[0]
     if start == value:
         return f"{attribute} = {quoted(value)}"
@@ -156,6 +164,8 @@ def _time(moment: Moment) -> str:
 
 
 def summary(run: WorkflowExecution, memo: Object) -> RunSummary:
+    """A listed workflow as a `RunSummary`."""
+
     def indexed(key: SearchAttributeKey[str]) -> str | None:
         """On a cluster that lacks our search attributes, a run puts them in its memo."""
         kept = memo.get(key.name)
@@ -211,7 +221,10 @@ async def _marked(run: WorkflowExecution, wanted: Filter) -> RunSummary:
 
 
 async def page(temporal: Client, wanted: Filter, limit: int, page_token: str | None) -> RunPage:
-    """Running runs first, then the last to end. Only a page without a token is the last."""
+    """One page of runs: those still running first, then the last to end.
+
+    Only a page without a token is the last.
+    """
     if not 1 <= limit <= MAX_PAGE:
         raise CatchflowError(f"A page holds 1 to {MAX_PAGE:,} runs; found the limit {limit}.")
     token = _unsealed(page_token) if page_token else None
@@ -235,7 +248,9 @@ async def every(temporal: Client, wanted: Filter) -> AsyncIterator[RunSummary]:
 
 
 def _sealed(token: bytes) -> str:
-    """With a checksum, since Temporal takes a damaged token for a fault of its own, and is retried for 10 s."""
+    """A page token with a checksum, since Temporal takes a damaged one for a fault of its own, and is retried
+    for 10 s.
+    """
     return digest(token.hex())[:8] + urlsafe_b64encode(token).decode().rstrip("=")
 
 

@@ -40,7 +40,10 @@ class _Member(NamedTuple):
 
 
 async def retry_now(temporal: Client, run_id: str, author: Author, step: str | None = None) -> Retried:
-    """In the run's subflows too. Temporal keeps the request if no worker is there. Raises NotRetryingError."""
+    """End the waits of a run's steps, in its subflows too.
+
+    Temporal keeps the request if no worker is there. Raises NotRetryingError.
+    """
     run = await records.describe(temporal, run_id)
     if is_paused(run):
         raise NotRetryingError(f"{run_id} is paused in Temporal. Unpause it first.")
@@ -73,7 +76,7 @@ async def add_subflows_waits(temporal: Client, record: RunRecord) -> None:
 
 
 def _is_named(path: str, step: str) -> bool:
-    """By its path, by its id, or by a loop, an item or a subflow that it is in."""
+    """Whether `step` names this path: whole, by its id, or by a loop, an item or a subflow that it is in."""
     return path == step or path.startswith((f"{step}/", f"{step}[")) or step in re.split(r"/|\[\d+\]/", path)
 
 
@@ -98,7 +101,7 @@ async def _waiting(temporal: Client, run_id: str) -> dict[_Member, list[RetryWai
 
 
 async def _hurry(temporal: Client, run_id: str, waits: list[RetryWait], author: Author) -> bool:
-    """False if the run has ended meanwhile."""
+    """Signal a run to end these waits. False if the run has ended meanwhile."""
     repair = Repair.of("retry_now", author, time.time(), [wait.path for wait in waits[:_RECORDED_STEPS]])
     try:
         hurry = Hurry(repair=repair, due={wait.need_id: wait.due for wait in waits})

@@ -12,7 +12,10 @@ from catchflow.storage.run_store import RunStore
 
 
 async def scope_of_step(temporal: Client, run_id: str, step: Node, index: int | None) -> Object:
-    """`step` is today's, which may have been edited since."""
+    """The scope in which a step, or its item `index`, ran.
+
+    `step` is today's, which may have been edited since.
+    """
     run = await records.describe(temporal, run_id)
     flow, values, journal = await states.values_of(temporal, run)
     # A step that was skipped, or never reached, was null.

@@ -49,7 +49,7 @@ def label(run: RunSummary) -> str | None:
 
 
 async def with_exact_ids(temporal: Client, runs: Sequence[RunSummary]) -> list[RunSummary]:
-    """An id alone names the newest run that has it, so an older one that may be resumed gets its exact id."""
+    """Give a run its exact id if it may be resumed and a newer run has taken its id."""
 
     async def named(run: RunSummary) -> RunSummary:
         newest = await find(temporal, run["id"]) if run["status"] in ("failed", *_STOPPED_SHORT) else None

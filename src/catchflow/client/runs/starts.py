@@ -19,7 +19,7 @@ async def start_once(
     submission: Object | None = None,
     start: Start | None = None,
 ) -> bool:
-    """False if a run with this id exists already, running or ended."""
+    """Start a run. False if a run with this id exists already, running or ended."""
     try:
         input, submission = json_of(input), json_of(submission)
     except ValueError as why:

@@ -18,6 +18,7 @@ _WORST_FIRST: tuple[SubmissionState, ...] = (
 
 
 async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
+    """A submission's state and its runs. Raises NotFoundError."""
     wanted = listing.Filter(submission=submission_id)
     page = await listing.page(temporal, wanted, listing.MAX_PAGE, None)
     found = list(page["runs"])
@@ -32,8 +33,9 @@ async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
 
 
 def _state(runs: list[RunSummary]) -> SubmissionState:
-    """Any unresolved failure halts it. Else its open runs count, and of each flow the newest that has ended.
+    """A submission's state.
 
+    Any unresolved failure halts it. Else its open runs count, and of each flow the newest that has ended.
     Subflows, on-error flows and replays speak through the run that they belong to.
     """
     if any(map(standings.is_unresolved, runs)):

@@ -18,6 +18,8 @@ _VALUE_BYTES = 500
 
 
 class Event(NamedTuple):
+    """One line of a run's timeline."""
+
     at: str
     path: str
     name: Name
@@ -29,7 +31,10 @@ class Event(NamedTuple):
 
 
 def events(record: Record, level: str | None = None, items: bool = False) -> list[Event]:
-    """Those of `level` and above, by default the flow's `log_level`. With `items`, the errors inside loops too."""
+    """A run's events of `level` and above, by default the flow's `log_level`.
+
+    With `items`, the errors inside loops too.
+    """
     level = level or record["log_level"]
     logged: dict[str, list[Event]] = {}
     decided = [
@@ -83,6 +88,7 @@ def _of_items(step: Object) -> Iterator[Event]:
 
 
 def verdict(decision: Record) -> str:
+    """A decision in words."""
     why = f": {decision['comment']}" if decision["comment"] else "."
     return f"{'Approved' if decision['approved'] else 'Rejected'} by {decision['by']}{why}"
 
@@ -173,7 +179,7 @@ def _only_passes_on(step: Object) -> bool:
 
 
 def duration(step: Object) -> float:
-    """In seconds, of a step that has ended."""
+    """The seconds that a step took, once it has ended."""
     if attempts := step["attempt_history"]:
         return epoch(attempts[-1]["ended_at"]) - epoch(attempts[0]["started_at"])
     return max(0.0, epoch(step["ended_at"]) - epoch(step["started_at"]))

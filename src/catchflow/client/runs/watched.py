@@ -15,7 +15,10 @@ MAX_LISTED = 500
 
 
 class WatchedRuns:
-    """For one page. It asks Temporal once at most, and only if the page may have such workflows."""
+    """Finds the watched workflows for one page of runs.
+
+    It asks Temporal once at most, and only if the page may have any.
+    """
 
     def __init__(self, temporal: Client, task_queue: str | None) -> None:
         self._temporal, self._task_queue = temporal, task_queue
@@ -31,7 +34,7 @@ class WatchedRuns:
         ]
 
     async def marked(self, run: WorkflowExecution, summary: RunSummary) -> RunSummary:
-        """With the error that its report has found."""
+        """Add to a summary the error that its report has found."""
         indexed = run.raw_info.search_attributes.indexed_fields
         has_failed = run.status == WorkflowExecutionStatus.FAILED or run.status in CUT_OFF
         is_suspect = PROBLEMS in indexed or (has_failed and STATUS.name not in indexed)

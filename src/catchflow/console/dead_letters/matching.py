@@ -26,7 +26,7 @@ _KEPT, _KEPT_SECONDS = 20, 86400
 
 
 def recent_replays() -> TTLCache[str, tuple[BulkReplay, asyncio.Task[None]]]:
-    """For the pages that follow them."""
+    """A cache of the latest bulk replays, for the pages that follow them."""
     return TTLCache(_KEPT, _KEPT_SECONDS)
 
 

@@ -96,7 +96,7 @@ def _flow_page(
 
 
 def _notifiers(project: Project, name: str) -> list[Notifier]:
-    """Those of the included on-error flow, if that is what handles this flow's failures."""
+    """The notifiers of the included on-error flow, if that is what handles this flow's failures."""
     flow, default = project.flow(name), project.settings.on_failure
     assert flow
     own = default.assign.get(name) or flow.on_failure
@@ -106,7 +106,7 @@ def _notifiers(project: Project, name: str) -> list[Notifier]:
 
 @router.post("/actions/start")
 async def start(request: Request, deployment: Deployed, flow: Field, run_id: Field) -> Response:
-    """The form carries the run's id, so that sending it twice starts one run."""
+    """Start a run. The form carries the run's id, so that sending it twice starts one run."""
     typed, inputs = await typed_in(request), deployment.flow(flow).inputs
     submission = {"id": given} if (given := typed.get("submission", "").strip()) else None
     try:

@@ -16,6 +16,8 @@ _MAX_LANES = 8
 
 @dataclass
 class Exit:
+    """An arrow that leaves a box, with its row and its lane."""
+
     arrow: Arrow
     target: Box
     is_taken: bool
@@ -28,6 +30,8 @@ class Exit:
 
 @dataclass(frozen=True)
 class Place:
+    """A box on the grid, with how a run has passed it."""
+
     box: Box
     row: int
     indent: int
@@ -41,6 +45,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A diagram that has been laid out."""
+
     # By the box's key.
     places: dict[str, Place]
     lanes: int
@@ -48,6 +54,7 @@ class Drawing:
 
 
 def drawn(diagram: Diagram, way: Way | None = None) -> Drawing:
+    """Lay a diagram out, with the way that a run has taken if one is given."""
     boxes, leaving, taken = {box.key: box for box in diagram.boxes}, diagram.arrows_by("source"), way or Way()
     places, row = {}, 1
     for box, below in zip(diagram.boxes, [*diagram.boxes[1:], None], strict=True):
@@ -70,7 +77,10 @@ def _is_straight(arrow: Arrow, below: Box) -> bool:
 
 
 def _give_lanes(places: dict[str, Place]) -> int:
-    """Like exits to one target share a lane, and short ones are nearest the boxes. Returns how many there are."""
+    """Give each exit a lane, and return how many lanes there are.
+
+    Like exits to one target share one, and short ones are nearest the boxes.
+    """
     sharing: dict[tuple[str, bool], list[Exit]] = {}
     for place in places.values():
         for exit in place.exits:

@@ -19,7 +19,10 @@ from catchflow.language.values import Json, Object, from_json, to_json
 
 
 def version(file: FilePath) -> str:
-    """Goes out with a form, so that a save can't overwrite what was changed in an editor meanwhile."""
+    """A fingerprint of a file.
+
+    It goes out with a form, so that a save can't overwrite what was changed in an editor meanwhile.
+    """
     return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
 
 
@@ -30,6 +33,7 @@ def file_of(project: Project, name: str) -> FilePath | None:
 
 
 def why_locked(project: Project, name: str) -> str | None:
+    """Why a flow can't be edited in the console, or None if it can."""
     if "read_only" in project.plan(name).flow.roles:
         return f"{name} has the role read_only, so it can't be edited here."
     return None if file_of(project, name) else f"{name} is defined in Python, so it can't be edited here."

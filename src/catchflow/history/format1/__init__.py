@@ -35,7 +35,10 @@ _WITH_VALUES = ("input", "output", "error", "steps", "cleanup_errors", "submissi
 async def reenacted(
     run: WorkflowExecutionDescription, history: RunHistory, execution: str = "", heeds_parent: bool = True
 ) -> Reenactment:
-    """`execution` is that which goes on with the run, if any. Raises CatchflowError."""
+    """Walk today's engine through an old run.
+
+    `execution` is that which goes on with the run, if any. Raises CatchflowError.
+    """
     temporal = history.temporal
     try:
         begun = await beginning_of(run, history)
@@ -55,6 +58,7 @@ async def reenacted(
 async def record(
     temporal: Client, run: WorkflowExecutionDescription, history: RunHistory, whole: bool
 ) -> RunRecord:
+    """An old run's record, in today's form."""
     if kept := await result_of(history, _RECORD):
         for holder in (kept, *kept["steps"]):
             mend_errors({"error": holder["error"], "attempts": holder.get("attempt_history", ())})
@@ -79,6 +83,7 @@ async def record(
 
 
 async def state(temporal: Client, run: WorkflowExecutionDescription, history: RunHistory) -> State:
+    """What a resume of an old run needs."""
     if not (kept := await result_of(history, _STATE)):
         played = await reenacted(run, history)
         await _check_stopped(temporal, played.timeline.parts)
@@ -92,6 +97,7 @@ async def state(temporal: Client, run: WorkflowExecutionDescription, history: Ru
 
 
 def state_after(played: Reenactment) -> State:
+    """What a resume needs, from a run that has been walked through."""
     setup = played.log.setup
     assert setup
     return State(
@@ -113,12 +119,15 @@ async def _check_stopped(temporal: Client, parts: list[str]) -> None:
 
 
 def is_old_start(start: Start) -> bool:
-    """Old clients gave a resume or a replay its plan and its progress."""
+    """Whether an older client made this start.
+
+    Old clients gave a resume or a replay its plan and its progress.
+    """
     return bool(start.plan and start.plan.get("format") == 1)
 
 
 def unstarted_resume(given: Arguments) -> State:
-    """A resume that no worker had begun holds its progress in its third argument."""
+    """The state of an old resume that no worker had begun, which holds its progress in its third argument."""
     mend_journal(given.third["progress"]["journal"])
     progress = given.start.progress
     assert progress
@@ -144,5 +153,6 @@ async def settlement(
 async def values_of(
     run: WorkflowExecutionDescription, history: RunHistory
 ) -> tuple[FlowPlan, Object, Journal]:
+    """An old run's flow, the values that its expressions had, and its journal."""
     played = await reenacted(run, history)
     return played.timeline.flow, played.values, played.journal

@@ -30,7 +30,7 @@ class Beginning:
 
 
 async def result_of(history: RunHistory, activity: str) -> Json:
-    """That of a local activity which a run executes once, or None."""
+    """The result of a local activity that a run executes once, or None."""
     for event in reversed(history.events):
         details = event.marker_recorded_event_attributes.details
         if "result" in details and marker_type(event) == activity:
@@ -39,7 +39,7 @@ async def result_of(history: RunHistory, activity: str) -> Json:
 
 
 async def beginning_of(run: WorkflowExecutionDescription, history: RunHistory) -> Beginning:
-    """Raises CatchflowError if no Catchflow has begun it."""
+    """Read how an old run began. Raises CatchflowError if no Catchflow has begun it."""
     given = await from_payloads(history.temporal, history.started.input.payloads)
     if isinstance(given.problem, UnreadableError):
         raise given.problem

@@ -20,7 +20,10 @@ from catchflow.temporal.resets import CARRIED_ON
 
 
 async def old_execution(history: RunHistory, start: Start) -> WorkflowExecutionDescription | None:
-    """The one whose run this execution carries on. A subflow's caller names it; any other run was reset from it."""
+    """The old execution whose run this one carries on, if any.
+
+    A subflow's caller names it; any other run was reset from it.
+    """
     execution = reset_from(history.events)
     if not execution and start.is_parents(history.started.HasField("parent_workflow_execution")):
         execution = ids.located(str(start.resumed_from))[1] if start.carries_on(history.run_id) else None
@@ -34,6 +37,7 @@ async def old_execution(history: RunHistory, start: Start) -> WorkflowExecutionD
 async def carried_on(
     temporal: Client, old: WorkflowExecutionDescription, execution: str, today: Environment, is_reset: bool
 ) -> Run:
+    """Rebuild an old run for the execution that takes its place, and end what it had left going."""
     history = await events.read(temporal, old.id, old.run_id)
     # A caller that is carried on cancels its subflow again, if it was more than its old execution's end.
     played = await format1.reenacted(old, history, execution, heeds_parent=is_reset)

@@ -18,7 +18,10 @@ _DEFERRED_SECONDS = 1.0
 
 
 class HandBackOldSteps(Interceptor):
-    """It sends nothing. Its result puts the attempts so far into the history, as a rate limit's deferral did."""
+    """A worker's interceptor that answers an old step's activity without sending anything.
+
+    The result puts the attempts so far into the history, as a rate limit's deferral did.
+    """
 
     def __init__(self, temporal: Client) -> None:
         self._temporal = temporal

@@ -124,7 +124,10 @@ class HistoryReader:
                 await self._ended(*ended, at)
 
     async def _reads(self, event: HistoryEvent, at: float) -> None:
-        """A local activity made the first attempt of a read, and of the reads straight after it."""
+        """Read the marker of a local activity.
+
+        A local activity made the first attempt of a read, and of the reads straight after it.
+        """
         details, timeline = event.marker_recorded_event_attributes.details, self._timeline
         activity = from_json(details["data"].payloads[0].data)["activity_id"]
         first = (await self._summary(event)).partition(", ")[0] or activity.rpartition(" #")[0]
@@ -230,7 +233,7 @@ class HistoryReader:
 
 
 def is_call(argument: Json) -> bool:
-    """Whether it is that of a step's own activity."""
+    """Whether an activity's argument is that of a step's own activity."""
     return isinstance(argument, dict) and "effect" in argument
 
 
@@ -256,7 +259,7 @@ async def answer_in(temporal: Client, event: HistoryEvent) -> ChildAnswer:
 
 
 def _tally(tally: Object) -> Tally:
-    """A subflow that no worker had begun before the upgrade leaves one of today's."""
+    """Read a subflow's tally. A subflow that no worker had begun before the upgrade leaves one of today's."""
     found = typed(tally, Tally)
     return Tally(
         troubled=found.troubled or tally.get("handled", False), notes=[*found.notes, *notes_in(tally)]

@@ -61,7 +61,10 @@ async def _nothing_stored(stored: Stored) -> Json:
 
 
 class Reenactment(OfflineHost):
-    """After `play`, it has the run's `log`, its `journal` and the `values` of its expressions."""
+    """A `Host` that gives each step the outcome that it had.
+
+    After `play`, it has the run's `log`, its `journal` and the `values` of its expressions.
+    """
 
     def __init__(self, begun: Beginning, timeline: Timeline, execution: str) -> None:
         super().__init__(_nothing_stored)
@@ -197,7 +200,7 @@ class Reenactment(OfflineHost):
         return self.timeline.timers.get(f"{path}: wait for a decision", _NOT_BEGUN)
 
     def _decide(self, approved: bool, sent: Json) -> None:
-        """A signal that named nobody, or not just one approval, was dropped."""
+        """Apply an old decision. A signal that named nobody, or not just one approval, was dropped."""
         if not isinstance(sent, dict) or not isinstance(by := sent.get("by"), str) or not by.strip():
             return
         waiting = [need for need in self.log.needs.values() if isinstance(need, ApprovalNeed)]
@@ -260,7 +263,10 @@ class Reenactment(OfflineHost):
         return path
 
     def entry_at(self, journal: Journal, path: str) -> Entry | None:
-        """None in an item that has ended and needs no steps, and in a compensation that isn't owed."""
+        """The entry of the step at a path, which is added if there is none.
+
+        None in an item that has ended and needs no steps, and in a compensation that isn't owed.
+        """
         *outer, step = path.removeprefix(self._prefix).removeprefix("finally/").split("/")
         segments = iter(outer)
         for segment in segments:
@@ -286,7 +292,7 @@ def _take_attempts(entry: Entry, step: Step, is_write: bool) -> None:
 
 
 def _add_items(entry: Entry, ended: dict[str, Object]) -> int:
-    """Return how many were new."""
+    """Add a loop's ended items to its entry, and return how many were new."""
     items = entry.items = entry.items or {}
     new = {index: item for index, item in ended.items() if not (index in items and items[index].status)}
     items.update(typed(new, dict[str, Item]))

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def typed(value: Json, kind: type[T]) -> T:
-    """Raises ValueError."""
+    """Convert a JSON value to a type. Raises ValueError."""
     return from_json(to_json(value), type=kind)
 
 
@@ -31,7 +31,7 @@ def mend_errors(holder: Object) -> Object:
 
 
 def mend_journal(journal: Object) -> list[str]:
-    """Bring it into today's form. Return the ids of the parts that were still out."""
+    """Bring an old journal into today's form. Return the ids of the parts that were still out."""
     parts: list[str] = []
     for entry in map(mend_errors, journal.values()):
         parts += entry.get("parts", ())
@@ -42,7 +42,10 @@ def mend_journal(journal: Object) -> list[str]:
 
 
 def mend_items(items: Object) -> list[str]:
-    """The same for a loop's items, or for dead letters."""
+    """Bring a loop's items, or dead letters, into today's form.
+
+    Return the ids of the parts that were still out.
+    """
     parts: list[str] = []
     for item in map(mend_errors, filter(None, items.values())):
         item["troubled"] = bool(item.get("troubled") or item.get("tally", {}).get("handled"))
@@ -51,6 +54,7 @@ def mend_items(items: Object) -> list[str]:
 
 
 def notes_in(tally: Object) -> Iterator[Note]:
+    """The notes in an old subflow's tally."""
     yield from (typed(line, LogLine) for line in tally.get("log", ()))
     for run in tally.get("on_failure", ()):
         yield Link(role="on_error", id=run["id"], flow=run["flow"])

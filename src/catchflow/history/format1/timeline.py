@@ -19,6 +19,8 @@ _OWN_FIELDS = ("attempts", "output", "error", "delay", "cached", "sending", "chi
 
 @dataclass
 class Step:
+    """The last that an old run's history says of a step, and the activity that said it."""
+
     entry: Entry
     # The activity that had it last.
     activity: str = ""
@@ -47,6 +49,8 @@ class Subflow:
 
 @dataclass
 class Timeline:
+    """An old run's outcomes, timers, subflows and decisions."""
+
     flow: FlowPlan
     steps: dict[str, Step] = field(default_factory=dict)
     # When each activity ended, by its id.

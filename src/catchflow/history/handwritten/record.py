@@ -50,6 +50,8 @@ def is_retried(last: HistoryEvent) -> bool:
 
 
 class Reading:
+    """Builds the record of one hand-written workflow from its history."""
+
     def __init__(
         self, temporal: Client, run: WorkflowExecutionDescription, events: Sequence[HistoryEvent]
     ) -> None:
@@ -90,7 +92,7 @@ class Reading:
         return found
 
     async def stuck_error(self, obstacle: stuck.Obstacle, at: str) -> Error:
-        """Call it after `record`."""
+        """The error that says why the workflow is stuck. Call it after `record`."""
         step, cause = None, None
         if not isinstance(obstacle, str):
             step, cause = self._activities.get(obstacle.activity_id), await self._cause(obstacle.last_failure)
@@ -211,7 +213,7 @@ class Reading:
         return copy
 
     async def _value(self, payloads: Sequence[Payload]) -> Json:
-        """Several arguments are a list."""
+        """The value of some payloads. Several make a list."""
         values = [shown_value(payload) for payload in await self._codec.decode(payloads)]
         return values if len(values) > 1 else next(iter(values), None)
 
@@ -228,7 +230,7 @@ def _cut_off(how: str, reason: str) -> Error:
 
 
 def _with_code(error: Error) -> str:
-    """Such as "KeyError: 'id'", where the message alone says little."""
+    """An error's message with its code, such as "KeyError: 'id'", since the message alone may say little."""
     return error["message"] if error["code"] == "failed" else f"{error['code']}: {error['message']}"
 
 

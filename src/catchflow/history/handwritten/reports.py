@@ -38,7 +38,7 @@ async def has_failed(temporal: Client, execution: str) -> bool:
 
 
 async def newest(temporal: Client, term: str | None, limit: int = 1000) -> list[Alerted]:
-    """Open reports come first, and then the last to end."""
+    """What the newest reports have published. Open reports come first, and then the last to end."""
     listed = temporal.list_workflows(f"{ALL} AND {term}" if term else ALL, limit=limit, page_size=limit)
     found = [
         await visibility.memo_entry(temporal, run.raw_info, WATCHED_ALERT, Alerted) async for run in listed

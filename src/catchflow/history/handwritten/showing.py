@@ -39,6 +39,7 @@ async def is_handwritten(run: WorkflowExecutionDescription, history: RunHistory)
 
 
 async def record(run: WorkflowExecutionDescription, history: RunHistory, whole: bool) -> RunRecord:
+    """A hand-written workflow's record. With `whole`, it has the alerts that were sent for it too."""
     reading = Reading(history.temporal, run, history.events)
     found = await reading.record()
     if obstacle := stuck.obstacle(run):

@@ -21,6 +21,7 @@ Obstacle = Literal["task", "unserved"] | PendingActivityInfo
 
 
 def obstacle(run: WorkflowExecutionDescription, attempts: int = STUCK_AFTER_ATTEMPTS) -> Obstacle | None:
+    """What keeps an open workflow from going on, or None if nothing does."""
     if run.status != WorkflowExecutionStatus.RUNNING:
         return None
     described = run.raw_description
@@ -41,7 +42,10 @@ def obstacle(run: WorkflowExecutionDescription, attempts: int = STUCK_AFTER_ATTE
 
 
 def has_gone_on(run: WorkflowExecutionDescription, attempts: int) -> bool:
-    """A signal starts a failing task's count anew, so only a workflow with no task waiting is known to be well."""
+    """Whether a workflow is no longer stuck.
+
+    A signal starts a failing task's count anew, so only a workflow with no task waiting is known to be well.
+    """
     if run.status != WorkflowExecutionStatus.RUNNING:
         return True
     return not run.raw_description.HasField("pending_workflow_task") and not obstacle(run, attempts)

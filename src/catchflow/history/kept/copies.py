@@ -14,7 +14,10 @@ _DESCRIPTION = "description"
 
 
 async def write(kept: KeptRuns, run: WorkflowExecutionDescription, events: list[HistoryEvent]) -> None:
-    """Its payloads stay as they are, so the large ones are still in the run's own folder."""
+    """Copy an execution to the store.
+
+    Its payloads stay as they are, so the large ones are still in the run's own folder.
+    """
     copy = Payload(
         metadata={_DESCRIPTION: run.raw_description.SerializeToString()},
         data=History(events=events).SerializeToString(),
@@ -24,7 +27,7 @@ async def write(kept: KeptRuns, run: WorkflowExecutionDescription, events: list[
 
 
 async def key_of(kept: KeptRuns, workflow_id: str, execution: str | None) -> str | None:
-    """Without `execution`, that of the newest."""
+    """The key of an execution's copy, or without `execution` of the newest."""
     keys = await kept.objects(copies_of(workflow_id))
     return max((key for key in keys if not execution or key.endswith(f".{execution}")), default=None)
 
@@ -39,7 +42,7 @@ async def _read(temporal: Client, workflow_id: str, execution: str | None) -> Pa
 async def described(
     temporal: Client, workflow_id: str, execution: str | None = None
 ) -> WorkflowExecutionDescription | None:
-    """From its copy alone. The id may be an exact one."""
+    """Describe a workflow from its copy alone. The id may be an exact one."""
     if not (
         copy := await _read(temporal, *((workflow_id, execution) if execution else ids.located(workflow_id)))
     ):
@@ -54,14 +57,14 @@ async def described(
 async def find_anywhere(
     temporal: Client, workflow_id: str, execution: str | None = None
 ) -> WorkflowExecutionDescription | None:
-    """In Temporal, or else in the store."""
+    """Describe a workflow from Temporal, or else from its copy in the store."""
     return await find(temporal, workflow_id, execution) or await described(temporal, workflow_id, execution)
 
 
 async def events_of(
     temporal: Client, workflow_id: str, execution: str | None, only_first: bool = False
 ) -> list[HistoryEvent]:
-    """From Temporal, or else from the store. Raises RPCError if neither has them."""
+    """An execution's events, from Temporal or else from the store. Raises RPCError if neither has them."""
     handle = temporal.get_workflow_handle(workflow_id, run_id=execution)
     try:
         if only_first:
@@ -76,7 +79,10 @@ async def events_of(
 
 
 async def mark_resumed(temporal: Client, workflow_id: str, execution: str) -> None:
-    """Its successor leaves Temporal too, and only this then keeps a copy from being resumed again."""
+    """Record in the store that a run has been resumed.
+
+    Its successor leaves Temporal too, and only this then keeps a copy from being resumed again.
+    """
     if kept := KeptRuns.of(temporal):
         how = f"resumed as {ids.successor_id(workflow_id, execution)}"
         await kept.put(resolution_of(workflow_id, execution), how.encode())

@@ -42,7 +42,10 @@ async def has(kept: KeptRuns, scope: str, run: FailedRun) -> bool:
 
 
 async def complete_until(kept: KeptRuns, scope: str) -> float | None:
-    """Runs that failed before this time need not be looked for in Temporal's lists, which are ten times as slow."""
+    """The time up to which the list has every unresolved run.
+
+    Runs that failed before this time need not be looked for in Temporal's lists, which are ten times as slow.
+    """
     written = await kept.get(f"{COMPLETE}/{digest(scope)}")
     return float(written) if written else None
 
@@ -53,7 +56,10 @@ async def mark_complete(kept: KeptRuns, scope: str, listed_at: float) -> None:
 
 
 async def unresolved(kept: KeptRuns, scope: str | None) -> dict[str, FailedRun]:
-    """By their entries' keys. Without `scope`, of every project. Temporal may know of a newer resolution."""
+    """The unresolved runs on the list, by their entries' keys.
+
+    Without `scope`, of every project. Temporal may know of a newer resolution.
+    """
     keys, marks = await asyncio.gather(
         kept.objects(_folder(scope) if scope else UNRESOLVED), kept.objects(RESOLVED)
     )

@@ -39,7 +39,7 @@ async def unkept(temporal: Client, kept: KeptRuns, scope: str, is_thorough: bool
 
 
 async def keep_all(temporal: Client, scope: str, is_thorough: bool) -> None:
-    """For a command, where there may be no worker to do it."""
+    """Copy all of a project's unresolved runs. It is for a command, where there may be no worker to do it."""
     if kept := KeptRuns.of(temporal):
         began, runs = time.time(), await unkept(temporal, kept, scope, is_thorough)
         if all([await keep(temporal, kept, scope, run) for run in runs]):
@@ -47,7 +47,7 @@ async def keep_all(temporal: Client, scope: str, is_thorough: bool) -> None:
 
 
 async def keep_ended(temporal: Client, scope: str, run_id: str) -> None:
-    """For a command that has served a run itself, which has failed."""
+    """Copy a run that has failed, for a command that has served it itself."""
     if (kept := KeptRuns.of(temporal)) and (ended := await find(temporal, run_id)):
         for run in await failures.diagnosed(temporal, [ended.raw_info]):
             if run.is_unresolved:
@@ -55,7 +55,10 @@ async def keep_ended(temporal: Client, scope: str, run_id: str) -> None:
 
 
 async def keep(temporal: Client, kept: KeptRuns, scope: str, run: FailedRun) -> bool:
-    """False if it is too early, since a subflow has yet to stop."""
+    """Copy a run with its subflows and predecessors, and put it on the list.
+
+    False if it is too early, since a subflow has yet to stop.
+    """
     if await index.has(kept, scope, run):
         return True
     left: list[tuple[str, str | None]] = [(run.id, run.execution)]

@@ -48,7 +48,10 @@ async def logs(client: Client, run_id: str, follow: bool, level: str | None, as_
 
 
 def _unseen(events: list[Event], printed: Counter[tuple[str, ...]]) -> list[Event]:
-    """A line may repeat word for word, and a step's own lines may be reworded as the run goes on."""
+    """The events that have not been printed yet.
+
+    A line may repeat word for word, and a step's own lines may be reworded as the run goes on.
+    """
     met: Counter[tuple[str, ...]] = Counter()
     unseen = []
     for event in events:

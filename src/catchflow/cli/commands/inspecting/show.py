@@ -69,7 +69,10 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
 
 
 def _print_steps(record: Record) -> None:
-    """All that happened, whatever the flow's `log_level`. A step's input and output follow its last line."""
+    """Print all that happened, whatever the flow's `log_level`.
+
+    A step's input and output follow its last line.
+    """
     steps = {step["path"]: step for step in record["steps"]}
     events = [
         event
