@@ -21,7 +21,12 @@ def _not_ours(workflow: str) -> str:
 
 
 class Temporal(StepKind):
-    """Runs a workflow or an activity on another task queue. The output is its result."""
+    """Runs your own workflow or activity, and gives its result.
+
+    A workflow runs as a child of the run. An activity has 10 minutes to be taken up, and as long to finish;
+    each attempt is attempt 1 of a new activity with the same id. A failure has the type `partner` and its
+    own type as `code`, and is not retried if it is marked non-retryable.
+    """
 
     # For an activity. A workflow has no limit unless its step gives one.
     default_timeout = 600.0

@@ -23,7 +23,12 @@ _ASK_AGAIN_SECONDS = 1.0
 
 
 class Variable(StepKind):
-    """Gets, sets or deletes one of the project's variables."""
+    """Gets, sets or deletes a value that outlives the run.
+
+    `get` and `set` give the value, and `delete` whether it was set. A name has up to 200 characters on one
+    line, with a letter or a digit. While Temporal is slow or away the step waits, and `defaults.timeout`
+    doesn't apply.
+    """
 
     # A flow test has variables of its own.
     is_pure = True

@@ -1,6 +1,10 @@
 """The task in each of a deployment's workers that sweeps for runs which can't report themselves.
 
 A sweep only lists workflows. That starts nothing while there is nothing to report, and Temporal Cloud doesn't bill it.
+
+Temporal takes a minute or two to report a run as stuck. For a run that an older Catchflow began, a worker
+waits until it has been up for 15 minutes. A sweep is four list calls, made by two or three of the workers,
+which take turns, and by each worker as it starts.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""`python -m tests.histories.record [FOLDER]` records this version's histories, on a server of its own."""
+"""`python -m tests.histories.record [FOLDER]` records this version's histories, on a server of its own.
+
+It plays `scenes.py`, and writes the archive of the version in pyproject.toml. Run it before each release,
+and add a scene with each feature. Give a folder to try scenes out. A released version is never recorded
+again: if its archive fails, so will users' runs.
+"""
 
 import asyncio
 import json

@@ -11,7 +11,11 @@ from catchflow.language.values import Json, Object
 
 
 class Amqp(StepKind):
-    """A persistent, confirmed publish. A message that reaches no queue fails the step."""
+    """Publishes to RabbitMQ, and gives `{message_id}`.
+
+    The message is persistent, and the step waits for the broker to confirm it. One that reaches no queue
+    fails with `unroutable`. amqps:// uses TLS.
+    """
 
     schemes = ("amqp", "amqps")
     knows_if_sent = True
@@ -24,7 +28,9 @@ class Amqp(StepKind):
     routing_key: Text = ""
     json_: Json = Field(None, alias="json")
     body: Text | None = None
-    headers: Templated[dict[str, Json]] = {}
+    headers: Templated[dict[str, Json]] = Field(
+        {}, description="A number goes as an integer or a double, or as text if neither holds every digit."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

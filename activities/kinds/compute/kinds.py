@@ -39,7 +39,15 @@ class Page(Model):
 
 
 class Html(StepKind):
-    """A page's title and readable text, or the fields that CSS selectors pick from it."""
+    """Gives a page's `{title, text}`, or the fields that CSS selectors pick.
+
+    `text` has one line per block, without scripts, styles or elements that have the `hidden` attribute.
+    JavaScript is not run. A field with no match is a `missing_value` error, unless it has `optional` or
+    `all`.
+
+    A page is 20 MiB at most. It is parsed in a process of its own, within the step's timeout and, on Linux,
+    1 GiB of memory.
+    """
 
     shorthand_field = "page"
     knows_if_sent = True
@@ -47,7 +55,7 @@ class Html(StepKind):
 
     page: Templated[Annotated[Page, OrText("body")]] = Field(description="An `http` step's output, or HTML.")
     fields: dict[str, Annotated[HtmlField, OrText("css")]] = {}
-    base: str | None = Field(None, description="The page's URL, to make `href` and `src` absolute.")
+    base: str | None = Field(None, description="The page's URL, to make `href`, `src` and `action` absolute.")
 
     def effect(self, project: LoadContext) -> Effect:
         return "read"
@@ -59,7 +67,16 @@ class Html(StepKind):
 
 
 class Script(StepKind):
-    """Python in a sandbox, with no files or network. The output is its last expression."""
+    """Runs Python in a sandbox, and gives its last expression.
+
+    The interpreter is Monty, in another process. It has no files, network, environment or third-party
+    packages, and part of the standard library, such as json, re, math and datetime. The result must be
+    JSON, and what it prints is dropped. A number that no float holds comes in as a Decimal, and a Decimal
+    in the result keeps its digits. An exception is a `script_error`, with its traceback in `stack_trace`.
+
+    It gets 256 MiB and four fifths of the step's timeout, and is not retried if it uses that time up. A
+    worker runs one script per core; waiting for a core doesn't use up the default timeout.
+    """
 
     shorthand_field = "code"
     knows_if_sent = True
@@ -87,7 +104,7 @@ class Script(StepKind):
 
 
 class Call(StepKind):
-    """A custom step: a Python function."""
+    """Calls a Python function of yours, and gives its result."""
 
     shorthand_field = "name"
     error_codes = None

@@ -28,16 +28,37 @@ RemoteFile = Templated[Annotated[Text, AfterValidator(_remote_file)]]
 
 
 class Ftp(Content):
-    """Lists a folder, or gets or puts a file, over FTP, FTPS or SFTP."""
+    """Lists, gets or puts files over FTP, FTPS or SFTP.
+
+    Paths are below the URL's. ftps:// verifies TLS for commands and data: implicit on port 990, and AUTH
+    TLS on any other. sftp:// needs a connection. FTP and FTPS are passive, and data connections go to the
+    address of the control connection, whichever the server names.
+
+    In a name that is not UTF-8, each odd byte appears as a private character, from U+F780 for 0x80 to
+    U+F7FF for 0xFF. It is turned back, so a listed `path` reaches the same file.
+
+    A temporary (4xx) reply is a `server_error`. Many servers give one reply for missing and forbidden,
+    which is `not_found`.
+    """
 
     schemes = ("ftp", "ftps", "sftp")
     knows_if_sent = True
 
     url: str = ""
     connection: Name | None = None
-    list_: Templated[Annotated[Text, AfterValidator(_remote_path)]] | None = Field(None, alias="list")
-    get: RemoteFile | None = None
-    put: RemoteFile | None = None
+    list_: Templated[Annotated[Text, AfterValidator(_remote_path)]] | None = Field(
+        None,
+        alias="list",
+        description="A folder. The output is up to 100,000 of {name, path, type, size, modified}, by name; `type` "
+        "is file, folder or other. `modified` is in UTC. A server without MLSD gives only its local "
+        "time, to the minute or day, for folders, and for files too if it lacks MDTM.",
+    )
+    get: RemoteFile | None = Field(None, description="A file. The output is a reference.")
+    put: RemoteFile | None = Field(
+        None,
+        description="A file, in a folder that exists. It is uploaded as catchflow-KEY.part and then renamed; that "
+        "file stays if no attempt succeeds. The output is {path, size}.",
+    )
     in_place: StrictBool = Field(
         False, description="For servers that allow no renaming of a finished upload."
     )

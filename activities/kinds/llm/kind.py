@@ -39,7 +39,22 @@ class Message(Model):
 
 
 class Llm(StepKind):
-    """Asks a language model, by the OpenAI-compatible chat protocol. The output is {text, value, usage}."""
+    """Asks a language model, and gives `{text, value, usage}`.
+
+    It speaks the OpenAI-compatible chat protocol, without streaming or tools. `usage` has `prompt_tokens`,
+    `completion_tokens` and `total_tokens`, summed over the step's attempts; `attempt_history` has each
+    one's own. A `cost` is charged for each attempt, so write it over `output.usage` alone.
+
+    These errors are retried: `rate_limited`, after the wait that the provider asks for; `schema_mismatch`;
+    `unexpected_answer`, for no text; and `server_error`, for any 5xx or an error inside a 200.
+
+    These are not: `quota_exhausted`, for credit, a spending limit or a daily quota; `prompt_too_long`, for
+    the model's context or a whole minute's tokens; `refused`, by the model or a content filter; and
+    `cut_off`. For `cut_off` and `schema_mismatch`, the error's `body.text` has what the model wrote.
+
+    The codes follow the errors of OpenAI, Azure OpenAI, Anthropic, Gemini, OpenRouter, vLLM and llama.cpp.
+    A refusal in plain words, which the provider doesn't mark as one, is an answer like any other.
+    """
 
     schemes = ("https", "http")
     default_timeout = 120
@@ -54,9 +69,12 @@ class Llm(StepKind):
     schema_: Templated[Schema] | None = Field(
         None,
         alias="schema",
-        description="A JSON Schema. The answer must fit it, and is the output's `value`.",
+        description="A JSON Schema. The answer must fit it, and is the output's `value`. It is added to the "
+        "instructions, and an object's is also sent as `response_format`.",
     )
-    max_tokens: Templated[Annotated[StrictInt, Field(ge=1)]] | None = None
+    max_tokens: Templated[Annotated[StrictInt, Field(ge=1)]] | None = Field(
+        None, description="A model that asks for `max_completion_tokens` gets it under that name."
+    )
     temperature: Templated[Annotated[float, Field(ge=0)]] | None = None
     options: Templated[Annotated[Object, AfterValidator(_options)]] = Field(
         {}, description="Further fields of the request. Null leaves one out."

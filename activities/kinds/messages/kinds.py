@@ -62,21 +62,40 @@ class Message(StepKind):
 
 
 class Email(Message):
-    """A mail, sent over SMTP."""
+    """Sends a mail, and gives `{message_id, refused}`.
+
+    smtps:// has TLS from the start, on port 465. smtp:// uses STARTTLS whenever the server offers it, on
+    port 587 with a login and 25 without. Certificates are always verified. Every attempt has the same
+    Message-ID. A temporary (4xx) reply is a `server_error`.
+
+    If a recipient is refused, nobody gets the mail. An alert is the exception: it goes to those who were
+    accepted, and the others are logged and listed under `refused`.
+    """
 
     schemes = ("smtp", "smtps")
     markup_fields = ("html",)
 
     connection: Name
-    to: Mailboxes
+    to: Mailboxes = Field(
+        description="One address, or a list of up to 100. Text with two addresses in it is refused."
+    )
     cc: Mailboxes = []
     bcc: Mailboxes = []
     sender: Mailbox | None = Field(None, alias="from", description="By default the connection's `from`.")
     reply_to: Mailbox | None = None
-    subject: Text | None = None
+    subject: Text | None = Field(None, description="One line, cut at 250 characters.")
     body: Text | None = Field(None, description="Plain text. By default the text of `html`.")
-    html: MarkupText | None = Field(None, description="What expressions put into it stays text.")
-    attachments: Templated[OneOrMany[Stored]] = []
+    html: MarkupText | None = Field(
+        None,
+        description="HTML, in which what expressions give stays text. A value is escaped in text and in an "
+        "attribute's quotes. At the start of `href`, `src` and the like it is a URL, and any but "
+        "http, https, mailto, tel and cid becomes about:blank; later in the URL it is "
+        "percent-encoded. In a style it is reduced to letters, digits, spaces and #%.,-_. Elsewhere "
+        "in a tag, in `onclick` and the like, or in a script, an expression is refused at load.",
+    )
+    attachments: Templated[OneOrMany[Stored]] = Field(
+        [], description="References or paths of stored files, 100 MiB in all."
+    )
 
     @model_validator(mode="after")
     def _has_recipient(self) -> Self:
@@ -124,11 +143,20 @@ class Chat(Message):
 
 
 class Slack(Chat):
-    """A message to a Slack channel's webhook."""
+    """Posts to a Slack webhook, and gives `{status}`.
+
+    The title is shown as written, and is cut at 150 characters.
+    """
 
     markup_fields = ("text",)
 
-    text: MarkupText | None = Field(None, description="Your words may use Slack's markup. Data stays text.")
+    text: MarkupText | None = Field(
+        None,
+        description="Cut at 3,000 characters. Your words may use Slack's markup, such as *bold*, <URL|label> and "
+        "<!here>, while data never formats or mentions. Slack has no escape for *, _, ~ and `, so "
+        "beside your markup they become look-alikes in data, except a _ inside a word. Values in "
+        "links are treated as in HTML mail.",
+    )
 
     async def perform(self, attempt: AttemptContext) -> Json:
         from catchflow.activities.kinds.messages.slack import perform
@@ -137,7 +165,11 @@ class Slack(Chat):
 
 
 class Discord(Chat):
-    """A message to a Discord channel's webhook. It is shown as plain text, and mentions nobody."""
+    """Posts to a Discord webhook, and gives `{status}`.
+
+    It is shown as plain text, and mentions nobody. The title is cut at 256 characters, and the text at
+    4,096.
+    """
 
     async def perform(self, attempt: AttemptContext) -> Json:
         from catchflow.activities.kinds.messages.discord import perform

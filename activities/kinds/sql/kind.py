@@ -51,18 +51,49 @@ Values = Annotated[
 
 
 class Sql(StepKind):
-    """One statement, in one transaction, on PostgreSQL or SQLite."""
+    """Runs one statement on PostgreSQL or SQLite, and gives `{rows}` or `{count}`.
+
+    `begin`, `commit`, `copy`, `attach` and `vacuum` are refused. The default timeout starts anew after
+    every 2,000 rows.
+
+    On PostgreSQL, decimals keep every digit. Times and intervals go in as text, and come back as ISO 8601
+    to the microsecond, in the database's zone. A list is an array where the statement wants one, as in `id
+    = any(:ids)`, and otherwise JSON. Bytes come back in base64; write them with `decode(:data, 'base64')`.
+    Other types, NaN and infinities come back as text. Where PostgreSQL can't tell a parameter's type, cast
+    it: `:since::date is null`.
+
+    On SQLite, decimals are floats. One that a float would round is bound as text, which only a `text`
+    column keeps exact. Times are text, lists and mappings JSON text, and bytes come back in base64.
+
+    These errors are retried: `deadlock`, also for a serialization failure; `locked`, after PostgreSQL's
+    `lock_timeout` or 5 s of a busy SQLite file; `server_error`, for a standby or a shortage; and no answer
+    before the commit. `constraint_violation` and `bad_request` are not. The error's `body` has the
+    database's `code`, and from PostgreSQL the `table`, `column`, `constraint` and `detail`.
+
+    A worker has up to 10 transactions on a connection, and one writer on a SQLite file. Waiting for a turn
+    doesn't use up the default timeout. PostgreSQL connections stay open for a minute, and no setting or
+    temporary table carries over to the next step.
+    """
 
     schemes = ("postgresql", "postgres", "sqlite")
     error_codes = ("constraint_violation", "deadlock", "locked")
     content_field = "rows"
     knows_if_sent = True
 
-    connection: Name
-    query: Annotated[Text, AfterValidator(_query)] | None = Field(
-        None, description="A statement that only reads. The output is {rows}."
+    connection: Name = Field(
+        description="Its URL is postgresql://user:password@host:5432/name, with libpq's parameters except "
+        "`hostaddr` and `service`. ?host=/run/postgresql is a socket, which the host policy takes for "
+        "localhost. Or it is sqlite:///shop.db in the project, or sqlite:////var/lib/shop.db; "
+        "`execute` creates the file and enforces foreign keys."
     )
-    execute: Text | None = Field(None, description="A statement that writes. The output is {count}.")
+    query: Annotated[Text, AfterValidator(_query)] | None = Field(
+        None,
+        description="A statement that only reads, in a transaction that is never committed. The output is {rows}, "
+        "each a mapping by column.",
+    )
+    execute: Text | None = Field(
+        None, description="A statement that writes. The output is {count}, with `rows` if it has `returning`."
+    )
     with_: Templated[Values] = Field(
         {}, alias="with", description="The value of each :name. With a list, `execute` runs for each entry."
     )

@@ -39,16 +39,31 @@ Encoding = Annotated[str | None, Field(description="Of text that is not UTF-8, s
 
 
 class File(Content):
-    """Reads, writes, lists or deletes files in the object store."""
+    """Reads, writes, lists or deletes files in the object store.
+
+    Paths are relative, with no `.`, `..` or empty part, and have 800 bytes at most, 240 in one part. A step
+    that would write `secrets.NAME` to the store is refused.
+    """
 
     knows_if_sent = True
 
-    read: Stored | None = None
+    read: Stored | None = Field(None, description="A path or a reference. The output is the content.")
     as_: Literal["text", "json", "base64"] = Field("text", alias="as")
     encoding: Encoding = None
-    write: FilePath | None = None
-    list_: Templated[Annotated[Text, AfterValidator(_folder)]] | None = Field(None, alias="list")
-    delete: FilePath | None = None
+    write: FilePath | None = Field(
+        None,
+        description="A path. The file is replaced in one move, under files/ in the store. The output is a "
+        "reference.",
+    )
+    list_: Templated[Annotated[Text, AfterValidator(_folder)]] | None = Field(
+        None,
+        alias="list",
+        description='A folder, or "" for all. The output is a reference with `modified` for each file below it, '
+        "at any depth, by path.",
+    )
+    delete: FilePath | None = Field(
+        None, description="A path. The output is {path}, whether or not the file was there."
+    )
 
     @model_validator(mode="after")
     def _one_operation(self) -> Self:
@@ -67,7 +82,10 @@ class File(Content):
 
 
 class Attachment(Content):
-    """Keeps a download, or bytes of the flow's, with the run, and gives a reference to them."""
+    """Stores a download with the run, and gives a reference.
+
+    It also takes bytes from the flow. They are kept byte for byte, until `catchflow gc` finds the run gone.
+    """
 
     schemes = ("http", "https")
     knows_if_sent = True
@@ -99,20 +117,57 @@ class Attachment(Content):
 
 
 class Dataset(StepKind):
-    """Appends rows to a dataset, reads the rows of a dataset or a file, or exports a dataset to a file."""
+    """Appends, reads or exports rows.
+
+    Each append is one object under datasets/NAME/ in the store, so any number of runs can append at once.
+    Rows come back in the order of their appends, by the workers' clocks. A read fetches the start of every
+    append, so prefer few large ones. A read or an export handles 100 MiB at most; beyond that, page with
+    `offset` and `limit` once the appends have ended. To drop a dataset, delete its folder.
+
+    In a CSV file every cell is text. A byte order mark, line endings, empty rows and spaces outside quotes
+    are ignored, and a title above the header is skipped if an empty line follows it. Too many or too few
+    cells, broken quotes, and a repeated column or header are a `parse_error`, with the line. A full row of
+    totals or units is a row like any other.
+    """
 
     knows_if_sent = True
 
-    append: DatasetName | None = None
-    rows: Templated[OneOrMany[Templated[Object]]] | None = None
-    read: Stored | None = Field(None, description="A dataset's name, a file's path, or a reference.")
+    append: DatasetName | None = Field(
+        None,
+        description="A dataset's name. The first append creates it, even with no rows. The output is {appended}.",
+    )
+    rows: Templated[OneOrMany[Templated[Object]]] | None = Field(
+        None, description="One mapping or a list of them. Values keep their JSON types."
+    )
+    read: Stored | None = Field(
+        None,
+        description="A dataset's name, a file's path (with a dot or a slash in it), or a reference. The output is "
+        "{rows, total}. A dataset with no append yet is `not_found`.",
+    )
     offset: Templated[Annotated[StrictInt, Field(ge=0)]] = 0
     limit: Templated[Annotated[StrictInt, Field(ge=0)]] | None = None
-    export: DatasetName | None = None
-    to: FilePath | None = None
-    columns: Templated[Annotated[list[Text], Field(min_length=1)]] | None = None
+    export: DatasetName | None = Field(
+        None,
+        description="A dataset's name. The output is a reference with the count of `rows`. CSV is UTF-8 with a "
+        "byte order mark, with text in quotes and lists and mappings as JSON. Text that a spreadsheet "
+        "would run as a formula, such as =A1, gets an apostrophe before it, which `read` takes off. A "
+        "spreadsheet may still show 007 as 7, unless that column is imported as text.",
+    )
+    to: FilePath | None = Field(
+        None, description="The file to export to, ending in .csv, .tsv, .jsonl or .ndjson."
+    )
+    columns: Templated[Annotated[list[Text], Field(min_length=1)]] | None = Field(
+        None,
+        description="Only these. A field that a row lacks is null, but a misspelling is refused. In a file, the "
+        "header is looked for in the first 50 rows, in any order and letter case; a column spelt "
+        "exactly as you give it wins.",
+    )
     format: TableFormat | None = Field(None, description="By default the file's ending tells.")
-    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = Field(
+        None,
+        description="By default a comma, semicolon, tab or bar is detected, as is a `sep=;` line. Give it if two "
+        "fit equally.",
+    )
     encoding: Encoding = None
 
     @model_validator(mode="after")

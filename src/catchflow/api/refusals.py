@@ -57,7 +57,22 @@ class Reason(TypedDict):
 
 
 class Refused(TypedDict):
-    """The body of every error."""
+    """The body of every error. Its `code` depends on the status:
+
+    - 400: `bad_request`.
+    - 401: `unauthorized`, `bad_signature`.
+    - 403: `forbidden` for the token's role, `foreign_host` for the Host header, `cross_site` for another
+      site's request.
+    - 404: `not_found`.
+    - 409: `key_reused`, `already_resumed` and `being_replayed`, where `run` names the run that exists;
+      `ended`, `not_resumable`, `not_waiting`, `not_unresolved`, `not_paused`, `being_resumed` and
+      `invalid_flow`; and `repeats_writes`, where `in_doubt` and `repeated` list the writes.
+    - 413: `too_large`. 415: `not_json`.
+    - 422: `invalid_input` and `invalid_request`, where `fields` names up to 20 mistakes in a value, and
+      `too_large`. No run was started.
+    - 503: `unavailable`. Temporal, the store or a worker did not answer. A start may have gone through, so
+      repeat it under its key.
+    """
 
     error: Reason
 

@@ -59,7 +59,11 @@ class Correcting(Signed):
 
 
 class Accepted(TypedDict):
-    """A run that has been started, and where to read its record."""
+    """A run that has been started, and where to read its record.
+
+    With `?wait=true` the answer is instead 200 and the run's record, once it has ended. After `timeout`
+    seconds, or if the server stops, it is 202 after all, and the run goes on.
+    """
 
     id: str
     url: str

@@ -107,8 +107,9 @@ task_queue = click.option(
     "--task-queue",
     default=TASK_QUEUE,
     envvar="CATCHFLOW_TASK_QUEUE",
+    show_envvar=True,
     show_default=True,
-    help="Each project in a namespace has its own.",
+    help="The project's task queue. Give each project in a namespace its own.",
 )
 task_queue_filter = click.option(
     "--task-queue", metavar="NAME", help="Only runs of this project.  [default: the whole namespace]"

@@ -35,7 +35,7 @@ def _option(
     name: str, make: Callable[..., options.Decorator] = click.option, **settings: Any
 ) -> options.Decorator:
     variable = f"CATCHFLOW_{name.upper().replace('-', '_')}"
-    return make(f"--{name}", envvar=variable, show_default=True, **settings)
+    return make(f"--{name}", envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
 _OPTIONS = (

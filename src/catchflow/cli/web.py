@@ -24,11 +24,18 @@ _OPTIONS = (
         "--host",
         default="127.0.0.1",
         envvar="CATCHFLOW_HOST",
+        show_envvar=True,
         show_default=True,
         help="The address to listen on. Any but loopback needs CATCHFLOW_OPERATOR_TOKENS.",
     ),
     click.option(
-        "--port", type=click.IntRange(0, 65535), default=8080, envvar="CATCHFLOW_PORT", show_default=True
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=8080,
+        envvar="CATCHFLOW_PORT",
+        show_envvar=True,
+        show_default=True,
+        help="0 picks a free one.",
     ),
     click.option(
         "--allow-host",
@@ -36,6 +43,7 @@ _OPTIONS = (
         metavar="NAME",
         multiple=True,
         envvar="CATCHFLOW_ALLOWED_HOSTS",
+        show_envvar=True,
         help="A host name that callers reach this server by. May be repeated.",
     ),
     click.option(
@@ -44,6 +52,7 @@ _OPTIONS = (
         type=click.FloatRange(0.001, 100),
         default=MAX_BODY_BYTES // 2**20,
         envvar="CATCHFLOW_MAX_BODY",
+        show_envvar=True,
         show_default=True,
         help="The largest request, in MiB. Uploads may be 100.",
     ),

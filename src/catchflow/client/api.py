@@ -53,7 +53,12 @@ from catchflow.temporal.statuses import is_open
 
 @dataclass(frozen=True)
 class Client:
-    """Starts, inspects and recovers runs. Get one from `catchflow.connect()`."""
+    """Starts, inspects and recovers runs. Get one from `catchflow.connect()`.
+
+    Results are TypedDicts, which `catchflow.client` exports. A failed run is a record, not an exception.
+    What can't be done raises CatchflowError or a subclass. If Temporal fails once you are connected, its
+    SDK's RPCError passes through.
+    """
 
     cluster: Cluster
 
@@ -67,7 +72,10 @@ class Client:
         task_queue: str = TASK_QUEUE,
         dry_run: bool = False,
     ) -> str:
-        """Start a run on a deployment's workers, and return its id. The same id never starts twice."""
+        """Start a run on a deployment's workers, and return its id. The same id never starts twice.
+
+        Input that doesn't fit the flow's `inputs` fails the run.
+        """
         run_id, _ = await self.start_once(
             flow, input, id=id, submission=submission, task_queue=task_queue, dry_run=dry_run
         )

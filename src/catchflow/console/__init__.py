@@ -1,4 +1,16 @@
-"""The web console: pages rendered on the server, behind the API's access rules."""
+"""The web console: pages rendered on the server, behind the API's access rules.
+
+It loads nothing from the internet, follows the system's light or dark setting, fits a phone, and works by
+keyboard. Data from runs is always shown as text. Lists, figures and banners cover the server's task queue,
+and any run of the namespace can be opened by its id. Whatever is cut off says so on its page.
+
+A run's page refreshes every second until the run ends, and the dashboard every ten; typing, ticks and the
+focus stay where they are. Times are in the browser's zone. Without JavaScript, pages don't refresh and
+times are in UTC.
+
+A form that is sent after its session has ended is kept, up to 1 MiB, until its sender has signed in again.
+A run's diagram is of the flow as that run has it; runs of 0.3.0 and earlier have none.
+"""
 
 from pathlib import Path
 

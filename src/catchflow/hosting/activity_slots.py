@@ -2,6 +2,10 @@
 
 The SDK's shutdown cancels its open polls. If Temporal has just answered one, it counts the attempt as
 started, and a write that was never sent ends up in doubt.
+
+So before it drains, a worker asks for no more activities, and waits until its open polls are answered or it
+has been without a new one for 3 s. Only a task that comes in the very moment after such a lull is lost. Its
+run waits for the worker timeout, and goes on with no write in doubt.
 """
 
 import asyncio

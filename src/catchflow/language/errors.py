@@ -36,7 +36,13 @@ class ErrorSummary(TypedDict):
 
 
 class Error(ErrorSummary):
-    """An error as rules, records and alerts have it. It is a stored format, checked when it is read."""
+    """An error as rules, records and alerts have it. It is a stored format, checked when it is read.
+
+    `step`, `name` and `flow` say which step failed, even deep in a subflow, and `path` how the run got
+    there. `body` and `input` are the answer and the request, without secrets and cut at 2 KB. `retryable`
+    tells whether the `standard` policy retries it. The category `partial` means that some of a loop's items
+    failed.
+    """
 
     # Where it happened. These are null until the engine has placed it.
     step: str | None

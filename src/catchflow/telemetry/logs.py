@@ -1,4 +1,11 @@
-"""Logs as one JSON object a line, with an entry for each attempt and each run."""
+"""Logs as one JSON object a line, with an entry for each attempt and each run.
+
+Each line has `time`, `level`, `event`, `message` and `logger`, and libraries' warnings take the same form.
+`attempt_succeeded` adds `run`, `flow`, `step`, `path`, `kind`, `attempt`, `seconds` and, with tracing,
+`trace_id`. `attempt_failed` also adds `error` and `retry_in`, which is null after the last attempt.
+`run_ended` adds `run`, `flow`, `status`, `role`, `parent` and `seconds`, and for a failure `step`, `path`
+and `error`.
+"""
 
 import logging
 from collections.abc import Callable

@@ -1,4 +1,10 @@
-"""Prometheus counters and histograms of what this process has done."""
+"""Prometheus counters and histograms of what this process has done.
+
+Runs include subflows, on-error runs and terminated runs, but not dry runs. Only steps that do I/O have step
+metrics. Temporal's replay counts nothing. An attempt counts when it is really made, so a read that is
+repeated after a crash counts twice, and an attempt whose worker was killed doesn't count. A run's end
+counts twice only if one worker reached it without recording it, and another reached it again.
+"""
 
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -60,14 +66,41 @@ class Metrics:
             name = f"catchflow_{name}_duration_seconds"
             return _Bounded(Histogram(name, meaning, labels, registry=registry, buckets=list(buckets)))
 
-        self._runs = counter("runs", "Runs that have ended.", "flow", "status")
+        self._runs = counter(
+            "runs", "Runs that have ended, with subflows and on-error runs but no dry runs.", "flow", "status"
+        )
         self._run_errors = counter("run_errors", "Failed runs, by their error.", "flow", "type", "code")
-        self._run_seconds = seconds("run", "From a run's start to its end.", _RUN_BUCKETS, "flow")
-        self._attempt_seconds = seconds("step", "One attempt.", _ATTEMPT_BUCKETS, "flow", "step", "kind")
-        self._step_errors = counter("step_errors", "Failed attempts.", "flow", "step", "type", "code")
-        self._retries = counter("step_retries", "Attempts after the first.", "flow", "step", "result")
-        self._notifications = counter("notifications", "Attempts to notify.", "notifier", "result")
-        self._triggers = counter("triggers", "What triggers have met.", "flow", "trigger", "result")
+        self._run_seconds = seconds(
+            "run", "From a run's start to its end, waits included.", _RUN_BUCKETS, "flow"
+        )
+        self._attempt_seconds = seconds(
+            "step", "One attempt of a step that does I/O.", _ATTEMPT_BUCKETS, "flow", "step", "kind"
+        )
+        self._step_errors = counter(
+            "step_errors",
+            "Failed attempts, including those that were then retried or handled.",
+            "flow",
+            "step",
+            "type",
+            "code",
+        )
+        self._retries = counter(
+            "step_retries", "Attempts after the first: succeeded or failed.", "flow", "step", "result"
+        )
+        self._notifications = counter(
+            "notifications",
+            "Attempts of notifiers, owner mails and approval notices: delivered, retrying or undelivered.",
+            "notifier",
+            "result",
+        )
+        self._triggers = counter(
+            "triggers",
+            "Deliveries and messages: accepted (repeats too), ignored by `if`, bad_input or bad_signature. "
+            "unavailable is a 503, a held delivery, or a failure to consume a queue or to set up a schedule.",
+            "flow",
+            "trigger",
+            "result",
+        )
         for notifier in NOTIFIERS:
             for result in ("delivered", "retrying", "undelivered"):
                 self._notifications.of(notifier, result)

@@ -1,4 +1,10 @@
-"""OpenTelemetry spans. Their ids follow from run ids, so no trace context has to travel in histories."""
+"""OpenTelemetry spans. Their ids follow from run ids, so no trace context has to travel in histories.
+
+The API request, webhook or queue message that starts a run has a `start` span, on which a caller's
+`traceparent` becomes a link. Runs that a schedule, a command or another Temporal client starts have none. A
+run's span is sent when the run ends, so until then a viewer shows its attempts without their parent. AMQP
+messages carry no trace.
+"""
 
 import secrets
 import time

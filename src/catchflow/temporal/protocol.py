@@ -1,4 +1,29 @@
-"""The names and messages that workflows, activities and clients agree on. They are stored in histories."""
+"""The names and messages that workflows, activities and clients agree on. They are stored in histories.
+
+Besides runs, there are these types of workflow:
+
+- `catchflow:keeper` holds one piece of shared state: a circuit, a rate limit, a set of slots, a credit
+  account, a project's variables, or a flow's penalty points, alert groups or last success. It is changed by
+  updates, publishes a summary in its memo, continues as new every 1,000 events, and ends after an hour of
+  holding nothing.
+- `catchflow:dead-letters` holds up to 500 dead letters until the last has left, and `catchflow:discard` is
+  one discard. Each replay or discard takes the holder's next numbered turn as its id, so no two have one
+  letter.
+- `catchflow:inbox` holds a run's events. Its id comes from the run's salt, so subflows, successors and
+  replays share it. Senders read its schemas and secret from its first argument, with no worker. A step
+  claims an event there, and sends a receipt in the report that has its output. It closes when the run
+  completes, or within a day of Temporal no longer having the run or its dead letters.
+- `catchflow:aftermath` is the end of a run that Temporal cut off.
+- `catchflow:watched` is the alert and the incident of one watched failure. For a stuck workflow it stays
+  open until that goes on.
+- `catchflow:plan` is a command's question for a deployment's definition of a flow.
+- `catchflow:dismissal` has in its memo who gave up which runs, 500 at most.
+- `catchflow:late-report` is one late report, and `catchflow:upgrade` the lock on a run that is being
+  carried on.
+- `catchflow:held-webhook`, `catchflow:signed-out` and `catchflow:watch` record a delivery that waits for
+  its flow, a console session that has ended, and when a watch began. They are on the task queue
+  `<task queue>-records`, which nobody serves.
+"""
 
 from temporalio.common import SearchAttributeKey
 

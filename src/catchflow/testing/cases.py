@@ -24,7 +24,11 @@ class MockedError(Model):
 
 
 class Answer(Model):
-    """What one attempt of a step meets."""
+    """What one attempt of a step meets.
+
+    The step's `accept` and `expect` apply to an HTTP response, as does `as` to a body that is text. Its
+    headers give `links` and `cookies`.
+    """
 
     status: Annotated[StrictInt, Field(ge=100, le=599)] = 200
     headers: dict[str, Text] = {}
@@ -96,7 +100,11 @@ class Case(Model):
     name: Text = "the case"
     input: Json = None
     submission: Object | None = None
-    now: Moment | None = Field(None, description="When the run starts. Only its waits move the clock.")
+    now: Moment | None = Field(
+        None,
+        description="When the run starts, for `now()` and `run.started_at`. Only its waits move the clock, and "
+        "they count towards a variable's `ttl`.",
+    )
     variables: Object = Field({}, description="The values of variables when the run starts.")
     mocks: dict[str, Answers] = Field(
         {}, description="By step id, `id[N]` for one item, or path. The last repeats."

@@ -1,4 +1,11 @@
-"""The RabbitMQ trigger. A message is acknowledged only once Temporal has its run, or its dead letter."""
+"""The RabbitMQ trigger. A message is acknowledged only once Temporal has its run, or its dead letter.
+
+A queue that doesn't exist is declared as durable, and each server starts a queue's runs in the queue's
+order. If the broker is away or the queue is deleted, it tries again every 10 s at most. While Temporal or
+the store is away, the message is held unacknowledged. Once a quorum queue has had it back 10 times in such
+an outage, a fresh copy replaces it at the end of the queue, so that the default `x-delivery-limit` of 20
+never drops it.
+"""
 
 import asyncio
 from contextlib import suppress

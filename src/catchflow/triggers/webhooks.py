@@ -1,4 +1,9 @@
-"""Starts one run per webhook delivery, however often it is sent. One that can't run yet is held until it can."""
+"""Starts one run per webhook delivery, however often it is sent. One that can't run yet is held until it can.
+
+While a flow is paused or has mistakes, its deliveries are held. Headers whose names suggest a credential
+are not kept with them, unless the trigger names them. If a save makes the flow's `triggers` unreadable,
+`dev` checks signatures with those that it last read.
+"""
 
 import asyncio
 import logging

@@ -49,7 +49,12 @@ async def send_event(
 async def call_back(
     request: Request, deployment: Deployed, event: str, token: str, idempotency_key: _Key = None
 ) -> Response:
-    """What `callback_url()` gives. The body is the event's data: JSON, a form, or text."""
+    """What `callback_url()` gives. The body is the event's data: JSON, a form, or text.
+
+    It answers 202 if the event is accepted, now or earlier, and 404 for no such URL. It answers 410 once
+    the run has completed or has left Temporal's retention, 413 or 429 past a limit, and 422 if the data
+    doesn't fit the schema.
+    """
     data = _data(await request.body(), request.headers.get("content-type", ""))
     await events.call_back(deployment.client.cluster.temporal, event, token, data, idempotency_key)
     return answer(CalledBack(event=event), 202)

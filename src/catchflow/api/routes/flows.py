@@ -70,6 +70,8 @@ async def start_run(
     """Starts a run.
 
     Bad input starts nothing. A request that is repeated under its `Idempotency-Key` gets the first one's run.
+
+    A dry run doesn't use up the real run's key, and once ended is left out of its submission.
     """
     started = await deployment.start(
         name, start.input, start.submission, key=("api", key) if key else None, dry_run=start.dry_run

@@ -63,7 +63,10 @@ async def resume_incident(
     id: str,
     resume: Annotated[ResumeIncident, Body(default_factory=ResumeIncident)],
 ) -> Response:
-    """Tries one run, then resumes the rest. With `wait`, answers 200 once all are started or it has stopped."""
+    """Tries one run, then resumes the rest. With `wait`, answers 200 once all are started or it has stopped.
+
+    It goes on in the background. If the server stops, what it had not started is still in the incident.
+    """
     resumes = deployment.incident_resumes
     if not await deployment.resume_incident(id, resume.author(request), resume.repeat_writes, resume.rate):
         raise Refusal(409, "being_resumed", f"{id} is being resumed already. See /api/incidents/{id}/resume.")

@@ -88,6 +88,15 @@ _Verdict = Annotated[Verdict, Body(default_factory=Verdict)]
 
 @router.get("/runs", response_model=RunPage)
 async def list_runs(deployment: Deployed, filters: Annotated[Filters, Query()]) -> Response:
+    """Lists runs: those still going, then the last to end.
+
+    A page may be short or empty, so go on until `next_page_token` is null. The list lags a moment behind
+    the runs. Without `task_queue` it has the whole namespace, with other applications' workflows. `since`
+    and `until` are a time, or how long ago, such as `2h`.
+
+    Where Catchflow's search attributes are not registered, filters work by looking through the runs, and a
+    submission is looked for among the newest 5,000 or so.
+    """
     return answer(await deployment.client.runs(**dict(filters)))
 
 
@@ -165,4 +174,11 @@ async def reject(request: Request, deployment: Deployed, id: str, verdict: _Verd
 
 @router.get("/submissions/{id:path}", response_model=SubmissionRecord)
 async def get_submission(deployment: Deployed, id: str) -> Response:
+    """Gives a submission's state and its runs.
+
+    The state is `halted` while any run is an unresolved failure, even if a later one has completed.
+    Otherwise it is the first of `paused`, `waiting`, `running`, `cancelled`, `completed_with_errors` and
+    `completed` that fits an open run, or the newest run of a flow. A dismissed or rejected run counts as
+    cancelled. Only runs that Temporal still retains count.
+    """
     return answer(await deployment.client.submission(id))

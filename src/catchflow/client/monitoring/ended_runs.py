@@ -1,4 +1,8 @@
-"""Keeps what lists say of ended runs, so that statistics cost two visibility calls once they have been read."""
+"""Keeps what lists say of ended runs, so that statistics cost two visibility calls once they have been read.
+
+The dashboard goes by the newest 50,000. They are read once, at up to 5,000 a second. After that, a load of
+the dashboard makes seven visibility calls, of the ten a second that Temporal allows by default.
+"""
 
 import asyncio
 import time

@@ -36,14 +36,37 @@ class Gauges:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"catchflow_{name}", meaning, labels, registry=registry)
 
-        self._pollers = gauge("pollers", "Workers that have polled lately.", "task_queue")
+        self._pollers = gauge(
+            "pollers", f"Workers that have polled within {_POLLER_SECONDS} s.", "task_queue"
+        )
         self._backlog = gauge("backlog_age_seconds", "The wait of the oldest workflow task.", "task_queue")
-        self._circuits = gauge("circuit_open", "1 unless the circuit is closed.", "task_queue", "circuit")
-        self._letters = gauge("dead_letters", "Dead letters that wait.", "task_queue", "flow", "kind")
-        self._capped = gauge("dead_letters_capped", "1 if there are more than were counted.", "task_queue")
+        self._circuits = gauge(
+            "circuit_open",
+            f"1 unless the circuit is closed, for up to {_MAX_CIRCUITS}.",
+            "task_queue",
+            "circuit",
+        )
+        self._letters = gauge(
+            "dead_letters",
+            "Dead letters that wait: item, notification or message.",
+            "task_queue",
+            "flow",
+            "kind",
+        )
+        self._capped = gauge(
+            "dead_letters_capped",
+            f"1 if only the newest {MAX_HOLDERS} groups were counted. "
+            "A group is up to 500 items of one loop, one alert or one message.",
+            "task_queue",
+        )
         self._held = gauge("held_webhooks", "Deliveries that wait for their flow.", "task_queue")
         self._dropped = gauge(
-            "dropped_firings", "Firings that started no run.", "task_queue", "flow", "reason"
+            "dropped_firings",
+            "Firings since the schedule was made that were skipped for an overlap, or missed while "
+            f"Temporal was down, for up to {_MAX_SCHEDULES} schedules.",
+            "task_queue",
+            "flow",
+            "reason",
         )
         self._dropped_before: dict[tuple[str, str], int] = {}
         self._reading: asyncio.Task[None] | None = None

@@ -2,6 +2,19 @@
 
 Such a run is reset to its first task. Temporal ends the old execution and begins a new one in one move, with the
 same id and arguments, and the new one's first segment reads how far the old one had got.
+
+Each new `worker`, `serve` or `dev` looks on its own task queue, and on those that the project's commands
+have left behind. A run goes on with what it had: the time left of a wait or a timeout, its attempts and
+idempotency key, an approval's expiry, the items that had not ended, its subflow, its place in the queue for
+a slot, and the steps left of its clean-up. Approvers are not told again.
+
+- Until a run is carried on, `approve` and `reject` get no answer, and workers log its workflow tasks as
+  failed.
+- Lists give the time at which it was carried on as its start. Its record keeps the true one, though its
+  steps' times may differ a little from what the old version showed.
+- A run that is paused in Temporal is carried on after it is unpaused. One whose subflow was first taken up
+  by a new worker is carried on after that subflow has ended.
+- A subflow that is carried on no longer counts against its own flow's `concurrency`.
 """
 
 import asyncio

@@ -150,7 +150,23 @@ class Advice(TypedDict):
 
 
 class RunRecord(TypedDict):
-    """All that is shown of a run: its status, input, output, error and steps."""
+    """All that is reported of a run. Times are in UTC, and credentials are masked.
+
+    - `input`, `submission` and `output` are whole, however large. `url` leads to the console, or else to
+      Temporal's UI.
+    - `error` is what stopped the run, and `cleanup_errors` are the failures of its `compensate` and
+      `finally` steps.
+    - `steps` are those that it reached outside loops, each with the start of its input and output. A loop
+      has its first 100 `failures` and `handled` errors, and counts all under `causes` and `inner`. A group
+      has the steps of its latest attempt, and the errors of earlier ones.
+    - `on_failure` lists the on-error runs that it and its subflows started.
+    - `approvals`, `events` and `retrying` are what it waits for, and `decisions` the approvals that were
+      decided.
+    - `repairs` says who resumed, replayed or hurried it, and `advice` has the commands that can work now.
+    - `cost` covers its steps, the runs that it resumes, and the subflows that it waited for unless they
+      were cancelled.
+    - `resumed_from`, `resumed_by`, `parent` and `detached` are related runs.
+    """
 
     id: str
     flow: str

@@ -1,4 +1,9 @@
-"""Copies an unresolved run to the object store, with all that a resume of it reads."""
+"""Copies an unresolved run to the object store, with all that a resume of it reads.
+
+Workers begin a run's copy within 20 s of its failure, and work through a burst at a tenth of their time.
+When they start, they copy the runs of older releases. `run` and `resume` copy their own, and `gc` whatever
+is left, as does `incidents` on an embedded server with no worker.
+"""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Arithmetic in expressions. It is decimal and exact, so 4.35 * 100 is 435 and 1 / 3 * 3 is 1."""
+"""Arithmetic in expressions. It is decimal and exact, so 4.35 * 100 is 435 and 1 / 3 * 3 is 1.
+
+A result has no zeros to spare. One that never ends stays exact inside its expression, and is then written
+as the nearest float, or from a billion up with six places. Numbers have 4,096 bits at most.
+"""
 
 import math
 import operator

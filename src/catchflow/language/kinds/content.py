@@ -33,7 +33,10 @@ FilePath = Templated[Annotated[Text, AfterValidator(inside_store)]]
 
 
 class Reference(Model):
-    """A file of the store, by its `path`, or an attachment of a run, by its `id`."""
+    """A file of the store, by its `path`, or an attachment of a run, by its `id`.
+
+    It also has the file's `size`. It never reaches payloads or the parts of datasets.
+    """
 
     # Listings add fields, and their entries are references too.
     model_config = ConfigDict(extra="ignore")
@@ -57,10 +60,14 @@ Stored = Templated[Annotated[Reference, OrText("path")]]
 class Content(StepKind):
     """A step that can carry bytes."""
 
-    json_: Json = Field(None, alias="json")
-    body: Text | None = None
-    body_base64: str | None = Field(None, description="Bytes, as a binary response gives them.")
-    attachment: Stored | None = Field(None, description="A reference, or the path of a stored file.")
+    json_: Json = Field(None, alias="json", description="A body of JSON.")
+    body: Text | None = Field(
+        None,
+        description="A body of text. It is written in the encoding that its content type or XML prolog declares, "
+        "or else in UTF-8. A character that the encoding lacks is `invalid_input`.",
+    )
+    body_base64: str | None = Field(None, description="A body of bytes, as a binary response gives them.")
+    attachment: Stored | None = Field(None, description="A body from the store: a reference or a path.")
 
     def need_body(self) -> None:
         """Require one body. Null is refused where it would silently stand for an empty file."""

@@ -126,4 +126,8 @@ class AttemptContext(ConnectionContext, Protocol):
         """Give a context for a request that prepares the step's own, such as a login. It is never in doubt."""
 
     async def delegate(self, kind: str, fields: Object) -> Json:
-        """Perform a step of another kind as part of this attempt, and return its output. Raises StepError."""
+        """Perform a step of another kind as part of this attempt, and return its output. Raises StepError.
+
+        With `http` come the connection's login, the host policy, proxies, the idempotency key and the usual
+        errors.
+        """

@@ -77,7 +77,10 @@ class StepKind(Model):
 
     @abstractmethod
     async def perform(self, attempt: "AttemptContext") -> Json:
-        """Make one attempt, and return the step's output or raise StepError. The fields have their values."""
+        """Make one attempt, and return the step's output or raise StepError. The fields have their values.
+
+        Any other exception is an `internal_error`, which stops the run.
+        """
 
     def effect(self, project: LoadContext) -> Effect:
         """Say whether the step changes anything. It is asked at load: if an expression hides it, say `write`."""

@@ -67,6 +67,8 @@ class TriggerKind(Model):
         """Take messages until cancelled. If it returns or raises, it is called again after a delay.
 
         Acknowledge a message only once `trigger.start` or `trigger.keep` has returned.
+
+        The delays are 0.5 s, 1 s, 2 s, 5 s and then 10 s. Several servers may listen at once.
         """
 
     def mistakes(self, project: LoadContext) -> Iterable[Mistake]:

@@ -1,6 +1,8 @@
 """Changes one key in the text of a YAML or JSON file, and leaves every other character as it is.
 
 Loading and dumping the whole file would keep its comments, but not its indentation, quotes or line ends.
+
+Comments inside a replaced value move to the lines above it.
 """
 
 import io

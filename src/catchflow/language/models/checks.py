@@ -15,10 +15,17 @@ UNEXPECTED_ANSWER = "unexpected_answer"
 class Check(Model):
     """What must be true of an attempt's `output`. If it is not, the attempt has failed."""
 
-    that: Templated[StrictBool] | None = None
+    that: Templated[StrictBool] | None = Field(
+        None,
+        description="An expression that must be true. A read whose answer lacks a field that it needs fails the "
+        "check, and a write is then in doubt.",
+    )
     value: Json = Field("{{ output }}", description="What must fit `schema`.")
     schema_: Schema | None = Field(None, alias="schema")
-    code: Annotated[Text, Field(min_length=1, max_length=200)] = UNEXPECTED_ANSWER
+    code: Annotated[Text, Field(min_length=1, max_length=200)] = Field(
+        UNEXPECTED_ANSWER,
+        description="The error's code. Its type is `partner`, and it has the answer's status and body.",
+    )
     message: Text | None = None
     retryable: StrictBool | None = Field(None, description="By default for reads, and not for writes.")
 

@@ -19,7 +19,11 @@ class HeaderAuth(Model):
 
 
 class OAuth2(Model):
-    """The client credentials grant."""
+    """The client credentials grant.
+
+    The token is cached. After a 401 the request goes once more with a new one, and no retry uses a token
+    that met an error.
+    """
 
     token_url: str
     client_id: Text
@@ -46,16 +50,30 @@ class Connection(Model):
     """Where a service is and how to log in. Only workers read it, so none of it enters a run's history."""
 
     url: str = Field(
-        description="For HTTP, the base of steps' URLs and the only origin given the credentials."
+        description="The service's address. For HTTP, it is the base of steps' URLs and the only origin given the "
+        "credentials."
     )
-    headers: dict[str, Text] = {}
-    auth: Auth | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    proxy: str | None = None
-    circuit: CircuitSetting | None = None
-    rate_limit: RateLimit | None = None
+    headers: dict[str, Text] = Field({}, description="Sent with each request.")
+    auth: Auth | None = Field(None, description="One of `bearer`, `basic`, `header` and `oauth2`.")
+    ca_file: str | None = Field(
+        None,
+        description="A private certificate authority. TLS files are relative to the project, and are read again "
+        "when they change.",
+    )
+    cert_file: str | None = Field(None, description="The client's certificate.")
+    key_file: str | None = Field(
+        None, description="The client's private key. For SFTP, its passphrase is the password."
+    )
+    proxy: str | None = Field(
+        None,
+        description="An HTTP proxy. Without it, `https_proxy`, `http_proxy`, `all_proxy` and `no_proxy` apply, in "
+        "either case and as curl reads them: the scheme is optional, the default port is 1080, and "
+        "`no_proxy` takes domains and networks.",
+    )
+    circuit: CircuitSetting | None = Field(None, description="Shared by all its steps.")
+    rate_limit: RateLimit | None = Field(None, description="Shared by all its steps.")
     sender: str | None = Field(None, alias="from", description="For mail: the sender's address.")
     known_hosts: str | None = Field(None, description="For SFTP: a file of trusted host keys.")
-    host_key: str | None = Field(None, description="For SFTP: the server's public key.")
+    host_key: str | None = Field(
+        None, description="For SFTP: the server's public key. `ssh-keyscan` prints it."
+    )

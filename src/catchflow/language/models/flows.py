@@ -32,7 +32,7 @@ from catchflow.language.values import Json, Object
 MAX_CONCURRENCY = 500
 KINDS = (*ACTIONS, *CONTROL_KINDS)
 # Keys that belong to some kinds only.
-_OWNERS: dict[str, tuple[str, ...]] = {
+KEY_OWNERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("then", "else"), ("if",)),
     **dict.fromkeys(("steps", "output"), ("for_each", "repeat")),
     **dict.fromkeys(("as", "concurrency", "on_item_error", "error_budget"), ("for_each",)),
@@ -59,12 +59,31 @@ class When(Model):
 class Rule(Model):
     """What to do about a step that has failed for good."""
 
-    when: Annotated[When, OrText()] | None = None
-    steps: list["Step"] = []
-    then: Literal["stop", "continue", "abort"] | None = None
-    goto: Identifier | None = None
-    fallback: Json = None
-    cached: Timeout | None = Field(None, description="Use the last good output if it is no older than this.")
+    when: Annotated[When, OrText()] | None = Field(
+        None,
+        description="The error's `type`, `code` and `status`, or an expression. One that could never match is "
+        "refused at load: a misspelt name, a status below 300, an expression in a list, or an error "
+        "that always stops the run. The codes of `fail` steps are valid on the steps around them and "
+        "on callers, and any code is valid for a custom step.",
+    )
+    steps: list["Step"] = Field(
+        [], description="They run first. A rule with nothing else then stops the run."
+    )
+    then: Literal["stop", "continue", "abort"] | None = Field(
+        None, description="`abort` makes the error critical, so that nothing can handle it."
+    )
+    goto: Identifier | None = Field(
+        None,
+        description="Continue at a step below, in this block or one around it, but not out of a loop or a "
+        "parallel branch.",
+    )
+    fallback: Json = Field(None, description="Continue, with this as the step's output.")
+    cached: Timeout | None = Field(
+        None,
+        description="Continue with the last good output, if it is no older than this and came from the same "
+        "request with the same credentials. Otherwise the next rule is tried. If the object store is "
+        "away, the step waits for it.",
+    )
 
     @model_validator(mode="after")
     def _one_outcome(self) -> Self:
@@ -95,20 +114,30 @@ class Validate(Model):
 class Subflow(Model):
     name: FlowName
     input: Json = {}
-    wait: StrictBool = True
+    wait: StrictBool = Field(True, description="With false, the step gives the subflow's {id} at once.")
 
 
 class Approval(Model):
     message: Text
     fields: Annotated[dict[Identifier, Schema], OrModel] = Field(
-        {}, description="A JSON Schema per field of its form; required without a default."
+        {},
+        description="A JSON Schema per field of its form, required unless it has a `default`. If an expression's "
+        "value doesn't fit, the field has no default. The values are 256 KiB at most. Those that "
+        "don't fit are refused, or logged if they came by signal or update, and the run goes on "
+        "waiting.",
     )
-    notify: OneOrMany["Notifier"] = Field([], description="By default, the notifiers under `on_failure`.")
+    notify: OneOrMany["Notifier"] = Field(
+        [], description="Who is asked. By default, the flow's owner and its on-error flow."
+    )
 
 
 class ErrorBudget(Model):
-    max_errors: Annotated[StrictInt, Field(ge=0)] | None = None
-    max_rate: Share | None = None
+    max_errors: Annotated[StrictInt, Field(ge=0)] | None = Field(
+        None, description="Acts as soon as it is passed."
+    )
+    max_rate: Share | None = Field(
+        None, description="A share such as 10%. A flow's is checked after its last step."
+    )
 
 
 class Case(Model):
@@ -127,10 +156,19 @@ class Case(Model):
 class InDoubt(Model):
     """Finds out whether a write that got no answer went through. Its steps may only read."""
 
-    after: Duration = Field(5, description="Time for the other system to finish.")
-    steps: Steps
-    happened: Templated[StrictBool] = Field(description="If it doesn't hold, the write is sent again.")
-    output: Json = Field(None, description="The write's output, if it happened.")
+    after: Duration = Field(
+        5, description="Time for the other system to finish. It counts towards the retry's delay."
+    )
+    steps: Steps = Field(
+        description="The lookup. Writes, subflows, approvals, `wait_for`, `compensate`, dead letters and `cached` "
+        "rules are refused in it. Its steps have their own retries, see what the write sees, and are "
+        "not seen by later steps."
+    )
+    happened: Templated[StrictBool] = Field(
+        description="If it doesn't hold, the write is sent again. The verdict is in the run's log, and in the "
+        "attempt's `went_through`."
+    )
+    output: Json = Field(None, description="The write's output, if it happened. `expect` doesn't judge it.")
 
 
 class Branch(NamedTuple):
@@ -144,44 +182,129 @@ class Branch(NamedTuple):
 class Step(ActionKeys):
     """One step. It has exactly one kind, or only `steps`, which make it a group."""
 
-    id: Identifier | None = None
-    name: Text | None = None
-    timeout: Timeouts | None = None
-    retry: RetrySetting | None = None
-    on_error: Rules | None = None
-    compensate: list["Step"] = []
-    circuit: CircuitSetting | None = None
-    rate_limit: RateLimit | None = None
-    cost: Templated[Amount] = Field(0, description="In credits. An expression sees the step's `output`.")
-    expect: Checks = []
-    in_doubt: InDoubt | None = None
-    secret: StrictBool = Field(False, description="Mask its output in all that is shown or sent.")
+    id: Identifier | None = Field(
+        None, description="The name of its output in expressions. Its error is `<id>_error`."
+    )
+    name: Text | None = Field(None, description="A title for people.")
+    timeout: Timeouts | None = Field(
+        None,
+        description="The time for one attempt. A list gives one per attempt. Without it, most kinds have 10 s, "
+        "which start anew whenever a transfer moves bytes. An upload to the object store shows no "
+        "progress, so it gets 10 s plus a second for each 32 KiB.",
+    )
+    retry: RetrySetting | None = Field(
+        None,
+        description="A retry policy, its name, or `none`. Writing one allows a write in doubt to be sent again.",
+    )
+    on_error: Rules | None = Field(
+        None,
+        description="What to do once it has failed for good. It is `stop`, `continue`, one rule, or a list of "
+        "which the first match wins.",
+    )
+    compensate: list["Step"] = Field(
+        [], description="Steps that undo it if the run fails. They also run if the run is cancelled."
+    )
+    circuit: CircuitSetting | None = Field(None, description="Stops calling a service that keeps failing.")
+    rate_limit: RateLimit | None = Field(
+        None,
+        description="Spaces its attempts, as in `10/s`. Waiting for a turn costs neither an attempt nor any of "
+        "the timeout, and the turns of runs that end meanwhile go to those behind them. Under a limit "
+        "of 20 a second or more that is far from reached, each worker takes half a second's turns at "
+        "once. Calls may then be closer together than the even spacing, but no second has more than "
+        "the limit.",
+    )
+    cost: Templated[Amount] = Field(
+        0,
+        description="Its price in credits. A number is charged before the first attempt, once however often the "
+        "step is retried. An expression sees the step's `output`, and is charged after each answer, "
+        "even one that fails `expect`. Otherwise a cost that can't be evaluated fails the step, and "
+        "leaves a write in doubt.",
+    )
+    expect: Checks = Field([], description="Checks that its output must pass.")
+    in_doubt: InDoubt | None = Field(None, description="Finds out whether an unanswered write went through.")
+    secret: StrictBool = Field(
+        False,
+        description="Masks its output wherever it is shown. That covers the steps and subflows inside it.",
+    )
 
-    set: Json = None
-    fail: Annotated[Fail, OrText("message")] | None = None
-    validate_: Validate | None = Field(None, alias="validate")
-    wait: Annotated[Templated[Duration], OrUntil()] | None = None
-    wait_for: Annotated[WaitFor, OrText("event")] | None = None
-    log: Json = None
-    flow: Annotated[Subflow, OrText("name")] | None = None
-    approval: Annotated[Approval, OrText("message")] | None = None
-    parallel: Annotated[dict[Identifier, Steps], Field(min_length=1)] | None = None
+    set: Json = Field(None, description="Computes a value.")
+    fail: Annotated[Fail, OrText("message")] | None = Field(None, description="Raises an error.")
+    validate_: Validate | None = Field(
+        None, alias="validate", description="Checks a value against a JSON Schema, and gives the value."
+    )
+    wait: Annotated[Templated[Duration], OrUntil()] | None = Field(
+        None,
+        description="Waits for a duration, or `{until: TIME}`. The timer is durable. A time has its offset, and "
+        "one that has passed is not waited for.",
+    )
+    wait_for: Annotated[WaitFor, OrText("event")] | None = Field(
+        None, description="Waits for an event, and gives its data. `defaults.timeout` doesn't apply to it."
+    )
+    log: Json = Field(None, description="Writes a line to the run's log.")
+    flow: Annotated[Subflow, OrText("name")] | None = Field(
+        None, description="Runs a subflow, and gives its output."
+    )
+    approval: Annotated[Approval, OrText("message")] | None = Field(
+        None, description="Waits for a person, and gives `{by, comment, values}`."
+    )
+    parallel: Annotated[dict[Identifier, Steps], Field(min_length=1)] | None = Field(
+        None, description="Runs named branches at once, and gives each one's output."
+    )
 
-    if_: Templated[StrictBool] | None = Field(None, alias="if")
-    then: list["Step"] = []
-    else_: list["Step"] = Field([], alias="else")
+    if_: Templated[StrictBool] | None = Field(
+        None,
+        alias="if",
+        description="Branches on a condition. Its output is that of the last step that it ran.",
+    )
+    then: list["Step"] = Field([], description="The steps for when `if` holds.")
+    else_: list["Step"] = Field([], alias="else", description="The steps for when it doesn't.")
 
-    switch: Annotated[list[Case], Field(min_length=1)] | None = None
-    return_: Json = Field(None, alias="return", description="End the run as completed, with this output.")
+    switch: Annotated[list[Case], Field(min_length=1)] | None = Field(
+        None,
+        description="Takes the first case that holds. Its output is that of the case's last step, or null if none "
+        "is taken. Later steps see the steps of every case, which are null unless they ran.",
+    )
+    return_: Json = Field(
+        None,
+        alias="return",
+        description="Completes the run with this output. `finally` still runs, and in a subflow only the subflow "
+        "ends. Among a rule's steps it passes over the error, so the run is `completed_with_errors`. "
+        "It is refused in loops, parallel branches, `compensate` and `finally`.",
+    )
 
-    repeat: Repeat | None = None
-    for_each: Templated[list[Json]] | None = None
+    repeat: Repeat | None = Field(
+        None,
+        description="Runs steps in rounds. Its output is {results, last, state, rounds}. `last` is null if there "
+        "was no round. `state` is what `next` gave after the last round; a part that is missing then, "
+        "such as the last page's cursor, keeps its value. Its `timeout` is for all its rounds.",
+    )
+    for_each: Templated[list[Json]] | None = Field(
+        None,
+        description="Runs steps for each item of a list. Its output is {results, failures, total, successful, "
+        "failed, errors, error_rate}, and `cost` in a flow with costs. `failures` lists {index, item, "
+        "error}, and `errors` counts them by code. Past the first 100, a failure's error has no "
+        "`input` or `stack_trace`, and 200 bytes of `body`.",
+    )
     as_: Identifier = Field("item", alias="as", description="The name of the item in expressions.")
-    steps: list["Step"] = []
-    concurrency: Templated[Annotated[StrictInt, Field(ge=1, le=MAX_CONCURRENCY)]] = 1
-    on_item_error: Literal["stop", "continue", "dead_letter"] = "stop"
-    error_budget: ErrorBudget | None = None
-    output: Json = None
+    steps: list["Step"] = Field([], description="The steps of a loop, a `repeat` or a group.")
+    concurrency: Templated[Annotated[StrictInt, Field(ge=1, le=MAX_CONCURRENCY)]] = Field(
+        1,
+        description="How many items run at once. They start in order, and one that is slow or waiting to retry "
+        "holds up no other.",
+    )
+    on_item_error: Literal["stop", "continue", "dead_letter"] = Field(
+        "stop",
+        description="What a failed item does to its loop. If the loop goes on, `<id>_error` has the category "
+        "`partial`, the code `items_failed` and the type of the first failure.",
+    )
+    error_budget: ErrorBudget | None = Field(
+        None,
+        description="How many items may fail or go on past an error. The rate is over all the items, and the loop "
+        "stops as soon as the budget can't be met.",
+    )
+    output: Json = Field(
+        None, description="The result of each item or round, by default its last step's output."
+    )
 
     @property
     def kind(self) -> str:
@@ -241,10 +364,10 @@ class Step(ActionKeys):
         kind = kinds[0]
         if self.body is None and kind not in ("set", "log", "return"):
             raise ValueError(f"`{kind}` is empty; are its fields indented below it?")
-        for key in self.given(*_OWNERS):
-            if kind not in _OWNERS[key] and (key, kind) != ("steps", "group"):
+        for key in self.given(*KEY_OWNERS):
+            if kind not in KEY_OWNERS[key] and (key, kind) != ("steps", "group"):
                 raise ValueError(
-                    f"`{key}` belongs to `{'` and `'.join(_OWNERS[key])}` steps, not to `{kind}`"
+                    f"`{key}` belongs to `{'` and `'.join(KEY_OWNERS[key])}` steps, not to `{kind}`"
                 )
         if kind == "if" and not (self.then or self.else_):
             raise ValueError("`if` needs steps under `then`")
@@ -296,16 +419,33 @@ class Notifier(NotifierKeys):
 class OnFailure(Model):
     """A flow with the `on_error` role, or the notifiers of the included one."""
 
-    flow: FlowName | None = None
-    notify: OneOrMany[Notifier] = []
-    after: Count = Field(1, description="Alert from this many failed runs in a row.")
+    flow: FlowName | None = Field(None, description="Your own on-error flow.")
+    notify: OneOrMany[Notifier] = Field([], description="The notifiers of the included one.")
+    after: Count = Field(1, description="Alerts from this many failed runs in a row.")
     group: Timeout | None = Field(
-        None, description="After one alert, collect those of its code for this long."
+        None,
+        description="Collects a cause's further alerts for this long. They go as one digest, or sooner at 1,000 "
+        "runs, through the on-error flow that the deployment's workers have then. Past 20 causes at "
+        "once, further ones are grouped by code. Where no deployment is running, `catchflow run` "
+        "sends each alert at once.",
     )
-    on_recovery: StrictBool = False
-    on_completed_with_errors: StrictBool = False
-    overdue_after: Timeout | None = Field(None, description="Alert when no run has succeeded for this long.")
-    mute: OneOrMany[DropEvent] = Field([], description="What its triggers may drop without an alert.")
+    on_recovery: StrictBool = Field(False, description="Tells of the first success after an alert.")
+    on_completed_with_errors: StrictBool = Field(
+        False, description="Also alerts on runs that went on past errors."
+    )
+    overdue_after: Timeout | None = Field(
+        None,
+        description="Alerts when no run has succeeded for this long. A run that completes with errors counts, and "
+        "a dry run or a replay doesn't. Before the first success, the time counts from when a worker "
+        "first had the setting. A flow that is paused or has mistakes stays watched.",
+    )
+    mute: OneOrMany[DropEvent] = Field(
+        [],
+        description="Events of its triggers that raise no alert. Otherwise the first of each reason alerts at "
+        "once, and the rest follow as one alert with their count, every hour or every `group`. A "
+        "server counts forged deliveries in memory and reports them about twice in that time, so one "
+        "that is killed loses its count.",
+    )
 
     @property
     def alerting(self) -> Object:
@@ -330,23 +470,60 @@ class Flow(NamedModel):
     """A flow's definition."""
 
     json_schema: str | None = Field(None, alias="$schema")
-    name: Name
-    description: Text | None = None
-    owner: str | None = None
-    roles: OneOrMany[Literal["on_error", "read_only"]] = []
-    inputs: Annotated[dict[str, Schema], OrModel] = Field(
-        {}, description="A JSON Schema per field; required without a default."
+    name: Name = Field(description="The flow's name, and its workflow type in Temporal.")
+    description: Text | None = Field(None, description="What it is for.")
+    owner: str | None = Field(
+        None,
+        description="An address that is mailed each alert. That needs a connection with a `from` or an smtp URL; "
+        "the first is used. The mail is a child workflow of its own, `catchflow-mail-owner`.",
     )
-    timeout: Timeout | None = None
-    defaults: Defaults = Field(default_factory=Defaults)
-    messages: dict[str, Text] = {}
-    error_budget: ErrorBudget | None = None
-    on_failure: OnFailureSetting | None = None
-    concurrency: Concurrency | None = None
-    pause_after: Count | None = Field(None, description="Pause the triggers at this many penalty points.")
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    activities: Activities | None = None
-    triggers: OneOrMany[Trigger] = []
-    steps: Steps
-    finally_: list[Step] = Field([], alias="finally")
-    output: Json = None
+    roles: OneOrMany[Literal["on_error", "read_only"]] = Field(
+        [],
+        description="`on_error` lets it handle other flows' failures. `read_only` keeps the console from editing "
+        "it, and catchflow.yaml from assigning it an on-error flow.",
+    )
+    inputs: Annotated[dict[str, Schema], OrModel] = Field(
+        {},
+        description="A JSON Schema per field, required unless it has a `default`. Other fields pass through, but "
+        "one that looks like a misspelling of a missing field is refused.",
+    )
+    timeout: Timeout | None = Field(
+        None, description="The time for a whole run. By default there is no limit."
+    )
+    defaults: Defaults = Field(
+        default_factory=Defaults,
+        description="The `timeout`, `retry` and `on_error` of steps that have none. They win over the project's. "
+        "A default `on_error` doesn't apply to `fail`, `if`, `for_each` and `parallel` steps, nor to "
+        "steps in rules, `compensate` and `finally`.",
+    )
+    messages: dict[str, Text] = Field(
+        {},
+        description="Your own wording for errors, by code. Its expressions see `error`, and the original becomes "
+        "the error's `detail`.",
+    )
+    error_budget: ErrorBudget | None = Field(
+        None,
+        description="How many handled failures fail the run. Each step outside loops and each item counts once.",
+    )
+    on_failure: OnFailureSetting | None = Field(None, description="Who is told when a run fails.")
+    concurrency: Concurrency | None = Field(None, description="How many of its runs go at once.")
+    pause_after: Count | None = Field(None, description="Pauses its triggers at this many penalty points.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info",
+        description="What `logs`, `run` and the console show. `error` has the failures that stopped the run; "
+        "`warning` adds retries and handled failures; `info` starts, successes and `log` steps; "
+        "`debug` each step's input and output, and the starts of steps that do no I/O. A level hides "
+        "lines and discards none.",
+    )
+    activities: Activities | None = Field(
+        None, description="Whether steps share Temporal activities. By default, as in catchflow.yaml."
+    )
+    triggers: OneOrMany[Trigger] = Field([], description="Schedules, webhooks and queues that start it.")
+    steps: Steps = Field(description="What it does, in order.")
+    finally_: list[Step] = Field(
+        [],
+        alias="finally",
+        description="Steps that run last, however the run went. They see `error` and `run.status`, and don't run "
+        "if the input was invalid.",
+    )
+    output: Json = Field(None, description="The run's result, by default the last step's output.")

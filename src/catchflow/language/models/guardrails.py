@@ -27,9 +27,26 @@ RateLimit = Annotated[float, BeforeValidator(_interval), WithJsonSchema({"type":
 
 
 class Circuit(Model):
-    name: Name | None = Field(None, description="Steps that give the same name share the circuit.")
-    failures: Count = 5
-    reset_after: Timeout = 300
+    """Stops calls to a service that keeps failing. The error is `circuit_open`, with the body {circuit: NAME}.
+
+    A worker that has found it without failures doesn't look again for 1 s, unless one of its own calls
+    fails. So other workers may go on sending for up to 1 s after it has opened.
+    """
+
+    name: Name | None = Field(
+        None,
+        description="Steps that give the same name share the circuit. By default, the connection's or the step's.",
+    )
+    failures: Count = Field(
+        5,
+        description="It opens after this many attempts in a row have met a timeout, a connection error or a "
+        "retryable status. Any other answer, such as a 404, ends the count.",
+    )
+    reset_after: Timeout = Field(
+        300,
+        description="Then one call goes through as a trial, and closes or reopens it. A `retry` whose `on` names "
+        "`circuit_open` waits for the trial.",
+    )
 
 
 CircuitSetting = Annotated[Circuit, OrText("name")]
@@ -38,10 +55,16 @@ CircuitSetting = Annotated[Circuit, OrText("name")]
 class Concurrency(Model):
     limit: Annotated[StrictInt, Field(ge=1, le=1000)] = 1
     key: Text = Field("", description="Runs share the limit if this has the same value for them.")
-    on_limit: Literal["queue", "fail"] = "queue"
+    on_limit: Literal["queue", "fail"] = Field(
+        "queue",
+        description="With `queue`, up to 10,000 runs wait in the order that they came, and a run's `timeout` "
+        "includes the wait. With `fail`, they fail with `concurrency_limit`.",
+    )
 
 
 class Credits(Model):
-    per_run: Amount | None = None
+    per_run: Amount | None = Field(
+        None, description="For a run, with the subflows that it waits for. A resume begins it afresh."
+    )
     limit: Amount | None = Field(None, description="For the whole project, in each period.")
     period: Literal["hour", "day", "week", "month", "ever"] = Field("month", description="By UTC's calendar.")

@@ -64,7 +64,10 @@ def _is_type(value: object) -> bool:
 
 
 def schema_of(value: Any) -> Any:
-    """The JSON Schema of a pydantic model, or of any other type that pydantic knows."""
+    """The JSON Schema of a pydantic model, or of any other type that pydantic knows.
+
+    A model's own validators run only where a function takes it as an argument.
+    """
     if not _is_type(value):
         return value
     try:
@@ -75,7 +78,11 @@ def schema_of(value: Any) -> Any:
 
 
 def field_schemas_of(value: Any) -> Any:
-    """A schema for each field of a model."""
+    """A schema for each field of a model.
+
+    A field whose `default_factory` makes anything but a fixed collection or model, such as an id or the
+    time, is required.
+    """
     if not _is_type(value):
         return value
     schema = schema_of(value)

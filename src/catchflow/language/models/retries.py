@@ -16,15 +16,28 @@ Matcher = str | int
 class Retry(Model):
     """A retry policy as written. What it leaves out comes from `standard`."""
 
-    max_attempts: Annotated[StrictInt, Field(ge=1, le=MAX_ATTEMPTS)] | None = None
-    delays: Annotated[OneOrMany[Duration], Field(min_length=1)] | None = None
-    initial: Duration | None = None
+    max_attempts: Annotated[StrictInt, Field(ge=1, le=MAX_ATTEMPTS)] | None = Field(
+        None, description="It counts the first try. With only `delays`, each is used once."
+    )
+    delays: Annotated[OneOrMany[Duration], Field(min_length=1)] | None = Field(
+        None, description="The waits between attempts. The last one repeats."
+    )
+    initial: Duration | None = Field(None, description="The first wait, which `backoff` then multiplies.")
     backoff: Annotated[float, Field(ge=1, le=100)] | None = None
-    max_delay: Duration | None = None
-    jitter: Share = 0
-    max_elapsed: Duration | None = None
-    on: OneOrMany[Matcher] | None = None
-    except_: OneOrMany[Matcher] = Field([], alias="except")
+    max_delay: Duration | None = Field(
+        None,
+        description="The longest wait. It also caps `Retry-After`, which is otherwise followed for up to an hour.",
+    )
+    jitter: Share = Field(0, description="By how much each wait may vary, such as 20%.")
+    max_elapsed: Duration | None = Field(
+        None, description="No attempt starts later than this after the first."
+    )
+    on: OneOrMany[Matcher] | None = Field(
+        None, description="The types, codes or statuses to retry, in place of those that are retryable."
+    )
+    except_: OneOrMany[Matcher] = Field(
+        [], alias="except", description="The types, codes or statuses never to retry."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -21,16 +21,26 @@ class ProjectOnFailure(OnFailure):
 
 class Settings(Model):
     json_schema: str | None = Field(None, alias="$schema")
-    connections: dict[Name, Annotated[Connection, OrText("url")]] = {}
-    defaults: Defaults = Field(default_factory=Defaults)
-    retry_policies: dict[Name, Retry] = {}
-    on_failure: Annotated[ProjectOnFailure, OrText("flow")] = Field(default_factory=ProjectOnFailure)
-    credits: Credits = Field(default_factory=Credits)
-    policy: AccessPolicy = Field(default_factory=AccessPolicy)
-    messages: dict[str, Text] = {}
-    activities: Activities = "shared"
-    watch: OneOrMany[Watch] = Field([], description="Task queues with workflows that were written by hand.")
-    modules: OneOrMany[str] = Field([], description="Python modules or files with custom steps and flows.")
+    connections: dict[Name, Annotated[Connection, OrText("url")]] = Field(
+        {}, description="Services' addresses and logins, by name."
+    )
+    defaults: Defaults = Field(
+        default_factory=Defaults, description="The `timeout`, `retry` and `on_error` of steps that have none."
+    )
+    retry_policies: dict[Name, Retry] = Field({}, description="Your own retry policies, by name.")
+    on_failure: Annotated[ProjectOnFailure, OrText("flow")] = Field(
+        default_factory=ProjectOnFailure, description="Who is told when a flow has no `on_failure`."
+    )
+    credits: Credits = Field(default_factory=Credits, description="What runs may spend.")
+    policy: AccessPolicy = Field(default_factory=AccessPolicy, description="What flows may reach and use.")
+    messages: dict[str, Text] = Field({}, description="Your own wording for errors, by code.")
+    activities: Activities = Field(
+        "shared",
+        description="Whether steps share Temporal activities. With `per_step`, each that does I/O has its own, "
+        "with its RetryPolicy.",
+    )
+    watch: OneOrMany[Watch] = Field([], description="Task queues of hand-written workflows to alert on.")
+    modules: OneOrMany[str] = Field([], description="Python files or modules with custom steps and flows.")
 
     @field_validator("watch")
     @classmethod

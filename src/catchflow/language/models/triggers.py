@@ -37,20 +37,45 @@ def _whole_seconds(duration: float) -> float:
 
 
 class Trigger(ListenerKeys):
-    """One entry of a flow's `triggers`."""
+    """One entry of a flow's `triggers`.
 
-    every: Annotated[Duration, AfterValidator(_whole_seconds)] | None = None
-    cron: Annotated[str, AfterValidator(checked_cron)] | None = None
+    Each schedule is a Temporal Schedule named catchflow:schedule:TASK_QUEUE:FLOW:POSITION.
+    """
+
+    every: Annotated[Duration, AfterValidator(_whole_seconds)] | None = Field(
+        None, description="An interval in whole seconds, counted from 1970 in UTC: `1h` fires on the hour."
+    )
+    cron: Annotated[str, AfterValidator(checked_cron)] | None = Field(
+        None,
+        description="Five fields as in Debian's cron, or @hourly, @daily, @weekly, @monthly or @yearly. With both "
+        "day fields set, either one fires it. A time that the clocks skip fires once, as they land, "
+        "and one that they repeat fires the first time. If the minute or hour starts with `*`, it "
+        "goes by real time, so a repeated hour fires twice. `L`, `W` and `#` are refused.",
+    )
     webhook: Webhook | None = None
-    timezone: Annotated[str, AfterValidator(checked_zone)] = "UTC"
-    overlap: Literal["skip", "queue", "allow"] = Field("skip", description="If the last run is still going.")
+    timezone: Annotated[str, AfterValidator(checked_zone)] = Field(
+        "UTC",
+        description="For `cron`. Where the clocks change, Temporal is given ten calendar years of firings in UTC, "
+        "and its UI shows them that way. The first start of a worker in each year extends them, and "
+        "takes up any change in the zone's rules.",
+    )
+    overlap: Literal["skip", "queue", "allow"] = Field(
+        "skip", description="If the last run is still going: `skip` the firing, `queue` one, or `allow` both."
+    )
     catch_up: Duration = Field(
         3600, ge=10, description="How late a firing may start after Temporal was down."
     )
-    input: Json = Field(None, description="For a webhook, expressions may use `body` and `headers`.")
+    input: Json = Field(
+        None,
+        description="A schedule's is fixed, and is checked at load. A webhook's may use `body` and `headers`; "
+        "without it, the body is the input, or {input, submission} if it has no other key.",
+    )
     submission: Json = None
     if_: Templated[StrictBool] = Field(
-        True, alias="if", description="Over `body` and `headers`. If it is false, no run starts."
+        True,
+        alias="if",
+        description="Over `body` and `headers`, whose names are in lower case. If it is false, no run starts. A "
+        "missing field is an error, so test the kind of event first.",
     )
 
     @property

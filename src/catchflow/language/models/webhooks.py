@@ -75,12 +75,33 @@ def _short_wait(duration: float) -> float:
 
 
 class Webhook(Model):
-    """A signed POST to /hooks/FLOW."""
+    """A signed POST to /hooks/FLOW.
+
+    The answer is 202 {id, created}, with `held: true` if the flow is paused or has mistakes, or 200
+    {ignored: true} if `if` is false. It is 401 for a bad signature, 404 if the flow has no webhook, and 422
+    for a body that can't be read or doesn't fit. It is 503 if Temporal or the store is away, the secret is
+    not set, or a mistake hides the flow's `triggers`.
+
+    A form becomes a mapping of up to 10,000 texts, in which a repeated name gives a list and a file {name,
+    content_type, body_base64}. From GitHub and Slack, a lone `payload` field stands for the JSON in it. XML
+    is read as by `fromxml`, and JSON Lines to a list. Any other body, and one that starts with { or [, is
+    JSON. An empty body is {}.
+    """
 
     secret: Annotated[str, AfterValidator(_one_secret)]
-    signature: Annotated[Provider | Signature, BeforeValidator(_known_signature)] = "standard"
+    signature: Annotated[Provider | Signature, BeforeValidator(_known_signature)] = Field(
+        "standard",
+        description="How the sender signs. `standard` is Standard Webhooks, with a base64 secret such as "
+        "whsec_..., and the headers webhook-id, webhook-timestamp and webhook-signature. The others "
+        "read Stripe-Signature, X-Hub-Signature-256, X-Shopify-Hmac-SHA256, or X-Slack-Signature and "
+        "X-Slack-Request-Timestamp. Slack's needs the app's signing secret, and its URL challenge is "
+        "answered for you.",
+    )
     wait: Annotated[Timeout, AfterValidator(_short_wait)] | None = Field(
-        None, description="Answer with the flow's output, if the run ends within this time."
+        None,
+        description="Answer with the flow's output, if the run ends within this time. Credentials in it are "
+        "masked. A run that fails or is cancelled gives 500 {error: {code}}, and one that is still "
+        "going 202. Slack wants a command answered within 3 s.",
     )
 
     @property

@@ -3,6 +3,9 @@
 The validator's verdict is cheap, even where a recursive schema has many ways to one value. Its list of errors
 is not: that doubles with each level of such a value, or takes gigabytes for a long list. So it is asked for
 errors only once verdicts have narrowed the value down.
+
+A check lists 20 mismatches at most. Where an `anyOf` or `oneOf` fails on a very large or deep value, it
+only says that the value doesn't fit.
 """
 
 from collections.abc import Iterator

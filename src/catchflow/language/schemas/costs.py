@@ -1,4 +1,14 @@
-"""Bounds on the work of a JSON Schema check. It runs in native code, where nothing can cut it off."""
+"""Bounds on the work of a JSON Schema check. It runs in native code, where nothing can cut it off.
+
+At load, a schema may have `$ref`s to 5,000 different subschemas. With those written out, 100,000 subschemas
+may apply to one value, in chains of 200; those under `unevaluatedProperties` or `unevaluatedItems` count
+three times. Recursive schemas are within these limits.
+
+A `pattern` with a lookaround or backreference may meet one text of 30,000 characters, 9 of 10,000 and so
+on; texts of up to 1,000 don't count. It may meet 50 texts that take much backtracking. Lookaheads right
+after `^`, and `^((?!word).)*$`, have no limit on length. Other patterns take time in proportion to the text
+times the pattern, with its counted repeats written out.
+"""
 
 import re
 from collections.abc import Iterator

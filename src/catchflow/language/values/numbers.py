@@ -2,6 +2,9 @@
 
 A number with a fraction is a float, and stands for the shortest decimal that prints it: 0.1 is one tenth. Where
 that would lose or add a digit, it is a subclass of float that holds its text, so any code can take it for a float.
+
+In text, URLs, headers, forms and CSV, a number has no exponent. Integers have 4,300 digits at most, and
+exponents go up to 4,300.
 """
 
 import operator

@@ -1,4 +1,10 @@
-"""The tests that every kind of step, notifier and trigger must pass, as base classes for pytest."""
+"""The tests that every kind of step, notifier and trigger must pass, as base classes for pytest.
+
+They start a Temporal server of their own, and their host policy allows only loopback. For `$SERVER` in a
+sample they put the address of your server, or of a relay that breaks the line to it. Each also checks that
+the JSON Schema fits the sample, that loading the kind imports no library, and that its package imports only
+`catchflow.kinds`.
+"""
 
 import pytest
 

@@ -39,6 +39,8 @@ async def notify_test(client: Client, flow: str, task_queue: str, as_json: bool)
 
     FLOW is a file, which is served here, or the name of a flow that the workers have. For a watched task
     queue, it is watch:QUEUE.
+
+    The sample has `test: true` and an empty input. As a mail or a chat message, it starts with [TEST].
     """
     project = None
     if Path(flow).is_file():

@@ -39,7 +39,15 @@ def step(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Run one step alone. Its retries apply, and its error rules don't. A write is really sent."""
+    """Run one step alone. Its retries apply, and its error rules don't. A write is really sent.
+
+    A write has a new idempotency key, and no alert is sent. --input and --values override what --from
+    gives.
+
+    A failed item keeps all its values for --from. A completed item keeps what its steps read of each other,
+    up to 8 KB for the first 200 items and 160 bytes for later ones. Past that, and in nested loops, give
+    --values.
+    """
     project = Project.load(file)
     if project.entry is None:
         raise CatchflowError(f"{file} is a folder. Name one flow's file.")

@@ -35,7 +35,10 @@ class _Found:
 @click.option("-k", "words", default="", help="Only the cases whose name has this in it.")
 @options.as_json
 def test(paths: tuple[Path, ...], words: str, as_json: bool) -> None:
-    """Run the cases in *.test.yaml files. Their steps are mocked, and their waits skipped."""
+    """Run the cases in *.test.yaml files. Their steps are mocked, and their waits skipped.
+
+    It uses a Temporal server of its own, and needs no secrets.
+    """
     projects: dict[Path, Project] = {}
     files = [file for path in paths or [Path()] for file in loader.case_files(path)]
     cases = [found for file in files for found in _read(file.resolve(), projects) if words in found.case.name]

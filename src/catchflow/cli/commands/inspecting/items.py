@@ -28,7 +28,15 @@ async def items(
     limit: int,
     as_json: bool,
 ) -> None:
-    """List a run's failed items, the errors handled inside its loops, and what was compensated there."""
+    """List a run's failed items, the errors handled inside its loops, and what was compensated there.
+
+    It covers inner loops and the rounds of a `repeat`. An outcome is `failed` if the error failed its item,
+    `handled` if a rule, an inner loop or a subflow went on past it, and `not_compensated` if a compensation
+    failed.
+
+    An item is shown by its first 500 bytes. Past a loop's first 100 failures, an item and its answer have
+    200 each. Of a `repeat`, the first 100 handled errors are listed and the rest are counted.
+    """
     found = await client.items(
         run_id, step=step, code=code, status=status, outcome=outcome, limit=limit or None
     )

@@ -27,7 +27,11 @@ from catchflow.language.wording import counted
 @options.as_json
 @options.connected
 async def logs(client: Client, run_id: str, follow: bool, level: str | None, as_json: bool) -> None:
-    """Show a run's log. It has each start, failed attempt, retry and success, with times in UTC."""
+    """Show a run's log. It has each start, failed attempt, retry and success, with times in UTC.
+
+    With --json, each line is {at, path, name, text, level}. Inside a loop it has `log` steps, decisions,
+    and the first 100 failed items and handled errors.
+    """
     printed: Counter[tuple[str, ...]] = Counter()
     while True:
         began = time.monotonic()

@@ -37,7 +37,19 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> li
 @options.as_json
 @options.connected
 async def runs(client: Client, limit: int, as_json: bool, **filters: Any) -> None:
-    """List runs: those still going, then the last to end."""
+    """List runs: those still going, then the last to end.
+
+    Subflows and on-error flows are runs of their own. The list comes from Temporal's visibility store,
+    which can lag a moment behind. A run that has continued as new is listed once, with its first start, but
+    --until goes by the start of its latest execution.
+
+    A failed run without a mark is unresolved. The marks, which are `standing` in JSON, are: resumed,
+    dismissed, rejected (at an approval), dry run, and subflow, replay or alert (`part`, which is repaired
+    through its caller or its dead letter). Bulk actions leave out all runs that have one.
+
+    If another Temporal client has used a failed run's id again, the older run is listed as ID~EXECUTION.
+    `show` and `resume` take that too.
+    """
     found: list[RunSummary] = []
     token = None
     while True:

@@ -20,7 +20,14 @@ from catchflow.language.wording import counted
 @options.as_json
 @options.connected
 async def show(client: Client, run_id: str, as_json: bool) -> None:
-    """Show a run's steps, with their values, attempts and errors."""
+    """Show a run's steps, with their values, attempts and errors.
+
+    The marks are: · started, ✓ done, ↻ will be retried, ! failed and continued, ✗ failed, = reused by a
+    resume, » logged, - skipped, ■ stopped.
+
+    Values are cut at 500 bytes. --json prints the run record, with the run's whole input and output and up
+    to 4,000 bytes of each step's. A loop is one step, with its errors counted by cause; `items` lists them.
+    """
     record = await client.record(run_id)
     if as_json:
         print_json(record)

@@ -35,7 +35,19 @@ _BAR_WIDTH = 20
 async def stats(
     client: Client, since: float, flow: str | None, task_queue: str | None, limit: int, as_json: bool
 ) -> None:
-    """Show error rates, what fails most, and how retries help. Handled failures count."""
+    """Show error rates, what fails most, and how retries help. Handled failures count.
+
+    The error rate is the share of ended runs that failed or completed with errors. Codes and steps count
+    failures after the last attempt, each failed item too, and are ranked by the runs affected. A run
+    contributes its 50 commonest pairs of step and code. Penalty points are those of now, whatever --since
+    says.
+
+    Subflows, resumed runs and replays count as runs. Dry runs don't, and nor do on-error runs unless --flow
+    names their flow. Without --task-queue, other applications' workflows count too.
+
+    It reads the newest runs, 1,000 to a visibility call and five calls a second at most. If there are more
+    than --limit, its first line says so, and --json has `cut_off`.
+    """
     period = await EndedRuns(client.cluster.temporal, flow, limit, task_queue).period(since, flow)
     penalties = statistics.standings(await pauses.penalties(client.cluster, task_queue), flow)
     figures: Object = statistics.figures(period) | {"penalties": penalties}

@@ -20,7 +20,12 @@ from catchflow.language.wording import counted
 @options.as_json
 @options.connected
 async def gc(client: Client, older_than: float, dry_run: bool, task_queue: str, as_json: bool) -> None:
-    """Remove the stored values that no run or dead letter needs. Unresolved runs stay, whatever their age."""
+    """Remove the stored values that no run or dead letter needs. Unresolved runs stay, whatever their age.
+
+    It removes the values of runs that Temporal no longer has, unless a descendant, a resume or a dead
+    letter of theirs remains. It also removes expired cached outputs and old copies of shared state. First
+    it copies to the store any unresolved run that is not there yet.
+    """
     if not dry_run:
         # In case no worker has.
         await keep_all(client.cluster.temporal, task_queue, is_thorough=True)

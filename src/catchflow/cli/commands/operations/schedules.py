@@ -30,7 +30,14 @@ _SHOWN_FIRINGS = 3
 @options.as_json
 @options.connected
 async def schedules(client: Client, prune: Path | None, task_queue: str, as_json: bool) -> None:
-    """Show the schedules and their next firings."""
+    """Show the schedules and their next firings.
+
+    `worker`, `serve` and `dev` keep schedules in step with the files, when they start and on each reload.
+    One that is changed or moved in its list keeps its pause. One whose flow has mistakes is kept, so that
+    its runs fail and alert. One whose flow is missing is kept while any file has mistakes, or if it was
+    made from another folder; --prune deletes it. Those of other task queues and applications are never
+    touched.
+    """
     if prune:
         project = Project.load(prune)
         if problems := project.problems():

@@ -22,7 +22,10 @@ class _ListByDefault(click.Group):
 
 @click.group(cls=_ListByDefault)
 def variables() -> None:
-    """List, get, set and delete the values that outlive a run. Alone, it lists them."""
+    """List, get, set and delete the values that outlive a run. Alone, it lists them.
+
+    42 is a number and '"42"' is text. These commands work while no worker is running.
+    """
 
 
 @variables.command("list")

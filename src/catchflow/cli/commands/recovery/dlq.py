@@ -150,7 +150,14 @@ async def replay(
     as_json: bool,
     **choice: Any,
 ) -> int:
-    """Run dead letters again, on today's definition. Those that succeed leave. It asks before repeating a write."""
+    """Run dead letters again, on today's definition. Those that succeed leave. It asks before repeating a write.
+
+    A replay counts against the flow's `concurrency`, under its run's key, and always waits for its turn.
+    Replays of one loop's letters run one after another, and up to 50 are queued.
+
+    In bulk, the letters of up to eight runs are replayed at once, the oldest first. One that is gone or
+    refused is named, the rest go on, and the exit code is 1.
+    """
     if (item is not None or outputs) and len(choice["letter_ids"]) != 1:
         raise click.UsageError(
             f"--{'output' if outputs else 'item'} corrects one dead letter: give exactly one id."
@@ -199,7 +206,10 @@ def _print_refusals(bulk: BulkReplay) -> None:
 @_choice
 @options.connected
 async def discard(client: Client, as_json: bool, **choice: Any) -> int:
-    """Remove dead letters for good."""
+    """Remove dead letters for good.
+
+    A letter that is being replayed can't be discarded. Cancel the replay's run, or let it end.
+    """
     chosen, gone = await _chosen(client, "Discard", **choice)
     count, refusals = await dead_letters.discard_all(client.cluster.temporal, chosen)
     refusals += [f"{listed(gone)}: {dead_letters.GONE}"] if gone else []

@@ -27,7 +27,16 @@ from catchflow.language.values import bounded, text
 async def incidents(
     client: Client, incident_id: str | None, limit: int, task_queue: str, as_json: bool
 ) -> None:
-    """List the failures still to be dealt with, by cause. With an incident's id, list its runs too."""
+    """List the failures still to be dealt with, by cause. With an incident's id, list its runs too.
+
+    A cause's id stays the same, so one that comes back has the same incident. A failed subflow counts
+    through its caller, and a failed on-error flow through its dead letter. The failures of watched
+    workflows can only be dismissed.
+
+    The largest come first, and the first 50 have a sample of their newest failure. An incident says when
+    its first run will expire if there is no object store, for watched workflows, and for runs that nothing
+    has copied to the store in an hour.
+    """
     if incident_id:
         details = await client.incident(incident_id, limit=limit, task_queue=task_queue)
         if as_json:

@@ -70,7 +70,29 @@ async def resume(
     yes: bool,
     as_json: bool,
 ) -> int:
-    """Go on from a run's failed step. Uses today's definition, and reuses all that the run has finished."""
+    """Go on from a run's failed step. Uses today's definition, and reuses all that the run has finished.
+
+    A deployment's run goes back to its workers and their definition, so --flow is refused unless they have
+    the same one. A run of `catchflow run` is served here, from the same file. A run that is paused in
+    Temporal has not ended, and is refused.
+
+    A step that the run went on past stays failed, unless --step names it. Steps without I/O are evaluated
+    again, and so is `finally`, unless that is where the run failed.
+
+    --skip and --output can be repeated, hold for later resumes, and don't work on an approval. A finished
+    write can't be skipped. A step's id means the place where the run stopped at it, in a loop or a subflow
+    too; if several items did, --skip takes them all and --output asks which. rows[3]/send is one item or
+    round, counted from 0, sub/send is in a subflow, and rows[*]/send is every item that has yet to finish
+    the step. --input replaces top-level fields, or the whole of an input that is no mapping.
+
+    Nothing starts if a correction doesn't fit `inputs`, names an unknown field or step, or, while the flow
+    is unedited, is certain to fail a later expression or `validate`.
+
+    In bulk it takes only unresolved runs, previews them and asks. With --incident, the rest follow once the
+    oldest is past the step that failed, is waiting for an approval or an event, or has ended in another
+    way. They stay if it fails the same way, is cancelled, or is not past the step in 15 minutes. The exit
+    code is then 0 only if all of the incident has completed.
+    """
     in_bulk = flow_name or code or since is not None
     if sum(map(bool, (run_id, incident, in_bulk))) != 1 or (step and not run_id):
         raise click.UsageError(

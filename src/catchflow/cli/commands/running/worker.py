@@ -24,13 +24,25 @@ _MAX_PROCESSES = 256
     type=click.IntRange(1, _MAX_PROCESSES),
     default=1,
     envvar="CATCHFLOW_PROCESSES",
+    show_envvar=True,
     show_default=True,
     metavar="N",
     help="One uses about one core. Their status ports count up from --status-port.",
 )
 @process_options
 def worker(process: Process, folder: Path, task_queue: str, processes: int) -> None:
-    """Serve a project's flows and schedules until stopped."""
+    """Serve a project's flows and schedules until stopped.
+
+    The status port answers /healthz while the event loop turns, and /readyz while the process is serving
+    and Temporal answers. Refused credentials end it at start-up, while later outages are waited out. A
+    reload affects new runs only, and a flow that now has mistakes keeps its last good version until the
+    process restarts.
+
+    With --processes, each has its own health and metrics, so scrape them all; the files in deploy/ scrape
+    only the first. SIGTERM drains them all and SIGHUP reloads them all. If the command is killed, they
+    drain and end. If one ends unasked, the command logs `process_lost`, drains the others and exits with
+    that one's code, or with 1.
+    """
     if processes > 1:
         sys.exit(supervise(process, processes, partial(_serve, folder, task_queue)))
     _serve(folder, task_queue, process)

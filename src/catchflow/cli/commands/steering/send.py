@@ -21,7 +21,11 @@ from catchflow.language.values import Json
 async def send(
     client: Client, run_id: str, event: str, data: Json, key: str | None, step: str | None, as_json: bool
 ) -> None:
-    """Send an event to a run. It is kept until a `wait_for` step takes it."""
+    """Send an event to a run. It is kept until a `wait_for` step takes it.
+
+    The oldest event goes to the step that has waited longest, in the run or in a subflow that it waits for.
+    To choose, send it to the subflow's id, or give --step.
+    """
     sent = await client.send(run_id, event, data, id=key, step=step)
     if as_json:
         print_json(sent)

@@ -43,6 +43,9 @@ def number(value: Any, decimal: Any = None) -> float:
     """Read an amount as people type it.
 
     Without `decimal`, the amount must read the same whichever mark that is, or only with one.
+
+    It passes over a currency, and over spaces or apostrophes between thousands. `(12.00)` and `12.00-` are
+    negative. Anything else, such as `5k` or `10%`, is refused.
     """
     if decimal not in (None, ".", ","):
         raise wrong_kind("'.' or ',' as the decimal mark", decimal)

@@ -1,4 +1,7 @@
-"""Regular expressions, by RE2: a search takes time in proportion to its text, whatever the pattern."""
+"""Regular expressions, by RE2: a search takes time in proportion to its text, whatever the pattern.
+
+A pattern has 10,000 characters at most, and may find 1,000,000 matches within 20 s.
+"""
 
 import re
 import time

@@ -110,6 +110,9 @@ def shift(value: Any, by: Any, zone: Any = None) -> str:
     """Move a time by a span such as `-1d`.
 
     Months and days go by the calendar and keep the time of day. Hours and less are time that passes.
+
+    A month after January 31 is the last of February, and a date stays a date. A time that the clocks skip
+    moves forward, and of one that they show twice the first is taken.
     """
     moment = _time(value, zone)
     months, days, seconds = _span(by)

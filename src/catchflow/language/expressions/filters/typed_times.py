@@ -1,4 +1,8 @@
-"""Reads times as people and other systems write them. What could mean two times is refused."""
+"""Reads times as people and other systems write them. What could mean two times is refused.
+
+Without a format, that leaves ISO 8601, `Tue, 03 Mar 2026 10:00:00 GMT`, `March 3rd, 2026`, `31/12/2026`,
+and seconds of 9 or 10 digits. A local time that the clocks skip or show twice is refused too.
+"""
 
 import re
 from contextlib import suppress
