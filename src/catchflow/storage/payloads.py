@@ -41,6 +41,8 @@ UNREADABLE = b"text/catchflow-unreadable"
 # Nor is this key of a payload's metadata. It tells the codec that another SDK is to read the payload.
 _FOR_OTHERS = "catchflow-for-others"
 _CLEAR = b"clear"
+# In protobuf's wire format, a payload's data is this byte, its length as a varint, and the data.
+_DATA_TAG = b"\x12"
 # What Temporal counts besides a payload's data: in the clear, and encrypted.
 _ENVELOPE_BYTES, _SEAL_BYTES = 64, 256
 
@@ -57,6 +59,18 @@ def raw(value: Json) -> RawValue:
 def raw_json(data: bytes) -> RawValue:
     """Wrap JSON that is serialized already as a payload."""
     return RawValue(Payload(metadata={"encoding": _JSON}, data=data))
+
+
+def serialized_json(data: bytes) -> bytes:
+    """The payload of this JSON, as the store holds it.
+
+    It takes one copy of the data, where protobuf takes three.
+    """
+    head, length = bytearray(raw_json(b"").payload.SerializeToString() + _DATA_TAG), len(data)
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return b"".join((head, bytes([length]), data))
 
 
 def is_plain_json(value: RawValue) -> bool:
@@ -159,24 +173,25 @@ class Codec(PayloadCodec, WithSerializationContext):
                 raise UnreadableError(str(error)) from None
             return Payload(metadata={"encoding": UNREADABLE}, data=str(error).encode())
 
-    async def write(self, key: str, payload: Payload) -> None:
-        """Put a payload in the store. Raises StoreUnavailableError."""
+    async def write(self, key: str, serialized: bytes) -> None:
+        """Put a serialized payload in the store. Raises StoreUnavailableError."""
         assert self.store
         try:
-            await self.store.put_async(key, payload.SerializeToString())
+            await self.store.put_async(key, serialized)
         except Exception as error:  # obstore raises built-in errors as well as its own.
             raise StoreUnavailableError(f"Can't write to the object store: {first_line(error)}") from None
 
     async def _put(self, payload: Payload) -> Payload:
         name = hashlib.sha256(payload.data).hexdigest()
         key = f"{self.prefix}/{folder_of(self.workflow_id)}/{name}"
+        serialized = payload.SerializeToString()
         for pause in (0.5, 2, 5):
             with suppress(StoreUnavailableError):
-                await self.write(key, payload)
+                await self.write(key, serialized)
                 break
             await asyncio.sleep(pause)
         else:
-            await self.write(key, payload)
+            await self.write(key, serialized)
         return stored_payload(self.prefix, self.workflow_id, name).payload
 
     async def _get(self, payload: Payload) -> Payload:

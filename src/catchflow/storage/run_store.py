@@ -11,7 +11,7 @@ from temporalio.client import Client
 from catchflow.engine.journal import Stored
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.language.values import Json, from_json
-from catchflow.storage.payloads import Codec, folder_of, raw_json
+from catchflow.storage.payloads import Codec, folder_of, serialized_json
 from catchflow.storage.store import StoreUnavailableError
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class RunStore:
     async def put(self, data: bytes) -> str:
         """Keep JSON, and return its name."""
         name = hashlib.sha256(data).hexdigest()[:24]
-        await self._sitting_out(lambda: self._codec.write(self._key(name), raw_json(data).payload))
+        await self._sitting_out(lambda: self._codec.write(self._key(name), serialized_json(data)))
         return name
 
     async def get(self, name: str) -> bytes:
