@@ -25,9 +25,10 @@ _MAX_CLEANUP_ERRORS = 10
 async def close(context: RunContext, log: RunLog, end: End) -> RawValue:
     """See a run's end through, and return its workflow's result or raise its failure."""
     record = record_of(log)
-    _index(context, record)
     ending = Ending(context, record, end, log.summary.totals.slot, workflow.info().first_execution_run_id)
     await ending.finish()
+    # In the workflow task that closes the run, where it costs no write to Temporal's index of its own.
+    _index(context, record)
     memo: dict[str, object] = {protocol.HELD_ALERT: record["held_alert"]} if record["held_alert"] else {}
     counts = dict(Counter(record["counts"]).most_common(_MAX_COUNTS))
     # It may have stopped a subflow, whose caller is the run to resume.
