@@ -200,8 +200,7 @@ class Admission:
         return repair
 
     async def _replay(self, replay: Replay) -> Admitted:
-        holder = await find(self._temporal, replay.holder)
-        if not (holder and holder.parent_id and (found := await holders.read(self._temporal, holder.id))):
+        if not ((found := await holders.read(self._temporal, replay.holder)) and found.has_parent):
             raise _UnprovenError(f"no run has left the dead letters {replay.holder}")
         held = found.held
         self._check_queue(held.task_queue)
@@ -211,7 +210,7 @@ class Admission:
         today = plan_today(self._resources, held.flow) if held.job else self._alerting_plan(held.plan_name)
         planned = await plan_replay(held, values, today, self._load_state, replay.step, replay.corrections)
         repair = self._repair("replay", replay.step, planned.effects)
-        replay = replace(replay, holder=holder.id, job=held.job, after=after, corrections=None)
+        replay = replace(replay, job=held.job, after=after, corrections=None)
         start = Start(
             role="replay", replay=replay, progress=planned.progress, scope=planned.scope, parent=held.run_id
         )

@@ -60,6 +60,8 @@ class Held:
     # Whether it is closed though it was never emptied, and whether it has been so before.
     is_cut_off: bool = False
     is_restored: bool = False
+    # Whether a workflow started it. Any client could have started one that has no parent.
+    has_parent: bool = False
 
     @property
     def next_turn(self) -> int:
@@ -67,8 +69,11 @@ class Held:
 
     @property
     def is_at_rest(self) -> bool:
-        """Whether every turn before the next has ended."""
-        return self.ended_turns.issuperset(range(1, self.next_turn))
+        """Whether these letters stay as they were read until somebody takes the next turn.
+
+        They do if every earlier turn has ended. A message may leave without one.
+        """
+        return self.held.kind != "message" and self.ended_turns.issuperset(range(1, self.next_turn))
 
     @property
     def letter_ids(self) -> list[str]:
@@ -224,6 +229,7 @@ async def _from_history(temporal: Client, holder: str) -> Held | None:
     records.check_format(holder, stored)
     is_old = records.format_of(stored) == 1
     found = Held(holder, _typed(stored, Letters, is_old))
+    found.has_parent = started.HasField("parent_workflow_execution")
     for event in later:
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == SETTLE:
             found.settle(_typed(await events.opened(temporal, signal.input.payloads[0]), Settlement, is_old))

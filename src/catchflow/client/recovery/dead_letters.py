@@ -236,9 +236,8 @@ async def remaining(temporal: Client, chosen: Held) -> Held | None:
 async def discard(temporal: Client, chosen: Held) -> Discarded:
     """Discard the chosen letters, except those that are being replayed."""
     # Each change to a letter takes a turn, so to get the next one proves that what was read still holds.
-    if chosen.held.kind != "message" and chosen.is_at_rest:
-        if await _discard_in_turn(temporal, chosen, chosen.held.letters):
-            return Discarded(len(chosen.held.letters))
+    if chosen.is_at_rest and await _discard_in_turn(temporal, chosen, chosen.held.letters):
+        return Discarded(len(chosen.held.letters))
     while left := await remaining(temporal, chosen):
         idle = left.idle().held.letters
         if not idle or await _discard_in_turn(temporal, left, idle):

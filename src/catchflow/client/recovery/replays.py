@@ -22,6 +22,7 @@ from catchflow.language.models.triggers import envelope
 from catchflow.language.plan import FlowPlan, Plan
 from catchflow.language.schemas import checked_input
 from catchflow.language.values import Json, parse_json
+from catchflow.temporal.histories import find
 
 # Each reader of a holder looks at every replay in its queue.
 MAX_QUEUED = 50
@@ -123,7 +124,9 @@ async def prepare(
     `corrected` is empty, or holds the item to use in place of the letter's.
     """
     temporal = targets.cluster.temporal
-    if not (left := await remaining(temporal, chosen)):
+    is_current = chosen.is_at_rest and not await find(temporal, chosen.turn_id(chosen.next_turn))
+    left = chosen if is_current else await remaining(temporal, chosen)
+    if not (left and left.held.letters):
         raise _gone(chosen)
     chosen = _free_to_replay(left)
     held = chosen.held
