@@ -1,16 +1,36 @@
-"""What failing costs: the time to an alert, many runs failing together, and loops with failing items."""
+"""What failing costs: the time to an alert, many runs failing together, and loops with failing items.
+
+Arguments: [items] [alerts] [together]. TOGETHER sets how many runs fail at once.
+"""
 
 import asyncio
+import os
+import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio.client import Client
 
-from benchmarks.stage import HERE, ROUNDS, Stage, heading, row, run_workflow, spread, staged, timed
+from benchmarks.stage import (
+    HERE,
+    ROUNDS,
+    Stage,
+    cpu_seconds,
+    heading,
+    row,
+    run_workflow,
+    spread,
+    staged,
+    timed,
+)
 from benchmarks.works import call, loop
 
-ALERTS, TOGETHER, ITEMS = 30, 1000, 2000
+T = TypeVar("T")
+
+ALERTS, WARM_UP, ITEMS = 30, 20, 2000
+TOGETHER = int(os.environ.get("TOGETHER", "1000"))
 CONTENDERS = ("catchflow", "baseline")
 NOTIFIERS = (1, 3)
 # With the calls that each makes for an item.
@@ -40,6 +60,8 @@ async def fail(
 
 
 async def alerts(stage: Stage, temporal: Client) -> None:
+    for name in CONTENDERS:
+        serve(stage, name)
     delays: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     for _ in range(ALERTS + 1):
         for name in CONTENDERS:
@@ -47,17 +69,10 @@ async def alerts(stage: Stage, temporal: Client) -> None:
             delays[name].append(1000 * (seen["alerts"][0] - seen["refused"][0]))
     heading("Failures", *CONTENDERS)
     row("From the refusal to its alert, ms", *(spread(found[1:]) for found in delays.values()))
-    for notifiers in NOTIFIERS:
-        rates: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-        for number in range(ROUNDS):
-            # Each turn meets a larger database, and the timers that the last one left.
-            for name in CONTENDERS if number % 2 else reversed(CONTENDERS):
-                seconds = await timed(partial(fail, stage, temporal, name, TOGETHER, notifiers))
-                rates[name].append(TOGETHER / seconds)
-        row(f"{TOGETHER:,} runs failing together, {notifiers} notified, runs/s", *map(spread, rates.values()))
 
 
 async def items(stage: Stage, temporal: Client) -> None:
+    stage.worker()
     given = {"url": stage.url, "items": list(range(ITEMS))}
     rates: dict[str, list[float]] = {flow["name"]: [] for flow, _ in LOOPS}
     for _ in range(ROUNDS + 1):
@@ -70,15 +85,46 @@ async def items(stage: Stage, temporal: Client) -> None:
         row(name, spread(found[1:]))
 
 
-async def measure(stage: Stage) -> None:
-    stage.write([refused(stage, count) for count in NOTIFIERS])
-    stage.worker()
-    stage.start(sys.executable, HERE / "contenders" / "baseline.py", stage.address)
-    temporal = await Client.connect(stage.address)
-    for part in [part for part in (items, alerts) if part.__name__ in sys.argv] or (items, alerts):
-        await part(stage, temporal)
+async def burst(stage: Stage, temporal: Client, contender: str, notifiers: int) -> tuple[float, float]:
+    """Runs a second until the last alert has arrived, and the ms of CPU that a run costs server and worker."""
+    processes = stage.servers[0], serve(stage, contender)
+    await fail(stage, temporal, contender, WARM_UP, notifiers)
+    before = sum(map(cpu_seconds, processes))
+    seconds = await timed(partial(fail, stage, temporal, contender, TOGETHER, notifiers))
+    return TOGETHER / seconds, 1000 * (sum(map(cpu_seconds, processes)) - before) / TOGETHER
+
+
+def together() -> None:
+    heading(f"{TOGETHER:,} runs failing together", *CONTENDERS)
+    for notifiers in NOTIFIERS:
+        turns: dict[str, list[tuple[float, float]]] = {name: [] for name in CONTENDERS}
+        for _ in range(ROUNDS):
+            # Each on a new server, or it would pay for the timers and the copying that the last one left.
+            for name in CONTENDERS:
+                turns[name].append(on_stage(partial(burst, contender=name, notifiers=notifiers)))
+        for place, unit in enumerate(("runs/s", "ms of CPU a run")):
+            cells = (spread([turn[place] for turn in found]) for found in turns.values())
+            row(f"{notifiers} notified, {unit}", *cells)
+
+
+def serve(stage: Stage, contender: str) -> subprocess.Popen:
+    if contender == "catchflow":
+        return stage.worker()
+    return stage.start(sys.executable, HERE / "contenders" / "baseline.py", stage.address)
+
+
+def on_stage(measure: Callable[[Stage, Client], Awaitable[T]]) -> T:
+    """Take a measurement on servers of its own."""
+
+    async def connected(stage: Stage) -> T:
+        return await measure(stage, await Client.connect(stage.address))
+
+    with staged([flow for flow, _ in LOOPS]) as stage:
+        stage.write([refused(stage, count) for count in NOTIFIERS])
+        return asyncio.run(connected(stage))
 
 
 if __name__ == "__main__":
-    with staged([flow for flow, _ in LOOPS]) as stage:
-        asyncio.run(measure(stage))
+    parts = {"items": partial(on_stage, items), "alerts": partial(on_stage, alerts), "together": together}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
