@@ -25,7 +25,7 @@ async def listed(
 
 @router.get("/variables/edit")
 async def shown(request: Request, deployment: Deployed, name: str = "") -> Response:
-    """Without a name, the form for a new one."""
+    """The form of a variable, or without a name of a new one."""
     found = await deployment.client.variable(name, task_queue=deployment.task_queue) if name else None
     typed = as_json(found["value"]) if found else ""
     return page(request, "variables/variable", found=found, name=name, typed=typed, ttl="", mistake="")

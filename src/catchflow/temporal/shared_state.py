@@ -196,7 +196,7 @@ class SharedState:
     async def serve(self, request: Object) -> Json:
         """Apply a workflow's request.
 
-        It skips a success that would change no circuit, and frees the slots of runs that have ended before it
+        It skips a success that ends no run of failures, and frees the slots of runs that have ended before it
         refuses one.
         """
         where = request["scope"], request["kind"], request["name"]

@@ -23,6 +23,8 @@ _DURATIONS = ("initial", "max_delay", "max_elapsed")
 
 @dataclass(frozen=True)
 class Setting:
+    """One step's failure handling, as the flow's page shows and edits it."""
+
     step: Step
     node: Node
     at: Path
@@ -121,7 +123,10 @@ class Setting:
 
 
 def _retry(written: Object, edited: dict[str, str]) -> Object:
-    """The policy's other keys stay, but for those that can't go with a list of delays."""
+    """A `retry` with the form's edits.
+
+    The policy's other keys stay, but for those that can't go with a list of delays.
+    """
     values: Object = dict(edited)
     if (attempts := edited.get("max_attempts", "")).isdecimal():
         values["max_attempts"] = int(attempts[:10])
@@ -145,6 +150,8 @@ def _as_written(retry: Retry | None) -> Object:
 
 
 def settings_of(flow: Flow, plan: FlowPlan, project: Settings) -> list[Setting]:
+    """A `Setting` for each step of a flow, in reading order."""
+
     def inherited(step: Step, node: Node) -> Retry | None:
         # The defaults are for steps that do I/O.
         setting = step.retry or (flow.defaults.retry or project.defaults.retry if node.effect else None)

@@ -30,7 +30,7 @@ _Back = Annotated[Literal["/", "/dashboard"], Form()]
 
 
 async def gather(deployment: Deployment) -> Object:
-    """For banners.html. What can't be read is None, and the page says so."""
+    """Read what banners.html shows. What can't be read is None, and the page says so."""
     cluster, scope, project = deployment.client.cluster, deployment.task_queue, deployment.project
     handlers = [name for name in project.names if (flow := project.flow(name)) and "on_error" in flow.roles]
     asking = listing.Filter(status="waiting", task_queue=scope, needs_approval=True)
@@ -45,7 +45,7 @@ async def gather(deployment: Deployment) -> Object:
 
 
 async def _open_circuits(deployment: Deployment) -> list[Object]:
-    """Each with the address of the `runs` that it has stopped since it opened."""
+    """The open circuits, each with the address of the `runs` that it has stopped since it opened."""
     return [
         circuit | {"runs": link("/failures", circuit=circuit["name"], since=f"{days}d", after=int(opened))}
         for circuit in await guardrails.circuits(deployment.client.cluster, deployment.task_queue)

@@ -72,7 +72,7 @@ class _Behind(BaseModel):
 
 @router.get("/failures")
 async def failures(request: Request, deployment: Deployed, behind: Annotated[_Behind, Query()]) -> Response:
-    """Unlike the list of runs, this finds a run by any failure that it met."""
+    """List the runs behind a figure. Unlike the list of runs, this finds a run by any failure that it met."""
     temporal, period = deployment.client.cluster.temporal, await _period(request, behind.since, behind.flow)
     found, end = behind.figure.runs(period), behind.skip + PAGE_SIZE
     runs = await with_standings(temporal, found[behind.skip : end])

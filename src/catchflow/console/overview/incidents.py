@@ -44,7 +44,10 @@ async def incidents(request: Request, deployment: Deployed, skip: _Skip = 0) -> 
 
 @router.get("/incidents/{id}")
 async def incident(request: Request, deployment: Deployed, id: str, skip: _Skip = 0) -> Response:
-    """Once it has ended, this still tells how its resume went, and is where an alert's link leads."""
+    """An incident's page.
+
+    Once it has ended, this still tells how its resume went, and is where an alert's link leads.
+    """
     try:
         found = await deployment.incidents.details(id, PAGE_SIZE, skip)
     except NotFoundError:
@@ -65,7 +68,7 @@ async def incident(request: Request, deployment: Deployed, id: str, skip: _Skip 
 
 @router.post("/actions/resume-incident")
 async def resume(request: Request, deployment: Deployed, id: Field, comment: Field = "") -> Response:
-    """A second operator's press joins the resume that is under way."""
+    """Begin to resume an incident. A second operator's press joins the resume that is under way."""
     typed = await typed_in(request)
     consents = {
         name.removeprefix("agreed "): value for name, value in typed.items() if name.startswith("agreed ")
@@ -93,7 +96,10 @@ async def dismiss(
     comment: Field = "",
     until: Annotated[float | None, Form()] = None,
 ) -> Response:
-    """With `until`, which an incident's form has, failures that came after the page was drawn stay."""
+    """Dismiss an incident or a run.
+
+    With `until`, which an incident's form has, failures that came after the page was drawn stay.
+    """
     dismissed = await dismissing.dismiss(deployment.incidents, id, request.state.caller.name, comment, until)
     if dismissed["refusals"]:
         raise CatchflowError(f"Dismissed {contents(dismissed)}. {' '.join(dismissed['refusals'][:3])}")

@@ -17,6 +17,8 @@ _MAX_ROWS = 50
 
 @dataclass
 class StepRow:
+    """A row of the form: a step, and whether to skip it or give it an output."""
+
     step: str = ""
     # "skip", "output", or empty to leave the step as it is.
     action: str = ""
@@ -26,6 +28,8 @@ class StepRow:
 
 @dataclass
 class RepairForm:
+    """What a repair form holds, with any mistakes that were found in it."""
+
     step: str = ""
     # As JSON. None if the form has no such field.
     input: str | None = None
@@ -37,7 +41,9 @@ class RepairForm:
 
     @classmethod
     def offered(cls, about: Record, failed_at: str | None, steps: Iterable[Record] = ()) -> "RepairForm":
-        """For a run or a dead letter, with a row for each step that its advice names, or else for the failed one."""
+        """A new form for a run or a dead letter, with a row for each step that its advice names, or else for
+        the failed one.
+        """
         outputs = {step["path"]: step["output"] for step in steps if isinstance(step["output"], dict | list)}
         rows = [
             StepRow(
@@ -51,6 +57,7 @@ class RepairForm:
 
     @classmethod
     def typed(cls, typed: Mapping[str, str]) -> "RepairForm":
+        """The form as it was sent."""
         rows = (
             StepRow(*(typed.get(f"{name}.{number}", "").strip() for name in ("step", "action", "output")))
             for number in range(_MAX_ROWS)
@@ -59,7 +66,10 @@ class RepairForm:
         return cls(step, typed.get("input"), comment, [row for row in rows if row != StepRow()])
 
     def corrections(self) -> Corrections:
-        """Raises StepError, whose body names each field that can't be read."""
+        """The corrections that the form asks for.
+
+        Raises StepError, whose body names each field that can't be read.
+        """
         findings: list[Object] = []
 
         def read(field: str, text: str) -> Json:
@@ -87,5 +97,8 @@ class RepairForm:
 
 
 def _is_about(name: str, row: StepRow) -> bool:
-    """A finding names the correction, or the part of the step's output that a later step would miss."""
+    """Whether a finding is about a row.
+
+    A finding names the correction, or the part of the step's output that a later step would miss.
+    """
     return name == f"{row.action} {row.step}" or re.split(r"[.\[]", name)[0] == row.step.rpartition("/")[2]

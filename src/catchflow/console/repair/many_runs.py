@@ -59,7 +59,10 @@ async def preview(request: Request, deployment: Deployed) -> Response:
 
 
 async def preview_matching(request: Request, deployment: Deployment, runs: Sequence[RunSummary]) -> Response:
-    """`runs` are all that a list has, with their standings."""
+    """Show what a resume of a list's unresolved runs would do.
+
+    `runs` are all that a list has, with their standings.
+    """
     failed = [run for run in runs if run["status"] == "failed"]
     unresolved = [*filter(standings.is_unresolved, failed)]
     rows, ready = [], 0

@@ -68,7 +68,7 @@ async def shown(request: Request, deployment: Deployed, run: str, step: str = ""
 
 @router.post("/actions/resend")
 async def resend(request: Request, deployment: Deployed, run: Field, agreed: Field = "") -> Response:
-    """From the run's page, or with corrections from the repair page."""
+    """Resume a run, from its page or with corrections from the repair page."""
     typed = await typed_in(request)
     form, effects = RepairForm.typed(typed), None
     try:

@@ -26,7 +26,7 @@ router = new_router()
 
 @dataclass(frozen=True)
 class _RefusedForm:
-    """One that is shown again, with what was typed."""
+    """A form that is shown again, with what was typed."""
 
     step: str
     typed: dict[str, str]

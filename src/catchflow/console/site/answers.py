@@ -24,6 +24,8 @@ _COOKIE = "catchflow_unsent"
 
 @dataclass(frozen=True)
 class KeptPage:
+    """The page that answered a form, kept for the caller who sent it."""
+
     caller: Caller
     status: int
     body: bytes
@@ -45,12 +47,15 @@ def _size(kept: KeptPage | UnsentForm) -> int:
 
 
 def ask_again(path: str, hops: int) -> Response:
-    """On a new connection, which a load balancer may take to another server."""
+    """Have the browser ask again on a new connection, which a load balancer may take to another server."""
     return RedirectResponse(f"{path}?hops={hops + 1}", 303, {"Connection": "close"})
 
 
 class Answers:
-    """They stay in this server's memory, since what was typed may be secret, and Temporal may be away."""
+    """Keeps the pages that answered forms, and the forms that were not sent.
+
+    They stay in this server's memory, since what was typed may be secret, and Temporal may be away.
+    """
 
     def __init__(self) -> None:
         self._server = secrets.token_hex(4)
@@ -59,6 +64,7 @@ class Answers:
         self._unsent = TTLCache[str, UnsentForm](_ALL_UNSENT_BYTES, _KEPT_SECONDS, getsizeof=_size)
 
     def redirect_to_page(self, caller: Caller, answer: Response) -> Response:
+        """Keep a page, and redirect to it."""
         page = KeptPage(caller, answer.status_code, bytes(answer.body))
         if _size(page) > _ALL_PAGES_BYTES:
             return answer
@@ -66,7 +72,10 @@ class Answers:
         return RedirectResponse(PATH + key, 303)
 
     def redirect_to_form(self, action: str, body: bytes) -> Response:
-        """The guard leads there by way of the sign-in page."""
+        """Keep a form whose sign-in has ended, and redirect to it.
+
+        The guard leads there by way of the sign-in page.
+        """
         form = self._unsent[key := self._new_key()] = UnsentForm(action, body, secrets.token_hex(16))
         response = RedirectResponse(PATH + key, 303)
         response.set_cookie(_COOKIE, form.proof, _KEPT_SECONDS, path=PATH + key, httponly=True)

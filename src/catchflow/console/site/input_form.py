@@ -14,6 +14,8 @@ WHOLE = "input"
 
 @dataclass(frozen=True)
 class Input:
+    """One field of the form, from its JSON Schema."""
+
     name: str
     schema: Object
 
@@ -52,7 +54,10 @@ def inputs_of(inputs: dict[str, Object]) -> list[Input]:
 
 
 def read(inputs: dict[str, Object], typed: Mapping[str, str]) -> Json:
-    """Raises StepError, whose body names each field that can't be read. An empty field is left out."""
+    """The values that were typed into the form.
+
+    Raises StepError, whose body names each field that can't be read. An empty field is left out.
+    """
     values, findings = {}, []
     for field in inputs_of(inputs or {WHOLE: {}}):
         given = typed.get(field.key, "")

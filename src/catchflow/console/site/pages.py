@@ -59,11 +59,13 @@ _NOTICES = {
 
 
 def link(path: str, name: str = "", /, **query: object) -> str:
+    """An address on this site. `name` is quoted, and empty parameters are left out."""
     given = urlencode({key: value for key, value in query.items() if value})
     return path + quote(name, safe="") + (f"?{given}" if given else "")
 
 
 def ago(since: str) -> float | None:
+    """The seconds of a time range such as `24h`, or None if it is empty."""
     try:
         return seconds(since) if since else None
     except ValueError as error:
@@ -108,6 +110,7 @@ _templates.filters |= {
 
 
 def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+    """Render a template, with the values that every page has."""
     shared = {
         "section": request.scope["path"].split("/")[1],
         "query": request.query_params,
@@ -125,6 +128,7 @@ def refusal_page(request: Request, refusal: Refusal) -> HTMLResponse:
 
 
 async def typed_in(request: Request) -> dict[str, str]:
+    """The text fields of the form that was sent."""
     return {key: value for key, value in (await request.form()).items() if isinstance(value, str)}
 
 
