@@ -31,7 +31,7 @@ _SUGGESTIONS = {
     "forbidden": "Check that the credentials allow this request.",
     "not_found": "Check the URL and the ids in it.",
     "rate_limited": "Lower the concurrency, or allow longer delays under `retry`.",
-    "bad_request": "Compare the error's `input` with its `body`.",
+    "bad_request": "The service refused what was sent. Correct the data or the step, then resume.",
     "server_error": "The service has a problem. Resume the run once it is back.",
 }
 _MAX_ERROR_BODY_BYTES = 2**20

@@ -22,6 +22,8 @@ def options_of(advised):
         ("{id: order, http: {url: $URL/order}}, {set: '{{ order.body.id }}'}", [""]),
         ("{set: '{{ input.id }}'}", ["--input JSON", ""]),
         ("{id: lost, http: {method: POST, url: $URL/lost}}", ["--output lost=JSON", "--yes"]),
+        ("{http: {method: POST, url: $URL/refused, json: '{{ input }}'}}", ["", "--input JSON"]),
+        ("{http: {method: POST, url: $URL/refused}}", [""]),
         (RATE % "{then: continue}", ["--step rate"]),
         (RATE % "{fallback: 1}", []),
         (RATE % "{fallback: null}", []),
@@ -34,6 +36,7 @@ def options_of(advised):
 )
 async def test_the_advice_fits_the_cause(flows, service, steps, options):
     service.on("/rate", 404)
+    service.on("/refused", 422)
     service.on("/lost", Reply(drop=True))
     assert options_of(await flows.run(f"steps: [{steps}]")) == options
 

@@ -18,6 +18,7 @@ from catchflow.engine.start import Corrections
 from catchflow.history import states
 from catchflow.history.holders import Held
 from catchflow.language.errors import CatchflowError, Error
+from catchflow.language.expressions import uses_of
 from catchflow.language.plan import Plan
 from catchflow.language.wording import listed
 
@@ -105,7 +106,20 @@ async def _for_run(temporal: Client, record: RunRecord, plan: Plan | None) -> li
         # Whatever keeps us from reading the journal, a resume will name it.
         with suppress(CatchflowError):
             found = await _from_journal(temporal, adviser, record["id"], error)
-    return found or ([adviser.plain("Once the cause is fixed, go on from there")] if error else [])
+    if found or not error:
+        return found
+    found = [adviser.plain("Once the cause is fixed, go on from there")]
+    if plan and _is_input_refused(error, plan):
+        found.append(adviser.with_input("If the input is wrong, correct it"))
+    return found
+
+
+def _is_input_refused(error: Error, plan: Plan) -> bool:
+    """Whether the other system refused a request that holds some of the run's input."""
+    if error["code"] != "bad_request" or error["flow"] != plan.flow.name:
+        return False
+    requests = [node.body for node in plan.flow.nodes() if node.id == error["step"]]
+    return any(path[0] == "input" for path in uses_of(requests))
 
 
 async def _from_journal(

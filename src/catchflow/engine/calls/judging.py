@@ -85,11 +85,7 @@ class _Judge:
         if self._call.is_write and is_unclear:
             return self._error(StepError(check.code, message, type="partner", outcome_unknown=True))
         retryable = not self._call.is_write if check.retryable is None else check.retryable
-        hint = (
-            "Compare the error's `body` with the step's `expect`."
-            if check.code == UNEXPECTED_ANSWER
-            else None
-        )
+        hint = "Compare the answer with the step's `expect`." if check.code == UNEXPECTED_ANSWER else None
         return self._error(
             StepError(check.code, message, type="partner", retryable=retryable, suggestion=hint)
         )
