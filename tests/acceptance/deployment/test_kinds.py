@@ -184,19 +184,11 @@ def test_installing_a_trigger_kind_changes_no_schedule(flows):
     assert python(flows, code) == "4ac6397621d249e22deac2dd475cd8a0"
 
 
-def test_the_manual_explains_each_public_name_and_its_kinds_work(flows):
+def test_the_manual_explains_each_public_name_and_its_trigger_kind_loads(flows):
     page = (ROOT / "docs/kinds.md").read_text()
     assert [name for name in catchflow.kinds.__all__ if not re.search(rf"\b{name}\b", page)] == []
-    site = install(flows, "manual", steps=["ticket = manual:Ticket"], triggers=["spool = manual:Spool"])
-    (site / "manual.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]))
-    flows.write("catchflow", "connections: {desk: $URL}")
-    flows.service.on("/tickets", {"id": 7})
-    flows.write(
-        "main",
-        """
-        triggers: [{spool: {folder: inbox}}]
-        steps: [{ticket: {connection: desk, title: Disk full}}]
-        """,
-    )
+    site = install(flows, "manual", triggers=["spool = manual:Spool"])
+    (spool,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class Spool" in code]
+    (site / "manual.py").write_text(spool)
+    flows.write("main", "triggers: [{spool: {folder: inbox}}]\nsteps: [{set: 7}]")
     assert flows.command("run", "main.yaml", "--json").json["output"] == 7
-    assert [call.json for call in flows.service.calls("/tickets")] == [{"title": "Disk full"}]

@@ -30,7 +30,7 @@ def example(flows, service):
     return use
 
 
-@pytest.mark.parametrize("folder", sorted(path.name for path in EXAMPLES.iterdir()))
+@pytest.mark.parametrize("folder", sorted(path.name for path in EXAMPLES.iterdir() if path.is_dir()))
 def test_every_example_is_valid_and_has_a_test(folder):
     assert Project.load(EXAMPLES / folder).problems() == []
     tests = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))

@@ -1,8 +1,6 @@
 """examples/pagerduty, installed by pip, against a mock of the Events API."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.flows import unique
+from tests.support.packages import install
 from tests.support.server import spawned
 from tests.support.service import Reply
 
@@ -20,18 +19,14 @@ NOTIFIER = "pagerduty: {connection: events, routing_key: '{{ secrets.PAGERDUTY_K
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """A folder with a copy of the example, and with `site`, where pip has installed that."""
+    """A folder with a copy of the example, and the variables under which pip has installed that."""
     folder = tmp_path_factory.mktemp("pagerduty")
-    source = shutil.copytree(EXAMPLE, folder / "source")
-    pip = [sys.executable, "-m", "pip", "--quiet", "install", "--target", folder / "site", source]
-    subprocess.run(pip, check=True)
-    return folder
+    return folder, install(EXAMPLE, folder)
 
 
 @pytest.fixture
 def paging(flows, installed):
-    path = os.pathsep.join(filter(None, [str(installed / "site"), os.environ.get("PYTHONPATH")]))
-    flows.env |= {"PYTHONPATH": path, "CATCHFLOW_SECRET_PAGERDUTY_KEY": KEY}
+    flows.env |= installed[1] | {"CATCHFLOW_SECRET_PAGERDUTY_KEY": KEY}
     flows.write("catchflow", "connections: {events: $URL/v2/enqueue}")
     flows.service.on("/v2/enqueue", Reply(202, {"status": "success"}))
     return flows
@@ -83,6 +78,6 @@ def test_a_failure_opens_an_incident_and_the_next_success_resolves_it(paging, se
 
 
 def test_it_passes_the_conformance_tests(paging, installed):
-    options = {"cwd": installed / "source/tests", "env": paging.environment(), "text": True}
+    options = {"cwd": installed[0] / "source/tests", "env": paging.environment(), "text": True}
     result = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, **options)
     assert result.returncode == 0, result.stdout

@@ -1,0 +1,2 @@
+connections:
+  shop: {url: "{{ secrets.SHOP_URL }}"}
