@@ -3,28 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import reduce
 from operator import truediv
-from typing import Any
 
 from catchflow.language.compiler import doubt, matchers, repeating, waiting
 from catchflow.language.compiler.checks import compiled_checks
-from catchflow.language.compiler.matchers import RaisedCodes
+from catchflow.language.compiler.matcher_checks import MatcherChecks
 from catchflow.language.compiler.references import GLOBAL_NAMES, RESERVED, References
+from catchflow.language.compiler.step_settings import StepSettings
 from catchflow.language.kinds.contract import StepKind
 from catchflow.language.loading.problems import Place, Problem
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.custom import CustomStep
 from catchflow.language.models.fields import Model
-from catchflow.language.models.flows import Approval, Case, Defaults, Flow, InDoubt, Rule, Step, When
-from catchflow.language.models.retries import PRESETS, Policy, Retry
+from catchflow.language.models.flows import Approval, Case, Flow, InDoubt, Rule, Step
 from catchflow.language.models.settings import Settings
-from catchflow.language.plan import FlowPlan, Guards, Node, RulePlan, walk
+from catchflow.language.plan import FlowPlan, Node, RulePlan, walk
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.values import digest, nearest
 
 MAX_STEPS = 2000
-_UNGUARDED = Guards()
 # The kinds whose value is, or holds, steps.
 _ONLY_STEPS = ("parallel", "group", "switch")
 
@@ -65,6 +63,10 @@ class Compiler:
 
     def __post_init__(self) -> None:
         self._references = References(self.flow.inputs, self.problems)
+        self._matchers = MatcherChecks(self.flow, self.flows, self.problems)
+        self._step_settings = StepSettings(
+            self.flow, self.place, self.settings, self.settings_place, self.problems
+        )
 
     @property
     def connections(self) -> Mapping[str, Connection]:
@@ -74,7 +76,7 @@ class Compiler:
         flow, names = self.flow, set(GLOBAL_NAMES)
         self._check_inputs()
         self._check_triggers()
-        self._check_shared_matchers()
+        self._matchers.check_shared(self.place, self.settings, self.settings_place, self.custom_steps)
         if flow.concurrency:
             self._references.check_templates(flow.concurrency.key, self.place / "concurrency" / "key", names)
         steps = self._block(flow.steps, self.place / "steps", _Context(names))
@@ -109,10 +111,6 @@ class Compiler:
     def _refuse(self, place: Place, message: str) -> None:
         self.problems.append(place.problem(message))
 
-    def _refuse_if(self, place: Place, mistake: str | None) -> None:
-        if mistake:
-            self._refuse(place, mistake)
-
     def _check_inputs(self) -> None:
         for name, schema in self.flow.inputs.items():
             place = self.place / "inputs" / name
@@ -125,43 +123,6 @@ class Compiler:
         for number, trigger in enumerate(self.flow.triggers):
             for at, message in trigger.mistakes(self.flow.inputs, self):
                 self._refuse(Place(self.place.source, ("triggers", number, *at)), message)
-
-    def _raised_by(self, steps: list[Step]) -> Callable[[], RaisedCodes]:
-        return lambda: matchers.raised_by(
-            steps, lambda name: next((f for f in self.flows() if f.name == name), None)
-        )
-
-    def _check_shared_matchers(self) -> None:
-        """Check the matchers in the settings of the flow and of the project, which apply to many steps."""
-        settings, at = self.settings, self.settings_place
-        anywhere = cache(lambda: matchers.raised_in_project([self.flow, *self.flows()], self.custom_steps))
-        for name, retry in settings.retry_policies.items():
-            self._check_retry(retry, at / "retry_policies" / name, anywhere)
-        here = cache(self._raised_by(matchers.steps_of(self.flow)))
-        for owner, place, raised in ((self.flow, self.place, here), (settings, at, anywhere)):
-            self._check_matchers(owner.defaults, place / "defaults", raised, has_subflow=True)
-            for code in owner.messages:
-                self._refuse_if(place / "messages" / code, matchers.message_mistake(code, raised))
-
-    def _check_matchers(
-        self, owner: Step | Defaults, place: Place, raised: Callable[[], RaisedCodes], has_subflow: bool
-    ) -> None:
-        if isinstance(owner.retry, Retry):
-            self._check_retry(owner.retry, place / "retry", raised)
-        for number, rule in enumerate(owner.on_error or ()):
-            if isinstance(when := rule.when, When):
-                here = place / "on_error" / number / "when"
-                for n, name in enumerate(when.type):
-                    self._refuse_if(here / "type" / n, matchers.type_mistake(name))
-                for n, code in enumerate(when.code):
-                    self._refuse_if(here / "code" / n, matchers.rule_mistake(code, raised, has_subflow))
-                for n, status in enumerate(when.status):
-                    self._refuse_if(here / "status" / n, matchers.status_mistake(status, raised))
-
-    def _check_retry(self, retry: Retry, place: Place, raised: Callable[[], RaisedCodes]) -> None:
-        for key, entries in (("on", retry.on or []), ("except", retry.except_)):
-            for n, matcher in enumerate(entries):
-                self._refuse_if(place / key / n, matchers.retry_mistake(matcher, raised, key == "on"))
 
     def _messages(self) -> dict[str, str]:
         names = {*GLOBAL_NAMES, "error"}
@@ -209,8 +170,7 @@ class Compiler:
             self._references.check_templates(written, place / kind, context.names)
             self._control(node, step, place, context)
         waiting.check_callbacks(node, place / kind, lambda: [self.flow, *self.flows()], self._references)
-        has_subflow = any(inner.kind == "flow" for inner in walk([node])) if step.on_error else False
-        self._check_matchers(step, place, self._raised_by([step]), has_subflow)
+        self._matchers.check_step(node, step, place)
         if step.in_doubt:
             self._in_doubt(node, step.in_doubt, place / "in_doubt", context)
         node.rules = self._rules(node, step, place, context)
@@ -218,7 +178,7 @@ class Compiler:
             doubt.refuse_in_check(node, step, place, self._references)
         for inner in walk([node]) if step.secret else ():
             inner.secret = True
-        node.guards = self._guards(node, step) if node.effect else None
+        node.guards = self._step_settings.guards(node, step) if node.effect else None
         self._references.declare(step.id, place, context.names)
         undo = _Context(context.names | {"error"}, takes_default_rules=False, bars_return="`compensate`")
         node.compensate = self._block(step.compensate, place / "compensate", undo)
@@ -254,7 +214,7 @@ class Compiler:
             self.subflows.append((step, place / "flow"))
         # The defaults are for steps that do I/O.
         node.timeouts = step.timeout or []
-        node.retry = self._policy(step.retry, place / "retry") if step.retry else None
+        node.retry = self._step_settings.policy(step.retry, place / "retry") if step.retry else None
 
     def _conditions(self, cases: list[Case], place: Place, context: _Context) -> list[str | bool]:
         for number, case in enumerate(cases):
@@ -317,12 +277,14 @@ class Compiler:
         for at, mistake in action.mistakes(self):
             self._refuse(reduce(truediv, at, here), mistake)
         timeouts = (
-            self._setting("timeout", step, place)[0] if action.follows_defaults_timeout else step.timeout
+            self._step_settings.inherited("timeout", step, place)[0]
+            if action.follows_defaults_timeout
+            else step.timeout
         )
         node.timeouts, node.is_timeout_idle = timeouts or [action.default_timeout], not timeouts
-        node.retry = self._policy(*self._setting("retry", step, place))
+        node.retry = self._step_settings.policy(*self._step_settings.inherited("retry", step, place))
         if name := node.body.get("connection"):
-            self._check_connection(name, action, here / "connection")
+            self._step_settings.check_connection(name, action, here / "connection")
         elif (url := node.body.get("url")) and action.schemes and not url.lstrip().startswith("{"):
             if not url.lstrip().lower().startswith(tuple(f"{scheme}://" for scheme in action.schemes)):
                 self._refuse(
@@ -344,62 +306,11 @@ class Compiler:
         steps = self._block(check.steps, place / "steps", inner)
         node.in_doubt = doubt.compiled_check(check, steps, place, inner.names, self._references)
 
-    def _guards(self, node: Node, step: Step) -> Guards | None:
-        guards = Guards(
-            cost=step.cost, cache_seconds=max((r.cached for r in node.rules if r.cached), default=None)
-        )
-        name = node.body.get("connection")
-        for owner, setting in (
-            (f"{self.flow.name}/{node.id}", step),
-            (name, self.settings.connections.get(name)),
-        ):
-            if setting and setting.circuit:
-                guards.circuits.append(setting.circuit.model_dump() | {"name": setting.circuit.name or owner})
-            if setting and setting.rate_limit:
-                guards.rate_limits[owner] = setting.rate_limit
-        return None if guards == _UNGUARDED else guards
-
-    def _check_connection(self, name: str, action: StepKind, place: Place) -> None:
-        known = self.settings.connections
-        if name not in known:
-            self._refuse(place, f"catchflow.yaml has no connection {name!r}{nearest(name, known)}")
-        elif (
-            action.schemes
-            and (scheme := known[name].url.partition("://")[0].lower()).isalpha()
-            and scheme not in action.schemes
-        ):
-            self._refuse(
-                place, f"{name!r} is a connection for {scheme}; wanted {' or '.join(action.schemes)}"
-            )
-
-    def _setting(self, key: str, step: Step, place: Place) -> tuple[Any, Place]:
-        """The step's own setting, else the flow's default, else the project's."""
-        layers: list[tuple[Step | Defaults, Place]] = [
-            (step, place),
-            (self.flow.defaults, self.place / "defaults"),
-            (self.settings.defaults, self.settings_place / "defaults"),
-        ]
-        for layer, where in layers:
-            if (value := getattr(layer, key)) is not None:
-                return value, where / key
-        return None, place
-
-    def _policy(self, setting: Retry | str | None, place: Place) -> Policy:
-        if isinstance(setting, Retry):
-            return setting.policy(written=True)
-        name, named = setting or "standard", self.settings.retry_policies
-        if name not in named and name not in PRESETS:
-            known = [*named, *PRESETS]
-            hint = nearest(name, known) or f"; the policies are {', '.join(known)}"
-            self._refuse(place, f"unknown retry policy {name!r}{hint}")
-        retry = named.get(name) or Retry.model_validate(PRESETS.get(name, {}))
-        return retry.policy(written=setting is not None)
-
     def _rules(self, node: Node, step: Step, place: Place, context: _Context) -> list[RulePlan]:
         rules, where = step.on_error, place / "on_error"
         # A default must not swallow an error that the author raises, nor handle one twice on its way out.
         if context.takes_default_rules and not node.blocks and node.kind not in ("fail", "return"):
-            rules, where = self._setting("on_error", step, place)
+            rules, where = self._step_settings.inherited("on_error", step, place)
         before = set(context.names)
         return [self._rule(rule, node, where / n, context, before) for n, rule in enumerate(rules or [])]
 
