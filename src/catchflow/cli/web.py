@@ -118,13 +118,13 @@ async def _serve(
     ):
 
         async def reloaded() -> None:
-            webhooks.may_have_held.set()
+            webhooks.held.may_have_held.set()
             await listeners.sync()
 
         await listeners.sync()
         webhooks.announce(url)
         log.info("The console is at %s, and the API is described at %s/api/docs", url, url)
-        releasing = asyncio.create_task(webhooks.keep_releasing())
+        releasing = asyncio.create_task(webhooks.held.keep_releasing())
         try:
             await host.until_stopped("Serving" if works else "Starting runs, for other workers, of", reloaded)
         finally:

@@ -14,6 +14,7 @@ from catchflow.activities.resources import Resources
 from catchflow.client.deployment import Deployment
 from catchflow.temporal.schedule_ids import schedule_id
 from catchflow.temporal.shared_state import SharedState
+from catchflow.triggers.held_deliveries import HeldDeliveries
 from catchflow.triggers.listeners import Listeners
 from catchflow.triggers.schedules import Schedules
 from catchflow.triggers.webhooks import Webhooks
@@ -300,13 +301,13 @@ async def test_no_trigger_of_a_paused_flow_starts_it(
         await until(lambda: "the flow is paused" in caplog.text)
         await until(lambda: waiting(rabbit, name))
         assert (await Webhooks(deployment).receive(name, signature, b'{"n": 3}')).body["held"]
-        assert await until(Webhooks(deployment).release_held) == 1
+        assert await until(HeldDeliveries(deployment).release_held) == 1
         await Schedules(deployment).sync()
         assert (await until(lambda: client.schedules(flows.task_queue)))[0]["paused"]
         await sees(service, 1)
 
         assert (await asyncio.to_thread(flows.command, "unpause", name)).returncode == 0
-        assert await Webhooks(deployment).release_held() == 0
+        assert await HeldDeliveries(deployment).release_held() == 0
         await sees(service, 1, 2, 3)
         assert not (await client.schedules(flows.task_queue))[0]["paused"]
     await client.cluster.temporal.get_schedule_handle(schedule_id(flows.task_queue, name, 0)).delete()

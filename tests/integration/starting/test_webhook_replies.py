@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from catchflow.client.operations import held_webhooks
-from catchflow.triggers.webhooks import Webhooks
+from catchflow.triggers.held_deliveries import HeldDeliveries
 from tests.support.flows import unique
 from tests.support.server import in_process, run_count
 from tests.support.waiting import until
@@ -164,7 +164,7 @@ async def test_a_held_delivery_keeps_no_token_and_meets_the_repaired_if(flows, c
     async with in_process(flows) as http:
 
         async def released():
-            await Webhooks(http.deployment).release_held()
+            await HeldDeliveries(http.deployment).release_held()
             return not any([await held_webhooks.read(client.cluster.temporal, id) for id in ids])
 
         await until(released)

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 
 from catchflow.api.access import Access, Caller
 from catchflow.client.operations import held_webhooks
-from catchflow.triggers.webhooks import Webhooks
+from catchflow.triggers.held_deliveries import HeldDeliveries
 from tests.support.flows import unique
 from tests.support.outages import store_outage
 from tests.support.server import bearer, in_process, run_count
@@ -165,12 +165,12 @@ async def test_deliveries_for_a_broken_flow_are_held_and_run_as_it_is_once_repai
         await send(bad, "2")
         assert (await until(listed))[0].items() >= {"id": run_id, "flow": name, "reason": "mistakes"}.items()
         assert "x-api-key" not in (await held_webhooks.read(client.cluster.temporal, run_id)).headers
-        await Webhooks(http.deployment).release_held()
+        await HeldDeliveries(http.deployment).release_held()
         assert not await run_count(flows)
 
     flows.write(name, flow % "http")
     async with in_process(flows) as http:
-        await asyncio.gather(*(Webhooks(http.deployment).release_held() for _ in range(2)))
+        await asyncio.gather(*(HeldDeliveries(http.deployment).release_held() for _ in range(2)))
         await client.wait(run_id)
         assert (await send(good, "1")).json() == {"id": run_id, "created": False}
         (letter,) = await until(lambda: client.dead_letters(flow=name))

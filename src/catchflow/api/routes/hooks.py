@@ -7,8 +7,8 @@ from catchflow.api.guard import HOOKS
 from catchflow.api.refusals import Refusal, Refused
 from catchflow.api.routing import Deployed, answer, api_router
 from catchflow.client.operations.held_webhooks import HeldWebhook, listed
+from catchflow.triggers.deliveries import Delivered, NotNowError
 from catchflow.triggers.signatures import BadSignatureError
-from catchflow.triggers.webhooks import Delivered, NotNowError
 
 router = APIRouter(tags=["Without a token"])
 held_router = api_router("Flows")
