@@ -14,9 +14,10 @@ from temporalio import activity
 from catchflow.activities.resources import Resources
 from catchflow.engine.journal import Progress, entries_of, items_of
 from catchflow.engine.recovery import excerpts
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.recovery.letters import plan_name_in
 from catchflow.engine.recovery.replay import plan_replay
-from catchflow.engine.recovery.resume import Effects, ResumePlanner
+from catchflow.engine.recovery.resume import ResumePlanner
 from catchflow.engine.repair.planning import plan_resume
 from catchflow.engine.reporting.summary import Repair, RepairAction
 from catchflow.engine.start import MAX_CORRECTED_STEPS, Author, Corrections, Origin, Replay, Resume, Start

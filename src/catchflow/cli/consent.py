@@ -4,7 +4,7 @@ import sys
 
 from catchflow.cli.terminal import agreed, say
 from catchflow.client.recovery import consent
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.language.wording import listed
 
 

@@ -12,7 +12,7 @@ from catchflow.client.incidents.wording import cause_of, contents, effects_of
 from catchflow.client.recovery.targets import ResumeTargets
 from catchflow.engine.causes import Cause
 from catchflow.engine.record.shapes import RunRecord
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.start import Author
 from catchflow.language.wording import counted
 

@@ -20,7 +20,7 @@ from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.recovery.targets import ResumeTargets
 from catchflow.client.runs import endings
 from catchflow.engine.record.shapes import RunRecord
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.start import Author
 from catchflow.history import records
 from catchflow.history.dismissals import DismissalWatch

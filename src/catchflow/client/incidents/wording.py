@@ -1,7 +1,7 @@
 """How incidents read, in the terminal and in the console."""
 
 from catchflow.client.incidents.shapes import Dismissed, Incident, LeftOut
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.language.wording import counted
 
 

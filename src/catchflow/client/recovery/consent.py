@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.language.errors import ResumeError
 from catchflow.language.values import digest
 from catchflow.language.wording import listed

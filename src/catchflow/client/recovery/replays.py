@@ -9,9 +9,9 @@ from catchflow.client.recovery.consent import Consent, check
 from catchflow.client.recovery.dead_letters import BeingReplayedError, remaining
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
 from catchflow.client.runs.starts import start_once
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.recovery.replay import plan_replay
-from catchflow.engine.recovery.resume import Effects
 from catchflow.engine.start import Author, Corrections, Replay, Start
 from catchflow.history import holders, late_reports, records, states
 from catchflow.history.holders import Held

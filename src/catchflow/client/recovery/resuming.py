@@ -11,7 +11,7 @@ from catchflow.client.recovery.consent import Consent, check
 from catchflow.client.recovery.targets import ResumeTarget, ResumeTargets
 from catchflow.client.runs.starts import start_once
 from catchflow.engine.record.shapes import RunRecord
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.repair.planning import plan_resume
 from catchflow.engine.start import Author, Corrections, Resume, Start
 from catchflow.history import failures, records, states

@@ -21,7 +21,7 @@ from catchflow.console.site.pages import (
     page,
     typed_in,
 )
-from catchflow.engine.recovery.resume import Effects
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.start import Author
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Record, size

@@ -7,8 +7,9 @@ from msgspec import structs
 
 from catchflow.engine.journal import Entry, Item, Journal, Progress, State
 from catchflow.engine.recovery import excerpts
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.recovery.letters import Letters
-from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
+from catchflow.engine.recovery.resume import LoadState, ResumePlanner
 from catchflow.engine.repair.comparison import Comparison, Known
 from catchflow.engine.repair.editing import Findings
 from catchflow.engine.repair.levels import Level

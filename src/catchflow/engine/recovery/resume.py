@@ -1,14 +1,23 @@
 """Decides what a resumed run reuses and what it does again."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from msgspec import UNSET, structs
 
 from catchflow.engine import costs
-from catchflow.engine.journal import Entry, Item, Journal, Progress, Rounds, State, Undo, entries_of, items_of
+from catchflow.engine.journal import Entry, Item, Journal, Progress, Rounds, State, Undo
 from catchflow.engine.recovery.edits import edited_steps
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.recovery.keys import afresh, is_undone
+from catchflow.engine.recovery.questions import (
+    all_entries,
+    following,
+    has_errors,
+    has_failed_in,
+    has_undone,
+    holds_undone,
+)
 from catchflow.language.errors import ResumeError
 from catchflow.language.plan import FlowPlan, Node, Plan, walk
 from catchflow.language.values import nearest
@@ -18,34 +27,6 @@ from catchflow.language.wording import counted
 LoadState = Callable[[str], Awaitable[State | None]]
 
 _NOTHING = Entry()
-
-
-@dataclass
-class Effects:
-    """What a resume will do that its user should know, as steps' paths."""
-
-    # Writes that may have gone through, and will be sent again under the same key.
-    in_doubt: list[str] = field(default_factory=list)
-    # Finished writes that follow the step that is resent, or that used what has been corrected.
-    repeated: list[str] = field(default_factory=list)
-    # Steps that were compensated, and will be done anew.
-    redone: list[str] = field(default_factory=list)
-    # Finished steps whose definition has changed, but whose recorded output is reused.
-    edited: list[str] = field(default_factory=list)
-    # Finished writes that stay done, though a correction may lead the run another way.
-    stranded: list[str] = field(default_factory=list)
-    # Finished steps that are no writes, and run again for a correction or because their answer was at fault.
-    rerun: list[str] = field(default_factory=list)
-    # The corrections: the fields of the input, the steps that are skipped, and those that are given an output.
-    changed: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    given: list[str] = field(default_factory=list)
-
-    def without_repeats(self) -> "Effects":
-        """The same effects, with each path named once."""
-        once = Effects(**{name: list(dict.fromkeys(paths)) for name, paths in vars(self).items()})
-        repeated = set(once.repeated)
-        return replace(once, stranded=[path for path in once.stranded if path not in repeated])
 
 
 class HalfUndoneError(ResumeError):
@@ -107,7 +88,7 @@ class ResumePlanner:
         journal = journal | {
             key: structs.replace(entry, handled=False)
             for key, entry in journal.items()
-            if entry.handled and key in nodes and _holds_undone(nodes[key], journal)
+            if entry.handled and key in nodes and holds_undone(nodes[key], journal)
         }
         undone = [nodes[key] for key, e in journal.items() if key in nodes and e.undo and e.undo.done]
         anew = {node.key for node in walk(undone)}
@@ -185,7 +166,7 @@ class ResumePlanner:
         is_pending = entry.resume is not None and entry.resumed_child in (None, child)
         state = None if is_pending else await self.load_state(child)
         if not state and entry.resume:
-            if any(inner.is_in_doubt for inner in _all_entries(entry.resume.journal)):
+            if any(inner.is_in_doubt for inner in all_entries(entry.resume.journal)):
                 self.effects.in_doubt.append(self.prefix + node.id)
             return _resuming(node, entry, entry.resumed_child or child, entry.resume)
         if not state:
@@ -201,7 +182,7 @@ class ResumePlanner:
             step.id
             for key, inner in state.journal.items()
             if (step := state.plan.flow.by_key.get(key))
-            and _has_errors(inner)
+            and has_errors(inner)
             and not key.startswith("finally/")
         )
         return _resuming(
@@ -212,15 +193,15 @@ class ResumePlanner:
         items, may_be_aimed = {}, node is not self._target and self._aims_at(node)
         # If it has failed in none, it is meant in the items that failed after it.
         is_before = may_be_aimed and not any(
-            _has_failed(i.steps or {}, self._target) for i in recorded.values()
+            has_failed_in(i.steps or {}, self._target) for i in recorded.values()
         )
         for index, item in recorded.items():
             steps = item.steps or {}
-            aimed = bool(item.error) if is_before else may_be_aimed and _has_failed(steps, self._target)
+            aimed = bool(item.error) if is_before else may_be_aimed and has_failed_in(steps, self._target)
             unfinished = not item.status or (
                 item.status == "failed" and (node is self._target or not entry.finished)
             )
-            if item.letter or not (aimed or unfinished or (steps and _has_undone(steps))):
+            if item.letter or not (aimed or unfinished or (steps and has_undone(steps))):
                 items[index] = item
                 continue
             items[index] = await self._item(node, index, steps, aimed)
@@ -240,7 +221,7 @@ class ResumePlanner:
         """
         recorded, reached, finished = entry.items or {}, rounds.count, entry.finished
         may_be_aimed = node is not self._target and self._aims_at(node)
-        if rounds.undoable and any(_has_undone(item.steps or {}) for item in recorded.values()):
+        if rounds.undoable and any(has_undone(item.steps or {}) for item in recorded.values()):
             rounds, finished = structs.replace(rounds, **structs.asdict(rounds.undoable)), False
         if finished and may_be_aimed:
             raise ResumeError(
@@ -252,7 +233,7 @@ class ResumePlanner:
             if int(index) >= rounds.count:
                 steps = item.steps or {}
                 planner = replace(self, _changed=frozenset({"state"})) if int(index) > rounds.count else self
-                aimed = may_be_aimed and (int(index) == reached or _has_failed(steps, self._target))
+                aimed = may_be_aimed and (int(index) == reached or has_failed_in(steps, self._target))
                 items[index] = await planner._item(node, index, steps, aimed)
         kept = afresh(node, entry)
         kept.items, kept.rounds, kept.finished, kept.credentials = items, rounds, finished, entry.credentials
@@ -332,43 +313,3 @@ def _is_read(node: Node) -> bool:
 
 def _resuming(node: Node, entry: Entry, child: str, progress: Progress) -> Entry:
     return structs.replace(afresh(node, entry), child=child, resume=progress, write=True)
-
-
-def _all_entries(journal: Journal) -> Iterator[Entry]:
-    """Every entry of a journal, and of the subflows that are yet to be resumed."""
-    for _, entry in entries_of(journal):
-        yield entry
-        if entry.resume:
-            yield from _all_entries(entry.resume.journal)
-
-
-def _has_errors(entry: Entry) -> bool:
-    return entry.handled or entry.troubled or any(item.status == "failed" for item in items_of(entry))
-
-
-def _has_failed(journal: Journal, target: Node | None) -> bool:
-    key = target and target.key
-    return any(
-        found == key and (entry.error or _has_errors(entry) or (entry.undo and entry.undo.has_failed))
-        for found, entry in entries_of(journal)
-    )
-
-
-def _holds_undone(node: Node, journal: Journal) -> bool:
-    keys = [node.key, *node.block_keys]
-    return _has_undone({key: journal[key] for key in keys if key in journal})
-
-
-def _has_undone(journal: Journal) -> bool:
-    return any(entry.undo and entry.undo.steps is not None for _, entry in entries_of(journal))
-
-
-def following(block: list[Node], target: Node) -> list[Node] | None:
-    """The steps that run after `target`, or None if it isn't in the block. Other branches don't follow it."""
-    for position, node in enumerate(block):
-        if node is target:
-            return block[position + 1 :]
-        for inner in (*node.blocks.values(), *(rule.steps for rule in node.rules)):
-            if (found := following(inner, target)) is not None:
-                return found + block[position + 1 :]
-    return None

@@ -7,8 +7,10 @@ from msgspec import UNSET, structs
 
 from catchflow.engine import costs
 from catchflow.engine.journal import Entry, State
+from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.recovery.keys import afresh, is_undone
-from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner, following
+from catchflow.engine.recovery.questions import following
+from catchflow.engine.recovery.resume import LoadState, ResumePlanner
 from catchflow.engine.repair.comparison import Comparison, Known
 from catchflow.engine.repair.instructions import (
     Instruction,

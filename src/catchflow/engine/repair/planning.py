@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import UNSET
 
 from catchflow.engine.journal import Journal, Progress, State
-from catchflow.engine.recovery.resume import Effects, LoadState, ResumePlanner
+from catchflow.engine.recovery.effects import Effects
+from catchflow.engine.recovery.resume import LoadState, ResumePlanner
 from catchflow.engine.repair import blame
 from catchflow.engine.repair.comparison import Comparison, Known
 from catchflow.engine.repair.editing import Findings
