@@ -21,6 +21,7 @@ from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError, ResumeError, StepError
 from catchflow.language.loading.problems import LoadError, dotted
+from catchflow.language.schemas import in_one_line
 from catchflow.storage.store import StoreUnavailableError
 
 _MAX_FIELDS = 20
@@ -106,8 +107,7 @@ def refusal_of(error: Exception) -> Refusal:
             return Refusal(error.status_code, code, error.detail, dict(error.headers or {}))
         case RequestValidationError():
             fields = [_bad_field(found) for found in error.errors()[:_MAX_FIELDS]]
-            listed = "; ".join(f"{found['field']}: {found['message']}" for found in fields)
-            return Refusal(422, "invalid_request", f"Invalid request: {listed}.", fields=fields)
+            return Refusal(422, "invalid_request", f"Invalid request: {in_one_line(fields)}.", fields=fields)
         case StepError():
             found = error.error
             fields = found["body"] or [{"field": "input", "message": found["message"]}]

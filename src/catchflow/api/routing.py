@@ -18,6 +18,7 @@ from catchflow.engine.start import MAX_COMMENT_LENGTH, Author
 from catchflow.history import records
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, to_json
+from catchflow.language.values.charsets import media_type
 
 MAX_WAIT_SECONDS = 3600
 
@@ -93,7 +94,7 @@ class _JsonRoute(APIRoute):
 
         async def handle_json(plain: Request) -> Response:
             request = _BoundedRequest(plain.scope, plain.receive)
-            kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+            kind = media_type(request.headers.get("content-type"))
             if kind != "application/json" and await request.body():
                 raise Refusal(415, "not_json", "Send JSON, with the header `Content-Type: application/json`.")
             return await handle(request)

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from cachetools import FIFOCache
 from temporalio import workflow
 from temporalio.worker import (
     ExecuteWorkflowInput,
@@ -71,7 +72,7 @@ class Observers(Interceptor):
         self, observers: Sequence[Observer], traceparent: Callable[[str], str | None] = lambda run_id: None
     ) -> None:
         self._all, self.traceparent = observers, traceparent
-        self._reported: dict[str, None] = {}
+        self._reported: FIFOCache[str, None] = FIFOCache(_REMEMBERED_RUNS)
 
     def attempt_ended(self, attempt: EndedAttempt) -> None:
         self._tell(lambda observer: observer.attempt_ended(attempt))
@@ -81,8 +82,6 @@ class Observers(Interceptor):
         if execution_id in self._reported:
             return
         self._reported[execution_id] = None
-        if len(self._reported) > _REMEMBERED_RUNS:
-            del self._reported[next(iter(self._reported))]
         self._tell(lambda observer: observer.run_ended(run))
 
     def _tell(self, tell: Callable[[Observer], None]) -> None:

@@ -1,6 +1,7 @@
 """Reads what Temporal holds about a run, with no worker involved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
@@ -14,6 +15,16 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.language import ids
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Json, Object
+
+
+@contextmanager
+def ignoring_not_found() -> Iterator[None]:
+    """Leave the block quietly if Temporal doesn't have what it asks for, or if that workflow has ended."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
 
 
 async def decoded(temporal: Client, payloads: Iterable[Payload]) -> list[Json]:

@@ -7,7 +7,8 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowHistoryEventFilterType,
 )
-from temporalio.service import RPCError, RPCStatusCode
+
+from catchflow.temporal.histories import ignoring_not_found
 
 _RESETTER = "history-resetter"
 # The reason with which an upgrade ends an old execution. It is stored in histories.
@@ -32,9 +33,6 @@ async def was_reset(temporal: Client, listed: WorkflowExecution) -> bool:
         return False
     handle = temporal.get_workflow_handle(listed.id, run_id=listed.run_id)
     closing = handle.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
-    try:
+    with ignoring_not_found():
         return any([is_reset(event) async for event in closing])
-    except RPCError as error:
-        if error.status == RPCStatusCode.NOT_FOUND:
-            return False
-        raise
+    return False

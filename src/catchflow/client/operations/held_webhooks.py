@@ -10,13 +10,12 @@ from typing import Literal
 from pydantic import BaseModel
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 from typing_extensions import TypedDict
 
 from catchflow.history.arguments import arguments
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Json
-from catchflow.temporal.histories import find, memo_of, quoted
+from catchflow.temporal.histories import find, ignoring_not_found, memo_of, quoted
 from catchflow.temporal.protocol import HELD_WEBHOOK, records_queue
 from catchflow.temporal.statuses import OPEN, is_open
 
@@ -101,9 +100,6 @@ async def read(temporal: Client, run_id: str) -> Delivery | None:
 
 async def release(temporal: Client, run_id: str, outcome: str) -> None:
     """Stop holding a delivery. `outcome` says what became of it."""
-    try:
+    # Another server may have been quicker.
+    with ignoring_not_found():
         await temporal.get_workflow_handle(_holder_id(run_id)).terminate(reason=outcome)
-    except RPCError as error:
-        # Another server was quicker.
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

@@ -1,15 +1,14 @@
 """Reads the Temporal Schedules behind a task queue's `every` and `cron` triggers."""
 
-import asyncio
 from collections.abc import Iterable
 
 from temporalio.client import Client, ScheduleActionStartWorkflow, ScheduleDescription
-from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.client.lanes import in_lanes
 from catchflow.client.shapes import ScheduleRecord
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Object
-from catchflow.temporal.histories import decoded
+from catchflow.temporal.histories import decoded, ignoring_not_found
 from catchflow.temporal.schedule_ids import schedule_prefix
 
 # The key, in the memo of the runs that a schedule starts, of what the schedule was made from.
@@ -29,18 +28,14 @@ async def listed_ids(temporal: Client, task_queue: str) -> set[str]:
 
 async def described(temporal: Client, schedule_ids: Iterable[str]) -> dict[str, ScheduleDescription]:
     """Describe the schedules with these ids, leaving out any that don't exist."""
-    turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def describe(schedule_id: str) -> ScheduleDescription | None:
-        try:
-            async with turns:
-                return await temporal.get_schedule_handle(schedule_id).describe()
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                return None
-            raise
+        with ignoring_not_found():
+            return await temporal.get_schedule_handle(schedule_id).describe()
+        return None
 
-    return {found.id: found for found in await asyncio.gather(*map(describe, sorted(schedule_ids))) if found}
+    descriptions = await in_lanes(describe, sorted(schedule_ids), _READ_AT_ONCE)
+    return {found.id: found for found in descriptions if found}
 
 
 async def origin(temporal: Client, schedule: ScheduleDescription) -> Object:

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 from temporalio.client import Client, WorkflowExecutionDescription
-from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.engine.journal import Entry
 from catchflow.engine.reporting.ledger import Ledger
@@ -16,6 +15,7 @@ from catchflow.history.format1.marks import reset_from
 from catchflow.history.kept.copies import find_anywhere
 from catchflow.language import ids
 from catchflow.language.errors import ResumeError
+from catchflow.temporal.histories import ignoring_not_found
 from catchflow.temporal.resets import CARRIED_ON
 
 
@@ -68,8 +68,5 @@ async def carried_on(
 
 async def end(temporal: Client, workflow_id: str, execution: str | None, reason: str) -> None:
     """Terminate a workflow, unless it has ended."""
-    try:
+    with ignoring_not_found():
         await temporal.get_workflow_handle(workflow_id, run_id=execution).terminate(reason=reason)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

@@ -1,6 +1,7 @@
 """Checks of what a run is started with, and the JSON Schema checks of `validate` steps."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache, reduce
@@ -76,10 +77,14 @@ def _masked(message: str, value: Json, at: Steps) -> Json:
     return mask(message)
 
 
+def in_one_line(findings: Iterable[Mapping[str, object]]) -> str:
+    """Each finding's field and message, as part of a sentence."""
+    return "; ".join(f"{finding['field']}: {finding['message']}" for finding in findings)
+
+
 def refusal(what: str, findings: list[Object]) -> StepError:
     """An `invalid_input` error whose message and body list the findings."""
-    listed = "; ".join(f"{finding['field']}: {finding['message']}" for finding in findings)
-    return StepError.of(invalid_input(f"{what}: {listed}.").error, body=findings)
+    return StepError.of(invalid_input(f"{what}: {in_one_line(findings)}.").error, body=findings)
 
 
 def checked_input(given: Json, inputs: dict[str, Object]) -> Json:
