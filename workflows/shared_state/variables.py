@@ -11,7 +11,7 @@ REMEMBERED_CHANGES = 10_000
 _REMEMBER_SECONDS = 30 * 86400
 
 
-class Held(NamedTuple):
+class StoredVariable(NamedTuple):
     """A variable's value, and who set it when."""
 
     value: Json
@@ -23,17 +23,17 @@ class Held(NamedTuple):
 class Variables(StateKind):
     """All of a project's variables, and the keys of the changes that have been applied."""
 
-    held: dict[str, Held] = {}
+    held: dict[str, StoredVariable] = {}
     used_bytes: int = 0
     # The keys of the latest changes, oldest first. One that comes again must not undo a later one.
     applied: dict[str, int] = {}
     changed_at: float = 0
 
-    def get(self, now: float, variable: str) -> Held | None:
+    def get(self, now: float, variable: str) -> StoredVariable | None:
         found = self.held.get(variable)
         return found if found and _is_live(found, now) else None
 
-    def listed(self, now: float, prefix: str) -> dict[str, Held]:
+    def listed(self, now: float, prefix: str) -> dict[str, StoredVariable]:
         self._expire(now)
         return {name: self.held[name] for name in sorted(self.held) if name.startswith(prefix)}
 
@@ -46,7 +46,7 @@ class Variables(StateKind):
         """
         if key in self.applied:
             return None
-        new = Held(value, by, round(now, 3), ttl and round(now + ttl, 3))
+        new = StoredVariable(value, by, round(now, 3), ttl and round(now + ttl, 3))
         if self._limit_against(variable, new):
             self._expire(now)
         if limit := self._limit_against(variable, new):
@@ -68,7 +68,7 @@ class Variables(StateKind):
         self._expire(now)
         return not self.held and now - self.changed_at > _REMEMBER_SECONDS
 
-    def _limit_against(self, name: str, new: Held) -> Literal["number", "size"] | None:
+    def _limit_against(self, name: str, new: StoredVariable) -> Literal["number", "size"] | None:
         old = self.held.get(name)
         if not old and len(self.held) >= MAX_VARIABLES:
             return "number"
@@ -87,9 +87,9 @@ class Variables(StateKind):
             del self.applied[next(iter(self.applied))]
 
 
-def _is_live(held: Held, now: float) -> bool:
+def _is_live(held: StoredVariable, now: float) -> bool:
     return held.expires_at is None or held.expires_at > now
 
 
-def _bytes(name: str, held: Held | None) -> int:
+def _bytes(name: str, held: StoredVariable | None) -> int:
     return size([name, held.value, held.set_by]) if held else 0

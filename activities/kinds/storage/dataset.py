@@ -4,7 +4,7 @@ import asyncio
 from difflib import get_close_matches
 
 from catchflow.activities.connections.transfers import working
-from catchflow.activities.kinds.storage import dataset_segments, tables
+from catchflow.activities.kinds.storage import dataset_appends, tables
 from catchflow.activities.kinds.storage.blobs import load, refuse_secrets, save
 from catchflow.activities.kinds.storage.kinds import Dataset, TableFormat, is_dataset_name, table_format
 from catchflow.language.errors import invalid_input
@@ -17,14 +17,14 @@ async def perform(dataset: Dataset, attempt: AttemptContext) -> Json:
     if dataset.append:
         attempt.doing = f"Appending to the dataset {dataset.append}"
         refuse_secrets(attempt)
-        await dataset_segments.append(dataset.append, dataset.rows or [], attempt)
+        await dataset_appends.append(dataset.append, dataset.rows or [], attempt)
         return {"appended": len(dataset.rows or [])}
     if dataset.read:
         return await _read(dataset, dataset.read, attempt)
     assert dataset.export and dataset.to
     attempt.doing = f"Exporting the dataset {dataset.export}"
     is_csv = _format(dataset, dataset.to) == "csv"
-    rows, total = await dataset_segments.read(dataset.export, 0, None, attempt)
+    rows, total = await dataset_appends.read(dataset.export, 0, None, attempt)
     rows = _picked(rows, dataset.columns)
     with working(attempt):
         if is_csv:
@@ -39,7 +39,7 @@ async def _read(dataset: Dataset, source: Reference, attempt: AttemptContext) ->
     end = None if dataset.limit is None else dataset.offset + dataset.limit
     if source.model_fields_set == {"path"} and is_dataset_name(name := source.path or ""):
         attempt.doing = f"Reading the dataset {name}"
-        rows, total = await dataset_segments.read(name, dataset.offset, end, attempt)
+        rows, total = await dataset_appends.read(name, dataset.offset, end, attempt)
         return {"rows": _picked(rows, dataset.columns), "total": total}
     attempt.doing = f"Reading the rows of {source.path or source.name or 'an attachment'}"
     blob = await load(source, attempt)

@@ -17,8 +17,8 @@ from catchflow.language.kinds import ACTIONS
 from catchflow.language.kinds.contract import StepKind
 from catchflow.language.plan import Plan
 from catchflow.language.values import Json, Object, nearest, to_json
+from catchflow.testing.call_counts import CallCounts
 from catchflow.testing.cases import Answer, Case
-from catchflow.testing.turns import Turns
 from catchflow.testing.variables import CaseVariables
 
 
@@ -33,7 +33,7 @@ class Mocks:
     """A case's mocks, and a record of the calls that the run made to them."""
 
     def __init__(self, case: Case, plan: Plan) -> None:
-        self._answers, self._turns = case.mocks, Turns(plan)
+        self._answers, self._counts = case.mocks, CallCounts(plan)
         ids = {
             node.id
             for flow in plan.flows.values()
@@ -83,7 +83,7 @@ class Mocks:
         self.calls.append((call.path, call.fields))
         self.variables.skipped = max(self.variables.skipped, call.skipped or 0)
         answers = mock_of(call.path, self._answers)
-        answer = answers[min(self._turns.of(call, attempt.number), len(answers)) - 1] if answers else None
+        answer = answers[min(self._counts.of(call, attempt.number), len(answers)) - 1] if answers else None
         if answer.real if answer else ACTIONS[call.kind].is_pure:
             return None
         if answer is None and call.flow in self._handlers:

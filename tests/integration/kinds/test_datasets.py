@@ -7,7 +7,7 @@ import uuid
 import pytest
 from obstore.store import S3Store
 
-from catchflow.activities.kinds.storage import dataset_segments
+from catchflow.activities.kinds.storage import dataset_appends
 from catchflow.storage.attachments import put_upload
 
 
@@ -21,14 +21,14 @@ def cluster(request, client, s3):
 async def test_appends_that_are_concurrent_and_retried_neither_double_nor_lose_rows(
     flows, cluster, monkeypatch
 ):
-    append, name = dataset_segments.append, uuid.uuid4().hex
+    append, name = dataset_appends.append, uuid.uuid4().hex
 
     async def loses_its_first_answer(name, rows, attempt):
         await append(name, rows, attempt)
         if attempt.number == 1:
             raise attempt.unanswered("connection_failed", "lost its connection")
 
-    monkeypatch.setattr(dataset_segments, "append", loses_its_first_answer)
+    monkeypatch.setattr(dataset_appends, "append", loses_its_first_answer)
     flows.write("catchflow", "defaults: {timeout: 60s, retry: {delays: [10ms, 10ms]}}")
     flows.write(
         "main",

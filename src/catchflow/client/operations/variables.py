@@ -20,7 +20,7 @@ from catchflow.temporal.protocol import state_queue
 from catchflow.temporal.shared_state import SharedState, shared_state_id
 from catchflow.temporal.variables import HOLDER, ProjectVariables
 from catchflow.worker import state_worker
-from catchflow.workflows.shared_state.variables import Held
+from catchflow.workflows.shared_state.variables import StoredVariable
 
 # Temporal lists a worker for some minutes after it has gone.
 _WORKER_SECONDS = 0.5
@@ -30,13 +30,13 @@ _MAX_BY_LENGTH = 200
 async def listed(cluster: Cluster, task_queue: str, prefix: str) -> list[Variable]:
     """List the variables whose names start with `prefix`."""
     found = await _read(cluster, task_queue, "listed", prefix=prefix) or {}
-    return [_shown(name, Held(*held)) for name, held in found.items()]
+    return [_shown(name, StoredVariable(*held)) for name, held in found.items()]
 
 
 async def get(cluster: Cluster, task_queue: str, name: str) -> Variable:
     if not (held := await _read(cluster, task_queue, "get", variable=name)):
         raise _not_set(name)
-    return _shown(name, Held(*held))
+    return _shown(name, StoredVariable(*held))
 
 
 async def put(
@@ -45,7 +45,7 @@ async def put(
     """Set a variable. Where the value is masked as `get` gave it, the credential stays. Raises StepError."""
     value = json_of(value)
     if REDACTED in text(value) and (held := await _read(cluster, task_queue, "get", variable=name)):
-        value = unmasked(value, _shown(name, Held(*held))["value"], Held(*held).value)
+        value = unmasked(value, _shown(name, StoredVariable(*held))["value"], StoredVariable(*held).value)
     variables = ProjectVariables(partial(_ask, cluster, task_queue))
     await variables.set(name, value, by=by[:_MAX_BY_LENGTH], key=secrets.token_hex(), ttl=_seconds(ttl))
 
@@ -72,7 +72,7 @@ def _not_set(name: str) -> NotFoundError:
     )
 
 
-def _shown(name: str, held: Held) -> Variable:
+def _shown(name: str, held: StoredVariable) -> Variable:
     return Variable(
         name=name,
         value=mask({name: held.value})[name],

@@ -42,7 +42,7 @@ class DroppedFirings:
             self._schedules = {
                 id: _Schedule(flow.name)
                 for id, (flow, _) in deployment.schedules().items()
-                if self._reporter.wishes(flow.name, "skipped")
+                if self._reporter.alert_arguments(flow.name, "skipped")
             }
         due = {
             id: known for id, known in self._schedules.items() if known.looks_left or known.next_firing <= now
@@ -62,9 +62,9 @@ class DroppedFirings:
             "skipped": info.num_actions_skipped_overlap,
             "missed": info.num_actions_missed_catchup_window,
         }
-        wishes = self._reporter.wishes(known.flow, "skipped")
-        if wishes and any(totals.values()) and known.reported != (created_at, totals):
+        arguments = self._reporter.alert_arguments(known.flow, "skipped")
+        if arguments and any(totals.values()) and known.reported != (created_at, totals):
             await self._reporter.ask(
-                known.flow, "fired", schedule=found.id, created_at=created_at, totals=totals, **wishes
+                known.flow, "fired", schedule=found.id, created_at=created_at, totals=totals, **arguments
             )
             known.reported = created_at, totals

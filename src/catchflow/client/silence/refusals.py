@@ -46,7 +46,7 @@ class Refusals:
                 tally.count -= count
 
     async def _report(self, flow: str, reason: Reason, tally: _Tally) -> None:
-        if not (wishes := self._reporter.wishes(flow, reason)):
+        if not (arguments := self._reporter.alert_arguments(flow, reason)):
             return
         left = await self._reporter.ask(
             flow,
@@ -55,7 +55,7 @@ class Refusals:
             count=tally.count,
             since=tally.since,
             detail=tally.detail,
-            **wishes,
+            **arguments,
         )
         if reason in _UNAUTHENTICATED:
             tally.held_until = time.time() + max(left - _LEAD_SECONDS, _LEAD_SECONDS)

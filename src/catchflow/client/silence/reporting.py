@@ -30,7 +30,7 @@ class Reporter:
         audience = Audience(flow=flow, owner=owner, task_queue=task_queue, handlers=handlers)
         return audience.model_dump() if handlers else None
 
-    def wishes(self, flow: str, reason: Reason) -> Object | None:
+    def alert_arguments(self, flow: str, reason: Reason) -> Object | None:
         """How to group and address the alert of a dropped trigger, as arguments for `ask`.
 
         None if nobody wants to know.

@@ -27,7 +27,7 @@ _AT_ONCE = 32
 
 
 @dataclass(frozen=True, order=True)
-class _Segment:
+class _Append:
     appended_at: int
     key: str
     rows: int
@@ -49,41 +49,41 @@ async def read(name: str, start: int, end: int | None, attempt: AttemptContext) 
     if not (found := await listing(f"datasets/{name}", attempt)):
         hint = "A dataset begins with its first `append`. A file's path needs its ending, such as .csv."
         raise StepError("not_found", f"There is no dataset {name!r}.", type="partner", suggestion=hint)
-    segments = await _each(found, lambda entry: _segment(entry["path"], entry["size"], attempt))
+    appends = await _each(found, lambda entry: _described(entry["path"], entry["size"], attempt))
     wanted, total = [], 0
-    for segment in sorted(segments):
-        first, total = total, total + segment.rows
+    for added in sorted(appends):
+        first, total = total, total + added.rows
         if total > start and (end is None or first < end):
-            wanted.append((segment, slice(max(start - first, 0), None if end is None else end - first)))
-    # The segments at either end may be wanted only in part.
-    if sum(segment.size for segment, _ in wanted[1:-1]) > MAX_STORED_BYTES:
+            wanted.append((added, slice(max(start - first, 0), None if end is None else end - first)))
+    # The appends at either end may be wanted only in part.
+    if sum(added.size for added, _ in wanted[1:-1]) > MAX_STORED_BYTES:
         failure = too_large(f"The dataset {name}", MAX_STORED_BYTES)
         raise StepError.of(failure.error, suggestion="Read it in parts, with `offset` and `limit`.")
     parts = await _each(wanted, lambda part: _rows(*part, attempt))
     return [row for part in parts for row in part], total
 
 
-async def _segment(key: str, size: int, attempt: AttemptContext) -> _Segment:
+async def _described(key: str, size: int, attempt: AttemptContext) -> _Append:
     with storage(attempt) as store:
         head = bytes(await store.get_range_async(key, start=0, end=min(size, _HEAD_BYTES))) if size else b""
     attempt.progressed()
     with suppress(ValueError, LookupError, TypeError):
         header = from_json(head.partition(b"\n")[0])
         if header["format"] == FORMAT:
-            return _Segment(int(header["appended_at"]), key, int(header["rows"]), size, head)
+            return _Append(int(header["appended_at"]), key, int(header["rows"]), size, head)
     raise _damaged(key)
 
 
-async def _rows(segment: _Segment, part: slice, attempt: AttemptContext) -> list[Object]:
-    data = segment.head
-    if len(data) < segment.size:
+async def _rows(added: _Append, part: slice, attempt: AttemptContext) -> list[Object]:
+    data = added.head
+    if len(data) < added.size:
         with storage(attempt) as store:
-            data = await download(await store.get_async(segment.key), attempt)
+            data = await download(await store.get_async(added.key), attempt)
     lines = data.splitlines()[1:]
     with suppress(ValueError):
-        if len(lines) == segment.rows:
+        if len(lines) == added.rows:
             return from_json(b"[%b]" % b",".join(lines[part]))  # type: ignore[no-any-return]
-    raise _damaged(segment.key)
+    raise _damaged(added.key)
 
 
 def _damaged(key: str) -> StepError:

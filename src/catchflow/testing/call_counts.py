@@ -9,7 +9,7 @@ from catchflow.language.plan import Plan
 _INDEXED = re.compile(r"([\w-]+)\[\d+\]")
 
 
-class Turns:
+class CallCounts:
     """Counts the calls of each step.
 
     The count goes on when a step is run again, and begins anew for another item or another subflow's run.
