@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/$(BIN):$(PATH)
 # Tests start the command hundreds of times, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-floors test-3.13 lint chaos bench lock models
+.PHONY: demo test test-floors test-3.13 lint chaos bench lock models docs
 
 demo: .venv/installed .tools/bin/temporal
 	@$(BIN)/python examples/demo/demo.py
@@ -34,6 +34,9 @@ bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 
 models: .venv/installed-dev
 	$(BIN)/python scripts/write_models.py
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/write_docs.py
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

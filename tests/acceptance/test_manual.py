@@ -13,12 +13,15 @@ import catchflow
 import catchflow.client
 from catchflow import Flow, Settings, Step
 from catchflow.cli import main
+from catchflow.language.errors import CODES
+from catchflow.language.expressions.filters import FILTERS
 from catchflow.language.loading import documents
 from catchflow.testing.cases import CaseFile
 from tests.support.server import said
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md"))
+PAGES = ["README.md", "CONTRIBUTING.md", "examples/README.md", *MANUAL]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES)
 
@@ -39,20 +42,46 @@ def test_the_exported_names_are_these_and_the_manual_explains_each():
     exported = "CatchflowError Client Flow LoadError Project ResumeError Settings Step StepContext StepError"
     assert catchflow.__all__ == [*exported.split(), "connect", "data_converter", "run", "step"]
     assert all(getattr(module, name) for module in (catchflow, catchflow.client) for name in module.__all__)
-    assert [name for name in catchflow.__all__ if not re.search(rf"`{name}\b", text("docs/api.md"))] == []
+    explained = text("docs/reference/python.md") + text("docs/reference/temporal.md")
+    assert [name for name in catchflow.__all__ if not re.search(rf"`{name}\b", explained)] == []
 
 
-def test_the_readme_lists_every_page_and_the_command_page_every_command():
-    assert [page for page in PAGES[1:] if f"({page})" not in text("README.md")] == []
-    commands = main.list_commands(click.Context(main))
-    assert [name for name in commands if not re.search(f"`{name}[ `]", text("docs/commands.md"))] == []
+def links(page):
+    """Each file that the page links to, with the heading in it, if any."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCED.sub("", text(page)))
+    return [
+        (((ROOT / page).parent / path if path else ROOT / page).resolve(), anchor) for path, anchor in found
+    ]
 
 
-@each_page
+def test_the_readme_or_the_references_index_leads_to_every_page():
+    listed = {target for index in ("README.md", "docs/reference/README.md") for target, _ in links(index)}
+    assert [page for page in MANUAL if (ROOT / page).resolve() not in listed] == []
+
+
+def test_the_generated_tables_are_up_to_date():
+    check = [sys.executable, ROOT / "scripts/write_docs.py", "--check"]
+    result = subprocess.run(check, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_manual_lists_every_error_code_and_added_filter():
+    assert {code for code in CODES if f"`{code}`" not in text("docs/reference/errors.md")} == set()
+    expressions = text("docs/reference/expressions.md")
+    assert [name for name in FILTERS if not re.search(rf"(`|\| ){name}\b", expressions)] == []
+
+
+@pytest.mark.parametrize("page", ["docs/internals/architecture.md", "docs/internals/formats.md"])
+def test_the_source_files_that_maintainers_are_sent_to_exist(page):
+    named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text(page))
+    homes = (ROOT, ROOT / "src/catchflow", ROOT / "activities")
+    assert named and [path for path in named if not any((home / path).exists() for home in homes)] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_to_files_and_headings_that_exist(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCED.sub("", text(page))):
-        target = (ROOT / page).parent / path if path else ROOT / page
-        assert target.exists(), path
+    for target, anchor in links(page):
+        assert target.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", FENCED.sub("", target.read_text()), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
@@ -109,16 +138,19 @@ def python(flows, *args):
 
 def test_the_readmes_flow_passes_the_tests_that_the_manual_gives(flows):
     flows.write("order-sync", block("README.md", "yaml", "name: order-sync"))
-    flows.write("order-sync.test.yaml", block("docs/testing.md", "yaml", "cases:"))
+    flows.write("order-sync.test.yaml", block("docs/reference/testing.md", "yaml", "cases:"))
     assert "1 passed, 0 failed" in flows.command("test").stderr
-    flows.write("test_order_sync.py", block("docs/testing.md", "python", "run_flow"))
+    flows.write("test_order_sync.py", block("docs/reference/testing.md", "python", "run_flow"))
     assert "1 passed" in python(flows, "-m", "pytest")
 
 
 async def test_the_python_client_runs_the_starter_flow(embedded):
     embedded.command("init")
     await said(embedded.worker(), "Serving")
-    assert python(embedded, "-c", block("docs/api.md", "python", "connect()")) == "completed Hello, world!\n"
+    assert (
+        python(embedded, "-c", block("docs/reference/python.md", "python", "connect()"))
+        == "completed Hello, world!\n"
+    )
 
 
 def test_every_test_that_the_docs_name_exists():

@@ -185,7 +185,7 @@ def test_installing_a_trigger_kind_changes_no_schedule(flows):
 
 
 def test_the_manual_explains_each_public_name_and_its_trigger_kind_loads(flows):
-    page = (ROOT / "docs/kinds.md").read_text()
+    page = (ROOT / "docs/reference/kinds.md").read_text()
     assert [name for name in catchflow.kinds.__all__ if not re.search(rf"\b{name}\b", page)] == []
     site = install(flows, "manual", triggers=["spool = manual:Spool"])
     (spool,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class Spool" in code]

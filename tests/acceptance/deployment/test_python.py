@@ -48,7 +48,7 @@ def test_the_typed_models_are_up_to_date():
 
 def test_mypy_takes_the_manuals_flows_and_finds_each_mistake(tmp_path):
     (tmp_path / "orders.py").write_text(text("examples/python/orders.py"))
-    (tmp_path / "manual.py").write_text(block("docs/python.md", "python", "Flow("))
+    (tmp_path / "manual.py").write_text(block("docs/reference/python.md", "python", "Flow("))
     (tmp_path / "own.py").write_text(USERS_FLOW)
     # With none of this project's settings, and so without pydantic's plugin.
     mypy = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={ROOT / '.mypy_cache/users'}", "."]
@@ -58,8 +58,8 @@ def test_mypy_takes_the_manuals_flows_and_finds_each_mistake(tmp_path):
 
 
 def test_the_manuals_programs_run_as_written(flows):
-    assert python(flows, "-c", block("docs/python.md", "python", "Flow(")) == "1 x tea\n"
-    assert python(flows, "-c", block("docs/python.md", "python", "@catchflow.step")) == ""
+    assert python(flows, "-c", block("docs/reference/python.md", "python", "Flow(")) == "1 x tea\n"
+    assert python(flows, "-c", block("docs/reference/python.md", "python", "@catchflow.step")) == ""
 
 
 def test_a_mistake_in_a_python_file_has_its_line(flows):
@@ -102,7 +102,8 @@ async def test_a_served_python_flow_answers_its_webhook_and_has_its_pages(flows)
         assert "quote" in (await http.get("/flows/shop")).text
 
 
-def test_the_manual_has_all_of_a_custom_steps_error_and_context():
-    names = [*inspect.signature(StepError).parameters, *(f.name for f in dataclasses.fields(StepContext))]
-    first_cells = "".join(re.findall(r"^\|[^|]*", text("docs/python.md"), re.MULTILINE))
-    assert [name for name in names if f"`{name}`" not in first_cells] == []
+def test_all_of_a_custom_steps_context_and_error_is_documented():
+    page = text("docs/reference/python.md")
+    assert [field.name for field in dataclasses.fields(StepContext) if f"`{field.name}`" not in page] == []
+    arguments = inspect.signature(StepError).parameters
+    assert [name for name in arguments if f" {name}: " not in StepError.__doc__] == []

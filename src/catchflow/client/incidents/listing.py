@@ -1,4 +1,9 @@
-"""Describes a project's incidents."""
+"""Describes a project's incidents.
+
+With a store, incidents come from its index, and only the last minutes from Temporal's slower lists. They
+need no search attributes. No run's history is read, except for samples, terminated runs, and runs of 0.3.0
+or earlier that the store doesn't have yet. One history is read for each run's dead letters.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,9 @@
-"""Replays or discards all the dead letters that a list's filters match."""
+"""Replays or discards all the dead letters that a list's filters match.
+
+A replay asks once, and takes no letter that is newer than that question. It goes on if its page is left,
+and leaves out letters that would send a write twice until those writes have been seen. If the server stops,
+the letters that it had not reached stay in the list.
+"""
 
 import asyncio
 import secrets

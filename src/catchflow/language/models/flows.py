@@ -67,22 +67,24 @@ class Rule(Model):
         "on callers, and any code is valid for a custom step.",
     )
     steps: list["Step"] = Field(
-        [], description="They run first. A rule with nothing else then stops the run."
+        [], description="Steps to run first. A rule with nothing else then stops the run."
     )
     then: Literal["stop", "continue", "abort"] | None = Field(
-        None, description="`abort` makes the error critical, so that nothing can handle it."
+        None,
+        description="`continue`, `stop` or `abort`. The last makes the error critical, so that nothing can handle "
+        "it.",
     )
     goto: Identifier | None = Field(
         None,
-        description="Continue at a step below, in this block or one around it, but not out of a loop or a "
-        "parallel branch.",
+        description="Continue at a later step. It may be in this block or one around it, but not outside a loop "
+        "or a parallel branch.",
     )
     fallback: Json = Field(None, description="Continue, with this as the step's output.")
     cached: Timeout | None = Field(
         None,
-        description="Continue with the last good output, if it is no older than this and came from the same "
-        "request with the same credentials. Otherwise the next rule is tried. If the object store is "
-        "away, the step waits for it.",
+        description="Continue with the last good output, if it is no older than this. It must have come from the "
+        "same request with the same credentials. Otherwise the next rule is tried. Outputs are kept "
+        "in the object store, and if that is away, the step waits for it.",
     )
 
     @model_validator(mode="after")

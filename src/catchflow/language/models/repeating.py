@@ -21,6 +21,8 @@ class Repeat(Model):
     was compensated, starts over. So does one that `--step` names, unless a rule had passed over its
     failure. `--step` can't name a step inside a finished `repeat`, since each round built on the one
     before.
+
+    Without a store, only the latest results are kept unless `results` is read.
     """
 
     state: Json = Field(None, description="The state of the first round.")

@@ -17,13 +17,16 @@ class Retry(Model):
     """A retry policy as written. What it leaves out comes from `standard`."""
 
     max_attempts: Annotated[StrictInt, Field(ge=1, le=MAX_ATTEMPTS)] | None = Field(
-        None, description="It counts the first try. With only `delays`, each is used once."
+        None,
+        description="How many attempts there are, counting the first. With only `delays`, each is used once.",
     )
     delays: Annotated[OneOrMany[Duration], Field(min_length=1)] | None = Field(
         None, description="The waits between attempts. The last one repeats."
     )
-    initial: Duration | None = Field(None, description="The first wait, which `backoff` then multiplies.")
-    backoff: Annotated[float, Field(ge=1, le=100)] | None = None
+    initial: Duration | None = Field(None, description="The first wait, in place of `delays`.")
+    backoff: Annotated[float, Field(ge=1, le=100)] | None = Field(
+        None, description="What each wait after `initial` is multiplied by."
+    )
     max_delay: Duration | None = Field(
         None,
         description="The longest wait. It also caps `Retry-After`, which is otherwise followed for up to an hour.",
