@@ -18,7 +18,7 @@ from catchflow.client import Client
 from catchflow.language.kinds import ACTIONS, CONTROL_KINDS
 from catchflow.language.models.connections import Connection
 from catchflow.language.models.fields import Model
-from catchflow.language.models.flows import KEY_OWNERS, KINDS, Flow, OnFailure, Rule, Step
+from catchflow.language.models.flows import KEY_OWNERS, KINDS, Flow, OnFailure, Step
 from catchflow.language.models.retries import Retry
 from catchflow.language.models.settings import Settings
 
@@ -101,7 +101,6 @@ def tables() -> dict[str, dict[str, Iterator[Row]]]:
             "A flow": key_rows(Flow),
             "Any step": key_rows(Step, without=(*KINDS, *KEY_OWNERS)),
             "retry": key_rows(Retry),
-            "on_error": key_rows(Rule),
             "Kinds that steer the run": control_rows(),
             "Kinds that do I/O": action_rows(),
             "http": key_rows(ACTIONS["http"]),

@@ -16,6 +16,7 @@ from catchflow.cli import main
 from catchflow.language.errors import CODES
 from catchflow.language.expressions.filters import FILTERS
 from catchflow.language.loading import documents
+from catchflow.models import Connection
 from catchflow.testing.cases import CaseFile
 from tests.support.server import said
 
@@ -100,16 +101,18 @@ def test_commands_and_their_options_exist(page):
 
 
 def mistakes_in(data):
-    """A block is steps, or some keys of a flow, of a step, of catchflow.yaml or of a file of cases."""
+    """A block is steps, or some keys of a flow, a step, a connection, catchflow.yaml or a file of cases."""
     steps = data if isinstance(data, list) else [{"set": 1}]
     keys = {} if isinstance(data, list) else data
     found = []
     for model, rest in (
         (Flow, {"name": "a", "steps": steps}),
         (Step, {"http": {"url": "https://example.com"}}),
+        (Step, {"steps": steps}),
+        (Connection, {"url": "https://example.com"}),
         (Settings, {}),
         (CaseFile, {}),
-    )[: 4 if keys else 1]:
+    )[: None if keys else 1]:
         try:
             model.model_validate(rest | keys)
             return []
