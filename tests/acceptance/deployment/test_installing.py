@@ -20,6 +20,10 @@ def run(*command, **options):
     return result.stdout
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_package_runs_a_flow(embedded, tmp_path, service, origin):
@@ -61,6 +65,9 @@ def test_an_installed_package_runs_a_flow(embedded, tmp_path, service, origin):
     run(venv / "bin" / "catchflow", "init", **options)
     assert "serve" in run(venv / "bin" / "catchflow", "--help", **options)
     assert run(venv / "bin" / "catchflow", "run", "get.yaml", **options) == "/x\n"
+    (installed,) = venv.glob("lib/*/site-packages/catchflow")
+    for folder in ("console/templates", "console/static"):
+        assert files_in(installed / folder) == files_in(ROOT / "src/catchflow" / folder) != set()
 
 
 async def test_worker_py_serves_a_project(flows):
