@@ -4,6 +4,7 @@
     unresolved/PROJECT/NAME                  an entry for each kept run that is still to be dealt with
     complete/PROJECT                         the time up to which every unresolved run has an entry
     resolved/FAMILY.EXECUTION                how one was dealt with, so that it is never resumed twice
+    submissions/SUBMISSION/FAMILY.EXECUTION  the id of a kept run that has this submission
 
 FAMILY is the name of the run's folder of payloads.
 """
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 COPIES, UNRESOLVED, COMPLETE, RESOLVED = "copies", "unresolved", "complete", "resolved"
+SUBMISSIONS = "submissions"
 # Names hold data here, so the format is that of the whole folder.
 _FORMAT = 1
 _LISTED_AT_ONCE = 1000

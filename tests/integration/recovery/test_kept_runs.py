@@ -84,16 +84,40 @@ async def test_a_run_is_shown_and_resumed_after_temporal_has_dropped_it_and_only
     assert objects_of(client, failed["id"]) == []
 
 
+async def test_a_submission_stays_halted_by_a_run_that_temporal_has_dropped(halting, service):
+    flows, client, name = halting, halting.client, f"{halting.task_queue}/é.1"
+
+    async def is_in(state, count):
+        found = await client.submission(name)
+        return (found["state"], len(found["runs"])) == (state, count)
+
+    async with flows.served():
+        failed = await ended(flows, submission={"id": name})
+        service.on("/charge", 200)
+        await ended(flows, "part", submission={"id": name})
+        await until_kept(flows, failed["id"])
+    await expire(client.cluster.temporal, failed["id"])
+    await garbage.collect(client.cluster, 0, dry_run=False)
+    await until(lambda: is_in("halted", 2))
+    await client.dismiss(failed["id"], comment="done by hand")
+    assert await is_in("completed", 1)
+    for _ in range(2):
+        await garbage.collect(client.cluster, 0, dry_run=False)
+    assert objects_of(client, failed["id"]) == []
+
+
 async def test_what_the_store_has_is_listed_and_resolved_without_temporal_s_lists(
     halting, service, monkeypatch
 ):
     flows, temporal = halting, halting.client.cluster.temporal
-    monkeypatch.setattr(index, "LAG_SECONDS", 0)
     kept = KeptRuns.of(temporal)
     async with flows.served():
         runs = [await ended(flows) for _ in range(3)]
         await incidents_of(flows, 3)
-    await keeping.keep_all(temporal, flows.task_queue, is_thorough=True)
+    # Only now that all three are listed. A worker that allowed for no lag would miss a run that is listed late.
+    with monkeypatch.context() as patch:
+        patch.setattr(index, "LAG_SECONDS", 0)
+        await keeping.keep_all(temporal, flows.task_queue, is_thorough=True)
     since = await index.complete_until(kept, flows.task_queue)
     assert not await visibility.listed(temporal, failures.query(flows.task_queue, since))
     await flows.client.dismiss(runs[0]["id"], comment="a test")

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from catchflow.activities.dispatch.guards import cache_prefix
-from catchflow.history.kept import index
+from catchflow.history.kept import index, submissions
 from catchflow.hosting.cluster import Cluster
 from catchflow.language.errors import CatchflowError
 from catchflow.language.values import Object
-from catchflow.storage.kept_runs import COPIES, RESOLVED, UNRESOLVED, KeptRuns
+from catchflow.storage.kept_runs import COPIES, RESOLVED, SUBMISSIONS, UNRESOLVED, KeptRuns
 from catchflow.storage.payloads import folder_of
 from catchflow.temporal.protocol import KEEPER
 
@@ -32,6 +32,7 @@ async def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Object:
     stored = [found async for page in cluster.store.list_async(cluster.prefix) for found in page]
     # Marks first: whatever is kept of their runs is then in the later lists.
     marks, entries, copies = [await kept.objects(folder) for folder in (RESOLVED, UNRESOLVED, COPIES)]
+    notes = await kept.objects(SUBMISSIONS)
     # Before and after Temporal's list, since a run may be resumed or dropped while that is read.
     halted = await index.unresolved(kept, None)
     needed = await _needed_since(cluster)
@@ -41,7 +42,12 @@ async def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Object:
         o for o in stored if o["last_modified"] <= min(before, needed.get(o["path"].split("/")[-2], before))
     ]
     unused += _released(marks, entries, copies, set(needed), before)
-    stored += [*marks.values(), *entries.values(), *copies.values()]
+    unused += [
+        note
+        for key, note in notes.items()
+        if submissions.family_of(key) not in needed and note["last_modified"] <= before
+    ]
+    stored += [*marks.values(), *entries.values(), *copies.values(), *notes.values()]
     async for page in cluster.store.list_async(cache_prefix(cluster)):
         stored += page
         # A cached output's folder is the number of seconds for which it may be used.

@@ -4,7 +4,9 @@ from temporalio.client import Client
 
 from catchflow.client.runs import listing, standings
 from catchflow.client.shapes import RunSummary, SubmissionRecord, SubmissionState
+from catchflow.history.kept.submissions import kept_runs
 from catchflow.history.records import NotFoundError
+from catchflow.temporal.histories import memo_of
 
 _WORST_FIRST: tuple[SubmissionState, ...] = (
     "halted",
@@ -25,11 +27,20 @@ async def submission(temporal: Client, submission_id: str) -> SubmissionRecord:
     while len(page["runs"]) >= listing.MAX_PAGE and (token := page["next_page_token"]):
         page = await listing.page(temporal, wanted, listing.MAX_PAGE, token)
         found += page["runs"]
+    found += await _dropped(temporal, submission_id, found)
     real = (run for run in found if not run.get("dry_run"))
     runs = sorted(real, key=lambda run: run["started_at"], reverse=True)
     if not submission_id or not runs:
         raise NotFoundError(f"No run has the submission {submission_id!r}.")
     return {"id": submission_id, "state": _state(runs), "runs": runs}
+
+
+async def _dropped(temporal: Client, submission_id: str, listed: list[RunSummary]) -> list[RunSummary]:
+    """Its unresolved runs that only the object store still has."""
+    kept = await kept_runs(temporal, submission_id, but={run["execution"] for run in listed})
+    runs = [listing.summary(run, await memo_of(run)) for run in kept]
+    await standings.mark(temporal, runs, (run.raw_info for run in kept))
+    return [*filter(standings.is_unresolved, runs)]
 
 
 def _state(runs: list[RunSummary]) -> SubmissionState:

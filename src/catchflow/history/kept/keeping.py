@@ -16,7 +16,7 @@ from catchflow.history import failures
 from catchflow.history.arguments import from_payloads
 from catchflow.history.failures import FailedRun
 from catchflow.history.format1.marks import reset_from
-from catchflow.history.kept import copies, index
+from catchflow.history.kept import copies, index, submissions
 from catchflow.language import ids
 from catchflow.storage.kept_runs import KeptRuns
 from catchflow.temporal import visibility
@@ -77,6 +77,8 @@ async def keep(temporal: Client, kept: KeptRuns, scope: str, run: FailedRun) -> 
         seen.add(found.run_id)
         events = await copies.events_of(temporal, found.id, found.run_id)
         await copies.write(kept, found, events)
+        if found.run_id == run.execution:
+            await submissions.add(kept, found)
         started = events[0].workflow_execution_started_event_attributes
         left += ((child, None) for child in _children(events))
         left += (
