@@ -1,22 +1,28 @@
-"""A recording: one tar.xz with Temporal's answers about each workflow, the stored payloads, and what was read."""
+"""A recording: one tar.xz with Temporal's answers about each workflow, the object store, and what was read."""
 
+import base64
 import io
+import re
 import tarfile
 from pathlib import Path
 
 from obstore.store import MemoryStore
 from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
-from catchflow.client.recovery import dead_letters
-from catchflow.history import records, states
-from catchflow.language.values import from_json, to_json
+from catchflow.storage.encryption import EncryptingStore, Keyring
 from catchflow.storage.payloads import data_converter
-from catchflow.temporal.protocol import DEAD_LETTERS
 
 FOLDER = Path(__file__).with_name("recorded")
+# The folder of the store's objects. Up to 0.3.0 an archive had only payloads, at its top.
+STORE = "store/"
+# The task queue of the hand-written workflows.
+WATCHED_QUEUE = "shipping"
+# One run is encrypted with this key.
+_KEY = bytes(32)
+KEYS = f"recorded:{base64.b64encode(_KEY).decode()}"
 
 
 def write(file, members):
@@ -30,20 +36,6 @@ def write(file, members):
 def read(file):
     with tarfile.open(file) as archive:
         return {member.name: archive.extractfile(member).read() for member in archive}
-
-
-async def reading(temporal, workflow_id, letters):
-    """All that Catchflow's client makes of one workflow. `letters` are the indexes left in a holder."""
-    run = await records.describe(temporal, workflow_id)
-    if run.workflow_type == DEAD_LETTERS:
-        held = await dead_letters.by_id(temporal, [f"{workflow_id}/{index}" for index in letters])
-        return {"letters": {letter["id"]: letter for each in held for letter in each.entries()}}
-    if ":" in run.workflow_type:
-        return {}
-    found = {"record": await records.record(temporal, workflow_id)}
-    if run.status != WorkflowExecutionStatus.RUNNING:
-        found["state"] = from_json(to_json(await states.state(temporal, workflow_id)))
-    return found
 
 
 class Recording(ServiceClient):
@@ -65,12 +57,24 @@ class Recording(ServiceClient):
         store = MemoryStore()
         prefix = "payloads/none"
         for name, data in members.items():
-            if name.startswith("payloads/"):
-                store.put(name, data)
-                prefix = name.rsplit("/", 2)[0]
-        self.client = Client(self, data_converter=data_converter(store, prefix))
+            if "/" in name:
+                store.put(key := name.removeprefix(STORE), data)
+                prefix = key.rsplit("/", 2)[0] if key.startswith("payloads/") else prefix
+        keys = Keyring({b"recorded": _KEY})
+        self.client = Client(self, data_converter=data_converter(EncryptingStore(store, keys), prefix, keys))
+
+    def _listed(self, query):
+        """Of a query's terms, it knows the workflow's type and the start of its id."""
+        kind = re.search("WorkflowType = '(.*?)'", query)[1]
+        start = re.search("WorkflowId STARTS_WITH ['\"](.*?)['\"]|$", query)[1] or ""
+        infos = (description.workflow_execution_info for description, _ in reversed(self.executions))
+        return [
+            info for info in infos if info.type.name == kind and info.execution.workflow_id.startswith(start)
+        ]
 
     async def _rpc_call(self, rpc, req, resp_type, **_):
+        if rpc == "list_workflow_executions":
+            return resp_type(executions=self._listed(req.query))
         for description, history in reversed(self.executions):
             found, wanted = description.workflow_execution_info.execution, req.execution
             if found.workflow_id == wanted.workflow_id and wanted.run_id in ("", found.run_id):

@@ -2,89 +2,40 @@
 
 import asyncio
 import threading
+from datetime import timedelta
 
-from catchflow.client.operations import guardrails
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from catchflow import Project
+from catchflow.client.deployment import Deployment
+from catchflow.client.operations import guardrails, held_webhooks, sign_outs
 from catchflow.client.recovery import dead_letters
+from catchflow.client.silence.lookout import looking_out
 from catchflow.engine.journal import Outcome
-from catchflow.engine.start import Start
 from catchflow.history import late_reports
 from catchflow.language.errors import invalid_input
+from catchflow.temporal.shared_state import shared_state_id
+from catchflow.temporal.variables import HOLDER
+from tests.histories.archive import WATCHED_QUEUE
+from tests.histories.project import FLOWS, SETTINGS, STEPS
+from tests.support import foreign_worker as theirs
+from tests.support.events import awaiting
+from tests.support.models import completion
+from tests.support.retention import expire, kept_ids
 from tests.support.service import Reply
 from tests.support.waiting import until
-
-SETTINGS = """
-on_failure: {notify: [{http: {url: $URL/alerts}}]}
-defaults: {timeout: 20s}
-credits: {limit: 1000, period: ever}
-connections: {shop: {url: $URL, circuit: {failures: 2, reset_after: 1h}, rate_limit: 100/s}}
-"""
-POST = "http: {method: POST, url: $URL/write}"
-UNDONE = f"{POST}, compensate: [{{http: {{method: DELETE, url: $URL/write}}}}]"
-ITEM = "{http: {method: POST, url: '$URL/items/{{ item }}'}, retry: {delays: 1ms}}"
-FLOWS = {
-    "basics": f"""
-        inputs: {{n: {{type: integer, default: 2}}}}
-        timeout: 1h
-        messages: {{not_found: "Nothing at {{{{ error.step }}}}"}}
-        steps:
-          - {{id: a, http: {{url: $URL/a}}}}
-          - {{id: b, http: {{url: "$URL/b?a={{{{ a.status }}}}"}}}}
-          - {{id: c, http: {{url: $URL/c}}}}
-          - {{id: twice, set: "{{{{ input.n * 2 }}}}"}}
-          - {{if: "{{{{ twice > 3 }}}}", then: [{{log: large}}], else: [{{fail: small}}]}}
-          - validate: {{value: "{{{{ twice }}}}", schema: {{type: integer}}}}
-          - wait: 10ms
-          - {{http: {{url: $URL/slow}}}}
-          - {{http: {{url: $URL/flaky}}, retry: {{delays: [5ms, 9ms], jitter: true}}}}
-          - {{http: {{url: $URL/missing}}, on_error: {{when: {{status: 404}}, steps: [{{{POST}}}], goto: last}}}}
-          - fail: skipped
-          - {{id: last, http: {{url: $URL/missing}}, on_error: {{fallback: 1}}}}
-          - parallel: {{left: [{{{POST}}}], right: [{{wait: 5ms}}, {{http: {{url: $URL/a}}}}]}}
-        finally: [{{{POST}}}]
-        """,
-    "large": "steps: [{id: a, http: {url: $URL/large}}, {http: {method: POST, url: $URL/write, json: '{{ a.body }}'}}]\n"
-    "output: '{{ a.body.text * 4 }}'",
-    "small-loop": f"steps: [{{for_each: [1, 2, bad], concurrency: 2, on_item_error: continue, steps: [{ITEM}]}}]",
-    "batches": f'steps: [{{for_each: \'{{{{ range(12) + ["bad", "flaky"] }}}}\', concurrency: 3, on_item_error: continue, steps: [{ITEM}]}}]',
-    "long-loop": "steps: [{for_each: '{{ range(4002) }}', concurrency: 2, output: null, steps: [{if: '{{ item % 1000 == 0 }}', "
-    f"then: [{{{POST}}}]}}]}}]\noutput: null",
-    "letters": f"steps: [{{for_each: [1, bad, bad, bad], on_item_error: dead_letter, steps: [{ITEM}]}}]",
-    "budget": f"error_budget: {{max_errors: 1}}\nsteps: [{{for_each: [bad, bad, 1], on_item_error: continue, steps: [{ITEM}]}}]",
-    "undone": f"steps: [{{{UNDONE}}}, {{for_each: '{{{{ range(11) }}}}', steps: [{{{UNDONE}}}]}}, {{flow: mended}}]\n"
-    f"finally: [{{{POST}}}]",
-    "mended": f"on_failure: handler\nsteps: [{{{POST}}}, {{http: {{method: POST, url: $URL/mended}}}}]",
-    "handler": f"roles: [on_error]\nsteps: [{{{POST}}}]",
-    "child": f"steps: [{{{POST}}}]",
-    "subflows": "steps: [{flow: child}, {flow: {name: child, wait: false}}]",
-    "approval": f"steps: [{{approval: Go on, timeout: 1h}}, {{{POST}}}]",
-    "expired": "steps: [{approval: Go on, timeout: 10ms}]",
-    "waiting": f"concurrency: {{limit: 5}}\nsteps: [{{{UNDONE}}}, {{id: nap, wait: 1000d}}]\nfinally: [{{{POST}}}]",
-    "timed-out": "timeout: 200ms\npause_after: 1\nsteps: [{wait: 1h}]",
-    "chain": f"""
-        steps:
-          - {{{UNDONE}}}
-          - {{log: between}}
-          - {{http: {{method: POST, url: $URL/slow}}}}
-          - {{http: {{method: POST, url: $URL/chained}}, retry: {{delays: 1ms}}}}
-          - {{{POST}}}
-          - {{http: {{url: $URL/a}}}}
-          - {{http: {{method: POST, url: "$URL/{{{{ input.last }}}}"}}, timeout: 2m}}
-        """,
-    "in-doubt": "steps: [{http: {method: POST, url: $URL/dropped}}]",
-    "guarded": "steps: [{http: {connection: shop, url: guarded}, cost: 1, retry: none, on_error: {cached: 1h}}]",
-    "one-at-a-time": "concurrency: {limit: 1}\nsteps: [{http: {url: $URL/gate}, timeout: 2m}]",
-    "grouped": "on_failure: {after: 2, group: 3s, on_recovery: true}\nsteps: [{if: '{{ input.fails }}', then: [{fail: x}]}]",
-    "slow-alert": "on_failure: {notify: [{http: {url: $URL/slow}}]}\nsteps: [{fail: x}]",
-    "retried-alert": "on_failure: {notify: [{http: {url: $URL/busy}}]}\nsteps: [{fail: x}]",
-    "undelivered": "on_failure: {notify: [{http: {url: $URL/missing}, retry: none}]}\nsteps: [{fail: x}]",
-}
 
 
 class Scenes:
     def __init__(self, flows):
         self._flows, self._client, self._service = flows, flows.client, flows.service
         self._temporal, self._gate = flows.client.cluster.temporal, threading.Event()
-        flows.write("catchflow", SETTINGS)
+        # The ids of the runs that only the store has.
+        self.expired = []
+        flows.env["CATCHFLOW_PUBLIC_URL"] = flows.service.url
+        flows.write("catchflow", SETTINGS.replace("$HOST", flows.service.url.removeprefix("http://")))
+        flows.write("steps.py", STEPS)
         for name, text in FLOWS.items():
             flows.write(name, text)
         for path, replies in {
@@ -100,6 +51,10 @@ class Scenes:
             "/mended": [422, 200],
             "/dropped": [Reply(drop=True)],
             "/guarded": [200, 503],
+            "/restarted": [503, 200],
+            "/down": [503],
+            "/courier": [Reply(503, delay=0.5)],
+            "/v1/chat/completions": [completion("Hi.")],
             "/gate": [Reply(gate=self._gate)],
         }.items():
             flows.service.on(path, *replies)
@@ -112,6 +67,14 @@ class Scenes:
             self._people,
             self._shared_state,
             self._cut_off,
+            self._repairs,
+            self._queued_replays,
+            self._events,
+            self._variables,
+            self._silence,
+            self._handwritten,
+            self._kept,
+            self._new_history,
         ):
             await scene()
 
@@ -134,22 +97,34 @@ class Scenes:
         await until(has_paused)
         return run
 
+    async def _until(self, run_id, what):
+        """The run's id, once its record has that."""
+
+        async def has_it():
+            return (await self._client.record(run_id)).get(what)
+
+        await until(has_it)
+        return run_id
+
     async def _steps(self):
         await self._run("basics", "completed_with_errors", submission={"id": "42"})
         await self._run("basics", "failed", {"n": "text"})
-        for flow in ("large", "long-loop", "subflows"):
+        for flow in ("large", "long-loop", "subflows", "kinds"):
             await self._run(flow, "completed")
-        for flow in ("small-loop", "batches"):
+        for flow in ("small-loop", "batches", "control"):
             await self._run(flow, "completed_with_errors")
         for flow in ("budget", "expired", "timed-out", "in-doubt", "unknown"):
             await self._run(flow, "failed")
         for flow in ("slow-alert", "retried-alert", "undelivered"):
             await self._run(flow, "failed")
-        arguments = [{}, {}, Start(dry_run=True)]
-        await self._temporal.start_workflow(
-            "child", args=arguments, id="dry-run", task_queue=self._flows.task_queue
-        )
-        await self._ended("dry-run", "completed")
+        for flow in ("child", "email", "amqp", "ftp"):
+            await self._run(flow, "completed", dry_run=True)
+
+    async def _new_history(self):
+        """The limit on a history's length decides a command, so the run has to reach the real one."""
+        run = await self._run("moved", "completed")
+        first = (await self._flows.history(run["id"])).events[0]
+        assert first.workflow_execution_started_event_attributes.continued_execution_run_id
 
     async def _chains(self):
         await self._run("chain", "completed", {"last": "write"})
@@ -212,3 +187,116 @@ class Scenes:
         await self._temporal.get_workflow_handle(terminated).terminate()
         await until(lambda: any(alert["flow_run"]["id"] == terminated for alert in self._flows.alerts), 120)
         await late_reports.keep(self._temporal, self._flows.task_queue, terminated, "ticket", Outcome())
+
+    async def _repairs(self):
+        await self._run("checked", "completed")
+        for correction in ({"input": {"path": "a"}}, {"skip": "read"}, {"outputs": {"read": {"body": 1}}}):
+            failed = await self._run("corrected", "failed")
+            resumed = await self._client.resume(failed["id"], by="ops", comment="Mended", **correction)
+            assert resumed["status"] != "failed", resumed
+        for flow in ("retrying", "retrying-group", "retrying-per-step"):
+            hurried, _ = [await self._until(await self._flows.start(flow), "retrying") for _ in range(2)]
+            await self._client.retry_now(hurried, by="ops")
+            await self._ended(hurried, "failed")
+
+    async def _queued_replays(self):
+        run = await self._run("letters", "completed_with_errors")
+        first, second, _ = await until(lambda: self._client.dead_letters(run=run["id"]))
+        self._service.on("/items/gate", Reply(gate=(gate := threading.Event())))
+        query = "WorkflowType = 'letters' AND ExecutionStatus = 'Running'"
+
+        async def is_queued():
+            return (await self._temporal.count_workflows(query)).count == 2
+
+        async with asyncio.TaskGroup() as replays:
+            replays.create_task(self._client.replay(first["id"], item="gate"))
+            await until(lambda: self._service.calls("/items/gate"))
+            replays.create_task(self._client.replay(second["id"], item=3))
+            await until(is_queued)
+            gate.set()
+
+    async def _events(self):
+        done, halted, waiting = [
+            await self._until(await self._flows.start("events"), "events") for _ in range(3)
+        ]
+        await self._temporal.get_workflow_handle(done).signal("more", 1)
+        await self._client.send(done, "done", {"total": 1}, id="1")
+        await self._ended(done, "completed_with_errors")
+        await self._client.send(halted, "done", {})
+        await self._ended(halted, "failed")
+        await self._client.send(halted, "more", 2)
+        await self._client.resume(halted, skip="check")
+        await self._client.send(waiting, "more", 3)
+        await awaiting(self._flows, form := await self._flows.start("form"), what="approvals")
+        await self._client.approve(form, by="ops", values={"total": 2})
+        await self._ended(form, "completed")
+
+    async def _variables(self):
+        queue = self._flows.task_queue
+        await self._run("variables", "completed")
+        await self._temporal.get_workflow_handle(shared_state_id(queue, *HOLDER)).terminate()
+        for name in ("kept", "deleted"):
+            await self._client.set_variable(name, {"n": 1}, by="ops", task_queue=queue)
+        await self._client.delete_variable("deleted", task_queue=queue)
+
+    async def _silence(self):
+        async with looking_out(
+            Deployment(self._client, Project.load(self._flows.folder), self._flows.task_queue)
+        ):
+            await until(lambda: any(alert.get("event") == "overdue" for alert in self._flows.alerts))
+        await self._run("silent", "completed")
+
+    async def _handwritten(self):
+        # Its identity must not be Catchflow's.
+        plain, url = await Client.connect(self._client.cluster.address), self._service.url
+        async with Worker(
+            plain,
+            task_queue=WATCHED_QUEUE,
+            workflows=[theirs.Echo, theirs.Ship, theirs.Hold, theirs.Buggy],
+            activities=[theirs.call],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+        ):
+            await self._run("calls", "completed_with_errors")
+            cancelled, _ = [await self._flows.start("holds") for _ in range(2)]
+            await until(lambda: len(self._service.calls("/held/begun")) == 2)
+            await self._client.cancel(cancelled)
+            await self._ended(cancelled, "cancelled")
+            for id, workflow, args, timeout in (
+                ("ship-failed", "Ship", [f"{url}/missing"], None),
+                ("ship-timed-out", "Hold", [url], timedelta(seconds=1)),
+                ("ship-stuck", "Buggy", [{}], None),
+                ("ship-mended", "Ship", [f"{url}/courier", 0], None),
+            ):
+                await plain.start_workflow(
+                    workflow, args=args, id=id, task_queue=WATCHED_QUEUE, execution_timeout=timeout
+                )
+                await until(lambda id=id: any(alert["flow_run"]["id"] == id for alert in self._flows.alerts))
+            self._service.on("/courier", 200)
+
+            async def has_gone_on():
+                listed = await self._client.runs(task_queue=self._flows.task_queue, code="stuck")
+                return [run["id"] for run in listed["runs"]] == ["ship-stuck"]
+
+            await until(has_gone_on)
+        await self._client.dismiss(
+            "ship-timed-out", comment="Sent by post", task_queue=self._flows.task_queue
+        )
+
+    async def _kept(self):
+        queue = self._flows.task_queue
+        runs = [(await self._run("abandoned", "failed", {"code": code}))["id"] for code in ("a", "b", "c")]
+
+        async def are_kept():
+            return set(runs) <= await kept_ids(self._temporal, queue)
+
+        await until(are_kept, 300)
+        await self._client.dismiss(runs[0], comment="A duplicate", by="ops", task_queue=queue)
+        await expire(self._temporal, runs[1])
+        self.expired.append(runs[1])
+
+    async def without_workers(self):
+        queue = self._flows.task_queue
+        await self._flows.start("child")
+        delivery = held_webhooks.Delivery(flow="child", id="1", secret_name="HOOK", headers={}, body={"n": 1})
+        await held_webhooks.hold(self._temporal, queue, "child-1", delivery, "paused")
+        await sign_outs.sign_out(self._temporal, queue, "a session", 3600)

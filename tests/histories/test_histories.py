@@ -1,6 +1,7 @@
 """Today's code must take over whatever any released version has left in Temporal."""
 
 import json
+from typing import get_args
 
 import pytest
 from temporalio import workflow
@@ -9,22 +10,23 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from catchflow.engine.journal import Journal, State, entries_of
 from catchflow.engine.record.building import record_of
+from catchflow.engine.reporting.needs import Need
 from catchflow.history import records, states
 from catchflow.history.format1 import reenacted, state_after
 from catchflow.history.format1.stored import mend_journal, typed
 from catchflow.language.errors import CatchflowError, StepError
-from catchflow.language.kinds import ACTIONS
 from catchflow.language.models.flows import KINDS
 from catchflow.language.plan import FORMAT
 from catchflow.temporal import protocol
 from catchflow.worker import RUN_WORKFLOWS, STATE_WORKFLOWS
 from catchflow.workflows import shared_state
-from tests.histories import archive
+from tests.histories import archive, readings
 from tests.support.flows import ended, letters_of, unique
 
-FILES = sorted(archive.FOLDER.glob("*.tar.xz"))
+FILES = sorted(archive.FOLDER.glob("*.tar.xz"), key=lambda file: [*map(int, file.name.split(".")[:3])])
 # Their runs are read as data. Only their holders and keepers are replayed.
-FORMAT_1 = [file for file in FILES if file.name < "0.4"]
+FORMAT_1 = FILES[:3]
+UNSERVED = (protocol.WATCH, protocol.DISMISSAL, protocol.DISCARD, protocol.HELD_WEBHOOK, protocol.SIGNED_OUT)
 each_recording = pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
 each_old_recording = pytest.mark.parametrize("file", FORMAT_1, ids=lambda file: file.name)
 
@@ -83,11 +85,16 @@ def old_state(stored):
 
 @each_recording
 async def test_every_history_that_a_worker_may_meet_replays(file):
-    recording, outliving = archive.Recording(archive.read(file)), (protocol.KEEPER, protocol.DEAD_LETTERS)
+    def is_replayed(info):
+        if file in FORMAT_1:
+            return info.type.name in (protocol.KEEPER, protocol.DEAD_LETTERS)
+        return info.task_queue != archive.WATCHED_QUEUE and info.type.name not in UNSERVED
+
+    recording = archive.Recording(archive.read(file))
     histories = [
         WorkflowHistory(description.workflow_execution_info.execution.workflow_id, history.events)
         for description, history in recording.executions
-        if file not in FORMAT_1 or description.workflow_execution_info.type.name in outliving
+        if is_replayed(description.workflow_execution_info)
     ]
     assert await replay_failures(recording.client, histories) == []
 
@@ -105,17 +112,17 @@ async def test_a_new_history_replays_and_a_change_to_its_commands_is_noticed(flo
 
 
 @each_recording
-async def test_records_states_and_dead_letters_read_as_they_did(file):
+async def test_all_that_was_stored_reads_as_it_did(file):
     members = archive.read(file)
     temporal = archive.Recording(members).client
     for workflow_id, old in json.loads(members["readings.json"]).items():
-        letters = [letter_id.rpartition("/")[2] for letter_id in old.get("letters", ())]
-        new = await archive.reading(temporal, workflow_id, letters)
-        if "state" in old:
+        new = await readings.of(temporal, workflow_id, old.get("letters", ()), only=old)
+        if file in FORMAT_1 and "state" in old:
             assert for_a_resume(typed(new["state"], State)) == for_a_resume(old_state(old.pop("state")))
         if "record" in old and (not old["record"]["ended_at"] or "terminated" in str(old["record"]["error"])):
-            # It left no record. Steps are timed by their attempts now, and one in flight shows its input.
-            old["record"] = without(("started_at", "ended_at", "input"), old["record"])
+            if file in FORMAT_1:
+                # It left no record. Steps are timed by their attempts now, and one in flight shows its input.
+                old["record"] = without(("started_at", "ended_at", "input"), old["record"])
             for line in old["record"]["log"]:
                 del line["at"]
         assert kept(old, new) == old, workflow_id
@@ -173,38 +180,54 @@ async def test_another_application_s_workflow_is_refused_plainly(client, args):
 async def test_a_newer_format_is_refused_plainly(flows, client, monkeypatch):
     record = await flows.run("steps: [{for_each: [1], on_item_error: dead_letter, steps: [{fail: x}]}]")
     (letter,) = await letters_of(flows, record)
+    holder = (await flows.history(letter.rpartition("/")[0])).events[0]
+    assert (
+        json.loads(holder.workflow_execution_started_event_attributes.input.payloads[0].data)["format"]
+        == FORMAT
+    )
     monkeypatch.setattr(records, "FORMAT", FORMAT - 1)
     for reading in (client.record(record["id"]), client.resume(record["id"]), client.replay(letter)):
         with pytest.raises(CatchflowError, match="stored by a newer Catchflow"):
             await reading
 
 
-async def test_the_recordings_have_every_kind_of_workflow_keeper_step_and_ending():
-    seen = set()
-    for members in map(archive.read, FILES):
-        recording = archive.Recording(members)
-        for description, _ in recording.executions:
-            info = description.workflow_execution_info
-            seen |= {info.type.name, f"status {info.status}"}
-            seen |= (
-                {f"keeper {info.execution.workflow_id.split(':')[1]}"}
-                if info.type.name == protocol.KEEPER
-                else set()
-            )
-        for reading in json.loads(members["readings.json"]).values():
-            seen |= {f"step {step['kind']}" for step in reading.get("record", {}).get("steps", ())}
-            seen |= {f"letter {letter['kind']}" for letter in reading.get("letters", {}).values()}
+@pytest.mark.parametrize("file", FILES[len(FORMAT_1) :], ids=lambda file: file.name)
+async def test_recorded_files_and_datasets_are_read(flows, client, file):
+    name = unique()
+    for path, data in archive.read(file).items():
+        if path.startswith((f"{archive.STORE}datasets/teas/", f"{archive.STORE}files/teas")):
+            await client.cluster.store.put_async(path.removeprefix(archive.STORE).replace("teas", name), data)
+    record = await flows.run(f"steps: [{{dataset: {{read: {name}}}}}, {{file: {{read: {name}.html}}}}]")
+    rows, page = (step["output"] for step in record["steps"])
+    assert (rows["rows"], page) == ([{"name": "Sencha"}], "<title>Teas</title>")
+
+
+def test_the_latest_recording_has_every_kind_of_workflow_step_need_and_stored_object():
+    members, seen = archive.read(FILES[-1]), set()
+    needs = {kind.__struct_config__.tag for kind in get_args(Need)}
+    for description, history in archive.Recording(members).executions:
+        info, events = description.workflow_execution_info, history.SerializeToString()
+        seen |= {info.type.name, f"status {info.status}"}
+        seen |= {f"need {tag}" for tag in needs if f'{{"type":"{tag}","id"'.encode() in events}
+        if info.type.name == protocol.KEEPER:
+            seen.add(f"keeper {info.execution.workflow_id.split(':')[1]}")
+    for reading in json.loads(members["readings.json"]).values():
+        seen |= {f"step {step['kind']}" for step in reading.get("record", {}).get("steps", ())}
+        seen |= {f"letter {letter['kind']}" for letter in reading.get("letters", {}).values()}
+        seen |= {f"standing {run['standing']}" for run in reading.get("standing", ())}
+    seen |= {f"folder {name.split('/')[1]}" for name in members if name.startswith(archive.STORE)}
     types = {
         name for name in vars(protocol).values() if isinstance(name, str) and name.startswith("catchflow:")
     }
-    if FILES == FORMAT_1:
-        types.remove(protocol.LATE_REPORT)
-    # Running, completed, failed, cancelled, terminated and continued as new.
-    wanted = (
-        types
-        | {f"status {status}" for status in range(1, 7)}
-        | {f"keeper {kind}" for kind in shared_state.KINDS}
-    )
-    # Steps that do I/O all take one way through the workflow.
-    wanted |= {f"step {kind}" for kind in KINDS if kind == "http" or kind not in ACTIONS}
-    assert wanted | {"letter item", "letter notification", "letter message"} <= seen
+    wanted = {
+        *(types - {protocol.WATCHER}),
+        # Running, completed, failed, cancelled, terminated, continued as new and timed out.
+        *(f"status {status}" for status in range(1, 8)),
+        *(f"keeper {kind}" for kind in shared_state.KINDS),
+        *(f"step {kind}" for kind in KINDS),
+        *(f"need {tag}" for tag in needs),
+        *(f"letter {kind}" for kind in ("item", "notification", "message")),
+        *(f"standing {standing}" for standing in ("unresolved", "resumed", "dismissed")),
+        *(f"folder {name}" for name in ("payloads", "halted", "cache", "datasets", "files")),
+    }
+    assert wanted - seen == set()
