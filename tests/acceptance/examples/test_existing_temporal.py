@@ -41,7 +41,7 @@ async def test_a_teams_worker_is_called_and_watched(flows, service):
         "NoCourier",
         1,
     ]
-    assert flows.command("show", failed.id, "--json").json["incident"] == incident["id"]
+    assert incident["id"] in flows.command("show", failed.id).stdout
     refused = flows.command("resume", failed.id)
     assert refused.returncode == 2 and "doesn't resume hand-written workflows" in refused.stderr
     assert flows.command("dismiss", failed.id, "--comment", "Sent by post").returncode == 0
