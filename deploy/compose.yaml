@@ -21,6 +21,7 @@ x-settings: &settings
   CATCHFLOW_CONSOLE_URL: http://localhost:8080
   CATCHFLOW_UI_URL: http://localhost:8233
   CATCHFLOW_ENCRYPTION_KEYS: ${CATCHFLOW_ENCRYPTION_KEYS:?Run make-env.sh}
+  # Flows reach RabbitMQ with "{{ secrets.BROKER_URL }}".
   CATCHFLOW_SECRET_BROKER_URL: amqp://catchflow:${RABBITMQ_PASSWORD:?Run make-env.sh}@rabbitmq/
   CATCHFLOW_STORE: s3://catchflow
   AWS_ENDPOINT_URL: http://store:8333

@@ -1,4 +1,8 @@
-"""Prometheus gauges of what Temporal holds for a task queue. Every process of a deployment reports the same."""
+"""Prometheus gauges of what Temporal holds for a task queue. Every process of a deployment reports the same.
+
+A reading costs three list calls, a describe call per circuit and per schedule, and up to about 100 history
+reads.
+"""
 
 import asyncio
 import logging

@@ -1,6 +1,8 @@
 """Verified webhook deliveries that wait for their flow to be unpaused or repaired.
 
 Each is the argument of an open workflow that never begins, so holding and releasing one need no worker.
+
+Each server looks for them with a list call every 20 s, or every 2 s while some are held.
 """
 
 from contextlib import suppress
