@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 
 chaos: .venv/installed-dev .tools/bin/temporal
 	scripts/install-services.sh
-	$(BIN)/python -m tests.chaos --runs 2000
+	$(BIN)/python -m tests.chaos --runs 10000
 
 bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 	scripts/install-services.sh

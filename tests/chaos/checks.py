@@ -3,7 +3,17 @@
 from collections import Counter, defaultdict
 from itertools import dropwhile, pairwise
 
-from tests.chaos.project import CHECKED, CUT_AT, HTTP_ALONE, ITEMS, LANES, LARGE, NEIGHBOUR, WRITES
+from tests.chaos.project import (
+    CHECKED,
+    CORRECTIONS,
+    CUT_AT,
+    HTTP_ALONE,
+    ITEMS,
+    LANES,
+    LARGE,
+    NEIGHBOUR,
+    WRITES,
+)
 
 _RETRIED = ("read", "retried", "large", "judged", "checked")
 # What a fault may do to a run, and what its flow is written to do.
@@ -35,6 +45,28 @@ def every_run_ends(evidence):
         ends = ("completed", "failed", "terminated") if run.type in CUT_AT else ("completed", "failed")
         if (run.is_run or run.is_handler) and run.status not in ends:
             yield f"{run.id} is {run.status}"
+
+
+def every_resumed_run_completes_in_the_end(evidence):
+    for id in {resume.run: resume.id for resume in evidence.resumes}.values():
+        if (run := evidence.executions[id]).status != "completed":
+            yield f"{id} is {run.status}: {run.result!r:.300}"
+
+
+def every_correction_is_followed(evidence):
+    """The step that was given an output is not sent again, the skipped one never, and the rest use the new values."""
+    sent = Counter(
+        (arrival.run, arrival.treatment, arrival.step)
+        for arrival in evidence.requests
+        if evidence.accepted.get(arrival.run) in CORRECTIONS
+    )
+    for (name, *request), times in sent.items():
+        if request not in (["retried", "a"], ["once", "d"], ["once", "e"]) and [*request, times] != [
+            "drop",
+            "b",
+            1,
+        ]:
+            yield f"{name} sent {'/'.join(request)} {times} times"
 
 
 def no_recorded_result_is_fetched_again(evidence):
@@ -134,7 +166,7 @@ def every_outcome_is_true(evidence):
         if run.type == NEIGHBOUR:
             continue
         name = run.input["name"]
-        if run.type != evidence.accepted[name]:
+        if run.type != evidence.accepted.get(name):
             continue
         if len(run.result) != ITEMS.get(run.type, 1) or run.type in ("undone", "dropped", "rejected"):
             yield f"{run.id} completed with {run.result}"
@@ -216,8 +248,14 @@ def no_worker_dies_unasked(evidence):
     yield from evidence.deaths
 
 
+def every_action_is_taken(evidence):
+    yield from evidence.mishaps
+
+
 CHECKS = (
     every_run_ends,
+    every_resumed_run_completes_in_the_end,
+    every_correction_is_followed,
     no_recorded_result_is_fetched_again,
     no_write_without_a_retry_is_sent_twice,
     every_checked_write_is_made_exactly_once_with_no_operator,
@@ -231,6 +269,7 @@ CHECKS = (
     every_item_has_one_callback_url_and_gets_its_own_event,
     no_secret_is_kept,
     no_worker_dies_unasked,
+    every_action_is_taken,
 )
 
 

@@ -2,9 +2,14 @@
 
 import asyncio
 import json
+import pickle
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import quote
+
+from temporalio.api.history.v1 import History
+from temporalio.service import RPCError, RPCStatusCode
 
 from tests.chaos.project import SECRETS
 
@@ -57,6 +62,7 @@ class Strike:
 
 @dataclass
 class Evidence:
+    folder: Path
     # Each accepted run's flow, by its id, and the resumes of some of them.
     accepted: dict = field(default_factory=dict)
     resumes: list = field(default_factory=list)
@@ -70,11 +76,25 @@ class Evidence:
     # By notifier: each delivered alert's id and body.
     alerts: dict = field(default_factory=dict)
     deaths: list = field(default_factory=list)
+    # The starts, decisions, callbacks, resumes and strikes that could not be made.
+    mishaps: list = field(default_factory=list)
     strikes: list = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     # Where a secret was found, and how many places of each kind were searched.
     leaks: list = field(default_factory=list)
     searched: Counter = field(default_factory=Counter)
+
+    def save(self):
+        (self.folder / "evidence.pickle").write_bytes(pickle.dumps(self))
+
+    @staticmethod
+    def load(folder):
+        evidence = pickle.loads((folder / "evidence.pickle").read_bytes())
+        evidence.folder = folder
+        return evidence
+
+    def history_file(self, id):
+        return self.folder / "histories" / quote(id, safe="")
 
     def handlers(self):
         """How many on-error runs each run has."""
@@ -86,13 +106,13 @@ class Evidence:
         if any(form in data for form in _FORMS):
             self.leaks.append(f"{kind}: {name}")
 
-    def search_files(self, folder):
+    def search_files(self):
         for kind, pattern in (
             ("logs", "*.log"),
             ("stored objects", "store/**/*"),
             ("database", "temporal.db*"),
         ):
-            for file in filter(lambda file: file.is_file(), folder.glob(pattern)):
+            for file in filter(lambda file: file.is_file(), self.folder.glob(pattern)):
                 self.search(kind, file.name, file.read_bytes())
         for notifier, alerts in self.alerts.items():
             for id, body in alerts:
@@ -106,14 +126,20 @@ class Evidence:
             *(resume.id for resume in self.resumes),
             *[run.id async for run in temporal.list_workflows()],
         }
-        at_once = asyncio.Semaphore(20)
+        (self.folder / "histories").mkdir(exist_ok=True)
 
-        async def read(id):
-            async with at_once:
-                return await self._read(temporal, id)
+        async def read():
+            while wanted:
+                if (id := wanted.pop()) in self.executions:
+                    continue
+                try:
+                    wanted.update(await self._read(temporal, id))
+                except RPCError as error:
+                    if error.status != RPCStatusCode.NOT_FOUND:
+                        raise
+                    self.executions[id] = Execution(id, self.accepted.get(id, "unknown"), None, "lost")
 
-        while wanted := wanted - self.executions.keys():
-            wanted = {child for children in await asyncio.gather(*map(read, wanted)) for child in children}
+        await asyncio.gather(*(read() for _ in range(20)))
 
     async def _read(self, temporal, id):
         async def first(payloads):
@@ -125,7 +151,9 @@ class Evidence:
             events[:0] = (await temporal.get_workflow_handle(id, run_id=execution).fetch_history()).events
             started = events[0].workflow_execution_started_event_attributes
             execution = "" if ":" in started.workflow_type.name else started.continued_execution_run_id
-        self.search("histories", id, b"".join(event.SerializeToString() for event in events))
+        history = History(events=events).SerializeToString()
+        self.search("histories", id, history)
+        self.history_file(id).write_bytes(history)
         last = events[-1]
         found = self.executions[id] = Execution(id, started.workflow_type.name, await first(started.input))
         found.span = tuple(event.event_time.ToMilliseconds() / 1000 for event in (events[0], last))

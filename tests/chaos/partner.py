@@ -1,6 +1,7 @@
 """The mock: it keeps a ledger of all that reaches it, misbehaves by the seed, and echoes the secrets."""
 
 import random
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ _DROPS, _STALLS, _STALL_SECONDS = 0.015, 0.01, 6
 _UNMADE, _UNANSWERED = 0.1, 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Arrival:
     """One request or message. Its receipt is its place in the mock's ledger; a message has none."""
 
@@ -23,6 +24,7 @@ class Arrival:
     # The callback URL that it hands out, and the event that it quotes.
     callback: str | None = None
     event: str | None = None
+    at: float | None = None
 
     @property
     def treatment(self):
@@ -93,8 +95,11 @@ class Partner:
             len(self.ledger),
             said.get("callback"),
             said.get("event"),
+            time.time(),
         )
         self.ledger.append(arrival)
+        # The service's own list would keep every body and header.
+        self.service.requests.clear()
         treatment = arrival.treatment
         body = {"receipt": arrival.receipt, "echo": [request.headers["Authorization"], request.raw_path]}
         if arrival.step == "turn":

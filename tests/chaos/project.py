@@ -8,19 +8,24 @@ import json
 from collections import Counter
 
 SECRETS = {"CATCHFLOW_SECRET_TOKEN": "pLanTed/5ecret+4f9c1e", "CATCHFLOW_SECRET_PIN": "pLanTed-pin-77d03b"}
-# How many of every 34 runs. Those named cut_ are terminated.
-MIX = Counter(
-    chain=5, small_loop=2, wide_loop=2, letters=1, nested=2, nested_refused=1, branches=2, refused=1
-) + Counter(undone=1, dropped=1, approved=1, rejected=1, writes=3, cut_writes=1, cut_loop=1)
-MIX += Counter(paged=1, cut_paged=1, started_over=1, retried_subflow=1, called_back=1, cut_called_back=1)
+# How many of every 300 runs. The costly ones are few, so that 10,000 runs take minutes. Those named cut_ are terminated.
+MIX = Counter(lone=110, short=108, chain=12, writes=8, small_loop=6, checked_lone=22, nested=4, branches=4)
+MIX += Counter(refused=3, dropped=2, undone=2, nested_refused=1, corrected=1, approved=1, rejected=1)
+MIX += Counter(wide_loop=1, letters=1, paged=1, started_over=1, retried_subflow=1, called_back=1)
+MIX += Counter(cut_writes=2, cut_loop=1, cut_paged=1, cut_called_back=1)
+MIX += Counter(checked_chain=2, checked_loop=1, checked_per_step=1)
 # By flow, its writes. Each has an `in_doubt` check, and nobody resumes these runs.
 CHECKED = {
+    "checked_lone": ["a"],
     "checked_chain": [f"w{n}" for n in range(8)],
     **{
         flow: [f"{id}/{n}" for id in "bc" for n in range(12)] for flow in ("checked_loop", "checked_per_step")
     },
 }
-MIX.update(CHECKED.keys())
+# By flow, what its first resume corrects.
+CORRECTIONS = {
+    "corrected": {"input": {"how": "once"}, "skip": "c", "outputs": {"b": {"body": {"how": "once"}}}}
+}
 LARGE = ("cut_long_loop", "long_loop")
 _LONG_ITEMS = 4100
 ITEMS = {
@@ -65,7 +70,7 @@ RETRY = {"max_attempts": 20, "delays": "1s"}
 _AGAIN = {"max_attempts": 3, "delays": "600ms", "on": "again"}
 _DELIVER = {"max_attempts": 1000, "delays": "2s", "on": ["partner", "timeout", "connection"]}
 # A lone notifier has its first attempt as a local activity.
-HTTP_ALONE = ("refused", "writes", "dropped")
+HTTP_ALONE = ("refused", "writes", "dropped", "lone")
 # A heavy run: it holds its worker's event loop for a time, and then computes without pause.
 NEIGHBOUR = "neighbour"
 _BLOCKER = """
@@ -174,6 +179,16 @@ def flows(writes):
     left = [call("retried", "b", "a"), call("once", "c", "b")]
     right = [{"wait": "200ms"}, call("large", "d", "a"), call("once", "e", "d")]
     return {
+        "lone": ending(call("once", "a")),
+        "short": ending(call("read", "a"), call("retried", "b", "a"), call("once", "c", "b")),
+        "corrected": ending(
+            call("retried", "a"),
+            call("drop", "b", "a"),
+            call("drop", "c", "a"),
+            call("{{ input.how }}", "d", "a"),
+            call("{{ b.body.how }}", "e", "d"),
+        ),
+        "checked_lone": ending(call("checked", "a")),
         "chain": ending(
             call("read", "a"),
             call("once", "b", "a"),

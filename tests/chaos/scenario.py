@@ -6,6 +6,7 @@ import os
 import random
 import re
 import time
+import traceback
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from itertools import cycle, islice
@@ -15,31 +16,37 @@ from temporalio.service import RPCError
 
 import catchflow
 from catchflow.client.recovery import resuming
+from catchflow.client.recovery.corrections import corrections_of
 from catchflow.client.recovery.resuming import AlreadyResumedError
 from catchflow.client.recovery.targets import targets
 from catchflow.client.runs import events
 from catchflow.client.runs.approvals import DecisionError
 from catchflow.hosting.cluster import UnreachableError
 from catchflow.language.errors import CatchflowError
+from catchflow.storage.store import StoreUnavailableError
 from tests.chaos.evidence import Evidence, Resume, Strike
 from tests.chaos.partner import Arrival, Partner
-from tests.chaos.project import CUT_AT, ITEMS, LANES, LARGE, MIX, write_project
-from tests.chaos.stage import FAULTS, Force, Stage
+from tests.chaos.project import CORRECTIONS, CUT_AT, ITEMS, LANES, LARGE, MIX, write_project
+from tests.chaos.stage import FAULTS, SCHEDULE, Force, Stage
 from tests.support.flows import CATCHFLOW
 from tests.support.rabbit import Rabbit
 
-_RUNS_PER_FAULT = 100
+# So 10,000 runs go through the schedule twice.
+_RUNS_PER_FAULT = 410
 # A fault strikes after a request or two for each run of its round. A long loop counts as this many runs.
 _LARGE_WEIGHT = 300
-_MOST_OPEN = 120
-_RESUMED = {"refused", "nested_refused", "writes", "small_loop", "paged", "called_back", *CUT_AT}
+# Runs start in bursts, each once no more than so many are open.
+_BURST, _MOST_OPEN = 50, 120
+_PROGRESS_SECONDS = 20
+_RESUMED = {"refused", "nested_refused", "short", "writes", "small_loop", "paged", "called_back"}
+_RESUMED |= {*CORRECTIONS, *CUT_AT}
 # With no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
 _OPEN = "ExecutionStatus = 'Running' AND WorkflowType NOT STARTS_WITH 'catchflow:'"
 
 
-async def patiently(function, *args, errors=(RPCError, UnreachableError), **options):
-    """As any caller must while Temporal restarts."""
+async def patiently(function, *args, errors=(RPCError, UnreachableError, StoreUnavailableError), **options):
+    """As any caller must while Temporal or the store is away."""
     for _ in range(100):
         with suppress(*errors):
             return await function(*args, **options)
@@ -47,17 +54,40 @@ async def patiently(function, *args, errors=(RPCError, UnreachableError), **opti
     return await function(*args, **options)
 
 
+def _round_count(runs, faults):
+    return max(len(faults), runs // _RUNS_PER_FAULT, 1)
+
+
 class Scenario:
-    def __init__(self, stage, partner, client, seed, say):
+    def __init__(self, stage, partner, client, targets, evidence, seed, say):
         self._stage, self._partner, self._client, self._say = stage, partner, client, say
+        self._targets, self.evidence = targets, evidence
         self._chance = random.Random(seed)
-        self.evidence = Evidence()
+        self._open = 0
 
     async def play(self, *plan):
         async with asyncio.TaskGroup() as tasks:
-            calling = tasks.create_task(self._call_back(tasks))
+            beside = tasks.create_task(self._call_back(tasks)), tasks.create_task(self._show_progress())
             await self._play(*plan)
-            calling.cancel()
+            for task in beside:
+                task.cancel()
+
+    async def _show_progress(self):
+        evidence = self.evidence
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            self._say(
+                f"{len(evidence.accepted)} started, {len(evidence.resumes)} resumed, {self._open} open, "
+                f"{len(evidence.requests)} requests, {len(evidence.executions)} histories read"
+            )
+
+    async def _noting_mishap(self, what, action):
+        """Let the run go on past an action that fails, so that all the other checks still get their evidence."""
+        try:
+            await action
+        except Exception as error:
+            self.evidence.mishaps.append(f"{what}: {error!r:.300}")
+            self._say(f"{what} failed:\n{traceback.format_exc()}")
 
     async def _call_back(self, tasks):
         """For each request with a callback URL, so a request that is sent again makes a sender that retries."""
@@ -71,16 +101,19 @@ class Scenario:
             for arrival in self._partner.ledger[read:]:
                 read += 1
                 if arrival.callback:
-                    tasks.create_task(post(arrival))
+                    tasks.create_task(self._noting_mishap(f"calling back {arrival.path}", post(arrival)))
             await asyncio.sleep(0.05)
 
     async def _play(self, runs, large, faults, resume_faults):
-        kinds = list(islice(cycle(MIX.elements()), runs - large))
+        # One of each kind comes first, so that a small run has them all.
+        mix = [kind for turn in range(max(MIX.values())) for kind in MIX if turn < MIX[kind]]
+        kinds = list(islice(cycle(mix), runs - large))
         self._chance.shuffle(kinds)
-        # Evenly over the rounds, which take the runs in order.
+        # Evenly over the rounds, each at the start of one, so that its fault finds the loop going.
+        rounds = _round_count(runs, faults)
         for number, kind in zip(range(large), cycle(LARGE)):
-            kinds.insert(number * runs // large, kind)
-        starts = [(kind, partial(self._start, f"run-{number}", kind)) for number, kind in enumerate(kinds)]
+            kinds.insert(number * rounds // large * runs // rounds, kind)
+        starts = [(kind, f"run-{n}", partial(self._start, f"run-{n}", kind)) for n, kind in enumerate(kinds)]
         async with asyncio.TaskGroup() as tasks:
             operator = tasks.create_task(self._operate(tasks))
             await self._rounds("starts", starts, faults)
@@ -91,20 +124,33 @@ class Scenario:
         await self._rounds("second resumes", self._resumes(), ())
 
     async def _rounds(self, name, starts, faults):
-        rounds = max(len(faults), len(starts) // _RUNS_PER_FAULT, 1)
+        rounds = _round_count(len(starts), faults)
         for number in range(rounds):
-            await self._until_open(_MOST_OPEN)
             share = starts[number * len(starts) // rounds : (number + 1) * len(starts) // rounds]
-            weight = sum(_LARGE_WEIGHT if kind in LARGE else 1 for kind, _ in share)
-            striking = [self._strike(faults[number % len(faults)], weight)] if faults else []
-            await asyncio.gather(*striking, *(start() for _, start in share))
-            self._say(f"{name}, round {number + 1} of {rounds}: {len(self._partner.ledger)} requests so far")
+            weight = sum(_LARGE_WEIGHT if kind in LARGE else 1 for kind, *_ in share)
+            self._say(f"{name}, round {number + 1} of {rounds}")
+            await self._until_open(_MOST_OPEN)
+            fault = faults and faults[number % len(faults)]
+            striking = [self._noting_mishap(fault, self._strike(fault, weight))] if fault else []
+            is_moving, *_ = await asyncio.gather(self._start_all(share), *striking)
+            if not is_moving:
+                self.evidence.mishaps.append(f"{name}: given up in round {number + 1}, since no run ends")
+                break
+        self._say(f"{name}: waiting for all to end, and reading the histories")
         await self._calm()
+
+    async def _start_all(self, starts):
+        for first in range(0, len(starts), _BURST):
+            if not await self._until_open(_MOST_OPEN):
+                return False
+            burst = starts[first : first + _BURST]
+            await asyncio.gather(*(self._noting_mishap(f"starting {id}", start()) for _, id, start in burst))
+        return True
 
     async def _start(self, name, kind):
         if kind in CUT_AT:
             self._partner.held[name] = CUT_AT[kind]
-        input = {"name": name, "items": ITEMS.get(kind), "lanes": LANES.get(kind)}
+        input = {"name": name, "items": ITEMS.get(kind), "lanes": LANES.get(kind), "how": "drop"}
         await patiently(self._client.start, kind, input, id=name)
         self.evidence.accepted[name] = kind
 
@@ -115,8 +161,12 @@ class Scenario:
         while len(ledger) < due and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         start, began = len(ledger), time.time()
-        await self._stage.strike(fault, self._chance, self._client)
-        self.evidence.strikes.append(Strike(fault, (start, len(ledger)), (began, time.time())))
+        self._say(f"  {fault}")
+        try:
+            await self._stage.strike(fault, self._chance, self._client)
+        finally:
+            self.evidence.strikes.append(Strike(fault, (start, len(ledger)), (began, time.time())))
+        self._say(f"  {fault}: over after {time.time() - began:.0f} s")
 
     async def _terminate(self, name):
         async def terminate():
@@ -139,18 +189,19 @@ class Scenario:
         while True:
             for name in self._partner.reached - cut:
                 cut.add(name)
-                tasks.create_task(self._terminate(name))
+                tasks.create_task(self._noting_mishap(f"terminating {name}", self._terminate(name)))
             for _, body in self._partner.alerts[read:]:
                 read += 1
                 if body.get("event") == "approval":
-                    tasks.create_task(decide(body["flow_run"]))
+                    run = body["flow_run"]
+                    tasks.create_task(self._noting_mishap(f"deciding {run['id']}", decide(run)))
             await asyncio.sleep(0.05)
 
     async def _until_open(self, most):
         fewest, deadline = float("inf"), float("inf")
         while time.monotonic() < deadline:
             await self._stage.replace_dead_workers()
-            count = (await patiently(self._client.cluster.temporal.count_workflows, _OPEN)).count
+            self._open = count = (await patiently(self._client.cluster.temporal.count_workflows, _OPEN)).count
             if count <= most:
                 return True
             if count < fewest:
@@ -167,10 +218,10 @@ class Scenario:
             known = evidence.executions
             going = {id for id, run in known.items() if run.status == "running"}
             evidence.executions = {id: run for id, run in known.items() if id not in going}
-            await evidence.read_histories(temporal, going)
+            await patiently(evidence.read_histories, temporal, going)
             runs = [run for run in evidence.executions.values() if run.is_run or run.is_handler]
             handlers, deadline = evidence.handlers(), deadline or time.monotonic() + _PATIENCE_SECONDS
-            if has_ended and any(run.status == "running" for run in runs):
+            if has_ended and any(run.status == "running" for run in runs) and time.monotonic() < deadline:
                 continue
             is_reported = all(handlers[run.id] for run in runs if run.status == "terminated")
             if is_reported or not has_ended or time.monotonic() > deadline:
@@ -183,18 +234,17 @@ class Scenario:
         latest = {name: name for name in evidence.accepted} | {r.run: r.id for r in evidence.resumes}
         runs = {name: evidence.executions[id] for name, id in latest.items()}
         return [
-            (run.type, partial(self._resume, name, run.id))
+            (run.type, f"a resume of {run.id}", partial(self._resume, name, run.id))
             for name, run in runs.items()
             if run.has_failed and run.type in _RESUMED
         ]
 
     async def _resume(self, name, id):
-        async def prepared():
-            async with targets(self._client.cluster) as found:
-                return await resuming.prepare(found, id)
-
+        corrections = corrections_of(**CORRECTIONS.get(self.evidence.accepted.get(id), {}))
         # A worker that has just been killed leaves the request for today's definition unanswered.
-        resumption = await patiently(prepared, errors=(RPCError, CatchflowError))
+        resumption = await patiently(
+            resuming.prepare, self._targets, id, None, corrections, errors=(RPCError, CatchflowError)
+        )
         in_doubt = {
             re.sub(r".*?(?:\[(\d+)\])?/(\w+)$", r"\2/\1", path).rstrip("/")
             for path in resumption.effects.in_doubt
@@ -213,14 +263,16 @@ async def chaos(
     runs,
     large,
     seed,
-    faults=FAULTS,
+    faults=SCHEDULE,
     resume_faults=FAULTS,
     worker=(CATCHFLOW,),
     force=None,
     say=lambda _: None,
 ):
-    """Return the evidence. Logs, the database and the store stay in the folder."""
+    """Return the evidence. It stays in the folder too, with the logs, the database and the store."""
+    evidence = Evidence(folder)
     async with AsyncExitStack() as stack:
+        stack.callback(evidence.save)
         (folder / "rabbit").mkdir()
         rabbit = stack.enter_context(closing(await asyncio.to_thread(Rabbit, folder / "rabbit")))
         writes, alerts = await rabbit.queue(), await rabbit.queue()
@@ -231,17 +283,24 @@ async def chaos(
         await stage.start()
         stack.enter_context(patch.dict(os.environ, stage.env, clear=True))
         client = await stack.enter_async_context(catchflow.connect())
-        scenario = Scenario(stage, partner, client, seed, say)
-        await scenario.play(runs, large, faults, resume_faults)
-        await stage.stop_workers()
-        evidence = scenario.evidence
         evidence.requests, evidence.answered, evidence.deaths = partner.ledger, partner.answered, stage.deaths
-        evidence.refused, evidence.made = partner.refused, partner.made
+        evidence.refused, evidence.made, evidence.alerts["http"] = (
+            partner.refused,
+            partner.made,
+            partner.alerts,
+        )
+        found = await stack.enter_async_context(targets(client.cluster))
+        await Scenario(stage, partner, client, found, evidence, seed, say).play(
+            runs, large, faults, resume_faults
+        )
+        say("stopping the workers, and searching for secrets")
+        await stage.stop_workers()
         evidence.faults = stage.struck + partner.mischief
         evidence.messages = [
             Arrival(key=m.message_id, **json.loads(m.body)) for m in await rabbit.messages(writes)
         ]
         queued = [(message.message_id, json.loads(message.body)) for message in await rabbit.messages(alerts)]
-        evidence.alerts = {"http": partner.alerts, "amqp": queued}
-    evidence.search_files(folder)
+        evidence.alerts["amqp"] = queued
+        stage.close()
+        evidence.search_files()
     return evidence

@@ -16,13 +16,15 @@ from tests.support.waiting import until
 FAULTS = (
     "worker killed",
     "Temporal stalled",
-    "Temporal killed",
-    "heavy neighbour",
-    "worker terminated",
     "store away",
+    "Temporal killed",
+    "rolling restart",
     "RabbitMQ killed",
+    "heavy neighbour",
     "Temporal throttled",
 )
+# Faults that hold everything up for half a minute come half as often as the rest.
+SCHEDULE = (*FAULTS, "worker killed", "Temporal killed", "RabbitMQ killed", "rolling restart")
 _START_SECONDS = 180
 
 
@@ -35,7 +37,7 @@ class Force:
     store_outage: float = 25
     block: float = 14
     # The length of the list that the heavy neighbour searches for each of its items.
-    searched_items: int = 3000
+    searched_items: int = 1500
     worker_timeout: str | None = None
 
 
@@ -126,10 +128,17 @@ class Stage:
         elif fault == "RabbitMQ killed":
             await asyncio.to_thread(self._rabbit.kill)
             await asyncio.to_thread(self._rabbit.start)
+        elif fault == "worker killed":
+            await self._replace(chance.choice(self._workers), signal.SIGKILL)
         else:
-            number = signal.SIGKILL if fault == "worker killed" else signal.SIGTERM
-            await self._stop_worker(self._workers.pop(chance.randrange(2)), number)
-            await self._start_worker()
+            assert fault == "rolling restart"
+            for worker in list(self._workers):
+                await self._replace(worker, signal.SIGTERM)
+
+    async def _replace(self, worker, number):
+        self._workers.remove(worker)
+        await self._stop_worker(worker, number)
+        await self._start_worker()
 
     async def _stop_worker(self, worker, number):
         worker.send_signal(number)
@@ -142,7 +151,7 @@ class Stage:
         await asyncio.gather(*(self._stop_worker(worker, signal.SIGTERM) for worker in self._workers))
 
     async def replace_dead_workers(self):
-        for worker in [worker for worker in self._workers if worker.poll() is not None]:
+        while worker := next((worker for worker in self._workers if worker.poll() is not None), None):
             self.deaths.append(f"{worker.log.name} ended by itself with {worker.returncode}")
             self._workers.remove(worker)
             await self._start_worker()
