@@ -1,20 +1,22 @@
-"""Reads a webhook's body by its content type: JSON, a form, XML or JSON Lines."""
+"""Reads the body of a webhook or a callback by its content type: JSON, a form, XML or JSON Lines."""
 
 import base64
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from io import BytesIO
 from urllib.parse import parse_qsl
 
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from catchflow.client.deployment import read_json, unreadable_body
+from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object
 from catchflow.language.values.charsets import decode_text, media_type
 from catchflow.language.values.formats import parse_lines, parse_xml
 
 MAX_FORM_FIELDS = 10_000
-_FORM = "application/x-www-form-urlencoded"
+_FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _LINES = re.compile(r"[/+](x-)?(ndjson|jsonl|json-?lines)$")
 _STARTS_AS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 
@@ -33,7 +35,7 @@ def read_body(data: bytes, content_type: str | None, unwraps_payload: bool = Fal
     elif _STARTS_AS_JSON.match(data):
         # Whatever its label: curl, for one, calls every body a form.
         return read_json(data, content_type)
-    elif media in (_FORM, "multipart/form-data"):
+    elif media in (_FORM, _MULTIPART):
         what, read = "a form", _form if media == _FORM else _multipart
     elif media.endswith(("/xml", "+xml")):
         what, read = "XML", lambda *body: parse_xml(decode_text(*body))
@@ -46,6 +48,23 @@ def read_body(data: bytes, content_type: str | None, unwraps_payload: bool = Fal
     if unwraps_payload and media == _FORM and list(body) == ["payload"] and isinstance(body["payload"], str):
         return read_json(body["payload"].encode())
     return body
+
+
+def read_callback_body(data: bytes, content_type: str | None) -> Json:
+    """Read JSON, JSON Lines and forms as a webhook's, and all else as text. Raises StepError."""
+    media = media_type(content_type)
+    if not data:
+        return None
+    if media in (_FORM, ""):
+        # curl labels whatever it posts as a form.
+        with suppress(StepError):
+            return read_json(data, content_type)
+    if media in (_FORM, _MULTIPART) or media.endswith("json") or _LINES.search(media):
+        return read_body(data, content_type)
+    try:
+        return decode_text(data, content_type)
+    except ValueError as error:
+        raise unreadable_body("text", error) from None
 
 
 def _form(data: bytes, content_type: str | None) -> Object:
@@ -85,7 +104,7 @@ def _multipart(data: bytes, content_type: str | None) -> Object:
         add(file.field_name, about | {"body_base64": base64.b64encode(file.file_object.getvalue()).decode()})
 
     parser = FormParser(
-        "multipart/form-data",
+        _MULTIPART,
         on_field,
         on_file,
         on_end=lambda: ends.append(True),

@@ -112,6 +112,27 @@ async def test_a_body_is_json_a_form_or_text_and_a_retry_counts_once(flows, serv
     assert results == [{"status": "é ok", "empty": ""}, {"from": "curl"}, "<done/>", None, 1, 1]
 
 
+async def test_a_callbacks_form_loses_nothing_and_bytes_that_are_no_text_are_refused(
+    flows, service, deployed
+):
+    flows.write("main", f"steps: [{JOB}, {{for_each: '{{{{ range(3) }}}}', steps: [{{wait_for: done}}]}}]")
+    form = "application/x-www-form-urlencoded"
+    async with deployed() as http:
+        run = await flows.start()
+        (url,) = await urls(service)
+        for content, content_type, status in (
+            (b"to=a&to=b", form, 202),
+            (b"name=Ren%E9", form, 422),
+            (b"name=Ren%E9", f"{form}; charset=iso-8859-1", 202),
+            (b"Ren\xe9", "text/plain", 422),
+        ):
+            answer = await http.post(url, content=content, headers={"Content-Type": content_type})
+            assert answer.status_code == status
+        assert (await http.post(url, files={"state": (None, "done")})).status_code == 202
+        results = (await output_of(flows, run))["results"]
+    assert results == [{"to": ["a", "b"]}, {"name": "René"}, {"state": "done"}]
+
+
 async def test_the_api_sends_events_by_a_runs_id(flows, deployed):
     flows.write("main", "steps: [{wait_for: {event: done, schema: {type: object}}}]")
     async with deployed() as http:

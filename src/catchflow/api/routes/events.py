@@ -1,21 +1,17 @@
 """Routes that send events: by a run's id with a token, and to a callback URL without one."""
 
-from contextlib import suppress
 from typing import Annotated
-from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Body, Header, Query, Request, Response
 from typing_extensions import TypedDict
 
 from catchflow.api.refusals import Refused
 from catchflow.api.routing import Deployed, answer, api_router
-from catchflow.client.deployment import read_json
 from catchflow.client.runs import events
 from catchflow.client.shapes import SentEvent
 from catchflow.language.callbacks import PATH
-from catchflow.language.errors import StepError
 from catchflow.language.values import Json
-from catchflow.language.values.charsets import decode_text
+from catchflow.triggers.bodies import read_callback_body
 
 router = api_router("Runs")
 callback_router = APIRouter(tags=["Without a token"])
@@ -55,21 +51,6 @@ async def call_back(
     the run has completed or has left Temporal's retention, 413 or 429 past a limit, and 422 if the data
     doesn't fit the schema.
     """
-    data = _data(await request.body(), request.headers.get("content-type", ""))
+    data = read_callback_body(await request.body(), request.headers.get("content-type", ""))
     await events.call_back(deployment.client.cluster.temporal, event, token, data, idempotency_key)
     return answer(CalledBack(event=event), 202)
-
-
-def _data(body: bytes, content_type: str) -> Json:
-    kind = content_type.partition(";")[0].strip().lower()
-    if not body:
-        return None
-    if kind.endswith("json"):
-        return read_json(body, content_type)
-    is_form = kind == "application/x-www-form-urlencoded"
-    if is_form or not kind:
-        # curl labels whatever it posts as a form.
-        with suppress(StepError):
-            return read_json(body, content_type)
-    text = decode_text(body, content_type)
-    return dict(parse_qsl(text, keep_blank_values=True)) if is_form else text
