@@ -9,6 +9,7 @@ from catchflow.language.errors import StepError
 from catchflow.language.masking.redaction import Finder, Index, Redactor, WholeTextFinder
 from catchflow.language.masking.secret_parts import DISTINCTIVE_LENGTH
 from catchflow.language.values import nearest
+from catchflow.language.values.charsets import decode_text
 
 _PREFIX = "CATCHFLOW_SECRET_"
 _REREAD_SECONDS = 1.0
@@ -33,7 +34,7 @@ class Secrets:
             return
         folder = os.environ.get("CATCHFLOW_SECRETS_DIR")
         files = [file for file in Path(folder).glob("[!.]*") if file.is_file()] if folder else []
-        self._values = {f.name.upper(): f.read_text("utf-8-sig", "replace").rstrip("\r\n") for f in files} | {
+        self._values = {file.name.upper(): _text_of(file) for file in files} | {
             name.removeprefix(_PREFIX).upper(): value
             for name, value in os.environ.items()
             if name.startswith(_PREFIX)
@@ -43,13 +44,23 @@ class Secrets:
 
     def __getitem__(self, name: str) -> str:
         if not self._values.get(name.upper()):
+            is_there = name.upper() in self._values
+            why = ": it is empty, or its file is not UTF-8 text" if is_there else nearest(name, self._values)
             raise StepError(
                 "missing_secret",
-                f"The worker has no secret {name}{nearest(name, self._values.keys() - {name.upper()})}.",
+                f"The worker has no secret {name}{why}.",
                 type="data",
                 suggestion=f"Set {_PREFIX}{name.upper()} in the worker's environment.",
             )
         return self._values[name.upper()]
+
+
+def _text_of(file: Path) -> str:
+    """A file that is not text, such as a key store, holds no secret that a step could send."""
+    try:
+        return decode_text(file.read_bytes(), encoding="utf-8").replace("\r\n", "\n").rstrip("\r\n")
+    except ValueError:
+        return ""
 
 
 @lru_cache(maxsize=256)

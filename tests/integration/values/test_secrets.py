@@ -47,11 +47,15 @@ async def test_a_secret_may_be_a_mounted_file_and_a_missing_one_is_named(
     flows, service, monkeypatch, tmp_path
 ):
     (tmp_path / "TOKEN").write_text("from-a-file\r\n")
+    (tmp_path / "FROM_POWERSHELL").write_text("in-utf-16-é\r\n", "utf-16")
+    (tmp_path / "LATIN").write_text("in-latin-1-é", "latin-1")
     monkeypatch.setenv("CATCHFLOW_SECRETS_DIR", str(tmp_path))
     flow = "steps: [{http: {url: $URL/x, query: {t: '{{ secrets.%s }}'}}}]"
     await flows.run(flow % "TOKEN")
     error = (await flows.run(flow % "TOKN"))["error"]
-    assert [request.query["t"] for request in service.requests] == ["from-a-file"]
+    await flows.run(flow % "FROM_POWERSHELL")
+    assert "not UTF-8" in (await flows.run(flow % "LATIN"))["error"]["message"]
+    assert [request.query["t"] for request in service.requests] == ["from-a-file", "in-utf-16-é"]
     assert error["code"] == "missing_secret" and "CATCHFLOW_SECRET_TOKN" in error["suggestion"]
 
 
