@@ -72,4 +72,5 @@ def _header_text(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        return decode_text(value, encoding="latin1")
+        # With the space, bytes that look like a byte order mark are not taken for one.
+        return decode_text(b" " + value, encoding="latin1")[1:]

@@ -59,7 +59,8 @@ def _format(dataset: Dataset, name: str, content_type: str | None = None) -> Tab
     if not (found := dataset.format or table_format(name) or by_type):
         raise invalid_input(
             f"The name {name!r} doesn't tell its format.",
-            "End it in .csv, .tsv or .jsonl, or give `format: csv` or `format: jsonl`.",
+            "End it in .csv, .tsv or .jsonl, or give `format: csv` or `format: jsonl`. "
+            "A spreadsheet must be saved as CSV first.",
         )
     return found
 

@@ -18,6 +18,7 @@ FORM, XML, LINES = "application/x-www-form-urlencoded", "text/xml", "application
         (XML, b'<?xml version="1.0" encoding="ISO-8859-1"?><a>\xe9</a>', {"a": "é"}),
         (LINES, '{"a": "\u2028"}\r\n\n2\n'.encode(), [{"a": "\u2028"}, 2]),
         ("application/jsonl", b'{"a": 1}', [{"a": 1}]),
+        (LINES, b"1\r2\r", [1, 2]),
         (LINES, b"", []),
         (None, b"", {}),
         ("text/plain", b"7", 7),

@@ -144,6 +144,7 @@ def test_times_follow_the_calendar_and_the_clocks(time: str, filters: str, resul
         ("12,30-", None, "-12.30"),
         ("\u2212£7", None, "-7"),
         ("12,- €", None, "12"),
+        ("\uff11\uff12\uff0e\uff15\uff10円", None, "12.50"),
         ("-0,00", None, "0.00"),
         ("98.765.432.109.876.543,21", None, "98765432109876543.21"),
         (1.234, ",", "1.234"),

@@ -1,5 +1,6 @@
 """Reads XML and JSON Lines as JSON values. Each reader raises ValueError."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -47,7 +48,7 @@ def parse_lines(text: str) -> list[Json]:
     """The JSON value of each line that is not blank."""
     values = []
     # Not `splitlines`, which also splits at characters that JSON text may hold.
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if line.strip():
             try:
                 values.append(parse_json(line))

@@ -11,6 +11,8 @@ from catchflow.language.values.numbers import decimal_of, literal_of
 _LONGEST = 200
 _MAX_PLACES = 100
 _SAME = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+# The full-width forms of ASCII, which East Asian keyboards type.
+_SAME |= {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)}
 # What stands before the digits, the digits with their marks, and the rest. `12,-` is a whole amount.
 _PARTS = re.compile(r"((?:[^0-9.,]|(?<=[A-Za-z])\.)*+)([0-9.,' ]*[0-9])(?:[.,]--?)?([^0-9]*)")
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}

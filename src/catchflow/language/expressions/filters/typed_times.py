@@ -74,7 +74,10 @@ def _by_format(text: str, format: str) -> datetime:
         raise ValueError("%I needs %p, to tell morning from evening; %H is the hour from 0 to 23")
     if "p" in directives and "I" not in directives:
         raise ValueError("%p needs %I; with %H it would be ignored")
-    moment = datetime.strptime(text, format.strip().replace("%-", "%"))
+    try:
+        moment = datetime.strptime(text, format.strip().replace("%-", "%"))
+    except re.error:
+        raise ValueError(f"the format {format!r} names a part of the time twice") from None
     if "Z" in directives and not moment.tzinfo:
         # Python reads these two and the worker's own zone, and then drops them.
         if not re.search("UTC|GMT", text, re.IGNORECASE):
