@@ -1,6 +1,7 @@
 """python -m tests.properties.fuzz COUNT [--seed S] [--target NAME]"""
 
 import argparse
+import logging
 import multiprocessing
 import random
 import resource
@@ -21,6 +22,8 @@ _HANG_SECONDS = 120
 
 def _try_each(target, numbers, seed, folder, cpu_seconds, pipe):
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    # Some libraries log each input that they refuse.
+    logging.disable(logging.ERROR)
     for number in numbers:
         # These signals have no handler, so they end the process even while it is inside a library.
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)

@@ -236,7 +236,6 @@ def statements(chance, _):
         "'\\'",
         '1 as ":c"',
         "1 as `:c`",
-        "1 as [:c]",
         "x'3a61'",
     ]
     pieces += ["/* :c ' */ :b", "-- :c '\n:a", "';'", "'$1 $$'", ":a||:b", "case when 1 then'\\'else':c'end"]

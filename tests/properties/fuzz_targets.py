@@ -19,6 +19,7 @@ from catchflow.language.schemas import costs as schema_costs
 from catchflow.language.schemas import mismatches, schema_mistake
 from catchflow.language.schemas.subschemas import subschemas
 from catchflow.language.values import from_json, to_json
+from tests.properties import fuzz_parsers
 from tests.properties.generator import Generator, written
 
 _EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/*/*.yaml"))
@@ -215,4 +216,6 @@ def schemas(chance, _):
     assert all(any(name.startswith(finding["field"]) for name in named) for finding in found), found
 
 
-TARGETS = {target.__name__: target for target in (loader, expressions, durations, schemas)}
+TARGETS = {
+    target.__name__: target for target in (loader, expressions, durations, schemas, *fuzz_parsers.TARGETS)
+}

@@ -6,12 +6,12 @@ import pytest
 from tests.properties.fuzz import faults
 from tests.properties.fuzz_targets import TARGETS
 
+_COUNTS = {"loader": 400, "expressions": 3000, "durations": 3000, "schemas": 500}
 
-@pytest.mark.parametrize(
-    ("target", "count"), [("loader", 400), ("expressions", 3000), ("durations", 3000), ("schemas", 500)]
-)
-def test_no_input_crashes_or_hangs(target, count):
-    assert list(faults(TARGETS[target], count)) == []
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_input_crashes_or_hangs(target):
+    assert list(faults(TARGETS[target], _COUNTS.get(target, 1000))) == []
 
 
 _TROUBLE = {
