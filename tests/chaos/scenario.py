@@ -40,7 +40,7 @@ _BURST, _MOST_OPEN = 50, 120
 _PROGRESS_SECONDS = 20
 _RESUMED = {"refused", "nested_refused", "short", "writes", "small_loop", "paged", "called_back"}
 _RESUMED |= {*CORRECTIONS, *CUT_AT}
-# With no run ending for this long, those that are left count as never ending.
+# With no request and no run ending for this long, those that are left count as never ending.
 _PATIENCE_SECONDS = 150
 _OPEN = "ExecutionStatus = 'Running' AND WorkflowType NOT STARTS_WITH 'catchflow:'"
 
@@ -198,14 +198,15 @@ class Scenario:
             await asyncio.sleep(0.05)
 
     async def _until_open(self, most):
-        fewest, deadline = float("inf"), float("inf")
+        fewest, requests, deadline = float("inf"), 0, float("inf")
         while time.monotonic() < deadline:
             await self._stage.replace_dead_workers()
             self._open = count = (await patiently(self._client.cluster.temporal.count_workflows, _OPEN)).count
             if count <= most:
                 return True
-            if count < fewest:
-                fewest, deadline = count, time.monotonic() + _PATIENCE_SECONDS
+            if count < fewest or len(self._partner.ledger) > requests:
+                fewest, requests = min(count, fewest), len(self._partner.ledger)
+                deadline = time.monotonic() + _PATIENCE_SECONDS
             await asyncio.sleep(0.5)
         return False
 

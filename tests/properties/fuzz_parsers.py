@@ -23,6 +23,7 @@ import httpx
 from starlette.datastructures import Headers
 
 from catchflow import Project
+from catchflow.activities.kinds.http.messages import Response
 from catchflow.activities.kinds.http.response import head_fields
 from catchflow.activities.kinds.llm.kind import Llm
 from catchflow.activities.kinds.sql.statements import parsed
@@ -174,10 +175,8 @@ def headers(chance, _):
     yield link, odd
 
     def read(link, cookie):
-        request = httpx.Request("GET", "https://shop.example.com/")
-        return head_fields(
-            httpx.Response(200, headers={b"link": link, b"set-cookie": cookie}, request=request)
-        )
+        sent = [(b"link", link), (b"set-cookie", cookie)]
+        return head_fields(Response(200, sent, httpx.URL("https://shop.example.com/"), None, None))
 
     found = read(link, cookie)
     assert found["links"]["last"] == f"https://shop.example.com{path}" and found["cookies"] == {"id": '"a=b"'}
