@@ -107,6 +107,7 @@ class ProgressReporter:
             return
         data = to_json(self._report())
         if len(data) > _HEARTBEAT_BYTES and self._store.is_there:
+            del data  # It has a copy of each large output.
             await self._store_outputs()
             data = to_json(self._report())
         count, tickets = self.state.changes.count if self.state else 0, self._flights.take_ended()
