@@ -10,9 +10,9 @@ connections:
   shop: {url: $URL, circuit: {failures: 2, reset_after: 1h}, rate_limit: 100/s}
   ai: {url: $URL/v1}
   db: sqlite:///shop.db
-  mail: {url: "smtp://$HOST", from: flows@example.com}
-  broker: {url: "amqp://$HOST"}
-  partner: {url: "ftp://$HOST"}
+  mail: {url: "smtp://$CLOSED", from: flows@example.com}
+  broker: {url: "amqp://$CLOSED"}
+  partner: {url: "ftp://$CLOSED"}
 """
 STEPS = """
 from catchflow import step
@@ -104,10 +104,14 @@ FLOWS = {
           - slack: {url: $URL/write, text: Hello}
           - discord: {url: $URL/write, text: Hello}
         """,
-    # These three have only dry runs, so that the recorder needs none of their servers.
-    "email": "steps: [{email: {connection: mail, to: ops@example.com, subject: Hello, body: Hello}}]",
-    "amqp": "steps: [{amqp: {connection: broker, routing_key: teas, json: 1}}]",
-    "ftp": "steps: [{ftp: {connection: partner, put: teas.txt, body: Sencha}}]",
+    # Their connections are refused, so that the recorder needs none of these servers.
+    "unreachable": """
+        defaults: {retry: none}
+        steps:
+          - {email: {connection: mail, to: ops@example.com, subject: Hello, body: Hello}, on_error: continue}
+          - {amqp: {connection: broker, routing_key: teas, json: 1}, on_error: continue}
+          - {ftp: {connection: partner, put: teas.txt, body: Sencha}, on_error: continue}
+        """,
     "moved": "activities: per_step\noutput: null\n"
     "steps: [{for_each: '{{ range(2500) }}', concurrency: 100, output: null, steps: [{http: {url: $URL/a}}]}]",
     "checked": """

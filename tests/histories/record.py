@@ -43,9 +43,10 @@ async def _quiet(temporal):
 
 async def _recorded(folder):
     async with catchflow.connect() as client:
-        with closing(Service()) as service:
+        with closing(Service()) as service, socket.socket() as deaf:
+            deaf.bind(("127.0.0.1", 0))
             flows = Flows(folder / "project", client, service)
-            scenes = Scenes(flows)
+            scenes = Scenes(flows, deaf.getsockname()[1])
             with patch.dict(os.environ, flows.env), announced(client.cluster, flows.task_queue):
                 async with flows.served():
                     await scenes.play()

@@ -28,13 +28,13 @@ from tests.support.waiting import until
 
 
 class Scenes:
-    def __init__(self, flows):
+    def __init__(self, flows, closed_port):
         self._flows, self._client, self._service = flows, flows.client, flows.service
         self._temporal, self._gate = flows.client.cluster.temporal, threading.Event()
         # The ids of the runs that only the store has.
         self.expired = []
         flows.env["CATCHFLOW_PUBLIC_URL"] = flows.service.url
-        flows.write("catchflow", SETTINGS.replace("$HOST", flows.service.url.removeprefix("http://")))
+        flows.write("catchflow", SETTINGS.replace("$CLOSED", f"127.0.0.1:{closed_port}"))
         flows.write("steps.py", STEPS)
         for name, text in FLOWS.items():
             flows.write(name, text)
@@ -111,14 +111,13 @@ class Scenes:
         await self._run("basics", "failed", {"n": "text"})
         for flow in ("large", "long-loop", "subflows", "kinds"):
             await self._run(flow, "completed")
-        for flow in ("small-loop", "batches", "control"):
+        for flow in ("small-loop", "batches", "control", "unreachable"):
             await self._run(flow, "completed_with_errors")
         for flow in ("budget", "expired", "timed-out", "in-doubt", "unknown"):
             await self._run(flow, "failed")
         for flow in ("slow-alert", "retried-alert", "undelivered"):
             await self._run(flow, "failed")
-        for flow in ("child", "email", "amqp", "ftp"):
-            await self._run(flow, "completed", dry_run=True)
+        await self._run("child", "completed", dry_run=True)
 
     async def _new_history(self):
         """The limit on a history's length decides a command, so the run has to reach the real one."""
