@@ -19,6 +19,8 @@ from catchflow.temporal.statuses import is_open
 
 
 def run_activities(resources: Resources) -> list[Callable[..., Any]]:
+    """Make this module's activities for one worker."""
+
     @activity.defn(name=LOAD)
     async def load(name: str) -> Object:
         """A flow's `plan` as it is today, or the `error` that a run of it would meet."""

@@ -10,6 +10,8 @@ from catchflow.temporal.protocol import LOAD, PLANNER
 
 @workflow.defn(name=PLANNER, sandboxed=False)
 class Planner:
+    """Asks a worker for a flow's plan as it is today."""
+
     @workflow.run
     async def run(self, flow: str) -> Object:
         return dict(

@@ -25,6 +25,8 @@ _DETACH_SECONDS = 1.5
 
 
 def dispatch_activities(resources: Resources) -> list[Callable[..., Any]]:
+    """Make the dispatcher's activities for one worker."""
+
     @activity.defn(name=SEGMENT)
     async def segment(order: Order) -> None:
         channel = ActivityChannel(resources)

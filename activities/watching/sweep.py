@@ -102,6 +102,7 @@ async def _start_report(temporal: Client, run: WorkflowExecution) -> WorkflowHan
 
 
 def watch_activities(resources: Resources) -> list[Callable[..., Any]]:
+    """Make the activities that examine runs, for one worker."""
     temporal = resources.cluster.temporal
 
     @activity.defn(name=EXAMINE)

@@ -1,3 +1,5 @@
+"""Lets `python -m catchflow` stand for the `catchflow` command."""
+
 from catchflow.cli import main
 
 main(prog_name="catchflow")

@@ -86,6 +86,7 @@ def broker_address(url: str | None, connection_name: str | None, context: Connec
 
 
 async def perform(amqp: Amqp, attempt: AttemptContext) -> Json:
+    """Publish one message to a broker."""
     key = broker_address(amqp.url, amqp.connection, attempt)
     exchange_name = f"exchange {amqp.exchange!r}" if amqp.exchange else "the default exchange"
     attempt.doing = (

@@ -22,6 +22,7 @@ from catchflow.language.values import Json, Object, check_depth, json_of, neares
 
 
 async def perform(call: Call, attempt: AttemptContext) -> Json:
+    """Call a custom step with its arguments, and return what it returns."""
     attempt.doing = f"The custom step {call.name}"
     known = attempt.custom_steps
     if call.name not in known:

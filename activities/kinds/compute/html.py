@@ -45,6 +45,7 @@ class Parsers(asyncio.Semaphore):
 
 
 async def perform(html: Html, attempt: AttemptContext) -> Json:
+    """Extract the step's fields from a page, in a process of its own."""
     _check(html.page)
     limits = {
         "memory": MAX_MEMORY_BYTES,

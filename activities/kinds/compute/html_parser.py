@@ -110,6 +110,7 @@ def _output(job: dict[str, Any]) -> Any:
 
 
 def main() -> None:
+    """Read one job from standard input, and do it within its limits of memory and time."""
     job = json.load(sys.stdin.buffer)
     limits = job["limits"]
     # The limit of time is for when the worker has died, and can't end this process.

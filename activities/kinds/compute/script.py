@@ -62,6 +62,7 @@ class Sandboxes:
 
 
 async def perform(script: Script, attempt: AttemptContext) -> Json:
+    """Run a script in the sandbox, within its limits of memory and time."""
     attempt.doing = "The script"
     seconds = attempt.timeout * _SHARE_OF_TIMEOUT
     limits = ResourceLimits(

@@ -17,6 +17,7 @@ MAX_ENTRIES = 100_000
 
 
 async def perform(ftp: Ftp, attempt: AttemptContext) -> Json:
+    """Get a file, put one, or list a folder."""
     connection = (
         attempt.connection(ftp.connection) if ftp.connection else Connection.model_validate({"url": ftp.url})
     )

@@ -14,6 +14,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 @dataclass(slots=True)
 class Request:
+    """An HTTP request, ready to be sent."""
+
     method: str
     url: httpx.URL
     # By their names in lower case.

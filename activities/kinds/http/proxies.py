@@ -18,6 +18,8 @@ _DEFAULT_PORTS = {"http": 1080, "https": 443}
 
 @dataclass(frozen=True)
 class Proxy:
+    """The proxy that a request goes through."""
+
     # Without its user and password, which are in `authorization`.
     url: URL
     authorization: str | None = field(repr=False)

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 async def perform(email: Email, attempt: AttemptContext) -> Json:
+    """Send one mail through the connection's SMTP server."""
     server = endpoint(attempt.connection(email.connection), Email.schemes, attempt)
     recipients = list(dict.fromkeys(mailbox(to).addr_spec for to in (*email.to, *email.cc, *email.bcc)))
     others = f" and {len(recipients) - 1} more" * (len(recipients) > 1)

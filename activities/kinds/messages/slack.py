@@ -14,6 +14,7 @@ _MAX_SECTION = 3000
 
 
 async def perform(chat: Chat, attempt: AttemptContext) -> Json:
+    """Post a message or an alert to Slack."""
     said = notice(chat.alert, chat.title, chat.text, chat.link)
     blocks = [_plain("header", said.title, _MAX_HEADER)] if said.title else []
     marked_up = ""

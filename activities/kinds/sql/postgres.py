@@ -48,6 +48,8 @@ _LOGIN_CODES = {
 
 
 class Postgres(Database):
+    """A PostgreSQL database, as the `sql` step uses it."""
+
     errors = (psycopg.Error,)
 
     def __init__(self, login: dict[str, str]) -> None:

@@ -29,6 +29,8 @@ _CODES = {
 
 
 class Sqlite(Database):
+    """An SQLite file, as the `sql` step uses it."""
+
     errors = (sqlite3.Error,)
 
     def __init__(self, connection: Connection, attempt: AttemptContext, is_write: bool) -> None:

@@ -14,6 +14,7 @@ from catchflow.language.values import Json, Object
 
 
 async def perform(dataset: Dataset, attempt: AttemptContext) -> Json:
+    """Append rows to a dataset, read some, or export all to a file."""
     if dataset.append:
         attempt.doing = f"Appending to the dataset {dataset.append}"
         refuse_secrets(attempt)

@@ -73,6 +73,7 @@ async def login_page(request: Request, next: str = "/", again: bool = False) -> 
 async def login(
     request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/"
 ) -> Response:
+    """Exchange a token for a session cookie."""
     access: Access = request.app.state.access
     if not access.token_holder(token := token.strip()):
         if is_browsing(request):

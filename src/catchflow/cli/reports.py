@@ -41,6 +41,7 @@ def print_status(record: Record, out: Print) -> None:
 
 
 def print_error(error: Error, out: Print) -> None:
+    """Print an error's step, message, detail and advice, each under its label."""
     attempts = f", after {error['attempts']} attempts" if error["attempts"] > 1 else ""
     fields = {
         "Step": error["path"],

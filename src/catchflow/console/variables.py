@@ -35,6 +35,7 @@ async def shown(request: Request, deployment: Deployed, name: str = "") -> Respo
 async def put(
     request: Request, deployment: Deployed, name: Field = "", value: Field = "", ttl: Field = ""
 ) -> Response:
+    """Set a variable to the JSON that was typed."""
     by, queue = request.state.caller.name, deployment.task_queue
     try:
         await deployment.client.set_variable(

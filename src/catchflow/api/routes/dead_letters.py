@@ -30,6 +30,8 @@ router = api_router("Dead letters")
 
 
 class LetterFilters(BaseModel):
+    """Which dead letters to list."""
+
     model_config = ConfigDict(extra="forbid")
 
     flow: str | None = None
@@ -40,12 +42,16 @@ class LetterFilters(BaseModel):
 
 
 class DeadLetterList(TypedDict):
+    """The newest dead letters that match, and whether there are more."""
+
     dead_letters: list[DeadLetter]
     more: bool
     total: NotRequired[int]
 
 
 class Replay(Correcting):
+    """The corrections and the consent for replaying one dead letter."""
+
     item: Json = Field(None, description="A corrected item or message, in place of the dead letter's.")
 
 
@@ -66,6 +72,8 @@ class Choice(Fields):
 
 
 class ReplayMany(Choice, Signed):
+    """Which dead letters to replay, and whether writes may be sent again."""
+
     repeat_writes: bool = Field(
         False, description="Allow writes that have finished, or may have, to be sent again."
     )
@@ -73,6 +81,7 @@ class ReplayMany(Choice, Signed):
 
 @router.get("/dead-letters", response_model=DeadLetterList)
 async def list_dead_letters(deployment: Deployed, filters: Annotated[LetterFilters, Query()]) -> Response:
+    """List the dead letters that match, newest first."""
     found = await deployment.client.dead_letters(
         flow=filters.flow,
         code=filters.code,
@@ -126,6 +135,7 @@ async def replay_dead_letter(
     id: str,
     replay: Annotated[Replay, Body(default_factory=Replay)],
 ) -> Response:
+    """Run a dead letter again, with any corrections."""
     (letter,) = await by_id(deployment.client.cluster.temporal, [id])
     corrected, corrections = (
         [] if replay.item is None else [replay.item],

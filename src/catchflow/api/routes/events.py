@@ -20,6 +20,8 @@ _Key = Annotated[str | None, Header(description="An event that is sent again wit
 
 
 class CalledBack(TypedDict):
+    """The answer to a callback: the name of the event that it became."""
+
     event: str
 
 

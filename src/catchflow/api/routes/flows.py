@@ -15,6 +15,8 @@ router = api_router("Flows")
 
 
 class FlowSummary(TypedDict):
+    """What a caller needs to know of a flow to start it."""
+
     name: str
     description: str | None
     owner: str | None
@@ -32,6 +34,8 @@ class ScheduleList(TypedDict):
 
 
 class Start(Fields):
+    """What a new run starts with."""
+
     input: Json = Field(None, examples=[{}])
     submission: Json = Field(None, description="What the run is about.", examples=[{"id": "42"}])
     dry_run: bool = Field(False, description="Reads run. Writes and notifications are shown, and not sent.")

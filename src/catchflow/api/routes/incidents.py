@@ -21,6 +21,8 @@ class IncidentList(TypedDict):
 
 
 class ResumeIncident(Signed):
+    """How fast to resume an incident's runs, and whether writes may be sent again."""
+
     repeat_writes: bool | dict[str, str] = Field(
         False,
         description="Allow writes that have finished, or may have, to be sent again: all, or by `source` "
@@ -30,10 +32,14 @@ class ResumeIncident(Signed):
 
 
 class Dismiss(Signed):
+    """Why a failure is given up."""
+
     comment: str = Field(pattern=r"\S", max_length=MAX_COMMENT_LENGTH)
 
 
 class DismissIncident(Dismiss):
+    """Why an incident is given up, and up to which of its failures."""
+
     until: AwareDatetime | None = Field(
         None,
         strict=False,

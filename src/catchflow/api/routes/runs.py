@@ -36,6 +36,8 @@ _Moment = Annotated[str, AfterValidator(_moment)]
 
 
 class Filters(BaseModel):
+    """Which runs to list."""
+
     # A misspelt filter must not quietly list everything.
     model_config = ConfigDict(extra="forbid")
 
@@ -52,6 +54,8 @@ class Filters(BaseModel):
 
 
 class ItemFilters(BaseModel):
+    """Which of a run's items to list."""
+
     model_config = ConfigDict(extra="forbid")
 
     step: str | None = Field(None, description="A loop, or a step inside one.")
@@ -67,18 +71,26 @@ class Log(TypedDict):
 
 
 class Resume(Correcting):
+    """The corrections and the consent for resuming one run."""
+
     input: Json = Field(None, description="The fields of the input to change.", examples=[None])
 
 
 class RetryNow(Signed):
+    """Which of a run's waits to retry should end now."""
+
     step: str | None = Field(None, description="Only this step, or those inside it.", examples=[None])
 
 
 class Verdict(Signed):
+    """A decision on an approval that a run is waiting for."""
+
     step: str | None = Field(None, description="Which approval, if several are waiting.", examples=[None])
 
 
 class Approval(Verdict):
+    """A decision to go on, with the values of the approval's form."""
+
     values: dict[str, Json] | None = Field(None, description="For the approval's `fields`.", examples=[None])
 
 

@@ -16,6 +16,8 @@ class VariableList(TypedDict):
 
 
 class NewValue(Fields):
+    """A variable's new value, and how long to keep it."""
+
     value: Json = Field(examples=["2026-03-01T00:00:00Z"])
     ttl: str | float | None = Field(None, description="Seconds, or a duration such as 12h.", examples=[None])
 

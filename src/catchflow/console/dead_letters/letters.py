@@ -38,6 +38,7 @@ _PATIENCE_SECONDS = 0.3
 async def listed(
     request: Request, deployment: Deployed, alerts: bool = False, skip: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
+    """Show a page of dead letters, or with `alerts` of undelivered notifications."""
     filters = {name: request.query_params.get(name, "").strip() or None for name in ("flow", "code", "run")}
     temporal, kind = deployment.client.cluster.temporal, "notification" if alerts else None
     shown: list[Held] = []
@@ -113,6 +114,7 @@ async def _chosen(request: Request, client: Client) -> tuple[list[Held], list[st
 
 @router.post("/actions/replay")
 async def replay(request: Request, deployment: Deployed) -> Response:
+    """Replay the chosen dead letters, with the form's corrections."""
     form, (chosen, gone) = await request.form(), await _chosen(request, deployment.client)
     corrected: list[Json] = []
     typed = await typed_in(request)

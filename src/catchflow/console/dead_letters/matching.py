@@ -79,6 +79,7 @@ async def act(request: Request, deployment: Deployed, asked: Annotated[_Matching
 
 @router.get("/replays/{key}")
 async def progress(request: Request, key: str, hops: NonNegativeInt = 0) -> Response:
+    """Show how far a replay of many dead letters has come."""
     if not (found := request.app.state.bulk_replays.get(key)):
         if hops < MAX_HOPS:
             return ask_again(link("/replays/", key), hops)

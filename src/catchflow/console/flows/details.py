@@ -137,6 +137,7 @@ def _changed(deployment: Deployment, name: str, done: str) -> Response:
 async def save_step(
     request: Request, deployment: Deployed, flow: Field, step: Field, version: Field
 ) -> Response:
+    """Write the form's settings of a step into its flow's file."""
     typed, project = await typed_in(request), _on_disk(deployment, flow)
     file = editing.unchanged_file(project, flow, version)
     model = project.flow(flow)

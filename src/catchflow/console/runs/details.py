@@ -82,6 +82,7 @@ async def decide(
     step: Field,
     comment: Field = "",
 ) -> Response:
+    """Approve or reject the approval that a run is waiting for."""
     client, by, typed = deployment.client, request.state.caller.name, await typed_in(request)
     said = comment.strip() or None
     if not approved:

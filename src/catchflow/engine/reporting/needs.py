@@ -166,6 +166,8 @@ class StepAnswer(Record, tag="step", kw_only=True):
 
 
 class WaitAnswer(Record, tag="wait", kw_only=True):
+    """A wait has ended: in its own time, or early because an operator asked."""
+
     hurry: Repair | None = None
 
 
@@ -180,22 +182,32 @@ class ChildAnswer(Record, tag="child", kw_only=True):
 
 
 class ForeignAnswer(Record, tag="foreign", kw_only=True):
+    """How a workflow or an activity that somebody else wrote has ended."""
+
     reply: Reply
 
 
 class ApprovalAnswer(Record, tag="approval", kw_only=True):
+    """The decision on an approval, or None if its time ran out."""
+
     decision: Decision | None = None
 
 
 class InboxAnswer(Record, tag="inbox", kw_only=True):
+    """The run's inbox is open."""
+
     secret: str
 
 
 class EventAnswer(Record, tag="event", kw_only=True):
+    """The event that a `wait_for` step was waiting for."""
+
     event: Event
 
 
 class SlotAnswer(Record, tag="slot", kw_only=True):
+    """Whether the run has got its turn under the flow's `concurrency`."""
+
     verdict: Literal["granted", "queued", "refused"]
 
 

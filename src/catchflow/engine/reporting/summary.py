@@ -65,6 +65,8 @@ class Row(Record, kw_only=True):
 
 
 class LogLine(Record, tag="log", kw_only=True):
+    """A line that a run has logged, and at which step."""
+
     at: str
     path: str
     message: str

@@ -24,6 +24,7 @@ _AGAIN = " again"
 
 
 async def perform(visit: Visit) -> Json:
+    """Wait for a person's decision. A rejection fails the step."""
     node, entry, frame = visit.node, visit.entry, visit.frame
     if entry.has_output:
         return await visit.output()

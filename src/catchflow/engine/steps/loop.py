@@ -33,6 +33,7 @@ class Values:
 
 
 async def perform(visit: Visit) -> Json:
+    """Run the loop's steps for each item of its list."""
     node, entry, frame = visit.node, visit.entry, visit.frame
     listed = render(node.body["items"], frame.scope)
     if not isinstance(listed, list):

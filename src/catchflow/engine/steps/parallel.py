@@ -10,6 +10,7 @@ from catchflow.language.values import Json, Object
 
 
 async def perform(visit: Visit) -> Json:
+    """Run the branches at the same time, and return their outputs by name."""
     blocks, stop = visit.node.blocks, stop_of(visit)
     outputs: Object = dict.fromkeys(blocks)
 

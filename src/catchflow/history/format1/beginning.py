@@ -24,6 +24,8 @@ from catchflow.temporal.histories import decoded
 
 @dataclass
 class Beginning:
+    """What an old run started from, in today's types."""
+
     setup: Setup
     input: Json
     journal: Journal

@@ -34,12 +34,16 @@ class Step:
 
 @dataclass
 class Timer:
+    """A timer in an old run's history: when it was due, and when it fired."""
+
     due: float
     fired: float = inf
 
 
 @dataclass
 class Subflow:
+    """A subflow in an old run's history, and how it ended."""
+
     id: str
     # Temporal's id of it, once it has started.
     execution: str | None = None

@@ -20,6 +20,7 @@ def approval_body(approval: Approval) -> Object:
 
 
 def check_approval(approval: Approval, place: Place, references: References, names: set[str]) -> None:
+    """Check an approval's message, and the schema and default of each of its fields."""
     references.check_templates(approval.message, place / "message", names)
     for name, schema in approval.fields.items():
         here, default = place / "fields" / name, schema.get("default")

@@ -31,6 +31,7 @@ def firings(expression: str, after: datetime, zone: tzinfo = UTC) -> "CronSim":
 
 
 def checked_cron(expression: str) -> str:
+    """Return the expression with its spaces tidied. Raises ValueError if it can't be used."""
     from cronsim import CronSimError
 
     expression = " ".join(expression.split())
