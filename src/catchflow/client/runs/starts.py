@@ -1,5 +1,8 @@
 """Starts a run's workflow, at most once per id."""
 
+import asyncio
+import time
+
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -8,6 +11,9 @@ from catchflow.hosting.cluster import Cluster
 from catchflow.language.errors import CatchflowError, too_large
 from catchflow.language.values import MAX_INLINE_BYTES, MAX_STORED_BYTES, Json, Object, json_of
 from catchflow.storage.payloads import raw
+
+# An event loop that takes longer to turn is busy.
+_IDLE_TURN_SECONDS = 0.005
 
 
 async def start_once(
@@ -41,7 +47,16 @@ async def start_once(
             id=run_id,
             task_queue=task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            # If this process has a worker, the answer brings it the run, which saves the server a fifth.
+            request_eager_start=await _has_time(),
         )
     except WorkflowAlreadyStartedError:
         return False
     return True
+
+
+async def _has_time() -> bool:
+    """Whether this process could take a run on. A busy one leaves it to whichever worker asks first."""
+    began = time.monotonic()
+    await asyncio.sleep(0)
+    return time.monotonic() - began < _IDLE_TURN_SECONDS
