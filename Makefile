@@ -30,7 +30,7 @@ chaos: .venv/installed-dev .tools/bin/temporal
 
 bench: .venv/installed-dev .tools/bin/temporal .tools/peers/installed
 	scripts/install-services.sh
-	for part in compare shapes actions failures wide scale console incidents sql; do $(BIN)/python -m benchmarks.$$part || exit; done
+	for part in compare shapes actions failures wide features scale console incidents sql; do $(BIN)/python -m benchmarks.$$part || exit; done
 
 models: .venv/installed-dev
 	$(BIN)/python scripts/write_models.py

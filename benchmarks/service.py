@@ -2,6 +2,7 @@
 
 `?fail=N` refuses every Nth item, `?flake=N` fails it once with a 503, `?bytes=N` pads the answer,
 `?ms=N` delays it, and `?pages=N` has it name the `next` of N pages. All under `/slow` takes 100 ms.
+It also stands in for a language model.
 """
 
 import asyncio
@@ -39,6 +40,9 @@ async def answer(request: web.BaseRequest) -> web.Response:
         pass
     if delay := 100 if request.path.startswith("/slow/") else int(request.query.get("ms", 0)):
         await asyncio.sleep(delay / 1000)
+    if request.path.endswith("/chat/completions"):
+        choice = {"message": {"role": "assistant", "content": '{"city": "Oslo"}'}, "finish_reason": "stop"}
+        return web.json_response({"choices": [choice], "usage": {"total_tokens": 12}})
     if request.path == "/alerts":
         times["alerts"].append(time.time())
     if is_chosen(request, "fail"):

@@ -16,8 +16,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
-import httpx
+import aiohttp
 import psutil
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
@@ -57,13 +58,14 @@ class Stage:
 
     def check_calls(self, wanted: int) -> dict[str, Any]:
         """Returns the times that the service noted, and has it count afresh."""
-        seen = httpx.get(f"{self.url}/reset").json()
+        with urlopen(f"{self.url}/reset") as answer:
+            seen = json.load(answer)
         assert seen["calls"] == wanted, f"the service received {seen['calls']} of {wanted} calls"
         return seen
 
     async def await_calls(self, wanted: int) -> dict[str, Any]:
-        async with asyncio.timeout(600), httpx.AsyncClient() as http:
-            while (await http.get(f"{self.url}/calls")).json() < wanted:
+        async with asyncio.timeout(600), aiohttp.ClientSession() as http:
+            while await (await http.get(f"{self.url}/calls")).json() < wanted:
                 await asyncio.sleep(0.02)
         return self.check_calls(wanted)
 
