@@ -20,6 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from catchflow.activities.resources import Resources
 from catchflow.activities.watching import watcher
 from catchflow.activities.watching.chains import Chains
+from catchflow.concurrency import in_background
 from catchflow.history.handwritten import reports, stuck
 from catchflow.language.durations import timestamp
 from catchflow.language.loading.problems import LoadError
@@ -41,12 +42,8 @@ _log = logging.getLogger(__name__)
 @asynccontextmanager
 async def watching_queues(resources: Resources, task_queue: str) -> AsyncIterator[None]:
     """Inside the block, sweep the task queues under `watch`."""
-    task = asyncio.create_task(_rounds(resources, task_queue))
-    try:
+    async with in_background(_rounds(resources, task_queue)):
         yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def _rounds(resources: Resources, task_queue: str) -> None:

@@ -22,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.activities.watching.keeping import RunKeeping
 from catchflow.activities.watching.sweep import reported, sweep
+from catchflow.concurrency import in_background
 from catchflow.history.holders import restore_holders
 from catchflow.hosting.cluster import scope_of
 from catchflow.temporal.histories import quoted
@@ -52,16 +53,8 @@ async def watching(temporal: Client, task_queue: str) -> AsyncIterator[None]:
     with suppress(RPCError):
         await _remove_schedule(temporal, task_queue)
     keeping = RunKeeping(temporal, scope_of(task_queue))
-    tasks = [
-        asyncio.create_task(_Watcher(temporal, task_queue, keeping).run()),
-        asyncio.create_task(keeping.run()),
-    ]
-    try:
+    async with in_background(_Watcher(temporal, task_queue, keeping).run(), keeping.run()):
         yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
 
 
 def has_turn(worker: str, workers: set[str], round: int) -> bool:

@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client, WorkflowExecution
 
+from catchflow.concurrency import in_lanes
 from catchflow.engine.causes import Cause, Diagnosis, Exemption
 from catchflow.history import dismissals, records
 from catchflow.history.dismissals import Dismissal
@@ -90,13 +91,12 @@ async def standings(temporal: Client, listed: Iterable[WorkflowExecution]) -> di
 
 async def diagnosed(temporal: Client, listed: Iterable[WorkflowExecutionInfo]) -> list[FailedRun]:
     """The failed runs among these, as they were when they ended. That never changes, so it may be cached."""
-    turns, known = asyncio.Semaphore(_READ_AT_ONCE), dict[bytes, Diagnosis | None]()
+    known: dict[bytes, Diagnosis | None] = {}
     found: list[tuple[WorkflowExecutionInfo, Diagnosis | None]] = []
     silent = []
 
     async def read(info: WorkflowExecutionInfo) -> None:
-        async with turns:
-            found.append((info, await _from_history(temporal, info)))
+        found.append((info, await _from_history(temporal, info)))
 
     for info in listed:
         if info.status not in _STATUSES or ":" in info.type.name:
@@ -108,7 +108,7 @@ async def diagnosed(temporal: Client, listed: Iterable[WorkflowExecutionInfo]) -
             found.append((info, known[memo]))
         else:
             silent.append(info)
-    await asyncio.gather(*map(read, silent))
+    await in_lanes(read, silent, _READ_AT_ONCE)
     return [_failed_run(info, diagnosis) for info, diagnosis in found if diagnosis]
 
 

@@ -24,7 +24,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError, ResumeError
 from catchflow.language.masking.credentials import mask_letter
 from catchflow.language.values import Object, from_json
-from catchflow.temporal.histories import find, quoted
+from catchflow.temporal.histories import find, ignoring_not_found, quoted
 from catchflow.temporal.protocol import DEAD_LETTERS, DISCARD, SETTLE, state_queue
 from catchflow.temporal.statuses import is_open
 
@@ -186,12 +186,9 @@ async def turn_of(temporal: Client, found: Held, turn: WorkflowExecutionDescript
 
 async def tell(temporal: Client, holder: str, changes: Settlement) -> None:
     """Signal the outcome of a replay or a discard to a holder, unless that has ended."""
-    try:
+    # It may have closed meanwhile. If letters were left, `settled` tells the restored one.
+    with ignoring_not_found():
         await temporal.get_workflow_handle(holder).signal(SETTLE, changes)
-    except RPCError as error:
-        # It has closed meanwhile. If letters were left, `settled` tells the restored one.
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
 
 
 async def _outcome(temporal: Client, turn: WorkflowExecutionDescription, number: int) -> Settlement | None:

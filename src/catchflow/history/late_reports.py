@@ -3,19 +3,19 @@
 The run may have ended by then, so each report is the argument of a workflow of its own, which ends at once.
 """
 
-import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
+from catchflow.concurrency import in_lanes
 from catchflow.engine.journal import Entry, Journal, Outcome, entries_of
 from catchflow.history.arguments import of_execution
 from catchflow.language import ids
 from catchflow.language.values import from_json, to_json
+from catchflow.temporal.histories import ignoring_not_found
 from catchflow.temporal.protocol import LATE_REPORT, state_queue
 
 _READ_AT_ONCE = 20
@@ -40,32 +40,29 @@ async def keep(temporal: Client, scope: str, run_id: str, ticket: str, outcome: 
 
 async def read(temporal: Client, run_id: str, ticket: str) -> Outcome | None:
     """The outcome that was reported late for a ticket, if any."""
-    try:
+    with ignoring_not_found():
         found = await of_execution(temporal, _workflow_id(run_id, ticket), None)
-    except RPCError as error:
-        if error.status == RPCStatusCode.NOT_FOUND:
-            return None
-        raise
-    return None if found.problem else from_json(to_json(found.input), type=Outcome)
+        return None if found.problem else from_json(to_json(found.input), type=Outcome)
+    return None
 
 
 async def settle_doubts(temporal: Client, run_id: str, journals: Iterable[Journal]) -> None:
     """Put into the journals what workers have since said of their writes in doubt."""
-    turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def settle(entry: Entry) -> None:
-        async with turns:
-            if entry.sending and entry.ticket and (late := await read(temporal, run_id, entry.ticket)):
-                entry.sending = False
-                if late.attempts:
-                    entry.settle(late, 0)
-            for made in entry.attempts:
-                if "ticket" in made and (late := await read(temporal, run_id, made["ticket"])):
-                    _settle_attempt(entry, made["attempt"], late)
+        if entry.sending and entry.ticket and (late := await read(temporal, run_id, entry.ticket)):
+            entry.sending = False
+            if late.attempts:
+                entry.settle(late, 0)
+        for made in entry.attempts:
+            if "ticket" in made and (late := await read(temporal, run_id, made["ticket"])):
+                _settle_attempt(entry, made["attempt"], late)
 
     found = (entry for journal in journals for _, entry in entries_of(journal, with_undo=True))
     # The run has gone on without one that a rule passed over, so its result is of no use now.
-    await asyncio.gather(*(settle(entry) for entry in found if entry.is_in_doubt and not entry.handled))
+    await in_lanes(
+        settle, [entry for entry in found if entry.is_in_doubt and not entry.handled], _READ_AT_ONCE
+    )
 
 
 def _settle_attempt(entry: Entry, number: int, late: Outcome) -> None:

@@ -16,8 +16,8 @@ from temporalio.service import RPCError
 
 from catchflow.client.incidents.shapes import Incident, IncidentDetails, Member, Sample
 from catchflow.client.incidents.unresolved import FailedLetter, Failures, Unresolved
-from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import dead_letters
+from catchflow.concurrency import in_lanes
 from catchflow.engine.causes import Diagnosis, is_incident_id
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import failures, records

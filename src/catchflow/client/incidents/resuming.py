@@ -13,12 +13,12 @@ from catchflow.client.incidents import trial
 from catchflow.client.incidents.listing import name_of
 from catchflow.client.incidents.shapes import IncidentResume, LeftOut, Started
 from catchflow.client.incidents.unresolved import FailedLetter, Failures, by_holder, still_held
-from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import consent, replays, resuming
 from catchflow.client.recovery.consent import RepeatsWritesError
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.client.recovery.targets import ResumeTargets
 from catchflow.client.runs import endings
+from catchflow.concurrency import in_lanes
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.start import Author

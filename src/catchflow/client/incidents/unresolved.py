@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from temporalio.client import Client
 
-from catchflow.client.lanes import in_lanes
+from catchflow.concurrency import in_lanes
 from catchflow.engine.causes import Cause
 from catchflow.history import failures, holders
 from catchflow.history.failures import FailedRun

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from catchflow.client.lanes import in_lanes
+from catchflow.concurrency import in_lanes
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.history import records
 from catchflow.language.errors import CatchflowError

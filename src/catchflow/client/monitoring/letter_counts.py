@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import dead_letters
+from catchflow.concurrency import in_lanes
 from catchflow.history import holders
 
 # An emptied holder leaves Temporal's lists at once. Only one that has lost some of its letters is out of date.

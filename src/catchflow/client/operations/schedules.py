@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from temporalio.client import Client, ScheduleActionStartWorkflow, ScheduleDescription
 
-from catchflow.client.lanes import in_lanes
 from catchflow.client.shapes import ScheduleRecord
+from catchflow.concurrency import in_lanes
 from catchflow.language.durations import timestamp
 from catchflow.language.values import Object
 from catchflow.temporal.histories import decoded, ignoring_not_found

@@ -8,12 +8,12 @@ from typing import cast
 
 from temporalio.client import Client
 
-from catchflow.client.lanes import in_lanes
 from catchflow.client.recovery import dead_letters, replays
 from catchflow.client.recovery.replays import Replaying
 from catchflow.client.recovery.targets import ResumeTargets
 from catchflow.client.runs import endings
 from catchflow.client.shapes import DeadLetter, ReplayReport
+from catchflow.concurrency import in_lanes
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.history.holders import Held
 from catchflow.history.records import NotFoundError

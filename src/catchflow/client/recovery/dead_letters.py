@@ -14,7 +14,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from catchflow.client.lanes import in_lanes
+from catchflow.concurrency import in_lanes
 from catchflow.engine.recovery.letters import Letter, Letters, Settlement
 from catchflow.history import holders
 from catchflow.history.holders import Held as Held

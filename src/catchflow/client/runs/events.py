@@ -6,7 +6,6 @@ import time
 
 from msgspec import convert
 from temporalio.client import Client, WorkflowExecutionDescription
-from temporalio.service import RPCError, RPCStatusCode
 
 from catchflow.client.shapes import RunRecord, SentEvent
 from catchflow.engine.events.mailroom import weight
@@ -20,7 +19,7 @@ from catchflow.language.events import MAX_EVENT_BYTES, MAX_EVENTS
 from catchflow.language.schemas import mismatches, refusal
 from catchflow.language.values import Json, check_depth, json_of, nearest, spoken_size, to_json
 from catchflow.temporal import inboxes, protocol
-from catchflow.temporal.histories import find, memo_of
+from catchflow.temporal.histories import find, ignoring_not_found, memo_of
 from catchflow.temporal.inboxes import FoundInbox
 from catchflow.temporal.statuses import is_open
 
@@ -142,12 +141,9 @@ async def _post(inbox: FoundInbox, event: Event, data: Json, who: str) -> None:
         _check_fit(inbox, event.name, data, who)
         await _check_room(inbox, event, who)
         event.is_promised = True
-        try:
+        with ignoring_not_found():
             await inbox.post(event)
             return
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
         inbox = await inboxes.read(inbox.temporal, inbox.opening.inbox) or inbox
     if inbox.is_open or inbox.is_cut_off:
         raise UnreachableError(f"{who} had its inbox ended in Temporal just now. Try again.")

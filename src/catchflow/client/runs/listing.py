@@ -1,6 +1,5 @@
 """Lists runs from Temporal's visibility, which lags a moment behind the runs themselves."""
 
-import asyncio
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -17,6 +16,7 @@ from catchflow.client.leases import of_project
 from catchflow.client.runs import standings
 from catchflow.client.runs.watched import WatchedRuns
 from catchflow.client.shapes import RunPage, RunSummary, Status
+from catchflow.concurrency import in_lanes
 from catchflow.engine.record.building import first_error
 from catchflow.engine.reporting.ledger import failures_in
 from catchflow.history import records
@@ -191,14 +191,12 @@ def summary(run: WorkflowExecution, memo: Object) -> RunSummary:
 
 async def without_resets(temporal: Client, listed: Sequence[WorkflowExecution]) -> list[WorkflowExecution]:
     """Leave out the executions that a reset has replaced. The new one stands for the run."""
-    turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def replaced(run: WorkflowExecution) -> str | None:
-        async with turns:
-            return run.run_id if await was_reset(temporal, run) else None
+        return run.run_id if await was_reset(temporal, run) else None
 
     terminated = (run for run in listed if run.status == WorkflowExecutionStatus.TERMINATED)
-    gone = set(await asyncio.gather(*map(replaced, terminated)))
+    gone = set(await in_lanes(replaced, terminated, _READ_AT_ONCE))
     return [run for run in listed if run.run_id not in gone]
 
 
@@ -295,13 +293,11 @@ def _is_silent(run: WorkflowExecution) -> bool:
 
 async def _read(temporal: Client, runs: list[RunSummary]) -> None:
     """Where the cluster lacks our search attributes, take what they would hold from each run's record."""
-    turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def complete(run: RunSummary) -> None:
         # It may have expired meanwhile, or be another application's workflow.
         with suppress(CatchflowError):
-            async with turns:
-                record = await records.record(temporal, run["id"], whole=False)
+            record = await records.record(temporal, run["id"], whole=False)
             if error := first_error(record):
                 run["code"], run["step"] = error["code"], error["step"]
             run["status"] = record["status"]
@@ -309,4 +305,4 @@ async def _read(temporal: Client, runs: list[RunSummary]) -> None:
                 protocol.indexed(text(record["submission"]["id"])) if record["submission"] else None
             )
 
-    await asyncio.gather(*map(complete, runs))
+    await in_lanes(complete, runs, _READ_AT_ONCE)

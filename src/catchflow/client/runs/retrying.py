@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
-from catchflow.client.lanes import in_lanes
 from catchflow.client.shapes import Retried
+from catchflow.concurrency import in_lanes
 from catchflow.engine.record.shapes import RunRecord
 from catchflow.engine.reporting.needs import ChildNeed, Hurry
 from catchflow.engine.reporting.summary import Repair
@@ -18,6 +17,7 @@ from catchflow.history import records
 from catchflow.history.retry_waits import RetryWait, retry_waits
 from catchflow.language.errors import CatchflowError
 from catchflow.language.wording import listed
+from catchflow.temporal.histories import ignoring_not_found
 from catchflow.temporal.protocol import RETRY_NOW
 from catchflow.temporal.statuses import is_open, is_paused
 
@@ -103,11 +103,8 @@ async def _waiting(temporal: Client, run_id: str) -> dict[_Member, list[RetryWai
 async def _hurry(temporal: Client, run_id: str, waits: list[RetryWait], author: Author) -> bool:
     """Signal a run to end these waits. False if the run has ended meanwhile."""
     repair = Repair.of("retry_now", author, time.time(), [wait.path for wait in waits[:_RECORDED_STEPS]])
-    try:
+    with ignoring_not_found():
         hurry = Hurry(repair=repair, due={wait.need_id: wait.due for wait in waits})
         await temporal.get_workflow_handle(run_id).signal(RETRY_NOW, hurry)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return False
-    return True
+        return True
+    return False

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
-from catchflow.client.lanes import in_lanes
 from catchflow.client.shapes import RunSummary
+from catchflow.concurrency import in_lanes
 from catchflow.history import failures
 from catchflow.language import ids
 from catchflow.temporal import visibility

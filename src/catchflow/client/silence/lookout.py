@@ -11,6 +11,7 @@ from catchflow.client.silence.firings import DroppedFirings
 from catchflow.client.silence.overdue import OverdueFlows
 from catchflow.client.silence.refusals import Refusals
 from catchflow.client.silence.reporting import Reporter
+from catchflow.concurrency import in_background
 from catchflow.temporal.shared_state import SharedState
 
 # A look that finds nothing due makes no call.
@@ -33,13 +34,10 @@ async def looking_out(deployment: Deployment, works: bool = True) -> AsyncIterat
     if works:
         looks.append(_keep(OverdueFlows(reporter).look, _TICK_SECONDS))
         looks.append(_keep(DroppedFirings(reporter).look, watcher.ROUND_SECONDS))
-    tasks = [asyncio.create_task(look) for look in looks]
     try:
-        yield
+        async with in_background(*looks):
+            yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
         with suppress(TimeoutError, ConnectionError):
             await asyncio.wait_for(refusals.report(is_last=True), _LAST_REPORT_SECONDS)
 

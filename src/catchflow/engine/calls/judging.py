@@ -13,7 +13,7 @@ from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.models.checks import UNEXPECTED_ANSWER
 from catchflow.language.models.guardrails import MAX_AMOUNT
 from catchflow.language.plan import OUTPUT, CheckPlan
-from catchflow.language.schemas import mismatches
+from catchflow.language.schemas import in_one_line, mismatches
 from catchflow.language.values import Json, kind_of, text
 
 
@@ -95,7 +95,7 @@ class _Judge:
         if check.json_schema is None:
             return None if value else f"`{text(check.value).strip():.200}` does not hold."
         findings = mismatches(value, check.json_schema, "value")
-        listed = "; ".join(f"{finding['field']}: {finding['message']}" for finding in findings)
+        listed = in_one_line(findings)
         return f"it does not fit the schema: {listed}." if findings else None
 
     def _unjudged(self, what: str, cause: StepError) -> StepError:

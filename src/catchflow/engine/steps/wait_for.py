@@ -9,7 +9,7 @@ from catchflow.engine.reporting.needs import EventAnswer, EventNeed, ReceiptNeed
 from catchflow.engine.steps.wait import length_until
 from catchflow.language.durations import MAX_SECONDS, spoken
 from catchflow.language.errors import StepError
-from catchflow.language.schemas import mismatches, refusal
+from catchflow.language.schemas import in_one_line, mismatches, refusal
 from catchflow.language.values import Json, Object, digest, parse_json
 
 
@@ -79,7 +79,7 @@ def _take(visit: Visit, event: Event) -> None:
     entry = visit.entry
     try:
         data = parse_json(event.data)
-        problem = "; ".join(f"{f['field']}: {f['message']}" for f in mismatches(data, _schema(visit), "data"))
+        problem = in_one_line(mismatches(data, _schema(visit), "data"))
     except ValueError as error:
         problem = f"it is not JSON: {error}"
     if problem:

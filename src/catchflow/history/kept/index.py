@@ -7,6 +7,7 @@ import asyncio
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 
+from catchflow.concurrency import in_lanes
 from catchflow.engine.causes import Cause
 from catchflow.history.failures import FailedRun
 from catchflow.language.values import digest, from_json, to_json
@@ -80,7 +81,6 @@ async def unresolved(kept: KeptRuns, scope: str | None) -> dict[str, FailedRun]:
 
 async def release(kept: KeptRuns, scope: str, runs: Iterable[FailedRun]) -> None:
     """Take resumed and dismissed runs off the list, so that `gc` may remove what is kept of them."""
-    turns = asyncio.Semaphore(_AT_ONCE)
 
     async def take_off(run: FailedRun) -> None:
         dismissal = run.dismissal if run.standing == "dismissed" else None
@@ -89,8 +89,7 @@ async def release(kept: KeptRuns, scope: str, runs: Iterable[FailedRun]) -> None
             if dismissal
             else f"resumed as {run.successor_id}"
         )
-        async with turns:
-            await kept.put(resolution_of(run.id, run.execution), how.encode())
-            await kept.delete([_key(scope, run)])
+        await kept.put(resolution_of(run.id, run.execution), how.encode())
+        await kept.delete([_key(scope, run)])
 
-    await asyncio.gather(*(take_off(run) for run in runs if not run.is_unresolved))
+    await in_lanes(take_off, [run for run in runs if not run.is_unresolved], _AT_ONCE)

@@ -1,8 +1,9 @@
-"""Does many things, a few at a time."""
+"""Runs coroutines side by side: a few at a time, or in the background of a block."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,3 +27,18 @@ async def in_lanes(do: Callable[[T], Awaitable[R]], values: Iterable[T], lanes: 
     if errors:
         raise errors[0]
     return [results[position] for position in range(len(results))]
+
+
+@asynccontextmanager
+async def in_background(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run the jobs during the block, then cancel them and wait for them to end.
+
+    Unlike in a `TaskGroup`, a job that fails doesn't end the block.
+    """
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
