@@ -182,8 +182,11 @@ class Scenario:
 
         async def decide(run):
             decision = self._client.approve if run["flow"] == "approved" else self._client.reject
-            with suppress(DecisionError):
+            try:
                 await patiently(decision, run["id"], by="chaos")
+            except DecisionError as error:
+                # A request may come twice, and the answer to an earlier try may have been lost.
+                self._say(f"  a decision was refused: {error}")
 
         read, cut = 0, set()
         while True:
