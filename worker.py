@@ -135,10 +135,12 @@ async def serving(
     is_done: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Resources]:
     """Serve a project inside the block. On leaving, steps in flight get `drain` seconds to finish."""
-    resources = Resources(cluster, project, await cluster.facts(task_queue), observers=observers, drain=drain)
+    resources = Resources(
+        cluster, project, await cluster.environment(task_queue), observers=observers, drain=drain
+    )
     async with AsyncExitStack() as stack:
         stack.push_async_callback(resources.aclose)
-        await stack.enter_async_context(state_worker(cluster, resources.facts.scope))
+        await stack.enter_async_context(state_worker(cluster, resources.environment.scope))
         if not task_queue.startswith(OWN_QUEUE_PREFIX):
             await stack.enter_async_context(watching(cluster.temporal, task_queue))
             await stack.enter_async_context(watching_queues(resources, task_queue))

@@ -31,7 +31,7 @@ class Resources:
 
     cluster: Cluster
     project: Project
-    facts: Environment
+    environment: Environment
     secrets: Secrets = field(default_factory=Secrets)
     # In flow tests, gives the function that answers an attempt in place of its step kind's.
     stand_in: Callable[[Any], Callable[[Any, Any], Awaitable[Any]] | None] | None = None
@@ -43,20 +43,23 @@ class Resources:
     _background: set[asyncio.Task[Any]] = field(default_factory=set)
     _looked_at: float = field(default_factory=time.monotonic)
 
-    def current_facts(self) -> Environment:
+    def current_environment(self) -> Environment:
         """The environment for a new run.
 
         Someone may have registered the search attributes since the worker started.
         """
 
         async def look() -> None:
-            if (await self.cluster.facts()).has_search_attributes:
-                self.facts = replace(self.facts, has_search_attributes=True)
+            if (await self.cluster.environment()).has_search_attributes:
+                self.environment = replace(self.environment, has_search_attributes=True)
 
-        if not self.facts.has_search_attributes and time.monotonic() - self._looked_at > _LOOK_AGAIN_SECONDS:
+        if (
+            not self.environment.has_search_attributes
+            and time.monotonic() - self._looked_at > _LOOK_AGAIN_SECONDS
+        ):
             self._looked_at = time.monotonic()
             self.spawn(look())
-        return self.facts
+        return self.environment
 
     @cached_property
     def shared_state(self) -> SharedState:
@@ -65,7 +68,7 @@ class Resources:
     @cached_property
     def variables(self) -> VariableStore:
         """The project's variables. A flow test puts its own in their place."""
-        return ProjectVariables.of(self.shared_state, self.facts.scope)
+        return ProjectVariables.of(self.shared_state, self.environment.scope)
 
     def pool(self, kind: Callable[[], P]) -> P:
         """The worker's one instance of a kind of pool. It is closed with the worker."""

@@ -58,7 +58,7 @@ def vouch_for(cluster: Cluster, start: Start) -> None:
 
 def plan_today(resources: Resources, name: str) -> Plan:
     """A flow's plan from the worker's project. Raises StepError."""
-    project, limit = resources.project, resources.facts.max_bytes
+    project, limit = resources.project, resources.environment.max_bytes
     try:
         plan = project.plan(name)
     except LoadError as error:

@@ -51,7 +51,7 @@ class Attempt(ConnectionResolver):
         self.run_id, self.path, self.effect = call.run_id, call.path, call.effect
         self.idempotency_key, self.fields_with_secrets = call.key_after(before), call.late
         self.timeout = call.timeout(self.number)
-        self.max_bytes = resources.facts.max_bytes
+        self.max_bytes = resources.environment.max_bytes
         self.sent = False
         self.accepted: Object | None = None
         self.usage: dict[str, int] | None = None

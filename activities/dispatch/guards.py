@@ -49,7 +49,7 @@ class AttemptGuards:
 
     async def _ask(self, kind: str, name: str, operation: str, **arguments: Json) -> Json:
         return await self._resources.shared_state.ask(
-            self._resources.facts.scope, kind, name, operation, **arguments
+            self._resources.environment.scope, kind, name, operation, **arguments
         )
 
     async def admit(self, request: Json) -> None:
@@ -64,7 +64,7 @@ class AttemptGuards:
             request = (
                 [request, judging.checks] if (judging := self._call.judging) and judging.checks else request
             )
-            fingerprint = digest(self._resources.facts.scope, self._call.kind, request)
+            fingerprint = digest(self._resources.environment.scope, self._call.kind, request)
             self._cache_key = f"{cache_prefix(self._resources.cluster)}/{seconds}/{fingerprint}"
         if self._call.reply:
             await self._recall_admission()
@@ -94,7 +94,9 @@ class AttemptGuards:
         with suppress(ConnectionError, TimeoutError, RPCError):
             async with asyncio.timeout(_NOTE_SECONDS):
                 for name in (circuit["name"] for circuit in self._guards.circuits):
-                    look = partial(resources.shared_state.summary, resources.facts.scope, "circuit", name)
+                    look = partial(
+                        resources.shared_state.summary, resources.environment.scope, "circuit", name
+                    )
                     state = await self._known.circuits[name].state(look)
                     self._passed[name] = (state.get("trial_by") == self._caller, bool(state.get("failures")))
             self._is_admitted = True
@@ -118,7 +120,7 @@ class AttemptGuards:
 
     async def _check_circuit(self, circuit: Object) -> Object:
         name, resources = circuit["name"], self._resources
-        look = partial(resources.shared_state.summary, resources.facts.scope, "circuit", name)
+        look = partial(resources.shared_state.summary, resources.environment.scope, "circuit", name)
         state = await self._known.circuits[name].state(look)
         is_own_trial = state.get("trial_by") and state["trial_by"] == self._caller
         if (state.get("open_until") or 0) > time.time() and not is_own_trial:

@@ -111,7 +111,7 @@ class InFlight:
         If that worker is alive, it has only just learned of this, so wait a little for its word.
         """
         temporal = self._resources.cluster.temporal
-        deadline = time.monotonic() + self._resources.facts.worker_timeout / 9
+        deadline = time.monotonic() + self._resources.environment.worker_timeout / 9
         while not (found := await patiently(lambda: late_reports.read(temporal, self._run_id, ticket))):
             if time.monotonic() > deadline:
                 break
@@ -120,7 +120,7 @@ class InFlight:
 
     async def report_late(self) -> None:
         """Say what became of the activity's writes, where their run will look, once Temporal has given it up."""
-        temporal, scope = self._resources.cluster.temporal, self._resources.facts.scope
+        temporal, scope = self._resources.cluster.temporal, self._resources.environment.scope
 
         async def report(ticket: str, outcome: Outcome) -> None:
             await patiently(lambda: late_reports.keep(temporal, scope, self._run_id, ticket, outcome))

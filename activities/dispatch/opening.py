@@ -73,7 +73,7 @@ async def _begun(
     )
     if is_reset or start.carries_on(run_id):
         if old := await old_execution(await events.read(temporal, run_id, execution), start):
-            return await carried_on(temporal, old, execution, resources.current_facts(), is_reset)
+            return await carried_on(temporal, old, execution, resources.current_environment(), is_reset)
     admitted = await Admission(resources, run_id, origin, given).verdict(with_journal)
     setup, input = set_up(resources, run_id, origin, given, admitted)
     journal: Journal = admitted.start.progress.journal if admitted.start.progress else {}
@@ -99,7 +99,7 @@ def set_up(
     """A new run's setup, and its input with the defaults."""
     start, progress = admitted.start, admitted.start.progress
     plan = dry(admitted.plan) if start.dry_run else admitted.plan
-    environment = start.facts or resources.current_facts()
+    environment = start.facts or resources.current_environment()
     environment = environment if start.role == "subflow" else replace(environment, root=run_id)
     environment = replace(environment, clock=start.clock) if start.clock else environment
     # A flow test has the same uuids and idempotency keys each time.

@@ -249,7 +249,7 @@ class Segment:
         channel = self._channel
         if isinstance(channel, ActivityChannel):
             return channel.is_beat_due
-        return time.monotonic() > channel.heard_at + self._resources.facts.worker_timeout / 6
+        return time.monotonic() > channel.heard_at + self._resources.environment.worker_timeout / 6
 
     @property
     def _asking_interval(self) -> float:

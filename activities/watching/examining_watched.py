@@ -70,7 +70,7 @@ def _setup(resources: Resources, run: WorkflowExecutionDescription) -> Setup:
         task_queue=activity.info().task_queue,
         started=run.start_time.timestamp(),
         plan_json=Raw(_plan(resources.project, run).json_text),
-        environment=resources.current_facts(),
+        environment=resources.current_environment(),
         run={},
         salt="",
     )

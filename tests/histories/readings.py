@@ -51,7 +51,7 @@ class _Reader:
         return await records.record(self._temporal, self._run.id)
 
     async def standing(self):
-        return list((await failures.standings(self._temporal, [self._run])).values())
+        return list((await failures.by_execution(self._temporal, [self._run])).values())
 
     async def kept(self):
         entries = await index.unresolved(KeptRuns.of(self._temporal), None)

@@ -12,7 +12,7 @@ from catchflow.engine.start import Decision, Start
 from catchflow.engine.steps.approval import TEXT_BYTES
 from catchflow.language.durations import timestamp
 from catchflow.language.events import MAX_EVENT_BYTES
-from catchflow.language.values import Json, Object, Record, bounded, size, spoken_size, text
+from catchflow.language.values import Json, Object, ReadOnlyObject, bounded, size, spoken_size, text
 from catchflow.temporal.protocol import NO_APPROVAL
 from catchflow.workflows.dispatch.context import RunContext
 from catchflow.workflows.steps.waiting import Waiting
@@ -23,7 +23,7 @@ _REMEMBERED = 1000
 class Approvals:
     """A run's open approvals, and what became of the recent ones."""
 
-    def __init__(self, record: Callable[[], Record], waiting: Waiting) -> None:
+    def __init__(self, record: Callable[[], ReadOnlyObject], waiting: Waiting) -> None:
         self._record, self._waiting = record, waiting
         # By path: those that are awaited, with their decision once it has come, and what became of earlier ones.
         self._awaited: dict[str, Decision | None] = {}

@@ -25,7 +25,7 @@ from catchflow.history import records
 from catchflow.language import ids
 from catchflow.language.loading.loader import project_root
 from catchflow.language.loading.project import Project
-from catchflow.language.values import Json, Record, size, spoken_size
+from catchflow.language.values import Json, ReadOnlyObject, size, spoken_size
 
 _FIRST_POLL_SECONDS = 0.15
 _POLL_SECONDS = 0.5
@@ -139,7 +139,7 @@ def _handle_signals(client: Client, run_id: str, leaving: asyncio.Event, cancels
     loop.add_signal_handler(signal.SIGTERM, leaving.set)
 
 
-def _report(record: Record, as_json: bool) -> None:
+def _report(record: ReadOnlyObject, as_json: bool) -> None:
     print_status(record, say)
     if record["dry_run"]:
         say("This was a dry run: reads were real, and nothing was written or notified.")

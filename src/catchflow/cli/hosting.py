@@ -130,7 +130,7 @@ async def hosted(deployment: Deployment, process: Process, works: bool = True) -
         if works:
             resources = await stack.enter_async_context(_working(deployment, process))
         else:
-            resources = Resources(cluster, project, await cluster.facts(deployment.task_queue))
+            resources = Resources(cluster, project, await cluster.environment(deployment.task_queue))
         _say_limits(resources)
         host, schedules = Host(deployment, resources, process), Schedules(deployment)
         keeping = asyncio.create_task(_keep_in_step(host, schedules, await _synced(host, schedules)))
@@ -161,9 +161,9 @@ async def _working(deployment: Deployment, process: Process) -> AsyncIterator[Re
 
 
 def _say_limits(resources: Resources) -> None:
-    if not resources.facts.has_store:
+    if not resources.environment.has_store:
         log.warning("No object store is set (CATCHFLOW_STORE), so values over 1.7 MiB will fail.")
-    if not resources.facts.has_search_attributes:
+    if not resources.environment.has_search_attributes:
         log.warning("Catchflow's search attributes can't be registered here; runs go without.")
     if resources.cluster.ui:
         log.info("Temporal's UI is at %s", resources.cluster.ui)

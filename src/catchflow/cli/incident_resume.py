@@ -6,7 +6,7 @@ from catchflow.cli.consent import is_given, print_effects
 from catchflow.cli.terminal import print_json, say
 from catchflow.client import Client
 from catchflow.client.incidents.listing import Incidents
-from catchflow.client.incidents.resuming import Consents, IncidentResumer, see_through
+from catchflow.client.incidents.resuming import Consents, IncidentResumer, wait_for_started
 from catchflow.client.incidents.shapes import IncidentResume, LeftOut, Started
 from catchflow.client.incidents.wording import cause_of, contents, effects_of
 from catchflow.client.recovery.targets import ResumeTargets
@@ -63,7 +63,7 @@ async def resume_incident(
             more["reason"],
             done["trial"] or more["trial"],
         )
-    ended = await see_through(targets, done)
+    ended = await wait_for_started(targets, done)
     _print_outcome(done, ended)
     if as_json:
         print_json(done)

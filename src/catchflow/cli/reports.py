@@ -6,7 +6,7 @@ from typing import Any
 
 from catchflow.client.runs.timeline import Event, took
 from catchflow.language.errors import Error
-from catchflow.language.values import Record, bounded, text
+from catchflow.language.values import ReadOnlyObject, bounded, text
 from catchflow.language.wording import NOT_RESUMED, counted
 
 Print = Callable[..., None]
@@ -32,7 +32,7 @@ def print_event(event: Event, out: Print, lead: str = "") -> None:
     out(f"  {lead}{mark} {event.path}: {event.text}", **style)
 
 
-def print_status(record: Record, out: Print) -> None:
+def print_status(record: ReadOnlyObject, out: Print) -> None:
     status = record["status"]
     verb = "was cancelled" if status == "cancelled" else f"{status.replace('_', ' ')} in {took(record)}"
     verb = verb if record["ended_at"] else f"is {status}"
@@ -56,7 +56,7 @@ def print_error(error: Error, out: Print) -> None:
             out(f"  {name:<7} {value}")
 
 
-def print_trouble(record: Record, out: Print) -> None:
+def print_trouble(record: ReadOnlyObject, out: Print) -> None:
     """What went wrong, who was told, and what to do next."""
     if record["error"]:
         print_error(record["error"], out)
@@ -85,7 +85,7 @@ def print_trouble(record: Record, out: Print) -> None:
         out(standing)
 
 
-def _print_causes(record: Record, out: Print) -> None:
+def _print_causes(record: ReadOnlyObject, out: Print) -> None:
     """Print the errors inside loops, unless the only one is the run's."""
     for step in record["steps"]:
         causes = step.get("causes", [])
@@ -97,7 +97,7 @@ def _print_causes(record: Record, out: Print) -> None:
         out(f"  Each with its answer: catchflow items {shlex.quote(record['id'])}", dim=True)
 
 
-def _awaited(record: Record) -> list[str]:
+def _awaited(record: ReadOnlyObject) -> list[str]:
     """Whom an open run waits for, and the command that answers."""
     run_id, lines = shlex.quote(record["id"]), []
     for asked in record["approvals"]:
@@ -121,12 +121,12 @@ def _awaited(record: Record) -> list[str]:
     )
 
 
-def print_advice(advised: Record, out: Print) -> None:
+def print_advice(advised: ReadOnlyObject, out: Print) -> None:
     for advice in advised.get("advice", ()):
         out(f"{advice['text']}: {advice['command']}")
 
 
-def _standing(record: Record) -> str | None:
+def _standing(record: ReadOnlyObject) -> str | None:
     """How a run that has no advice stands, if there is anything to say."""
     if record["status"] == "paused":
         return f"To let it go on: temporal workflow unpause --workflow-id {shlex.quote(record['id'])}"
@@ -143,7 +143,7 @@ def _standing(record: Record) -> str | None:
     return _passed_over(record) if record["status"] == "completed_with_errors" else None
 
 
-def _passed_over(record: Record) -> str:
+def _passed_over(record: ReadOnlyObject) -> str:
     """The errors that no step of the record shows."""
     found = [
         f"{step} ({code}{f', {times:,} times' * (times > 1)})"

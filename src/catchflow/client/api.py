@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from catchflow.client.incidents import dismissing
 from catchflow.client.incidents.listing import Incidents, with_dismissal
-from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, see_through
+from catchflow.client.incidents.resuming import RATE, Consents, IncidentResumer, wait_for_started
 from catchflow.client.incidents.shapes import Dismissed, Incident, IncidentDetails, IncidentResume
 from catchflow.client.leases import own_worker
 from catchflow.client.monitoring.letter_counts import LetterCounts
@@ -264,7 +264,7 @@ class Client:
         """
         async with targets(self.cluster, project) as found:
             resumption = await resuming.prepare(found, run_id, step, corrections_of(input, skip, outputs))
-            return await self._see_through(
+            return await self._run_to_end(
                 found, resumption.start(repeat_writes, Author(by=by, comment=comment))
             )
 
@@ -297,7 +297,7 @@ class Client:
         async with targets(self.cluster, project) as found:
             author = Author(by=by, comment=comment)
             progress = await IncidentResumer(found, failures, author, repeat_writes, rate).run()
-            await see_through(found, progress)
+            await wait_for_started(found, progress)
             return progress
 
     async def dismiss(
@@ -375,7 +375,7 @@ class Client:
             replaying = await replays.prepare(
                 found, held, corrected, step, corrections_of(None, skip, outputs)
             )
-            return await self._see_through(
+            return await self._run_to_end(
                 found, replaying.start(repeat_writes, Author(by=by, comment=comment))
             )
 
@@ -465,7 +465,7 @@ class Client:
         """Put a file in the object store, and return the reference that stands for it in a run's input."""
         return await put_upload(self.cluster, name, content_type, data)
 
-    async def _see_through(self, found: ResumeTargets, starting: Awaitable[str]) -> RunRecord:
+    async def _run_to_end(self, found: ResumeTargets, starting: Awaitable[str]) -> RunRecord:
         record = await self.wait(await found.started(starting))
         await endings.release(self.cluster.temporal, found.leases, [record])
         return record

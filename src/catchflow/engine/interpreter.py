@@ -10,7 +10,7 @@ from dataclasses import replace
 from catchflow.engine import learning, occasions
 from catchflow.engine.calls import attempts
 from catchflow.engine.failure import rules
-from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.locating import ErrorSite, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Phase, Undo
 from catchflow.engine.record import loops, rows
@@ -141,7 +141,7 @@ def _fail(visit: Visit, raised: Error) -> None:
         assert entry.error
         learning.learn_from(visit, entry.error["body"], is_output=False)
         return
-    entry.error, entry.delay = located(raised, visit.frame, Place.of(visit)), None
+    entry.error, entry.delay = located(raised, visit.frame, ErrorSite.of(visit)), None
     learning.learn_from(visit, entry.error["body"], is_output=False)
     _end(visit, "failed", "failed")
     if is_new and not visit.is_shown:

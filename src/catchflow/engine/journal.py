@@ -26,11 +26,11 @@ LooseEnd = Literal["doubt", "letters", "undo", "finally"]
 Given = Literal["skipped", "output"]
 
 
-class Record(Struct, kw_only=True, omit_defaults=True):
+class StoredStruct(Struct, kw_only=True, omit_defaults=True):
     """The base of stored types. A field that has its default is left out of the JSON."""
 
 
-class Versioned(Record, kw_only=True):
+class Versioned(StoredStruct, kw_only=True):
     """The base of the types that are stored outside any run's history, and so must tell their own format."""
 
     # A plain default would be left out, and a later release would take the JSON for its own.
@@ -56,14 +56,14 @@ class AttemptRecord(TypedDict):
     usage: NotRequired[dict[str, int]]
 
 
-class Cached(Record, kw_only=True):
+class Cached(StoredStruct, kw_only=True):
     """The last good output of the same request."""
 
     output: Json
     age: float
 
 
-class Outcome(Record, kw_only=True):
+class Outcome(StoredStruct, kw_only=True):
     """How a step stands after an attempt: with an `output`, with an `error`, or `deferred` by its limits."""
 
     attempts: tuple[AttemptRecord, ...] = ()
@@ -75,7 +75,7 @@ class Outcome(Record, kw_only=True):
     cached: Cached | None = None
 
 
-class Reply(Record, kw_only=True):
+class Reply(StoredStruct, kw_only=True):
     """How the workflow or the activity of a `temporal` step has ended."""
 
     started: float
@@ -84,7 +84,7 @@ class Reply(Record, kw_only=True):
     retry_after: float | None = None
 
 
-class Undo(Record, kw_only=True):
+class Undo(StoredStruct, kw_only=True):
     """A finished step's compensation."""
 
     scope: Object
@@ -94,7 +94,7 @@ class Undo(Record, kw_only=True):
     has_failed: bool = False
 
 
-class LoopProgress(Record, kw_only=True):
+class LoopProgress(StoredStruct, kw_only=True):
     """The counts of a loop's items."""
 
     total: int
@@ -108,7 +108,7 @@ class LoopProgress(Record, kw_only=True):
     dead_letters: int | None = None
 
 
-class Checkpoint(Record, kw_only=True):
+class Checkpoint(StoredStruct, kw_only=True):
     """Where a `repeat` stands between two rounds."""
 
     # How many rounds have completed, which is the index of the next.
@@ -231,7 +231,7 @@ class Entry(Outcome, kw_only=True):
 Journal = dict[str, Entry]
 
 
-class Item(Record, gc=False, kw_only=True):
+class Item(StoredStruct, gc=False, kw_only=True):
     """One item of a loop. Once it has completed, it keeps its `steps` only if something may still need them."""
 
     status: Literal["completed", "failed"] | None = None
@@ -259,7 +259,7 @@ class Item(Record, gc=False, kw_only=True):
         return self.status == "failed" or self.troubled
 
 
-class Progress(Record, kw_only=True):
+class Progress(StoredStruct, kw_only=True):
     """What a run takes over from the one that it resumes."""
 
     # The `run` of expressions and the seed of idempotency keys: those of the first run.

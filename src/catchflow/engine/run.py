@@ -8,7 +8,7 @@ from catchflow.engine import costs, interpreter, occasions
 from catchflow.engine.events import inbox
 from catchflow.engine.failure import compensation, loose_ends
 from catchflow.engine.failure.budget import allowed_errors, over_budget
-from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.locating import ErrorSite, located
 from catchflow.engine.failure.rules import Return
 from catchflow.engine.frame import Frame, Lane
 from catchflow.engine.host import Host
@@ -115,7 +115,9 @@ class Run:
             row = next((row for row in reversed(rows) if row.is_open), rows[-1] if rows else None)
             state.halt(
                 located(
-                    failure.error, self._frame, Place(row.id, row.name, row.path, row.input) if row else None
+                    failure.error,
+                    self._frame,
+                    ErrorSite(row.id, row.name, row.path, row.input) if row else None,
                 )
             )
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from msgspec import UNSET, Raw
 
-from catchflow.engine.journal import Progress, Record
+from catchflow.engine.journal import Progress, StoredStruct
 from catchflow.language import ids
 from catchflow.language.errors import Error
 from catchflow.language.plan import Plan, plan_from_json
@@ -20,7 +20,7 @@ MAX_NAME_LENGTH, MAX_COMMENT_LENGTH = 200, 2000
 MAX_CORRECTED_STEPS = 1000
 
 
-class Decision(Record, kw_only=True):
+class Decision(StoredStruct, kw_only=True):
     """A person's answer to an approval."""
 
     approved: bool
@@ -30,14 +30,14 @@ class Decision(Record, kw_only=True):
     values: Json = None
 
 
-class Author(Record, kw_only=True):
+class Author(StoredStruct, kw_only=True):
     """Who asks for a resume, a replay or an early retry, and why."""
 
     by: str = "a program"
     comment: str | None = None
 
 
-class Corrections(Record, kw_only=True):
+class Corrections(StoredStruct, kw_only=True):
     """What an operator changes for a resume or a replay. A step is named by its id or its path."""
 
     # The fields to change. If the input is no mapping, all of it.
@@ -46,7 +46,7 @@ class Corrections(Record, kw_only=True):
     outputs: dict[str, Json] = {}
 
 
-class Environment(Record, kw_only=True):
+class Environment(StoredStruct, kw_only=True):
     """What a run needs to know about its deployment."""
 
     has_store: bool
@@ -78,7 +78,7 @@ class Environment(Record, kw_only=True):
         return self.url and self.url.replace("{id}", quote(run_id, safe=""))
 
 
-class Job(Record, kw_only=True):
+class Job(StoredStruct, kw_only=True):
     """What each item of one loop needs."""
 
     key: str
@@ -87,7 +87,7 @@ class Job(Record, kw_only=True):
     scope: Object
 
 
-class Replay(Record, kw_only=True):
+class Replay(StoredStruct, kw_only=True):
     """The dead letters that a run tries again."""
 
     holder: str
@@ -101,7 +101,7 @@ class Replay(Record, kw_only=True):
     corrections: Corrections | None = None
 
 
-class Resume(Record, kw_only=True):
+class Resume(StoredStruct, kw_only=True):
     """The run whose progress a new one takes over. Its worker reads that itself, so it may have any size."""
 
     run_id: str
@@ -110,7 +110,7 @@ class Resume(Record, kw_only=True):
     corrections: Corrections | None = None
 
 
-class Start(Record, kw_only=True):
+class Start(StoredStruct, kw_only=True):
     """A run's third argument. Any Temporal client can give one, so the worker checks all but a parent's."""
 
     role: Role = "run"
@@ -147,7 +147,7 @@ class Start(Record, kw_only=True):
         return self.resumed_from is not None and ids.located(self.resumed_from)[0] == run_id
 
 
-class Origin(Record, kw_only=True):
+class Origin(StoredStruct, kw_only=True):
     """How a workflow was started."""
 
     flow: str
@@ -161,7 +161,7 @@ class Origin(Record, kw_only=True):
     arguments: list[str] | None = None
 
 
-class Setup(Record, kw_only=True):
+class Setup(StoredStruct, kw_only=True):
     """What a run's first report says of it. The plan is here, out of reach of later edits."""
 
     run_id: str

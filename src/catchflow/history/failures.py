@@ -83,7 +83,7 @@ def query(scope: str | None, since: float | None = None) -> str:
     return " AND ".join(terms)
 
 
-async def standings(temporal: Client, listed: Iterable[WorkflowExecution]) -> dict[str, FailedRun]:
+async def by_execution(temporal: Client, listed: Iterable[WorkflowExecution]) -> dict[str, FailedRun]:
     """The failed runs among these, by Temporal's run id. Any number of them cost about two calls to its lists."""
     runs = await diagnosed(temporal, [run.raw_info for run in listed])
     return {run.execution: run for run in await with_resolutions(temporal, runs)}

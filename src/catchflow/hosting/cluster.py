@@ -67,7 +67,7 @@ class Cluster:
     # Digests of the starts that this process has made for its own workers to take on trust.
     vouched: set[str] = field(default_factory=set)
 
-    async def facts(self, task_queue: str = TASK_QUEUE) -> Environment:
+    async def environment(self, task_queue: str = TASK_QUEUE) -> Environment:
         """Find out what the runs on a task queue need to know about where they run."""
         url = f"{self.ui}/namespaces/{quote(self.temporal.namespace)}/workflows/{{id}}" if self.ui else None
         if console := os.environ.get("CATCHFLOW_CONSOLE_URL"):

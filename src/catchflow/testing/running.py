@@ -133,8 +133,12 @@ class CaseRunner:
                 ),
             )
         queue, resources = self._workers[project]
-        resources.facts = replace(
-            resources.facts, rehearsal=mocks.decisions, mocked_events=mocks.events, clock=case.now, url=None
+        resources.environment = replace(
+            resources.environment,
+            rehearsal=mocks.decisions,
+            mocked_events=mocks.events,
+            clock=case.now,
+            url=None,
         )
         resources.stand_in, resources.secrets = mocks.stand_in, StandInSecrets()
         resources.variables = ProjectVariables(mocks.variables.ask)

@@ -42,7 +42,7 @@ async def test_throttling_is_not_taken_for_their_absence(client, monkeypatch):
         return await count(*args)
 
     monkeypatch.setattr(Client, "count_workflows", throttled)
-    assert (await client.cluster.facts()).has_search_attributes and not refusals
+    assert (await client.cluster.environment()).has_search_attributes and not refusals
 
 
 async def test_indexed_text_has_no_nul(flows):

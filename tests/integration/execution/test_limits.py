@@ -33,7 +33,7 @@ def spy(monkeypatch, owner, name):
 @asynccontextmanager
 async def served_but_for_shared_state(flows):
     cluster = flows.client.cluster
-    resources = Resources(cluster, Project.load(flows.folder), await cluster.facts(flows.task_queue))
+    resources = Resources(cluster, Project.load(flows.folder), await cluster.environment(flows.task_queue))
     async with run_worker(resources, flows.task_queue, lambda: True):
         yield
     await resources.aclose()

@@ -45,7 +45,7 @@ async def test_only_a_failure_that_nobody_has_dealt_with_is_unresolved(flows, se
 
     async def found():
         listed = [run async for run in temporal.list_workflows(f"TaskQueue = '{flows.task_queue}'")]
-        runs = {run.id: run for run in (await failures.standings(temporal, listed)).values()}
+        runs = {run.id: run for run in (await failures.by_execution(temporal, listed)).values()}
         return {id: run.standing for id, run in runs.items()} == wanted and runs
 
     runs = await until(found)

@@ -42,7 +42,7 @@ async def name(flows, rabbit):
 @asynccontextmanager
 async def consuming(flows, client=None):
     client, project = client or flows.client, Project.load(flows.folder)
-    resources = Resources(client.cluster, project, await client.cluster.facts())
+    resources = Resources(client.cluster, project, await client.cluster.environment())
     async with (
         flows.served(),
         aclosing(Listeners(Deployment(client, project, flows.task_queue), resources)) as listeners,
@@ -194,7 +194,7 @@ async def test_a_message_outlives_more_restarts_in_an_outage_than_its_queue_allo
     await as_quorum_queue(rabbit, name)
     await publish(rabbit, name, ("a", {"n": 1}))
     deployment = Deployment(flows.client, project := Project.load(flows.folder), flows.task_queue)
-    resources = Resources(flows.client.cluster, project, await flows.client.cluster.facts())
+    resources = Resources(flows.client.cluster, project, await flows.client.cluster.environment())
     with monkeypatch.context() as patch:
         patch.setattr(Client, "start_once", unavailable)
         for _ in range(23):

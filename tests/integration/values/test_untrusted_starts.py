@@ -63,8 +63,8 @@ async def successor(flows, run_id):
 
 
 async def test_a_plan_or_facts_of_the_starter_are_not_used(flows, service, other):
-    facts = await flows.client.cluster.facts("theirs")
-    run = await start(flows, "main", {}, {}, Start(plan=other.stored, facts=facts))
+    environment = await flows.client.cluster.environment("theirs")
+    run = await start(flows, "main", {}, {}, Start(plan=other.stored, facts=environment))
     record = await flows.client.wait(run.id)
     assert (record["status"], record["scope"]) == ("completed", flows.task_queue)
     assert len(service.calls("/partner")) == 1
@@ -153,11 +153,11 @@ async def test_a_step_or_a_segment_can_not_be_started_directly(flows, other):
 
 
 async def test_a_digest_goes_through_the_projects_own_handler(flows, other):
-    shared_state, facts = (
+    shared_state, environment = (
         SharedState(flows.client.cluster.temporal),
-        await flows.client.cluster.facts(flows.task_queue),
+        await flows.client.cluster.environment(flows.task_queue),
     )
-    given = Start(role="on_error", plan=other.of(other.flow.handler).stored, facts=facts)
+    given = Start(role="on_error", plan=other.of(other.flow.handler).stored, facts=environment)
     body = alert(blank_record("r", "main", 0) | {"error": {"code": "x"}})
     for _ in range(2):
         await shared_state.ask(

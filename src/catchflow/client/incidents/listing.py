@@ -26,7 +26,7 @@ from catchflow.history.kept.copies import find_anywhere
 from catchflow.history.records import NotFoundError
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Record
+from catchflow.language.values import ReadOnlyObject
 from catchflow.storage.kept_runs import KeptRuns
 
 SAMPLED = 50
@@ -153,7 +153,7 @@ async def name_of(temporal: Client, run: FailedRun) -> str:
 async def standing(temporal: Client, run_id: str) -> FailedRun | None:
     """How one run stands. None unless it has failed. Raises NotFoundError."""
     run = await records.describe(temporal, run_id)
-    return (await failures.standings(temporal, [run])).get(run.run_id)
+    return (await failures.by_execution(temporal, [run])).get(run.run_id)
 
 
 async def with_dismissal(temporal: Client, run_id: str, record: RunRecord) -> RunRecord:
@@ -203,7 +203,7 @@ async def unresolved_records(
     return [record for record in await in_lanes(read, matching[::-1], _READ_AT_ONCE) if record]
 
 
-def _is_an_answer(error: Record) -> bool:
+def _is_an_answer(error: ReadOnlyObject) -> bool:
     """Other errors' bodies are Catchflow's own, and say what their messages do."""
     return bool(error["type"] == "partner" and error["code"] != "circuit_open")
 

@@ -191,7 +191,7 @@ class IncidentResumer:
                 self.stop(str(error))
 
 
-async def see_through(targets: ResumeTargets, progress: IncidentResume) -> list[RunRecord]:
+async def wait_for_started(targets: ResumeTargets, progress: IncidentResume) -> list[RunRecord]:
     """Wait for the runs that were started, and return their records. A trial that is stuck is left to go on."""
     temporal, run_ids = targets.cluster.temporal, [started["id"] for started in progress["started"]]
     if progress["state"] == "stopped" and run_ids and is_open(await records.describe(temporal, run_ids[-1])):

@@ -34,7 +34,7 @@ def _is_notification(ended: Ended) -> bool:
     return ended.run["flow"] in _INCLUDED_FLOWS or "~on-error-" in ended.run["id"]
 
 
-def standings(penalties: list[Object], flow: str | None) -> list[Object]:
+def ranked_penalties(penalties: list[Object], flow: str | None) -> list[Object]:
     """Sort flows' penalty points for display: paused flows first, then by their points."""
     chosen = (row for row in penalties if flow in (None, row["flow"]))
     return sorted(chosen, key=lambda row: (not row["paused"], -row["points"], row["flow"]))

@@ -10,14 +10,14 @@ from catchflow.temporal.shared_state import SharedState
 from catchflow.workflows.shared_state.penalties import points
 
 
-def _standing(task_queue: str, flow: str, kept: Object) -> Object:
+def _penalty(task_queue: str, flow: str, kept: Object) -> Object:
     count = points(kept.get("lapses", {}), time.time())
     return {"flow": flow, "task_queue": task_queue, "points": count, "paused": kept.get("paused", False)}
 
 
 async def penalty(cluster: Cluster, task_queue: str, flow: str) -> Object:
     """A flow's penalty points, and whether they have paused it."""
-    return _standing(
+    return _penalty(
         task_queue, flow, await SharedState(cluster.temporal).summary(task_queue, "penalties", flow) or {}
     )
 
@@ -25,11 +25,11 @@ async def penalty(cluster: Cluster, task_queue: str, flow: str) -> Object:
 async def penalties(cluster: Cluster, task_queue: str | None) -> list[Object]:
     """The flows that have points or are paused. Without `task_queue`, of every project in the namespace."""
     every = [
-        _standing(k["scope"], k["name"], k)
+        _penalty(k["scope"], k["name"], k)
         async for k in SharedState(cluster.temporal).summaries("penalties")
         if task_queue in (None, k["scope"])
     ]
-    return [standing for standing in every if standing["points"] or standing["paused"]]
+    return [found for found in every if found["points"] or found["paused"]]
 
 
 async def is_paused(cluster: Cluster, task_queue: str, flow: str) -> bool:

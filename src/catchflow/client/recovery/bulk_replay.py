@@ -76,7 +76,7 @@ class BulkReplay:
                 return
             if left_out := replays.left_out(held, replaying):
                 self.refused.append(Refused(left_out, CatchflowError(replays.TAKEN)))
-            await self._see_through(targets, replaying.chosen, run_id)
+            await self._wait_and_count(targets, replaying.chosen, run_id)
 
         await in_lanes(replay, await self._with_targets(targets), AT_ONCE)
         await endings.release(targets.cluster.temporal, targets.leases, self._records)
@@ -107,7 +107,7 @@ class BulkReplay:
                 self.refused.append(Refused([id for one in group for id in one.letter_ids], error))
         return [one for one in self.chosen if one.id not in unserved]
 
-    async def _see_through(self, targets: ResumeTargets, started: Held, run_id: str) -> None:
+    async def _wait_and_count(self, targets: ResumeTargets, started: Held, run_id: str) -> None:
         temporal = targets.cluster.temporal
         # Only workers of this process need to know what a run has left going.
         if targets.leases:

@@ -163,7 +163,9 @@ async def _last_successor(temporal: Client, run: WorkflowExecutionDescription) -
 
 async def check_unresolved(temporal: Client, run_id: str) -> None:
     """Raise ResumeError for a run that somebody has rejected or dismissed, which bulk actions leave alone."""
-    for failed in (await failures.standings(temporal, [await records.describe(temporal, run_id)])).values():
+    for failed in (
+        await failures.by_execution(temporal, [await records.describe(temporal, run_id)])
+    ).values():
         if failed.standing == "rejected":
             raise ResumeError(f"{run_id} was rejected. To ask for approval again, resume it by itself.")
         if failed.standing == "dismissed" and failed.dismissal:

@@ -13,7 +13,7 @@ from catchflow.history import records
 from catchflow.history.kept.keeping import keep_ended
 from catchflow.language import ids
 from catchflow.language.plan import Plan
-from catchflow.language.values import Record
+from catchflow.language.values import ReadOnlyObject
 from catchflow.storage.store import StoreUnavailableError
 from catchflow.temporal.resets import is_reset
 
@@ -57,7 +57,7 @@ async def final_record_and_plan(
     return record, plan
 
 
-async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Record]) -> bool:
+async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[ReadOnlyObject]) -> bool:
     """Let this process's workers finish what ended runs left going. True if nothing is left for others."""
     quiet = all([await _wait_for_the_rest(temporal, record) for record in runs]) if leases else True
     for lease in leases:
@@ -65,7 +65,7 @@ async def release(temporal: Client, leases: Sequence[Lease], runs: Iterable[Reco
     return quiet
 
 
-async def _wait_for_the_rest(temporal: Client, record: Record) -> bool:
+async def _wait_for_the_rest(temporal: Client, record: ReadOnlyObject) -> bool:
     """Keep an ended run if it is halted, and wait for its detached subflows. True if nothing of it runs on."""
     if record["status"] == "failed" and record["scope"]:
         # The next worker, `incidents` or `gc` keeps it otherwise.

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from catchflow.language.durations import epoch, spoken
-from catchflow.language.values import Json, Object, Record, bounded, text
+from catchflow.language.values import Json, Object, ReadOnlyObject, bounded, text
 from catchflow.language.wording import counted, sentence
 
 Name = Literal[
@@ -30,7 +30,7 @@ class Event(NamedTuple):
         return _LEVELS.get(self.name, "info")
 
 
-def events(record: Record, level: str | None = None, items: bool = False) -> list[Event]:
+def events(record: ReadOnlyObject, level: str | None = None, items: bool = False) -> list[Event]:
     """A run's events of `level` and above, by default the flow's `log_level`.
 
     With `items`, the errors inside loops too.
@@ -87,13 +87,13 @@ def _of_items(step: Object) -> Iterator[Event]:
             yield Event(error["timestamp"] or step["started_at"], found["path"], lists[key], error["message"])
 
 
-def verdict(decision: Record) -> str:
+def verdict(decision: ReadOnlyObject) -> str:
     """A decision in words."""
     why = f": {decision['comment']}" if decision["comment"] else "."
     return f"{'Approved' if decision['approved'] else 'Rejected'} by {decision['by']}{why}"
 
 
-def compensated(step: Record) -> str:
+def compensated(step: ReadOnlyObject) -> str:
     """What was undone inside a loop. Empty if nothing was."""
     inner = step.get("inner", {}).items()
     undone = [
@@ -104,7 +104,7 @@ def compensated(step: Record) -> str:
     return f"Compensated {', '.join(undone)}." if undone else ""
 
 
-def unlisted(step: Record) -> int:
+def unlisted(step: ReadOnlyObject) -> int:
     """How many of the errors inside a loop its record has no room for."""
     total = sum(cause["count"] for cause in step.get("causes", ())) or step.get("progress", {}).get(
         "failed", 0
@@ -185,12 +185,12 @@ def duration(step: Object) -> float:
     return max(0.0, epoch(step["ended_at"]) - epoch(step["started_at"]))
 
 
-def took(span: Record) -> str:
+def took(span: ReadOnlyObject) -> str:
     """How long a run or an attempt took. Empty until it has ended."""
     return spoken(max(0.0, epoch(span["ended_at"]) - epoch(span["started_at"]))) if span["ended_at"] else ""
 
 
-def progress(step: Record, now: float) -> str:
+def progress(step: ReadOnlyObject, now: float) -> str:
     """A loop's items done and failed, its rate and the time left. Of a `repeat`, its rounds."""
     if "rounds" in step:
         return f"{counted(step['rounds'], 'round')} done"

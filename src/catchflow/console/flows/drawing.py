@@ -29,7 +29,7 @@ class Exit:
 
 
 @dataclass(frozen=True)
-class Place:
+class PlacedBox:
     """A box on the grid, with how a run has passed it."""
 
     box: Box
@@ -48,7 +48,7 @@ class Drawing:
     """A diagram that has been laid out."""
 
     # By the box's key.
-    places: dict[str, Place]
+    places: dict[str, PlacedBox]
     lanes: int
     is_of_run: bool
 
@@ -64,7 +64,7 @@ def drawn(diagram: Diagram, way: Way | None = None) -> Drawing:
             for number, arrow in enumerate(leaving[box.key], 1)
         ]
         counts, indent = taken.counts.get(box.key, Counter()), min(box.depth, _MAX_DEPTH)
-        places[box.key] = Place(box, row, indent, exits, taken.state(box), counts, box.key == taken.stop)
+        places[box.key] = PlacedBox(box, row, indent, exits, taken.state(box), counts, box.key == taken.stop)
         # The last row is the gap to the next box.
         row += len(exits) + 2
     return Drawing(places, _give_lanes(places), way is not None)
@@ -76,7 +76,7 @@ def _is_straight(arrow: Arrow, below: Box) -> bool:
     )
 
 
-def _give_lanes(places: dict[str, Place]) -> int:
+def _give_lanes(places: dict[str, PlacedBox]) -> int:
     """Give each exit a lane, and return how many lanes there are.
 
     Like exits to one target share one, and short ones are nearest the boxes.

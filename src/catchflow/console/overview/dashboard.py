@@ -44,7 +44,7 @@ async def dashboard(request: Request, deployment: Deployed, since: str = "", flo
         is_reading=period.is_reading,
         flows=names,
         scale=next(top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1) if highest <= top),
-        standings=statistics.standings(attention["penalties"] or [], period.flow),
+        penalties=statistics.ranked_penalties(attention["penalties"] or [], period.flow),
         ranked=statistics.RANKED,
         banners=attention,
     )

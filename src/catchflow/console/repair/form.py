@@ -10,7 +10,7 @@ from catchflow.engine.start import Corrections
 from catchflow.language.errors import StepError
 from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.schemas import refusal
-from catchflow.language.values import Json, Object, Record, parse_json
+from catchflow.language.values import Json, Object, ReadOnlyObject, parse_json
 
 _MAX_ROWS = 50
 
@@ -40,7 +40,9 @@ class RepairForm:
     input_mistake: str = ""
 
     @classmethod
-    def offered(cls, about: Record, failed_at: str | None, steps: Iterable[Record] = ()) -> "RepairForm":
+    def offered(
+        cls, about: ReadOnlyObject, failed_at: str | None, steps: Iterable[ReadOnlyObject] = ()
+    ) -> "RepairForm":
         """A new form for a run or a dead letter, with a row for each step that its advice names, or else for
         the failed one.
         """

@@ -24,12 +24,12 @@ from catchflow.console.site.pages import (
 from catchflow.engine.recovery.effects import Effects
 from catchflow.engine.start import Author
 from catchflow.language.errors import CatchflowError
-from catchflow.language.values import Record, size
+from catchflow.language.values import ReadOnlyObject, size
 
 router = new_router()
 
 
-def starting_points(record: Record) -> list[str]:
+def starting_points(record: ReadOnlyObject) -> list[str]:
     """The steps that a resend can start from, the likeliest first. Empty text is where the run stopped."""
     if not can_be_repaired(record):
         return []
@@ -47,7 +47,7 @@ def starting_points(record: Record) -> list[str]:
     return list(dict.fromkeys(inner)) or [step["id"] for step in steps if "child" in step]
 
 
-def can_be_repaired(record: Record) -> bool:
+def can_be_repaired(record: ReadOnlyObject) -> bool:
     is_own = record["role"] in ("run", "detached") and not (record["resumed_by"] or record["dry_run"])
     return is_own and record["status"] in ("failed", "cancelled", "completed_with_errors")
 

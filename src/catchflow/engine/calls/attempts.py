@@ -10,7 +10,7 @@ from catchflow.engine.calls.placement import stretch, summary_of
 from catchflow.engine.calls.retry_waits import SHORT_WAIT_SECONDS, note_hurry, wait_to_retry
 from catchflow.engine.frame import Visit
 from catchflow.engine.host import Carrier
-from catchflow.engine.journal import Entry, Record
+from catchflow.engine.journal import Entry, StoredStruct
 from catchflow.engine.record import rows
 from catchflow.engine.reporting.needs import StepAnswer, StepNeed
 from catchflow.engine.reporting.parcels import Parcel
@@ -22,7 +22,7 @@ from catchflow.language.values import Json
 _PATIENCE_SECONDS = 2.0
 
 
-class SingleStep(Record, kw_only=True):
+class SingleStep(StoredStruct, kw_only=True):
     """The argument of a step's own activity."""
 
     call: StepCall

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from catchflow.engine.journal import AttemptRecord, Outcome, Record, Reply
+from catchflow.engine.journal import AttemptRecord, Outcome, Reply, StoredStruct
 from catchflow.language.durations import epoch, timestamp
 from catchflow.language.errors import Error, StepError, trimmed
 from catchflow.language.expressions import Scope, pruned, render_fields, uses_of
@@ -22,7 +22,7 @@ INTERRUPTED = "interrupted"
 WORKER_LOST = "worker_lost"
 
 
-class Judging(Record, kw_only=True):
+class Judging(StoredStruct, kw_only=True):
     """What an attempt needs to judge its output."""
 
     checks: list[CheckPlan] = []
@@ -31,7 +31,7 @@ class Judging(Record, kw_only=True):
     is_secret: bool = False
 
 
-class StepCall(Record, kw_only=True):
+class StepCall(StoredStruct, kw_only=True):
     """All that an attempt at a step needs: its evaluated fields, its idempotency key, its policy and its
     limits.
     """

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from catchflow.engine.events.messages import Close, Event, Leave, Message, Opening, Receipt, Usage, Want
-from catchflow.engine.journal import Record
+from catchflow.engine.journal import StoredStruct
 from catchflow.language.events import MAX_EVENTS
 
 # What an event takes besides its data.
@@ -16,7 +16,7 @@ ENVELOPE_BYTES = 128
 _Key = tuple[str, str]
 
 
-class Contents(Record, kw_only=True):
+class Contents(StoredStruct, kw_only=True):
     """An inbox's second argument: what it takes over from its last history."""
 
     seen: list[str] = []

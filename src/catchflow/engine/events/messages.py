@@ -1,11 +1,11 @@
 """What an inbox is started with, and what senders and runs tell it. These are stored formats."""
 
-from catchflow.engine.journal import Record, Versioned
+from catchflow.engine.journal import StoredStruct, Versioned
 from catchflow.language.callbacks import CHANNEL_LENGTH
 from catchflow.language.values import Object, digest
 
 
-class Inbox(Record, kw_only=True):
+class Inbox(StoredStruct, kw_only=True):
     """A run's inbox, as seen from one place in the run."""
 
     id: str
@@ -29,7 +29,7 @@ class Opening(Versioned, tag="opening", kw_only=True):
     max_kept_bytes: int
 
 
-class Event(Record, tag="event", kw_only=True):
+class Event(StoredStruct, tag="event", kw_only=True):
     """An event that has been sent to an inbox. `data` is its JSON."""
 
     # An inbox takes each id once.
@@ -49,7 +49,7 @@ class Event(Record, tag="event", kw_only=True):
     misfits: list[str] = []
 
 
-class Want(Record, tag="want", kw_only=True):
+class Want(StoredStruct, tag="want", kw_only=True):
     """A step waits for an event.
 
     An event that is given to its `claim` stays there, for a successor too, until a receipt.
@@ -68,13 +68,13 @@ class Want(Record, tag="want", kw_only=True):
     is_last_call: bool = False
 
 
-class Leave(Record, tag="leave", kw_only=True):
+class Leave(StoredStruct, tag="leave", kw_only=True):
     """A step waits no longer, and has taken nothing."""
 
     claim: str
 
 
-class Receipt(Record, tag="receipt", kw_only=True):
+class Receipt(StoredStruct, tag="receipt", kw_only=True):
     """The event is in the run's journal now. With `misfit`, it does not fit that schema, and is for other steps."""
 
     claim: str
@@ -83,14 +83,14 @@ class Receipt(Record, tag="receipt", kw_only=True):
     misfit: str | None = None
 
 
-class Close(Record, tag="close", kw_only=True):
+class Close(StoredStruct, tag="close", kw_only=True):
     """The run has completed."""
 
 
 Message = Opening | Event | Want | Leave | Receipt | Close
 
 
-class Delivery(Record, kw_only=True):
+class Delivery(StoredStruct, kw_only=True):
     """An event for a waiting step, or None if its last call found none.
 
     An inbox signals a list of these to a run.
@@ -100,14 +100,14 @@ class Delivery(Record, kw_only=True):
     event: Event | None = None
 
 
-class Usage(Record, kw_only=True):
+class Usage(StoredStruct, kw_only=True):
     """How full an inbox is. It is in the inbox's memo, where senders read it without a worker."""
 
     events: int = 0
     kept_bytes: int = 0
 
 
-class Address(Record, kw_only=True):
+class Address(StoredStruct, kw_only=True):
     """In a run's memo: where events that are sent to that run go."""
 
     inbox: str

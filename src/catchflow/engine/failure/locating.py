@@ -13,7 +13,7 @@ from catchflow.language.kinds.masking import masked
 from catchflow.language.values import Json, text
 
 
-class Place(NamedTuple):
+class ErrorSite(NamedTuple):
     """The step at which an error happened, with its masked input."""
 
     step: str
@@ -22,11 +22,11 @@ class Place(NamedTuple):
     input: Json
 
     @classmethod
-    def of(cls, visit: Visit) -> "Place":
+    def of(cls, visit: Visit) -> "ErrorSite":
         return cls(visit.node.id, visit.node.name, visit.path, masked(visit.node.kind, visit.input))
 
 
-def located(error: Error, frame: Frame, place: Place | None) -> Error:
+def located(error: Error, frame: Frame, site: ErrorSite | None) -> Error:
     """Add the flow, the time and the step to an error, and count it.
 
     An error that has been located before stays as it is.
@@ -35,10 +35,10 @@ def located(error: Error, frame: Frame, place: Place | None) -> Error:
         return error
     run = frame.run
     error = {**error, "flow": run.flow.name, "timestamp": error["timestamp"] or timestamp(run.now())}
-    if place:
-        error |= {"step": place.step, "name": place.name or place.step}
-        error |= {"path": place.path, "input": place.input}
-        run.ledger.count(f"failed {place.step} {error['code']}")
+    if site:
+        error |= {"step": site.step, "name": site.name or site.step}
+        error |= {"path": site.path, "input": site.input}
+        run.ledger.count(f"failed {site.step} {error['code']}")
         if circuit := circuits.count_of(error):
             run.ledger.count(circuit)
     return worded(without_echoes(trimmed(error), frame), frame)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from catchflow.engine import learning
-from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.locating import ErrorSite, located
 from catchflow.engine.frame import Visit
 from catchflow.engine.journal import Cached
 from catchflow.engine.record import loops, rows
@@ -58,7 +58,7 @@ async def recover(visit: Visit) -> Json:
     except StepError as failure:
         if not failure.error["flow"]:
             failure.error["message"] += f" It was in a rule for this error: {error['message']}"
-        raise StepError.of(located(failure.error, frame, Place.of(visit))) from None
+        raise StepError.of(located(failure.error, frame, ErrorSite.of(visit))) from None
     if rule.then == "abort":
         error = {**error, "category": "critical", "retryable": False}
         if visit.row:

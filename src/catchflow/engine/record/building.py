@@ -22,7 +22,7 @@ from catchflow.language.errors import Error
 from catchflow.language.masking.credentials import Credentials, found_in, mask, mask_error, within
 from catchflow.language.masking.redaction import REDACTED
 from catchflow.language.plan import FORMAT
-from catchflow.language.values import Json, Object, Record, bounded, size
+from catchflow.language.values import Json, Object, ReadOnlyObject, bounded, size
 
 _MAX_VALUE_BYTES = 256_000
 _MAX_INPUT_BYTES = 16_000
@@ -285,7 +285,7 @@ def first_error(record: RunRecord) -> Error | None:
     return record["error"] or next(filter(None, passed_over), None)
 
 
-def alert(record: Record, **occasion: Json) -> Object:
+def alert(record: ReadOnlyObject, **occasion: Json) -> Object:
     """An on-error flow's input: the run's record, cut down to what any webhook or queue accepts.
 
     `catchflow show` has the rest.

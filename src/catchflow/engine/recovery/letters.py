@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import UNSET
 
-from catchflow.engine.journal import Entry, Item, Journal, Record, State, Versioned
+from catchflow.engine.journal import Entry, Item, Journal, State, StoredStruct, Versioned
 from catchflow.engine.start import Job, Replay, Setup
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error, StepError, too_large
@@ -19,7 +19,7 @@ _LETTERS_PER_HOLDER = 500
 _SMALL_BYTES = 16_000
 
 
-class Letter(Record, kw_only=True):
+class Letter(StoredStruct, kw_only=True):
     """One dead letter: the value that failed, its error, and the steps that had been done for it."""
 
     # The item, the alert or the message. An item that fits no payload has none.
@@ -71,7 +71,7 @@ def plan_name_in(alert: Json) -> str | None:
     return watches.plan_name(str(about.get("task_queue"))) if about.get("role") == "workflow" else flow
 
 
-class Settlement(Record, kw_only=True):
+class Settlement(StoredStruct, kw_only=True):
     """What a holder is told of a replay or a discard."""
 
     # The number of its turn. A message leaves without one.
@@ -80,7 +80,7 @@ class Settlement(Record, kw_only=True):
     letters: dict[str, Letter | None]
 
 
-def ample(scope: Scope, uses: Iterable[Path]) -> Object:
+def values_to_keep(scope: Scope, uses: Iterable[Path]) -> Object:
     """The values to keep with a loop's dead letters.
 
     They are what it uses today and whatever else is small, since a replay may run on an edited flow.

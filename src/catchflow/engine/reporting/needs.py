@@ -3,7 +3,7 @@
 from typing import Literal
 
 from catchflow.engine.events.messages import Event, Opening, Receipt, Want
-from catchflow.engine.journal import Address, Entry, Record, Reply
+from catchflow.engine.journal import Address, Entry, Reply, StoredStruct
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.summary import Repair, Tally
 from catchflow.engine.start import Decision, Start
@@ -11,7 +11,7 @@ from catchflow.language.errors import Error
 from catchflow.language.values import Json, Object
 
 
-class StepNeed(Record, tag="step", kw_only=True):
+class StepNeed(StoredStruct, tag="step", kw_only=True):
     """An activity of its own for one step, whose `RetryPolicy` makes the attempts that are left."""
 
     id: str
@@ -28,7 +28,7 @@ class StepNeed(Record, tag="step", kw_only=True):
     max_delay: float
 
 
-class WaitNeed(Record, tag="wait", kw_only=True):
+class WaitNeed(StoredStruct, tag="wait", kw_only=True):
     """The wait to retry of a step that has no activity of its own, such as a group."""
 
     id: str
@@ -37,7 +37,7 @@ class WaitNeed(Record, tag="wait", kw_only=True):
     summary: str
 
 
-class Hurry(Record, kw_only=True):
+class Hurry(StoredStruct, kw_only=True):
     """The signal of `retry-now`."""
 
     repair: Repair
@@ -45,7 +45,7 @@ class Hurry(Record, kw_only=True):
     due: dict[str, float]
 
 
-class ChildNeed(Record, tag="child", kw_only=True):
+class ChildNeed(StoredStruct, tag="child", kw_only=True):
     """A subflow. The need's id is its run's."""
 
     id: str
@@ -57,7 +57,7 @@ class ChildNeed(Record, tag="child", kw_only=True):
     start: Start
 
 
-class ForeignNeed(Record, tag="foreign", kw_only=True):
+class ForeignNeed(StoredStruct, tag="foreign", kw_only=True):
     """The workflow or the activity of a `temporal` step."""
 
     id: str
@@ -76,7 +76,7 @@ class ForeignNeed(Record, tag="foreign", kw_only=True):
     may_retry: bool = False
 
 
-class ApprovalNeed(Record, tag="approval", kw_only=True):
+class ApprovalNeed(StoredStruct, tag="approval", kw_only=True):
     """A person's decision on an approval."""
 
     id: str
@@ -89,14 +89,14 @@ class ApprovalNeed(Record, tag="approval", kw_only=True):
     fields: dict[str, Object] = {}
 
 
-class InboxNeed(Record, tag="inbox", kw_only=True):
+class InboxNeed(StoredStruct, tag="inbox", kw_only=True):
     """The run's inbox, which is started unless an earlier run has done so."""
 
     id: str
     opening: Opening
 
 
-class EventNeed(Record, tag="event", kw_only=True):
+class EventNeed(StoredStruct, tag="event", kw_only=True):
     """An event for a `wait_for` step."""
 
     id: str
@@ -105,14 +105,14 @@ class EventNeed(Record, tag="event", kw_only=True):
     expires: float | None = None
 
 
-class ReceiptNeed(Record, tag="receipt", kw_only=True):
+class ReceiptNeed(StoredStruct, tag="receipt", kw_only=True):
     """Tells the inbox what became of an event."""
 
     id: str
     receipt: Receipt
 
 
-class SlotNeed(Record, tag="slot", kw_only=True):
+class SlotNeed(StoredStruct, tag="slot", kw_only=True):
     """One of the slots of a flow's `concurrency`."""
 
     id: str
@@ -123,14 +123,14 @@ class SlotNeed(Record, tag="slot", kw_only=True):
     is_queued: bool = False
 
 
-class QueueNeed(Record, tag="queue", kw_only=True):
+class QueueNeed(StoredStruct, tag="queue", kw_only=True):
     """The end of the replays that a replay is queued behind."""
 
     id: str
     after: list[str]
 
 
-class LettersNeed(Record, tag="letters", kw_only=True):
+class LettersNeed(StoredStruct, tag="letters", kw_only=True):
     """A holder for dead letters. The need's id is its workflow's."""
 
     id: str
@@ -154,7 +154,7 @@ Need = (
 )
 
 
-class StepAnswer(Record, tag="step", kw_only=True):
+class StepAnswer(StoredStruct, tag="step", kw_only=True):
     """How a step stands after its own activity has ended."""
 
     # The step as its activity last reported it, if it did.
@@ -165,13 +165,13 @@ class StepAnswer(Record, tag="step", kw_only=True):
     hurry: Repair | None = None
 
 
-class WaitAnswer(Record, tag="wait", kw_only=True):
+class WaitAnswer(StoredStruct, tag="wait", kw_only=True):
     """A wait has ended: in its own time, or early because an operator asked."""
 
     hurry: Repair | None = None
 
 
-class ChildAnswer(Record, tag="child", kw_only=True):
+class ChildAnswer(StoredStruct, tag="child", kw_only=True):
     """How a subflow has ended. It is also the result of the subflow's workflow."""
 
     # `taken`: its id has been used, by a history that this run has since been reset from.
@@ -181,37 +181,37 @@ class ChildAnswer(Record, tag="child", kw_only=True):
     tally: Tally | None = None
 
 
-class ForeignAnswer(Record, tag="foreign", kw_only=True):
+class ForeignAnswer(StoredStruct, tag="foreign", kw_only=True):
     """How a workflow or an activity that somebody else wrote has ended."""
 
     reply: Reply
 
 
-class ApprovalAnswer(Record, tag="approval", kw_only=True):
+class ApprovalAnswer(StoredStruct, tag="approval", kw_only=True):
     """The decision on an approval, or None if its time ran out."""
 
     decision: Decision | None = None
 
 
-class InboxAnswer(Record, tag="inbox", kw_only=True):
+class InboxAnswer(StoredStruct, tag="inbox", kw_only=True):
     """The run's inbox is open."""
 
     secret: str
 
 
-class EventAnswer(Record, tag="event", kw_only=True):
+class EventAnswer(StoredStruct, tag="event", kw_only=True):
     """The event that a `wait_for` step was waiting for."""
 
     event: Event
 
 
-class SlotAnswer(Record, tag="slot", kw_only=True):
+class SlotAnswer(StoredStruct, tag="slot", kw_only=True):
     """Whether the run has got its turn under the flow's `concurrency`."""
 
     verdict: Literal["granted", "queued", "refused"]
 
 
-class Done(Record, tag="done", kw_only=True):
+class Done(StoredStruct, tag="done", kw_only=True):
     """The answer to a need that has no result, and to any that was withdrawn before it was begun."""
 
 

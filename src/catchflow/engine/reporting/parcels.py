@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from catchflow.engine.journal import Record
+from catchflow.engine.journal import StoredStruct
 from catchflow.language.values import Json, from_json, to_json
 
 # With a store, no report holds a larger one.
@@ -10,7 +10,7 @@ PARCEL_BYTES = 16_000
 _EMPTY = Raw(b"null")
 
 
-class Parcel(Record, kw_only=True):
+class Parcel(StoredStruct, kw_only=True):
     """A value as JSON. A large one is moved to the object store before it is reported."""
 
     json: Raw = _EMPTY

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from catchflow.engine.journal import LooseEnd, Record
+from catchflow.engine.journal import LooseEnd, StoredStruct
 from catchflow.engine.recovery.letters import Letters, Settlement
 from catchflow.engine.reporting.needs import Answer, Need
 from catchflow.engine.reporting.parcels import Parcel
@@ -17,7 +17,7 @@ from catchflow.language.values import Json, from_json
 EndStatus = Literal["completed", "completed_with_errors", "failed", "cancelled"]
 
 
-class Wait(Record, tag="wait", kw_only=True):
+class Wait(StoredStruct, tag="wait", kw_only=True):
     """There is nothing to do before an answer comes, or before `until`."""
 
     until: float | None = None
@@ -26,17 +26,17 @@ class Wait(Record, tag="wait", kw_only=True):
     summary: str = ""
 
 
-class GoOn(Record, tag="go on", kw_only=True):
+class GoOn(StoredStruct, tag="go on", kw_only=True):
     """The next steps need a regular activity."""
 
     summary: str
 
 
-class Detached(Record, tag="detached", kw_only=True):
+class Detached(StoredStruct, tag="detached", kw_only=True):
     """A local segment has outlasted its workflow task. It goes on in its worker, and reports by signal."""
 
 
-class End(Record, tag="end", kw_only=True):
+class End(StoredStruct, tag="end", kw_only=True):
     """The run has ended."""
 
     status: EndStatus
@@ -57,7 +57,7 @@ class End(Record, tag="end", kw_only=True):
 Next = Wait | GoOn | Detached | End
 
 
-class Examined(Record, kw_only=True):
+class Examined(StoredStruct, kw_only=True):
     """What the watcher needs to end a run on its behalf."""
 
     setup: Setup
@@ -68,7 +68,7 @@ class Examined(Record, kw_only=True):
     first_execution: str
 
 
-class FailedStep(Record, kw_only=True):
+class FailedStep(StoredStruct, kw_only=True):
     """A failed step that had no activity of its own, and gets a row in Temporal's UI."""
 
     kind: str
@@ -84,7 +84,7 @@ class Position(Struct, frozen=True, array_like=True):
     number: int = 0
 
 
-class Report(Record, kw_only=True):
+class Report(StoredStruct, kw_only=True):
     """All that has changed since the last report that went into the history.
 
     So a heartbeat repeats the one before it, and taking both does no harm.
@@ -109,7 +109,7 @@ class Report(Record, kw_only=True):
     setup: Setup | None = None
 
 
-class Piece(Record, kw_only=True):
+class Piece(StoredStruct, kw_only=True):
     """Part of the JSON of a report that fits no payload."""
 
     position: Position
@@ -118,7 +118,7 @@ class Piece(Record, kw_only=True):
     text: str
 
 
-class Answers(Record, kw_only=True):
+class Answers(StoredStruct, kw_only=True):
     """What a workflow has for its run."""
 
     # By the need's id.

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from catchflow.engine.events.messages import Inbox
-from catchflow.engine.journal import AttemptRecord, Given, LooseEnd, Record
+from catchflow.engine.journal import AttemptRecord, Given, LooseEnd, StoredStruct
 from catchflow.engine.start import MAX_COMMENT_LENGTH, MAX_NAME_LENGTH, Author
 from catchflow.language.durations import timestamp
 from catchflow.language.errors import Error
@@ -14,7 +14,7 @@ RowStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "s
 RepairAction = Literal["resume", "replay", "retry_now"]
 
 
-class CauseCount(Record, kw_only=True):
+class CauseCount(StoredStruct, kw_only=True):
     """How often errors of one kind happened inside a loop. `message` is that of the first."""
 
     step: str | None = None
@@ -25,7 +25,7 @@ class CauseCount(Record, kw_only=True):
     message: str
 
 
-class Row(Record, kw_only=True):
+class Row(StoredStruct, kw_only=True):
     """A step outside any loop, as it may be shown: its values are cut short, and their credentials masked."""
 
     id: str
@@ -64,7 +64,7 @@ class Row(Record, kw_only=True):
         return self.status in ("running", "waiting")
 
 
-class LogLine(Record, tag="log", kw_only=True):
+class LogLine(StoredStruct, tag="log", kw_only=True):
     """A line that a run has logged, and at which step."""
 
     at: str
@@ -72,7 +72,7 @@ class LogLine(Record, tag="log", kw_only=True):
     message: str
 
 
-class ItemError(Record, tag="item", kw_only=True):
+class ItemError(StoredStruct, tag="item", kw_only=True):
     """An error that failed an item, or that was handled inside it."""
 
     loop: str
@@ -86,7 +86,7 @@ class ItemError(Record, tag="item", kw_only=True):
     child: str | None = None
 
 
-class Decided(Record, tag="decided", kw_only=True):
+class Decided(StoredStruct, tag="decided", kw_only=True):
     """A note of the decision on an approval."""
 
     at: str
@@ -98,7 +98,7 @@ class Decided(Record, tag="decided", kw_only=True):
     values: Json = None
 
 
-class Link(Record, tag="link", kw_only=True):
+class Link(StoredStruct, tag="link", kw_only=True):
     """A run that was started below this one: an on-error run, or a subflow that it didn't wait for."""
 
     role: Literal["on_error", "detached"]
@@ -106,13 +106,13 @@ class Link(Record, tag="link", kw_only=True):
     flow: str
 
 
-class CleanupError(Record, tag="cleanup", kw_only=True):
+class CleanupError(StoredStruct, tag="cleanup", kw_only=True):
     """The failure of a `compensate` or `finally` step, in a run that had failed or was cancelled already."""
 
     error: Error
 
 
-class Repair(Record, tag="repair", kw_only=True):
+class Repair(StoredStruct, tag="repair", kw_only=True):
     """What somebody did to start this run, or to hurry it. It names what was corrected, and holds no value."""
 
     action: RepairAction
@@ -135,7 +135,7 @@ class Repair(Record, tag="repair", kw_only=True):
 Note = LogLine | ItemError | Decided | Link | CleanupError | Repair
 
 
-class Totals(Record, kw_only=True):
+class Totals(StoredStruct, kw_only=True):
     """A run's counters, and the state that belongs to no one step."""
 
     # Steps and items that ran, and those among them that failed and were passed over.
@@ -173,14 +173,14 @@ class Totals(Record, kw_only=True):
     clock: float | None = None
 
 
-class Shown(Record, kw_only=True):
+class Shown(StoredStruct, kw_only=True):
     """A run's input or output as its record has it. If it `is_cut`, clients read the rest from the history."""
 
     value: Json = None
     is_cut: bool = False
 
 
-class Summary(Record, kw_only=True):
+class Summary(StoredStruct, kw_only=True):
     """All that people read of a run's progress."""
 
     # By path.
@@ -190,7 +190,7 @@ class Summary(Record, kw_only=True):
     input: Shown | None = None
 
 
-class Tally(Record, kw_only=True):
+class Tally(StoredStruct, kw_only=True):
     """What a subflow tells its caller, besides its output or its error."""
 
     troubled: bool = False

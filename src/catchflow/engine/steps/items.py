@@ -6,7 +6,7 @@ from copy import deepcopy
 
 from catchflow.engine import costs, learning, occasions
 from catchflow.engine.events import inbox
-from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.locating import ErrorSite, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Entry, Item
 from catchflow.engine.record import outcomes
@@ -59,7 +59,7 @@ async def run(
         item.credentials = learning.only_named(output, frame, given)
     except StepError as failure:
         item.status = "failed"
-        item.error = located(failure.error, frame, Place(node.id, node.name, path, value))
+        item.error = located(failure.error, frame, ErrorSite(node.id, node.name, path, value))
     if item.has_errors or node.compensates:
         item.shown = shown(value, frame)
     seen = node.inner_uses and pruned(scope, node.inner_uses)

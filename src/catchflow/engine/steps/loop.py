@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from catchflow.engine.failure.budget import allowed_errors, over_budget
-from catchflow.engine.failure.locating import Place, located
+from catchflow.engine.failure.locating import ErrorSite, located
 from catchflow.engine.frame import Frame, Visit
 from catchflow.engine.journal import Item, LoopProgress
 from catchflow.engine.record import loops
@@ -47,7 +47,7 @@ async def perform(visit: Visit) -> Json:
     uses, flow = [*node.item_uses, *visit.run.flow.message_uses], visit.run.flow
     if any(n.kind == "for_each" and n.body["on_item_error"] == "dead_letter" for n in (node, *node.inner())):
         # A replay waits for a slot under its run's key.
-        scope = letters.ample(frame.scope, [*uses, *uses_of(flow.concurrency)])
+        scope = letters.values_to_keep(frame.scope, [*uses, *uses_of(flow.concurrency)])
     else:
         scope = pruned(frame.scope, uses)
     job = Job(key=node.key, path=visit.path, salt=frame.salt_of(node, entry), scope=scope)
@@ -89,7 +89,7 @@ async def run_items(visit: Visit, job: Job, values: Values) -> Json:
     output = await results.output_of(visit, loop.items, values.indexes, values.at)
     entry.finished = True
     if output["failed"] and not entry.error:
-        entry.error = located(results.partial_error(output), visit.frame, Place.of(visit))
+        entry.error = located(results.partial_error(output), visit.frame, ErrorSite.of(visit))
         if visit.row:
             visit.row.continued = True
     return output

@@ -10,7 +10,7 @@ from msgspec import convert
 
 from catchflow.engine import costs, learning
 from catchflow.engine.frame import Visit
-from catchflow.engine.journal import Item, Record, Rounds
+from catchflow.engine.journal import Item, Rounds, StoredStruct
 from catchflow.engine.steps import results
 from catchflow.language.errors import StepError
 from catchflow.language.values import Json, Object, to_json
@@ -20,7 +20,7 @@ ROUNDS_PER_BUNDLE = 500
 _INLINE_BYTES = 1_000_000
 
 
-class Bundle(Record, kw_only=True):
+class Bundle(StoredStruct, kw_only=True):
     """A stored format."""
 
     before: str | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from catchflow.language.compiler.diagram import DONE, FAILED, HANDLER, START, Arrow, Box, Diagram
-from catchflow.language.values import Record
+from catchflow.language.values import ReadOnlyObject
 
 # From the most telling down.
 _STATES = ("waiting", "running", "failed", "continued", "completed", "cancelled")
@@ -21,7 +21,7 @@ class Way:
     stop: str | None = None
 
     @classmethod
-    def of(cls, diagram: Diagram, record: Record) -> "Way":
+    def of(cls, diagram: Diagram, record: ReadOnlyObject) -> "Way":
         way, by_step, stopped = cls(), _counts_by_step(record), _stopped_at(record)
         ends = {
             START: True,
@@ -74,7 +74,7 @@ def _visits(counts: Counter[str]) -> int:
     return counts["completed"] + counts["failed"] + counts["cancelled"]
 
 
-def _counts_by_step(record: Record) -> dict[str, Counter[str]]:
+def _counts_by_step(record: ReadOnlyObject) -> dict[str, Counter[str]]:
     found: dict[str, Counter[str]] = {}
     for step in record["steps"]:
         found |= {name: Counter(counts) for name, counts in step.get("inner", {}).items()}
@@ -96,14 +96,14 @@ def _counts_by_step(record: Record) -> dict[str, Counter[str]]:
     return found
 
 
-def _stopped_at(record: Record) -> str | None:
+def _stopped_at(record: ReadOnlyObject) -> str | None:
     steps, error = record["steps"], record["error"]
     if record["status"] == "cancelled" or (error and not error["step"]):
         return next((step["id"] for step in reversed(steps) if step["status"] == "cancelled"), None)
     if not error:
         return None
 
-    def is_it(other: Record | None) -> bool:
+    def is_it(other: ReadOnlyObject | None) -> bool:
         return bool(other and (other["path"], other["timestamp"]) == (error["path"], error["timestamp"]))
 
     # Rows are in the order in which they began, so the last is the innermost.

@@ -16,7 +16,7 @@ from catchflow.language.values.numbers import decimal_of, positional
 Json = Any
 Object = dict[str, Any]
 # An object that is only read, typed or not.
-Record = Mapping[str, Any]
+ReadOnlyObject = Mapping[str, Any]
 
 MAX_DEPTH = 100
 # With an object store, and without one, when a value must fit Temporal's 2 MiB payload.

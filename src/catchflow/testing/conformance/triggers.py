@@ -65,8 +65,8 @@ class TriggerTests(KindTests):
     _installed = LISTENERS
 
     def _parts(self, sample: Sample, bench: Bench, **policy: Json) -> tuple[TriggerKind, _Recorder]:
-        facts = Environment(has_store=False, has_search_attributes=False, url=None, scope="conformance")
-        resources = Resources(bench.client.cluster, bench.project(sample, {}, **policy), facts)
+        environment = Environment(has_store=False, has_search_attributes=False, url=None, scope="conformance")
+        resources = Resources(bench.client.cluster, bench.project(sample, {}, **policy), environment)
         return LISTENERS[self.kind].model_validate(sample.at(sample.server)[0]), _Recorder(resources)
 
     def _handled(self, sample: Sample, bench: Bench, count: int, *troubles: Exception) -> _Recorder:

@@ -11,7 +11,7 @@ from catchflow.client import Client
 from catchflow.client.incidents.listing import incident_of
 from catchflow.client.operations import pauses
 from catchflow.client.runs import timeline
-from catchflow.language.values import Record
+from catchflow.language.values import ReadOnlyObject
 from catchflow.language.wording import counted
 
 
@@ -35,9 +35,9 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     print_status(record, tell)
     flow = record["flow"]
     if record["scope"]:
-        standing = await pauses.penalty(client.cluster, record["scope"], flow)
-        notes = [counted(standing["points"], "penalty point")] * bool(standing["points"])
-        notes += ["its triggers are paused"] * standing["paused"]
+        penalty = await pauses.penalty(client.cluster, record["scope"], flow)
+        notes = [counted(penalty["points"], "penalty point")] * bool(penalty["points"])
+        notes += ["its triggers are paused"] * penalty["paused"]
         flow += f" ({'; '.join(notes)})" if notes else ""
     facts = {
         "Flow": flow,
@@ -75,7 +75,7 @@ async def show(client: Client, run_id: str, as_json: bool) -> None:
     print_trouble(record, tell)
 
 
-def _print_steps(record: Record) -> None:
+def _print_steps(record: ReadOnlyObject) -> None:
     """Print all that happened, whatever the flow's `log_level`.
 
     A step's input and output follow its last line.

@@ -49,7 +49,7 @@ async def stats(
     than --limit, its first line says so, and --json has `cut_off`.
     """
     period = await EndedRuns(client.cluster.temporal, flow, limit, task_queue).period(since, flow)
-    penalties = statistics.standings(await pauses.penalties(client.cluster, task_queue), flow)
+    penalties = statistics.ranked_penalties(await pauses.penalties(client.cluster, task_queue), flow)
     figures: Object = statistics.figures(period) | {"penalties": penalties}
     if as_json:
         print_json(figures)
