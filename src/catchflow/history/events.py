@@ -14,7 +14,7 @@ from catchflow.engine.journal import Entry, Journal
 from catchflow.engine.record.building import running
 from catchflow.engine.record.shapes import RunLink
 from catchflow.engine.reporting import changes
-from catchflow.engine.reporting.needs import StepNeed
+from catchflow.engine.reporting.needs import Hurry, StepNeed
 from catchflow.engine.reporting.parcels import Parcel
 from catchflow.engine.reporting.reports import Detached, End, Piece, Report, RunLog
 from catchflow.history.kept.copies import events_of
@@ -47,6 +47,8 @@ class RunHistory:
     handlers: list[RunLink] = field(default_factory=list)
     # What steps with an activity of their own have last reported, by its id.
     steps: dict[str, bytes] = field(default_factory=dict)
+    # The waits that `retry-now` has been asked to end: each one's need, and when it was due.
+    hurried: set[tuple[str, float]] = field(default_factory=set)
     # It was not made of segments: an older Catchflow ran it, or another application.
     is_foreign: bool = False
     _changes: list[Parcel] = field(default_factory=list)
@@ -139,6 +141,11 @@ class RunHistory:
             elif signal.signal_name == protocol.REPORT_PIECE:
                 with suppress(ValueError):
                     self._take(self.log.join(from_json(await opened(self.temporal, payload), type=Piece)))
+            elif signal.signal_name == protocol.RETRY_NOW:
+                with suppress(ValueError):
+                    self.hurried.update(
+                        from_json(await opened(self.temporal, payload), type=Hurry).due.items()
+                    )
 
 
 async def read(temporal: Client, workflow_id: str, execution: str | None) -> RunHistory:

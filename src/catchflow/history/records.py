@@ -139,7 +139,7 @@ async def _reported(run: WorkflowExecutionDescription, history: RunHistory, whol
             step["attempt_history"] = [
                 {**made, "error": made["error"] and mask_error(made["error"], {})} for made in entry.attempts
             ]
-    if is_open(run) and (waits := retry_waits(run, log)):
+    if is_open(run) and (waits := retry_waits(run, history)):
         found["retrying"] = [{"step": wait.path, "due_at": timestamp(wait.due)} for wait in waits]
     if whole and log.summary.input and log.summary.input.is_cut:
         found["input"] = _masked((await from_payloads(temporal, history.started.input.payloads)).input)

@@ -7,7 +7,7 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionDescription
 
 from catchflow.engine.reporting.needs import StepNeed, WaitNeed
-from catchflow.engine.reporting.reports import RunLog
+from catchflow.history.events import RunHistory
 
 
 class RetryWait(NamedTuple):
@@ -18,7 +18,7 @@ class RetryWait(NamedTuple):
     need_id: str
 
 
-def retry_waits(run: WorkflowExecutionDescription, log: RunLog) -> list[RetryWait]:
+def retry_waits(run: WorkflowExecutionDescription, history: RunHistory) -> list[RetryWait]:
     """The waits of an open run, soonest first.
 
     A wait is a timer of the workflow, or the backoff of a step's own activity.
@@ -34,7 +34,9 @@ def retry_waits(run: WorkflowExecutionDescription, log: RunLog) -> list[RetryWai
             need.path,
             need.id,
         )
-        for need in log.needs.values()
+        for need in history.log.needs.values()
         if isinstance(need, WaitNeed | StepNeed)
     ]
-    return sorted(wait for wait in found if wait.due > time.time())
+    # A timer that has been ended stays among the needs until the next report. A backoff is Temporal's own word.
+    left = (w for w in found if w.need_id in backoffs or (w.need_id, w.due) not in history.hurried)
+    return sorted(wait for wait in left if wait.due > time.time())

@@ -91,7 +91,7 @@ async def test_a_temporal_step_is_retried_now(flows):
         assert (await flows.client.wait(run))["error"]["attempts"] == 2
 
 
-async def test_a_request_waits_for_a_worker(flows, service):
+async def test_a_request_waits_for_a_worker_and_its_wait_is_not_ended_twice(flows, service):
     service.on("/call", 503, 200)
     flows.write("main", f"steps: [{{id: call, steps: [{BARE}], {RETRY}}}]")
 
@@ -102,5 +102,8 @@ async def test_a_request_waits_for_a_worker(flows, service):
         run = await flows.start()
         await until(is_waiting)
     await flows.client.retry_now(run)
+    assert not await is_waiting()
+    with pytest.raises(NotRetryingError):
+        await flows.client.retry_now(run)
     async with flows.served():
         assert (await flows.client.wait(run))["status"] == "completed"

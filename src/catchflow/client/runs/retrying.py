@@ -88,9 +88,9 @@ async def _waiting(temporal: Client, run_id: str) -> dict[_Member, list[RetryWai
         with suppress(records.NotFoundError):
             run = await records.describe(temporal, member.id)
             if is_open(run) and ":" not in run.workflow_type:
-                log = (await records.history_of(temporal, run)).log
-                found[member] = retry_waits(run, log)
-                children = (need for need in log.needs.values() if isinstance(need, ChildNeed))
+                history = await records.history_of(temporal, run)
+                found[member] = retry_waits(run, history)
+                children = (need for need in history.log.needs.values() if isinstance(need, ChildNeed))
                 return [_Member(child.id, f"{member.prefix}{child.path}/") for child in children]
         return []
 
