@@ -17,20 +17,25 @@ from benchmarks.stage import (
     HERE,
     ROUNDS,
     Stage,
+    await_end,
     cpu_seconds,
     heading,
     row,
     run_workflow,
     spread,
     staged,
+    start_workflow,
     timed,
 )
 from benchmarks.works import call, loop
+from catchflow.client.lanes import in_lanes
 
 T = TypeVar("T")
 
 ALERTS, WARM_UP, ITEMS = 30, 20, 2000
 TOGETHER = int(os.environ.get("TOGETHER", "1000"))
+# Who start the runs, and wait for none until all are started. A thousand calls at once can time out.
+CALLERS = 50
 CONTENDERS = ("catchflow", "baseline")
 NOTIFIERS = (1, 3)
 # With the calls that each makes for an item.
@@ -53,7 +58,8 @@ async def fail(
     """Fail so many runs at once, and return when each was refused and each alert arrived."""
     kind = "refused" if contender == "baseline" else f"refused-{notifiers}"
     given = {"url": stage.url, "notifiers": notifiers}
-    await timed(partial(run_workflow, temporal, kind, given, contender, "failed"), count, count)
+    runs = await in_lanes(lambda _: start_workflow(temporal, kind, given, contender), range(count), CALLERS)
+    await in_lanes(partial(await_end, end="failed"), runs, CALLERS)
     seen = await stage.await_calls((1 + notifiers) * count)
     assert len(seen["alerts"]) == notifiers * count
     return seen

@@ -20,7 +20,7 @@ from urllib.request import urlopen
 
 import aiohttp
 import psutil
-from temporalio.client import Client, WorkflowHistoryEventFilterType
+from temporalio.client import Client, WorkflowHandle, WorkflowHistoryEventFilterType
 
 from catchflow.hosting import supervisor
 
@@ -115,11 +115,16 @@ def await_port(port: int) -> None:
         time.sleep(0.1)
 
 
-async def run_workflow(
-    temporal: Client, kind: str, given: Any, task_queue: str, end: str = "completed"
-) -> None:
+async def run_workflow(temporal: Client, kind: str, given: Any, task_queue: str) -> None:
+    await await_end(await start_workflow(temporal, kind, given, task_queue))
+
+
+async def start_workflow(temporal: Client, kind: str, given: Any, task_queue: str) -> WorkflowHandle:
+    return await temporal.start_workflow(kind, given, id=uuid.uuid4().hex, task_queue=task_queue)
+
+
+async def await_end(run: WorkflowHandle, end: str = "completed") -> None:
     """Waits without decoding the result, so that the driver costs each contender the same."""
-    run = await temporal.start_workflow(kind, given, id=uuid.uuid4().hex, task_queue=task_queue)
     close = WorkflowHistoryEventFilterType.CLOSE_EVENT
     event = await anext(run.fetch_history_events(wait_new_event=True, event_filter_type=close))
     assert event.HasField(f"workflow_execution_{end}_event_attributes"), event
