@@ -7,6 +7,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -38,6 +39,7 @@ TOGETHER = int(os.environ.get("TOGETHER", "1000"))
 CALLERS = 50
 CONTENDERS = ("catchflow", "baseline")
 NOTIFIERS = (1, 3)
+FIGURES = ("runs/s", "ms of server and worker CPU a run", "alerts sent twice")
 # With the calls that each makes for an item.
 LOOPS = [
     (loop("none-fail", ["POST"]), 1),
@@ -91,24 +93,26 @@ async def items(stage: Stage, temporal: Client) -> None:
         row(name, spread(found[1:]))
 
 
-async def burst(stage: Stage, temporal: Client, contender: str, notifiers: int) -> tuple[float, float]:
-    """Runs a second until the last alert has arrived, and the ms of CPU that a run costs server and worker."""
+async def burst(stage: Stage, temporal: Client, contender: str, notifiers: int) -> tuple[float, ...]:
+    """The `FIGURES` of one burst, which lasts until the last alert has arrived."""
     processes = stage.servers[0], serve(stage, contender)
     await fail(stage, temporal, contender, WARM_UP, notifiers)
     before = sum(map(cpu_seconds, processes))
-    seconds = await timed(partial(fail, stage, temporal, contender, TOGETHER, notifiers))
-    return TOGETHER / seconds, 1000 * (sum(map(cpu_seconds, processes)) - before) / TOGETHER
+    began = time.perf_counter()
+    seen = await fail(stage, temporal, contender, TOGETHER, notifiers)
+    seconds, cpu = time.perf_counter() - began, sum(map(cpu_seconds, processes)) - before
+    return TOGETHER / seconds, 1000 * cpu / TOGETHER, len(seen["repeats"])
 
 
 def together() -> None:
     heading(f"{TOGETHER:,} runs failing together", *CONTENDERS)
     for notifiers in NOTIFIERS:
-        turns: dict[str, list[tuple[float, float]]] = {name: [] for name in CONTENDERS}
+        turns: dict[str, list[tuple[float, ...]]] = {name: [] for name in CONTENDERS}
         for _ in range(ROUNDS):
             # Each on a new server, or it would pay for the timers and the copying that the last one left.
             for name in CONTENDERS:
                 turns[name].append(on_stage(partial(burst, contender=name, notifiers=notifiers)))
-        for place, unit in enumerate(("runs/s", "ms of CPU a run")):
+        for place, unit in enumerate(FIGURES):
             cells = (spread([turn[place] for turn in found]) for found in turns.values())
             row(f"{notifiers} notified, {unit}", *cells)
 

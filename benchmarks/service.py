@@ -14,8 +14,9 @@ from aiohttp import web
 
 calls = 0
 flaked: set[str] = set()
-# When each refusal and each alert arrived.
-times: dict[str, list[float]] = {"refused": [], "alerts": []}
+alerted: set[tuple[str, str | None]] = set()
+# When each refusal and each alert arrived. An alert may come again, which counts as no call.
+times: dict[str, list[float]] = {"refused": [], "alerts": [], "repeats": []}
 
 
 def number_of(request: web.BaseRequest) -> int:
@@ -26,16 +27,26 @@ def is_chosen(request: web.BaseRequest, option: str) -> bool:
     return option in request.query and number_of(request) % int(request.query[option]) == 0
 
 
+def note_alert(request: web.BaseRequest) -> bool:
+    """Returns whether it has come before."""
+    alert = request.query_string, request.headers.get("idempotency-key")
+    is_repeat = alert in alerted
+    alerted.add(alert)
+    times["repeats" if is_repeat else "alerts"].append(time.time())
+    return is_repeat
+
+
 async def answer(request: web.BaseRequest) -> web.Response:
     global calls
     if request.path == "/calls":
         return web.json_response(calls)
     if request.path == "/reset":
         counted, calls = web.json_response({"calls": calls, **times}), 0
-        for kept in (flaked, *times.values()):
+        for kept in (flaked, alerted, *times.values()):
             kept.clear()
         return counted
-    calls += 1
+    is_repeat = request.path == "/alerts" and note_alert(request)
+    calls += not is_repeat
     async for _ in request.content.iter_any():
         pass
     if delay := 100 if request.path.startswith("/slow/") else int(request.query.get("ms", 0)):
@@ -43,8 +54,6 @@ async def answer(request: web.BaseRequest) -> web.Response:
     if request.path.endswith("/chat/completions"):
         choice = {"message": {"role": "assistant", "content": '{"city": "Oslo"}'}, "finish_reason": "stop"}
         return web.json_response({"choices": [choice], "usage": {"total_tokens": 12}})
-    if request.path == "/alerts":
-        times["alerts"].append(time.time())
     if is_chosen(request, "fail"):
         times["refused"].append(time.time())
         return web.json_response({"error": "refused"}, status=422)

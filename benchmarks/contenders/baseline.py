@@ -94,7 +94,8 @@ class Pages:
 class Alert:
     @workflow.run
     async def run(self, given: dict[str, Any]) -> None:
-        await asyncio.gather(*(call("POST", f"{given['url']}/alerts") for _ in range(given["notifiers"])))
+        url = f"{given['url']}/alerts?id={workflow.info().workflow_id}"
+        await asyncio.gather(*(call("POST", f"{url}&to={number}") for number in range(given["notifiers"])))
 
 
 @workflow.defn(name="refused")
