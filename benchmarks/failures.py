@@ -29,7 +29,7 @@ from benchmarks.stage import (
     timed,
 )
 from benchmarks.works import call, loop
-from catchflow.client.lanes import in_lanes
+from catchflow.concurrency import in_lanes
 
 T = TypeVar("T")
 
