@@ -20,6 +20,7 @@ from catchflow.language.errors import Error, StepError
 from catchflow.language.values import Json, Object, digest, from_json, to_json
 from catchflow.language.wording import counted
 from catchflow.temporal.shared_state import is_refusal
+from catchflow.temporal.state_shapes import CircuitSummary, Turn
 
 __all__ = ["AttemptGuards", "Deferred", "cache_prefix"]
 
@@ -90,14 +91,10 @@ class AttemptGuards:
 
         The attempt was let through before its call was made, perhaps by another worker.
         """
-        resources = self._resources
         with suppress(ConnectionError, TimeoutError, RPCError):
             async with asyncio.timeout(_NOTE_SECONDS):
                 for name in (circuit["name"] for circuit in self._guards.circuits):
-                    look = partial(
-                        resources.shared_state.summary, resources.environment.scope, "circuit", name
-                    )
-                    state = await self._known.circuits[name].state(look)
+                    state = await self._circuit_state(name)
                     self._passed[name] = (state.get("trial_by") == self._caller, bool(state.get("failures")))
             self._is_admitted = True
 
@@ -115,19 +112,24 @@ class AttemptGuards:
         """Names the attempt. It is the same when the attempt was put off and asks again."""
         return digest(self._call.run_id, self._call.path, len(self._before))[:12]
 
-    async def _reserve(self, name: str, interval: float, spare: int) -> Json:
-        return await self._ask("rate", name, "reserve", interval=interval, caller=self._caller, spare=spare)
+    async def _reserve(self, name: str, interval: float, spare: int) -> Turn:
+        turn: Turn = await self._ask(
+            "rate", name, "reserve", interval=interval, caller=self._caller, spare=spare
+        )
+        return turn
 
-    async def _check_circuit(self, circuit: Object) -> Object:
-        name, resources = circuit["name"], self._resources
-        look = partial(resources.shared_state.summary, resources.environment.scope, "circuit", name)
-        state = await self._known.circuits[name].state(look)
+    async def _circuit_state(self, name: str) -> CircuitSummary:
+        look = partial(self._resources.shared_state.circuit, self._resources.environment.scope, name)
+        return await self._known.circuits[name].state(look)
+
+    async def _check_circuit(self, circuit: Object) -> CircuitSummary:
+        state = await self._circuit_state(circuit["name"])
         is_own_trial = state.get("trial_by") and state["trial_by"] == self._caller
         if (state.get("open_until") or 0) > time.time() and not is_own_trial:
             raise _open(circuit, state)
         return state
 
-    async def _pass_circuit(self, circuit: Object, state: Object) -> None:
+    async def _pass_circuit(self, circuit: Object, state: CircuitSummary) -> None:
         is_trial, timeout = bool(state.get("open_until")), self._call.timeout(len(self._before) + 1)
         if is_trial and not await self._ask(
             "circuit", circuit["name"], "trial", timeout=timeout + _NOTE_SECONDS, caller=self._caller
@@ -244,8 +246,8 @@ async def _cached(store: ObjectStore, key: str) -> Json:
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
 
 
-def _open(circuit: Object, state: Object) -> StepError:
-    pause = state["open_until"] - time.time()
+def _open(circuit: Object, state: CircuitSummary) -> StepError:
+    pause = (state["open_until"] or 0) - time.time()
     when = f"It lets one call through in {spoken(pause)}." if pause > 0 else "A trial call is under way."
     return StepError(
         "circuit_open",

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from catchflow.language.values import Object
 from catchflow.temporal.shared_state import MIN_RATE_FOR_SPARES, SPARE_SECONDS
+from catchflow.temporal.state_shapes import CircuitSummary, Turn
 
 # How long a circuit with no failures is taken to have none. Only other workers' failures can go unseen.
 BELIEF_SECONDS = 1.0
@@ -26,20 +26,20 @@ class KnownCircuit:
     """This worker's last look at one circuit."""
 
     def __init__(self) -> None:
-        self._look: asyncio.Future[Object | None] | None = None
+        self._look: asyncio.Future[CircuitSummary] | None = None
         self._looked_at = 0.0
 
-    async def state(self, look: Callable[[], Awaitable[Object | None]]) -> Object:
+    async def state(self, look: Callable[[], Awaitable[CircuitSummary]]) -> CircuitSummary:
         """The circuit's state. `look` fetches it, unless it had no failures less than a second ago."""
         if not self._look or (self._look.done() and not self._is_believed(self._look)):
             self._look, self._looked_at = asyncio.ensure_future(look()), time.monotonic()
-        return await asyncio.shield(self._look) or {}
+        return await asyncio.shield(self._look)
 
     def forget(self) -> None:
         self._look = None
 
-    def _is_believed(self, look: "asyncio.Future[Object | None]") -> bool:
-        if look.cancelled() or look.exception() or (look.result() or {}).get("failures"):
+    def _is_believed(self, look: "asyncio.Future[CircuitSummary]") -> bool:
+        if look.cancelled() or look.exception() or look.result().get("failures"):
             return False
         return time.monotonic() < self._looked_at + BELIEF_SECONDS
 
@@ -63,7 +63,7 @@ class Turns:
         self._refill: asyncio.Event | None = None
         self._waiting, self._got_spares = 0, False
 
-    async def take(self, interval: float, reserve: Callable[[int], Awaitable[Object]]) -> None:
+    async def take(self, interval: float, reserve: Callable[[int], Awaitable[Turn]]) -> None:
         """Return at the caller's turn. `reserve` asks for one, and for so many to spare. Raises Deferred."""
         while (wait := self._spare_turn(interval)) is None and self._refill:
             self._waiting += 1
@@ -92,7 +92,7 @@ class Turns:
         self._next_at = turn + interval
         return turn - now
 
-    async def _ask_for_batch(self, interval: float, reserve: Callable[[int], Awaitable[Object]]) -> Object:
+    async def _ask_for_batch(self, interval: float, reserve: Callable[[int], Awaitable[Turn]]) -> Turn:
         last, asked_at = self._batch, time.monotonic()
         used = last.used if asked_at < last.lapses_at + SPARE_SECONDS else 0
         wanted = (2 * used if used == last.size else used + used // 4) + self._waiting + 2

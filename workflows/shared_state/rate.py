@@ -3,8 +3,8 @@
 import math
 from zlib import crc32
 
-from catchflow.language.values import Object
 from catchflow.temporal.shared_state import MIN_RATE_FOR_SPARES, SPARE_SECONDS
+from catchflow.temporal.state_shapes import Turn
 from catchflow.workflows.shared_state.contract import StateKind
 
 # A call whose turn is further off waits in its workflow, where it holds no worker, and then asks again.
@@ -33,12 +33,8 @@ class Rate(StateKind):
     recent: dict[int, int] = {}
     spares_count_until: float = 0
 
-    def reserve(self, now: float, interval: float, caller: str = "", spare: int = 0) -> Object:
-        """Ask for a turn.
-
-        The answer says whether it is `granted`, the `wait` for it or for asking again, and how many `spare`
-        ones come with it.
-        """
+    def reserve(self, now: float, interval: float, caller: str = "", spare: int = 0) -> Turn:
+        """Ask for a turn, and for so many to `spare`."""
         if self.next_turn < now:
             # A turn has gone unused, so those who were to come back for it are gone.
             self.next_return = 0

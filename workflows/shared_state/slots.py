@@ -3,8 +3,8 @@
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from catchflow.language.values import Object
 from catchflow.temporal.protocol import SLOT_GRANTED
+from catchflow.temporal.state_shapes import SlotClaim
 from catchflow.workflows.shared_state.contract import StateKind
 
 MAX_QUEUED = 10_000
@@ -21,7 +21,7 @@ class Slots(StateKind):
     queue: list[Run] = []
     untold: list[Run] = []
 
-    def acquire(self, now: float, run: Run, limit: int, queue: bool) -> Object:
+    def acquire(self, now: float, run: Run, limit: int, queue: bool) -> SlotClaim:
         """Give a run a slot, or a place in the queue. A refusal names some holders, which may have ended."""
         self.limit = limit
         self._admit()

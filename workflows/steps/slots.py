@@ -9,6 +9,7 @@ from temporalio.common import RetryPolicy
 
 from catchflow.engine.reporting.needs import Done, QueueNeed, SlotAnswer, SlotNeed
 from catchflow.temporal.protocol import AWAIT_REPLAYS
+from catchflow.temporal.state_shapes import SlotClaim
 from catchflow.workflows.dispatch.context import RunContext
 
 # A queued run is signalled when its turn comes. It also asks again, ever less often, in case a holder has died.
@@ -52,7 +53,7 @@ class Slot:
             if is_withdrawn():
                 return Done()
             run = [info.workflow_id, info.first_execution_run_id]
-            answer = await context.ask(
+            answer: SlotClaim = await context.ask(
                 "slots", need.name, "acquire", run=run, limit=need.limit, queue=need.may_queue
             )
             self.is_granted |= answer["granted"]

@@ -424,7 +424,7 @@ class Client:
 
     async def circuits(self, *, task_queue: str = TASK_QUEUE) -> list[Circuit]:
         """A project's circuits that have had failures."""
-        return cast(list[Circuit], await guardrails.circuits(self.cluster, task_queue))
+        return await guardrails.circuits(self.cluster, task_queue)
 
     async def reset_circuit(self, name: str, *, task_queue: str = TASK_QUEUE) -> None:
         """Close a circuit now. Raises NotFoundError if it has had no failures."""

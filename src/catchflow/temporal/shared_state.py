@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import cast
 
 from temporalio.client import (
     Client,
@@ -20,6 +21,7 @@ from catchflow.language.durations import timestamp
 from catchflow.language.values import Json, Object, digest
 from catchflow.temporal.histories import find, memo_of, quoted
 from catchflow.temporal.protocol import KEEPER, state_queue
+from catchflow.temporal.state_shapes import CircuitSummary, CreditsSummary, PenaltiesSummary
 from catchflow.temporal.statuses import is_open
 
 APPLY = "apply"
@@ -180,6 +182,15 @@ class SharedState:
             return None
         summary: Object | None = await found.memo_value(SUMMARY, None)
         return summary
+
+    async def circuit(self, scope: str, name: str) -> CircuitSummary:
+        return cast(CircuitSummary, await self.summary(scope, "circuit", name) or {})
+
+    async def credits(self, scope: str) -> CreditsSummary:
+        return cast(CreditsSummary, await self.summary(scope, "credits", "project") or {})
+
+    async def penalties(self, scope: str, flow: str) -> PenaltiesSummary:
+        return cast(PenaltiesSummary, await self.summary(scope, "penalties", flow) or {})
 
     async def summaries(self, kind: str) -> AsyncIterator[Object]:
         """The summary of each piece of state of a kind, with its `scope` and `name`."""

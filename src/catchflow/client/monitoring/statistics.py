@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from catchflow.client.monitoring.ended_runs import Ended, Period
+from catchflow.client.monitoring.shapes import FailureCounts, Figures, IntervalOutcomes, Outcomes
+from catchflow.client.operations.pauses import Penalty
 from catchflow.engine.failure.circuits import stopped_by
 from catchflow.engine.reporting.ledger import failures_in
 from catchflow.language.durations import timestamp
 from catchflow.language.plan import APPROVAL_NOTICE, INCLUDED_HANDLER, OWNER_MAIL
-from catchflow.language.values import Object
 
 K = TypeVar("K")
 TROUBLED = ("failed", "completed_with_errors")
@@ -34,7 +35,7 @@ def _is_notification(ended: Ended) -> bool:
     return ended.run["flow"] in _INCLUDED_FLOWS or "~on-error-" in ended.run["id"]
 
 
-def ranked_penalties(penalties: list[Object], flow: str | None) -> list[Object]:
+def ranked_penalties(penalties: list[Penalty], flow: str | None) -> list[Penalty]:
     """Sort flows' penalty points for display: paused flows first, then by their points."""
     chosen = (row for row in penalties if flow in (None, row["flow"]))
     return sorted(chosen, key=lambda row: (not row["paused"], -row["points"], row["flow"]))
@@ -82,7 +83,7 @@ class Figure:
         return self.status == "any" or ended.run["status"] in ((self.status,) if self.status else TROUBLED)
 
 
-def figures(period: Period) -> Object:
+def figures(period: Period) -> Figures:
     """Compute a period's statistics: outcomes, the error rate over time, failures by code and step, and
     retries.
     """
@@ -110,8 +111,8 @@ def figures(period: Period) -> Object:
         **_outcomes(runs),
         "interval": interval,
         "over_time": _over_time(runs, start, period.end, interval),
-        "codes": [{"code": code} | counts for code, counts in by_code],
-        "steps": [{"flow": flow, "step": step} | counts for (flow, step), counts in by_step],
+        "codes": [{"code": code, **counts} for code, counts in by_code],
+        "steps": [{"flow": flow, "step": step, **counts} for (flow, step), counts in by_step],
         "retries": {
             "retried": retried,
             "recovered": recovered,
@@ -120,20 +121,20 @@ def figures(period: Period) -> Object:
     }
 
 
-def _outcomes(runs: list[Ended]) -> Object:
+def _outcomes(runs: list[Ended]) -> Outcomes:
     counts: Counter[str] = Counter(ended.run["status"] for ended in runs)
     rate = (counts["failed"] + counts["completed_with_errors"]) / len(runs) if runs else None
-    return {"runs": len(runs), **dict.fromkeys(_STATUSES, 0), **counts, "error_rate": rate}
+    return cast(Outcomes, {"runs": len(runs), **dict.fromkeys(_STATUSES, 0), **counts, "error_rate": rate})
 
 
-def _over_time(runs: list[Ended], start: float, end: float, interval: int) -> list[Object]:
+def _over_time(runs: list[Ended], start: float, end: float, interval: int) -> list[IntervalOutcomes]:
     slots: dict[int, list[Ended]] = {n: [] for n in range(int(start // interval), int(end // interval) + 1)}
     for ended in runs:
         slots[int(min(max(ended.at, start), end) // interval)].append(ended)
-    return [{"at": timestamp(n * interval)} | _outcomes(inside) for n, inside in slots.items()]
+    return [{"at": timestamp(n * interval), **_outcomes(inside)} for n, inside in slots.items()]
 
 
-def _ranked(per_run: list[Counter[K]]) -> list[tuple[K, Object]]:
+def _ranked(per_run: list[Counter[K]]) -> list[tuple[K, FailureCounts]]:
     """Rank codes or steps by how much they failed.
 
     By the runs affected first, so that one large loop doesn't hide all else.

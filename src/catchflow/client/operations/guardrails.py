@@ -1,15 +1,28 @@
 """Shows and changes circuits and credits."""
 
 import time
+from typing import TypedDict
 
+from catchflow.client.shapes import Circuit
 from catchflow.history.records import NotFoundError
 from catchflow.hosting.cluster import Cluster, UnreachableError
 from catchflow.language.durations import timestamp
 from catchflow.language.models.guardrails import Credits
-from catchflow.language.values import Json, Object
+from catchflow.language.values import Json
 from catchflow.temporal.shared_state import SharedState
 from catchflow.worker import state_worker
 from catchflow.workflows.shared_state.credits import period_of
+
+
+class Balance(TypedDict):
+    """A project's credits in the `current` period. `limit` and `left` are None if it has no limit."""
+
+    period: str
+    current: str
+    limit: float | None
+    spent: float
+    topped_up: float
+    left: float | None
 
 
 async def change(
@@ -26,7 +39,7 @@ async def change(
             raise UnreachableError(str(error)) from None
 
 
-async def circuits(cluster: Cluster, task_queue: str) -> list[Object]:
+async def circuits(cluster: Cluster, task_queue: str) -> list[Circuit]:
     """List the circuits that are in use.
 
     `state` is `closed`, `open`, or `half_open` once the next call would be a trial.
@@ -49,17 +62,17 @@ async def circuits(cluster: Cluster, task_queue: str) -> list[Object]:
 
 async def reset_circuit(cluster: Cluster, task_queue: str, name: str) -> None:
     """Close a circuit now. Raises NotFoundError if it has had no failures."""
-    if not await SharedState(cluster.temporal).summary(task_queue, "circuit", name):
+    if not await SharedState(cluster.temporal).circuit(task_queue, name):
         raise NotFoundError(f"No circuit named {name!r} has had failures. `catchflow circuits` lists them.")
     await change(cluster, task_queue, "circuit", name, "reset")
 
 
-async def credits(cluster: Cluster, task_queue: str, setting: Credits | None = None) -> Object:
+async def credits(cluster: Cluster, task_queue: str, setting: Credits | None = None) -> Balance:
     """Report the credits spent and left in the current period.
 
     The limit is that of `setting`, or else the one that the workers last applied.
     """
-    kept = await SharedState(cluster.temporal).summary(task_queue, "credits", "project") or {}
+    kept = await SharedState(cluster.temporal).credits(task_queue)
     limit, period = (
         (setting.limit, setting.period) if setting else (kept.get("limit"), kept.get("period", "month"))
     )

@@ -47,9 +47,9 @@ async def gather(deployment: Deployment) -> Object:
 async def _open_circuits(deployment: Deployment) -> list[Object]:
     """The open circuits, each with the address of the `runs` that it has stopped since it opened."""
     return [
-        circuit | {"runs": link("/failures", circuit=circuit["name"], since=f"{days}d", after=int(opened))}
+        {**circuit, "runs": link("/failures", circuit=circuit["name"], since=f"{days}d", after=int(opened))}
         for circuit in await guardrails.circuits(deployment.client.cluster, deployment.task_queue)
-        if circuit["state"] != "closed"
+        if circuit["state"] != "closed" and circuit["opened_at"]
         for opened in [epoch(circuit["opened_at"])]
         for days in [math.ceil((time.time() - opened) / 86400) + 1]
     ]

@@ -14,7 +14,6 @@ from catchflow.client.runs import standings
 from catchflow.console.overview import banners
 from catchflow.console.repair.many_runs import preview_matching
 from catchflow.console.site.pages import PAGE_SIZE, ago, new_router, page
-from catchflow.language.values import Object
 
 router = new_router()
 _DAY = 86400.0
@@ -34,7 +33,7 @@ async def _period(
 @router.get("/dashboard")
 async def dashboard(request: Request, deployment: Deployed, since: str = "", flow: str = "") -> Response:
     period, attention = await asyncio.gather(_period(request, since, flow), banners.gather(deployment))
-    figures: Object = statistics.figures(period)
+    figures = statistics.figures(period)
     names = sorted({*deployment.project.names, *(ended.run["flow"] for ended in period.runs), flow} - {""})
     highest = max((slot["error_rate"] or 0 for slot in figures["over_time"]), default=0)
     return page(

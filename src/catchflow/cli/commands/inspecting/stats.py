@@ -1,6 +1,7 @@
 """`stats`."""
 
 import math
+from collections.abc import Sequence
 
 import click
 
@@ -10,10 +11,11 @@ from catchflow.cli.terminal import print_json, tell
 from catchflow.client import Client
 from catchflow.client.monitoring import statistics
 from catchflow.client.monitoring.ended_runs import MAX_RUNS, EndedRuns
+from catchflow.client.monitoring.shapes import Figures
 from catchflow.client.monitoring.statistics import RANKED, percent
 from catchflow.client.operations import pauses
 from catchflow.language.durations import spoken
-from catchflow.language.values import Object
+from catchflow.language.values import ReadOnlyObject
 from catchflow.language.wording import counted
 
 _BAR_WIDTH = 20
@@ -50,9 +52,9 @@ async def stats(
     """
     period = await EndedRuns(client.cluster.temporal, flow, limit, task_queue).period(since, flow)
     penalties = statistics.ranked_penalties(await pauses.penalties(client.cluster, task_queue), flow)
-    figures: Object = statistics.figures(period) | {"penalties": penalties}
+    figures = statistics.figures(period)
     if as_json:
-        print_json(figures)
+        print_json({**figures, "penalties": penalties})
         return
     of_flow = f" of {flow}" if flow else ""
     if cut := figures["cut_off"]:
@@ -62,11 +64,11 @@ async def stats(
         _print_figures(figures)
     else:
         tell(f"No run{of_flow} ended in the last {spoken(since)}.")
-    rows = [row | {"triggers": "paused" if row["paused"] else "active"} for row in penalties]
+    rows = [{**row, "triggers": "paused" if row["paused"] else "active"} for row in penalties]
     _print_ranking("Penalty points now", rows, ("flow", "task_queue", "points", "triggers"))
 
 
-def _print_figures(figures: Object) -> None:
+def _print_figures(figures: Figures) -> None:
     tell(
         f"  {figures['completed']:,} completed, {figures['completed_with_errors']:,} completed with errors, "
         f"{figures['failed']:,} failed, {figures['cancelled']:,} cancelled."
@@ -82,7 +84,7 @@ def _print_figures(figures: Object) -> None:
             slot["at"][: 16 if figures["interval"] >= 60 else 19].replace("T", " "),
             *(f"{slot[key]:,}" for key in ("runs", "failed", "completed_with_errors")),
             percent(slot["error_rate"]),
-            "█" * math.ceil(_BAR_WIDTH * slot["error_rate"]),
+            "█" * math.ceil(_BAR_WIDTH * (slot["error_rate"] or 0)),
         )
         for slot in figures["over_time"]
         if slot["runs"]
@@ -93,7 +95,7 @@ def _print_figures(figures: Object) -> None:
     _print_ranking("Steps that fail most", figures["steps"], ("flow", "step", "runs", "failures"))
 
 
-def _print_ranking(title: str, rows: list[Object], keys: tuple[str, ...]) -> None:
+def _print_ranking(title: str, rows: Sequence[ReadOnlyObject], keys: tuple[str, ...]) -> None:
     if rows:
         tell(
             f"\n{title}" + (f" (the first {RANKED} of {len(rows):,})" if len(rows) > RANKED else ""),
