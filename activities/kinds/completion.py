@@ -17,6 +17,8 @@ from catchflow.language.models.fields import Model
 
 
 class NotifierKeys(Model):
+    """The keys of the built-in kinds that can be notifiers."""
+
     amqp: Amqp | None = None
     discord: Discord | None = None
     email: Email | None = None
@@ -25,6 +27,8 @@ class NotifierKeys(Model):
 
 
 class ActionKeys(NotifierKeys):
+    """The keys of all the built-in kinds that a step can have."""
+
     attachment: Attachment | None = None
     call: Call | None = None
     dataset: Dataset | None = None

@@ -15,6 +15,8 @@ from catchflow.language.values import Json, Object, nearest
 
 
 class HtmlField(Model):
+    """A value to take from a page, found by a CSS selector."""
+
     css: str
     attribute: str | None = Field(None, description="By default the element's text.")
     all: StrictBool = Field(False, description="A list of every match, in place of the first.")

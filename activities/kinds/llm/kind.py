@@ -34,6 +34,8 @@ def _options(options: Object) -> Object:
 
 
 class Message(Model):
+    """One message of the conversation that is sent to the model."""
+
     role: Templated[Literal["system", "developer", "user", "assistant"]]
     content: Text | list[Object] = Field(description="Text, or the protocol's parts, such as images.")
 

@@ -9,11 +9,15 @@ from catchflow.language.models.guardrails import CircuitSetting, RateLimit
 
 
 class BasicAuth(Model):
+    """Logs in with a user name and a password, by HTTP Basic authentication."""
+
     username: Text
     password: Text
 
 
 class HeaderAuth(Model):
+    """Logs in with a header of your choice, such as one that holds an API key."""
+
     name: str
     value: Text
 
@@ -34,6 +38,8 @@ class OAuth2(Model):
 
 
 class Auth(Model):
+    """How requests log in to a service. Give exactly one method."""
+
     bearer: Text | None = None
     basic: BasicAuth | None = None
     header: HeaderAuth | None = None

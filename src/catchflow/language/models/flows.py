@@ -102,6 +102,8 @@ Rules = OneOrMany[Annotated[Rule, OrText("then")]]
 
 
 class Fail(Model):
+    """Raises an error of your own, with its code and message."""
+
     code: Text = "failed"
     message: Text = "The flow raised an error."
     suggestion: Text | None = None
@@ -109,17 +111,23 @@ class Fail(Model):
 
 
 class Validate(Model):
+    """Checks a value against a JSON Schema, and fails if it does not fit."""
+
     value: Json
     schema_: Schema = Field(alias="schema")
 
 
 class Subflow(Model):
+    """Runs another flow of the project, and by default waits for its output."""
+
     name: FlowName
     input: Json = {}
     wait: StrictBool = Field(True, description="With false, the step gives the subflow's {id} at once.")
 
 
 class Approval(Model):
+    """Waits for a person to approve or reject, with a form if it has `fields`."""
+
     message: Text
     fields: Annotated[dict[Identifier, Schema], OrModel] = Field(
         {},
@@ -134,6 +142,8 @@ class Approval(Model):
 
 
 class ErrorBudget(Model):
+    """How many failures a loop or a run may go on past, as a number or a share."""
+
     max_errors: Annotated[StrictInt, Field(ge=0)] | None = Field(
         None, description="Acts as soon as it is passed."
     )
@@ -390,6 +400,8 @@ class Step(ActionKeys):
 
 
 class Defaults(Model):
+    """The `timeout`, `retry` and `on_error` of steps that have none of their own."""
+
     timeout: Timeouts | None = None
     retry: RetrySetting | None = None
     on_error: Rules | None = None

@@ -53,6 +53,8 @@ CircuitSetting = Annotated[Circuit, OrText("name")]
 
 
 class Concurrency(Model):
+    """Limits how many runs of a flow go at once."""
+
     limit: Annotated[StrictInt, Field(ge=1, le=1000)] = 1
     key: Text = Field("", description="Runs share the limit if this has the same value for them.")
     on_limit: Literal["queue", "fail"] = Field(
@@ -63,6 +65,8 @@ class Concurrency(Model):
 
 
 class Credits(Model):
+    """Limits what steps with a `cost` may spend, per run and for the whole project."""
+
     per_run: Amount | None = Field(
         None, description="For a run, with the subflows that it waits for. A resume begins it afresh."
     )

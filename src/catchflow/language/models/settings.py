@@ -20,6 +20,8 @@ class ProjectOnFailure(OnFailure):
 
 
 class Settings(Model):
+    """What a project's flows share: connections, defaults, retry policies, alerts and limits."""
+
     json_schema: str | None = Field(None, alias="$schema")
     connections: dict[Name, Annotated[Connection, OrText("url")]] = Field(
         {}, description="Services' addresses and logins, by name."

@@ -42,6 +42,8 @@ class WaitFor(Model):
 
 
 class Until(Model):
+    """Waits until a given time, in place of for a duration."""
+
     until: _Time = Field(description="A time with its offset, such as 2030-01-31T09:00:00+01:00.")
 
 
