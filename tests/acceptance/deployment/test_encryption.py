@@ -7,6 +7,7 @@ from temporalio.client import Client
 from catchflow.hosting.embedded import shared_server
 from catchflow.language.errors import CatchflowError
 from catchflow.storage.encryption import KEYS, Keyring
+from catchflow.storage.kept_runs import COMPLETE
 from tests.support.server import spawned
 from tests.support.service import Reply
 from tests.support.waiting import until
@@ -108,7 +109,10 @@ async def test_files_uploads_and_datasets_are_encrypted_and_older_ones_stay_read
         given = {"input": {"who": "new", "text": PRIVATE, "upload": upload}}
         record = (await http.post("/api/flows/main/runs?wait=true&timeout=100", json=given)).json()
     assert record["output"] == [[len(PRIVATE), 4], [{"text": "open"}, {"text": PRIVATE}], "open", PRIVATE]
-    assert len(stored(flows)) == 5 and not any(PRIVATE.encode() in data for data in stored(flows))
+    # A worker also notes, in its own time, how far it has looked for halted runs.
+    marks = list((flows.folder.parent / "home/store").rglob(f"{COMPLETE}/*"))
+    assert len(stored(flows)) - len(marks) == 5
+    assert not any(PRIVATE.encode() in data for data in stored(flows))
 
 
 @pytest.mark.parametrize("keys", ["a:c2hvcnQ=", OLD.removeprefix("a:"), f"{OLD},{OLD}", "a:" + "é" * 44])
