@@ -119,7 +119,8 @@ async def test_a_run_that_moves_to_new_histories_stays_one_run(flows, service, m
         runs, figures = await listed_once_ended(flows, name, 1)
     assert (record["status"], len(service.calls("/tidy"))) == (ending, 1)
     assert follower.log.read_text().count("first") == 1 and "done in" in follower.log.read_text()
-    assert [line["text"] for line in await client.logs(run) if line["name"] == "log"] == ["first"]
+    logged = [line["text"] for line in await client.logs(run) if line["name"] == "log"]
+    assert logged == ["first", *["Approved by ann."] * (3 if ending == "completed" else 1)]
     assert [(r["status"], r["started_at"]) for r in runs if r["id"] == run] == [
         (ending, record["started_at"])
     ]
