@@ -225,6 +225,6 @@ async def test_two_instances_of_the_systemd_unit_share_a_host_and_reload(launch,
     flows.write("main", "steps: [{set: second}]")
     for worker in workers:
         passes("sh", "-c", unit["ExecReload"], env=os.environ | {"MAINPID": str(worker.pid)})
-        await said(worker, "Reloaded 1 flow.")
+        await said(worker, "Reloaded 2 flows.")
     assert flows.command("start", "main", "--wait", "--json", **workers[0].env).json["output"] == "second"
     await stop_cleanly(*workers)

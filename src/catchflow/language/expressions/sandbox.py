@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from functools import cached_property, wraps
 from typing import Any
@@ -147,17 +148,26 @@ def _range(*bounds: int) -> list[int]:
     return list(range(*bounds))
 
 
+_ESCAPE = re.compile(r"\\(.)")
+
+
+def _known_escape(escape: re.Match[str]) -> str:
+    """Keeps the backslash of an unknown escape, such as a pattern's. Python has deprecated doing so itself."""
+    return escape[0] if escape[1] in "\\'\"abfnrtv01234567xNuU" else f"\\{escape[0]}"
+
+
 class _Lexer(Lexer):
     """Keeps the digits of a literal number, and leaves no half of a surrogate pair in a literal text."""
 
     def wrap(
         self, stream: Iterable[tuple[int, str, str]], name: str | None = None, filename: str | None = None
     ) -> Iterator[Token]:
-        for raw in stream:
+        for line, kind, written in stream:
+            raw = (line, kind, _ESCAPE.sub(_known_escape, written) if kind == "string" else written)
             for token in super().wrap([raw], name, filename):
                 value: Any = token.value
                 if token.type in ("float", "string"):
-                    value = literal_of(raw[2]) if token.type == "float" else whole_text(value)
+                    value = literal_of(written) if token.type == "float" else whole_text(value)
                 yield Token(token.lineno, token.type, value)
 
 
