@@ -61,7 +61,7 @@ async def operations(stage: Stage, client: catchflow.Client, http: aiohttp.Clien
         prepare: Callable[[], Awaitable[str]], act: Callable[[str], Awaitable[Any]], count: int
     ) -> str:
         runs = await asyncio.gather(*(prepare() for _ in range(count)))
-        await asyncio.sleep(0.5 + count / 20)
+        await asyncio.sleep(0.5 + count / 8)
         stage.check_calls(count if prepare is halted else 0)
         seconds = await timed(lambda: act(runs.pop()), count, 16) + await timed(
             partial(stage.await_calls, count)
