@@ -24,7 +24,7 @@ from catchflow.storage.payloads import raw, raw_json
 from catchflow.storage.run_store import RunStore
 from catchflow.temporal.protocol import PAYLOAD_BYTES, REPORT, REPORT_PIECE
 
-_HEARTBEAT_BYTES = 32_000
+_HEARTBEAT_BYTES = 64_000
 _PIECE_BYTES = 1_000_000
 # Larger outputs go to the store. So do all but the tiniest of a loop, once the history holds so many bytes.
 _LARGE_OUTPUT_BYTES, _TINY_OUTPUT_BYTES, _INLINE_BYTES = 4000, 64, 1_000_000
