@@ -11,7 +11,11 @@ _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _RANDOM_ID = r"(?<=-)[0-9a-f]{10,12}\b"
 _DURATION = r"(?:(?<=done in )|(?<=completed in )|(?<=failed in )|(?<= \())\d[\d.]*m?s"
 _TIME = r"\d{4}-\d\d-\d\dT[\d:.]+Z"
-_VARYING = re.compile(rf"(?P<gap>^\.\.\.\n)|(?P<id>{_RANDOM_ID})|{_DURATION}|{_TIME}", re.MULTILINE)
+# One within a single second is printed as "at TIME".
+_SPAN = rf"from {_TIME} to {_TIME}"
+_VARYING = re.compile(
+    rf"(?P<gap>^\.\.\.\n)|(?P<id>{_RANDOM_ID})|(?P<span>{_SPAN})|{_DURATION}|{_TIME}", re.MULTILINE
+)
 # Only a step that is slow to answer gets this line.
 _STARTED = re.compile(r"^  · .*: started\n", re.MULTILINE)
 
@@ -61,7 +65,9 @@ class Reader:
         for varying in _VARYING.finditer(shown):
             pattern += re.escape(shown[position : varying.start()])
             position, id = varying.end(), varying["id"]
-            if id is None:
+            if varying["span"]:
+                pattern += f"(?:{_SPAN}|at {_TIME})"
+            elif id is None:
                 pattern += r"(?:.*\n)*?" if varying["gap"] else r"\d[\w.: -]*?"
             elif id in self._real_ids:
                 pattern += self._real_ids[id]

@@ -6,7 +6,6 @@ import time
 
 import pytest
 from temporalio.api.common.v1 import Payload
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
 
@@ -23,6 +22,7 @@ from catchflow.workflows import inbox
 from catchflow.workflows.dispatch import needs
 from tests.support.events import awaiting, handle_of, inbox_of, output_of
 from tests.support.flows import ended, steps_of, unique
+from tests.support.retention import expire
 from tests.support.service import Reply
 from tests.support.waiting import until
 
@@ -328,9 +328,13 @@ async def test_without_a_store_large_events_fit_temporals_payloads(flows, servic
 
 async def test_an_inbox_closes_once_temporal_no_longer_has_its_run(flows, monkeypatch):
     monkeypatch.setattr(inbox, "_CHECK_SECONDS", 0.2)
-    flows.write("main", "steps: [{fail: No.}, {wait_for: done}]")
+    flows.write("main", "steps: [{wait_for: done}]")
     async with flows.served():
-        handle = await inbox_of(flows, run := (await ended(flows))["id"])
+        # A failed run would be kept in the store, and its inbox with it.
+        await awaiting(flows, run := await flows.start())
+        await flows.client.cancel(run)
+        await flows.client.wait(run)
+        handle = await inbox_of(flows, run)
 
         async def has_looked():
             return any(
@@ -340,11 +344,7 @@ async def test_an_inbox_closes_once_temporal_no_longer_has_its_run(flows, monkey
 
         await until(has_looked)
         assert (await handle.describe()).status == WorkflowExecutionStatus.RUNNING
-        temporal = flows.client.cluster.temporal
-        request = DeleteWorkflowExecutionRequest(
-            namespace=temporal.namespace, workflow_execution={"workflow_id": run}
-        )
-        await temporal.workflow_service.delete_workflow_execution(request)
+        await expire(flows.client.cluster.temporal, run)
         assert await handle.result() == []
 
 

@@ -10,6 +10,7 @@ from fastapi.responses import Response
 
 from catchflow.api.routing import Deployed
 from catchflow.client import Client
+from catchflow.client.monitoring.letter_counts import Total
 from catchflow.client.recovery import advice, consent, dead_letters, replays
 from catchflow.client.recovery.dead_letters import BeingReplayedError
 from catchflow.console.repair.form import RepairForm
@@ -55,13 +56,16 @@ async def listed(
         **filters, kind=kind, shown=[held.id for held in shown], patience=_PATIENCE_SECONDS
     )
     total, *current = await asyncio.gather(counting, *map(partial(dead_letters.remaining, temporal), shown))
+    letters = [entry for held in current if held for entry in _with_replays(held)]
+    is_last = passed <= skip + PAGE_SIZE
     return page(
         request,
         "dead_letters/dead_letters",
-        letters=[entry for held in current if held for entry in _with_replays(held)],
-        total=total,
+        letters=letters,
+        # The count is taken later than the list, and must not promise letters that no page has.
+        total=Total(skip + len(letters), is_counting=False) if is_last else total,
         skip=skip,
-        next_skip=skip + PAGE_SIZE if passed > skip + PAGE_SIZE else None,
+        next_skip=None if is_last else skip + PAGE_SIZE,
         filters=filters,
         alerts=alerts,
         flows=sorted({*deployment.project.names, filters["flow"] or ""} - {""}),
