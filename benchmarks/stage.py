@@ -126,10 +126,11 @@ async def start_workflow(temporal: Client, kind: str, given: Any, task_queue: st
 async def await_end(run: WorkflowHandle, end: str = "completed") -> None:
     """Waits without decoding the result, so that the driver costs each contender the same."""
     close = WorkflowHistoryEventFilterType.CLOSE_EVENT
-    event = await anext(run.fetch_history_events(wait_new_event=True, event_filter_type=close))
-    if event.HasField("workflow_execution_continued_as_new_event_attributes"):
-        # A handle from a start follows the newest execution.
-        return await await_end(run, end)
+    while True:
+        # A handle from a start asks for the newest execution each time.
+        event = await anext(run.fetch_history_events(wait_new_event=True, event_filter_type=close))
+        if not event.HasField("workflow_execution_continued_as_new_event_attributes"):
+            break
     assert event.HasField(f"workflow_execution_{end}_event_attributes"), event
 
 
