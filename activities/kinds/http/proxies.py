@@ -35,8 +35,6 @@ class Proxies:
     def of(self, url: httpx.URL, connection: Connection | None, context: ConnectionContext) -> Proxy | None:
         if connection and connection.proxy:
             return _proxy(connection.proxy, "the connection's `proxy`", context)
-        if not self._variables:
-            return None
         scheme = url.scheme if url.scheme in self._variables else "all"
         if scheme not in self._variables or any(
             _covers(rule, url.raw_host.decode()) for rule in self._exempt
