@@ -52,18 +52,21 @@ async def listed(
             if wanted := indexes[max(0, skip - passed) : skip + PAGE_SIZE - passed]:
                 shown.append(held.only(wanted))
             passed += len(indexes)
-    counting = request.app.state.letter_counts.total(
-        **filters, kind=kind, shown=[held.id for held in shown], patience=_PATIENCE_SECONDS
-    )
-    total, *current = await asyncio.gather(counting, *map(partial(dead_letters.remaining, temporal), shown))
+    reading = asyncio.gather(*map(partial(dead_letters.remaining, temporal), shown))
+    # The last page has its own count. A later one could name a letter that no page has.
+    if is_last := passed <= skip + PAGE_SIZE:
+        total, current = None, await reading
+    else:
+        counting = request.app.state.letter_counts.total(
+            **filters, kind=kind, shown=[held.id for held in shown], patience=_PATIENCE_SECONDS
+        )
+        total, current = await asyncio.gather(counting, reading)
     letters = [entry for held in current if held for entry in _with_replays(held)]
-    is_last = passed <= skip + PAGE_SIZE
     return page(
         request,
         "dead_letters/dead_letters",
         letters=letters,
-        # The count is taken later than the list, and must not promise letters that no page has.
-        total=Total(skip + len(letters), is_counting=False) if is_last else total,
+        total=total or Total(skip + len(letters), is_counting=False),
         skip=skip,
         next_skip=None if is_last else skip + PAGE_SIZE,
         filters=filters,
